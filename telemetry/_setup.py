@@ -1,0 +1,54 @@
+"""Turning export on. The SDK is imported late, so a program that exports nothing pays nothing."""
+
+import threading
+from typing import TYPE_CHECKING
+
+from opentelemetry import metrics, trace
+
+from telemetry._environment import exporters, variable
+
+if TYPE_CHECKING:
+    from opentelemetry.sdk.trace.export import SpanExporter
+
+_lock = threading.Lock()
+
+
+def setup(exporter: "SpanExporter | None" = None) -> None:
+    """Export spans to `exporter`, or else wherever the standard OTEL_* variables say.
+
+    Does nothing when neither asks for export, or when OTEL_SDK_DISABLED is true. The variables
+    never alter a provider that is already in place, so a second call is harmless; a new `exporter`
+    joins that provider. What is queued goes out at exit, or on `flush()`.
+
+    Raises UsageError when the variables name an exporter or protocol that is not installed.
+    """
+    if variable("sdk_disabled").lower() == "true":
+        return
+    with _lock:
+        if exporter is not None:
+            for_spans = [exporter]
+        else:
+            for_spans = exporters("traces") if _is_placeholder(trace.get_tracer_provider()) else []
+        for_metrics = exporters("metrics") if _is_placeholder(metrics.get_meter_provider()) else []
+        if not (for_spans or for_metrics):
+            return
+
+        from telemetry import _providers
+
+        for each in for_spans:
+            _providers.add_span_exporter(each)
+        if for_metrics:
+            _providers.set_metric_exporters(for_metrics)
+
+
+def flush() -> bool:
+    """Export what is queued now. False if any span failed to export since the last flush."""
+    from telemetry import _providers
+
+    with _lock:
+        return _providers.flush()
+
+
+def _is_placeholder(provider: object) -> bool:
+    # Until someone sets a provider the API hands out its own, whose class for metrics is private.
+    return type(provider).__module__.startswith(("opentelemetry.trace", "opentelemetry.metrics"))

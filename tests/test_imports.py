@@ -1,0 +1,100 @@
+"""Importing is free of side effects; and the suite's own guards do what they claim."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+PROBE = """
+import asyncio, atexit, json, logging, os, signal, sys, threading, warnings
+import pydantic
+from opentelemetry import metrics, trace
+
+def state():
+    return {
+        "environment": dict(os.environ),
+        "logging": (logging.root.level, list(logging.root.handlers), logging.getLoggerClass()),
+        "warnings": list(warnings.filters),
+        "threads": threading.enumerate(),
+        "signals": [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)],
+        "hooks": (sys.excepthook, sys.unraisablehook, atexit._ncallbacks()),
+        "interpreter": (list(sys.path), sys.getrecursionlimit(), sys.stdout, sys.stderr),
+        "providers": (trace.get_tracer_provider(), metrics.get_meter_provider()),
+    }
+
+class Warm(pydantic.BaseModel):  # what Pydantic does on first use is not ours
+    x: int
+
+sockets = []
+sys.addaudithook(lambda event, _: event.startswith("socket.") and sockets.append(event))
+before = state()
+__import__(sys.argv[1])
+after = state()
+print(json.dumps({
+    "changed": [key for key in before if before[key] != after[key]],
+    "sockets": sockets,
+    "heavy": [name for name in sys.argv[2:] if name in sys.modules],
+}))
+"""
+HEAVY = ["litellm", "instructor", "openai", "mistralrs", "huggingface_hub", "opentelemetry.sdk"]
+
+
+def python(*arguments, cwd=None, **variables):
+    return subprocess.run(
+        [sys.executable, *arguments],
+        cwd=cwd,
+        env=os.environ | variables,
+        capture_output=True,
+        text=True,
+        timeout=90,
+    )
+
+
+@pytest.mark.parametrize(
+    "package",
+    ["agent_turn", "agent_turn.testing", "combinators", "combinators.recipes", "telemetry"],
+)
+def test_importing_loads_nothing_heavy_opens_no_socket_and_changes_nothing(package):
+    done = python("-c", PROBE, package, *HEAVY, OTEL_TRACES_EXPORTER="console")
+    assert done.stderr == ""
+    assert json.loads(done.stdout) == {"changed": [], "sockets": [], "heavy": []}
+
+
+def test_an_application_may_have_its_own_telemetry_module(tmp_path):
+    (tmp_path / "telemetry.py").write_text("OWNER = 'application'")
+    (tmp_path / "app.py").write_text(
+        "import sys, agent_turn, combinators.recipes\n"
+        "text = combinators.fold(list('abc'), lambda a, b: a + b).wait()\n"
+        "print(text, 'telemetry' in sys.modules)\n"
+        "import telemetry\n"
+        "print(telemetry.OWNER)\n"
+    )
+    done = python("app.py", cwd=tmp_path)
+    assert done.stdout.split() == ["abc", "False", "application"], done.stderr
+
+
+@pytest.mark.parametrize(
+    ("event", "arguments"),
+    [
+        ("socket.connect", (None, ("192.0.2.1", 443))),
+        ("socket.getaddrinfo", ("example.invalid", 443, 0, 0, 0)),
+    ],
+)
+def test_the_suite_refuses_other_hosts(refused_hosts, event, arguments):
+    with pytest.raises(PermissionError, match="loopback only"):
+        sys.audit(event, *arguments)  # only the announcement: there is no socket
+    assert len(refused_hosts) == 1
+    refused_hosts.clear()
+
+
+def test_under_ci_a_skip_fails(tmp_path):
+    shutil.copy(Path(__file__).with_name("conftest.py"), tmp_path)
+    (tmp_path / "test_one.py").write_text("import pytest\ndef test(): pytest.skip('no server')")
+    (tmp_path / "test_all.py").write_text("import pytest\npytest.importorskip('not_installed')")
+    done = python("-m", "pytest", "--continue-on-collection-errors", cwd=tmp_path, CI="true")
+    assert "1 failed, 1 error" in done.stdout
+    assert "no server" in done.stdout
