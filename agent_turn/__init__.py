@@ -1,0 +1,47 @@
+"""One model call as a typed function: input validated, answer through a named tool, all traced."""
+
+from agent_turn._errors import (
+    AgentTurnError,
+    ContextOverflow,
+    Incomplete,
+    InputError,
+    LimitExceeded,
+    OutputError,
+    ProviderError,
+    RunCancelled,
+    UsageError,
+)
+from agent_turn._run import Run, workflow
+from agent_turn._scope import scope
+from agent_turn._snapshot import Result, Snapshot, Usage
+from agent_turn._turn import Turn, TurnOptions, agent_turn
+from agent_turn.models._litellm import LiteLLM
+from agent_turn.models._protocol import Model, ModelBase, Reply, Request, ToolCall, ToolSpec
+
+__all__ = [
+    "AgentTurnError",
+    "ContextOverflow",
+    "Incomplete",
+    "InputError",
+    "LimitExceeded",
+    "LiteLLM",
+    "Model",
+    "ModelBase",
+    "OutputError",
+    "ProviderError",
+    "Reply",
+    "Request",
+    "Result",
+    "Run",
+    "RunCancelled",
+    "Snapshot",
+    "ToolCall",
+    "ToolSpec",
+    "Turn",
+    "TurnOptions",
+    "Usage",
+    "UsageError",
+    "agent_turn",
+    "scope",
+    "workflow",
+]

@@ -1,0 +1,94 @@
+"""Work kept off the caller's event loop: one long-lived loop, and slow imports."""
+
+import asyncio
+import functools
+import importlib
+import os
+import threading
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future
+from types import ModuleType
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+_starting = threading.Lock()
+_importing = threading.Lock()  # Two threads that import overlapping packages can see half of one.
+_imported: dict[str, ModuleType] = {}
+
+
+def running_loop() -> asyncio.AbstractEventLoop | None:
+    try:
+        return asyncio.get_running_loop()
+    except RuntimeError:
+        return None
+
+
+def background_loop() -> asyncio.AbstractEventLoop:
+    """The process's one background loop, started at first use (and again after a fork)."""
+    with _starting:
+        return _loop_of(os.getpid())
+
+
+@functools.cache
+def _loop_of(pid: int) -> asyncio.AbstractEventLoop:
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="agent-turn", daemon=True).start()
+    return loop
+
+
+def signal() -> Future[None]:
+    """A one-time event that any loop or thread can wait for, and that no waiter can cancel."""
+    event: Future[None] = Future()
+    event.set_running_or_notify_cancel()
+    return event
+
+
+async def outlast(event: Future[None]) -> None:
+    """Wait for `event` through any cancellation, for clean-up that must finish."""
+    while not event.done():
+        try:
+            await asyncio.wrap_future(event)
+        except asyncio.CancelledError:
+            continue
+
+
+async def in_background(call: Callable[[], Coroutine[Any, Any, T]]) -> T:
+    """Await `call()` on the background loop. A cancellation returns once the call has ended."""
+    loop = background_loop()
+    if loop is running_loop():
+        return await call()
+    ended = signal()
+    task: asyncio.Task[T]
+
+    def begin() -> None:
+        nonlocal task
+        task = loop.create_task(call())
+        task.add_done_callback(end)
+
+    def end(task: asyncio.Task[T]) -> None:
+        if not task.cancelled():
+            task.exception()  # Marks it as seen, for a caller that was cancelled meanwhile.
+        ended.set_result(None)
+
+    loop.call_soon_threadsafe(begin)
+    try:
+        await asyncio.wrap_future(ended)
+    except asyncio.CancelledError:
+        loop.call_soon_threadsafe(lambda: task.cancel())
+        await outlast(ended)
+        raise
+    return task.result()
+
+
+def load(module: str) -> ModuleType:
+    """Import a slow module."""
+    if module not in _imported:
+        with _importing:
+            _imported[module] = importlib.import_module(module)
+    return _imported[module]
+
+
+async def preload(module: str) -> ModuleType:
+    """Import a slow module without stalling the event loop."""
+    return _imported.get(module) or await asyncio.to_thread(load, module)

@@ -1,0 +1,147 @@
+"""Checking a turn's input, and writing it as JSON that is the same in every process."""
+
+import dataclasses
+import functools
+import json
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, PydanticUserError, RootModel, TypeAdapter, ValidationError
+
+from agent_turn._errors import InputError, UsageError, explain
+
+T = TypeVar("T")
+
+_COLLECTIONS = (list, tuple, deque, set, frozenset)
+
+
+def adapter(form: Any) -> TypeAdapter[Any]:
+    """The validator of any type that Pydantic knows."""
+    try:
+        # Only classes are cached: `int | str` equals `str | int`, and Annotated may not hash.
+        return _class_adapter(form) if isinstance(form, type) else TypeAdapter(form)
+    except PydanticUserError as error:
+        raise UsageError(f"Pydantic cannot validate {form!r}: {error.message}") from error
+
+
+@functools.lru_cache(maxsize=512)
+def _class_adapter(cls: type) -> TypeAdapter[Any]:
+    return TypeAdapter(cls)
+
+
+def type_name(form: Any) -> str:
+    return form.__name__ if isinstance(form, type) else str(form).replace("typing.", "")
+
+
+def check_input(validator: TypeAdapter[T], data: object, what: str) -> T:
+    """Validate `data`, also refusing unknown keys and instances changed since they were built."""
+    try:
+        _revalidate(data)
+        return without_loss(validator.validate_python, data)
+    except ValidationError as error:
+        raise InputError(f"{what} is not valid: {explain(error)}.") from error
+    except RecursionError:
+        raise InputError(f"{what} contains itself, or is nested too deeply.") from None
+
+
+def without_loss(validate: Callable[..., T], data: Any) -> T:
+    """Validate, and refuse any key that Pydantic would drop in silence."""
+    try:
+        return validate(data, extra="forbid")
+    except ValidationError as error:
+        problems = error.errors()
+        if all(p["type"] in ("extra_forbidden", "unexpected_keyword_argument") for p in problems):
+            value = validate(data)
+            if all(_holds(value, problem["loc"]) for problem in problems):  # extra="allow"
+                return value
+        raise
+
+
+def _holds(value: object, path: tuple[int | str, ...]) -> bool:
+    for step in path[:-1]:
+        value = _members(value).get(step, value)  # A union's tag is a step that leads nowhere.
+    return path[-1] in _members(value)
+
+
+def _members(value: Any) -> Mapping[Any, Any]:
+    """What a container holds, under the keys that its JSON uses."""
+    if isinstance(value, RootModel):
+        return _members(value.root)
+    if isinstance(value, BaseModel):
+        fields = type(value).model_fields
+        aliases = {name: field.serialization_alias for name, field in fields.items()}
+        return {aliases.get(name) or name: member for name, member in value}
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, Mapping):
+        return value
+    return dict(enumerate(value)) if isinstance(value, _COLLECTIONS) else {}
+
+
+def _instances(value: object) -> Iterator[Any]:
+    if isinstance(value, str | int | float | type | None):
+        return
+    if isinstance(value, BaseModel) or dataclasses.is_dataclass(value):
+        yield value
+    for member in _members(value).values():
+        yield from _instances(member)
+
+
+def _revalidate(data: object) -> None:
+    """Pydantic trusts an instance, so rebuild each one from its fields and discard the copy."""
+    for instance in _instances(data):
+        if isinstance(instance, RootModel):
+            fields = instance.root
+        else:
+            fields = dict(instance if isinstance(instance, BaseModel) else _members(instance))
+        try:
+            validator = adapter(type(instance))
+        except UsageError:  # A dataclass that its owner treats as an arbitrary type.
+            continue
+        try:
+            validator.validate_python(fields, by_name=True, by_alias=False, strict=False)
+        except (ValidationError, TypeError, AttributeError):
+            # A field that parses its input, such as Json, accepts only the form it was given in.
+            raw = validator.dump_python(instance, round_trip=True, warnings=False)
+            validator.validate_python(raw, by_name=True, by_alias=False, strict=False)
+
+
+def to_data(value: object, validator: TypeAdapter[Any] | None = None) -> Any:
+    """`value` as JSON data, with its sets sorted."""
+    validator = validator or adapter(object)
+    try:
+        data = validator.dump_python(value, mode="json", by_alias=True, warnings="error")
+    except ValueError as error:
+        cause = " ".join(str(error).split())[:300]
+        raise InputError(
+            f"This {type(value).__name__} cannot be written as JSON: {cause}"
+        ) from None
+    return _sort_sets(value, data)
+
+
+def _sort_sets(value: object, data: Any) -> Any:
+    """Walk the value beside its dump, since the dump no longer says which lists were sets."""
+    if not isinstance(data, list | dict):
+        return data
+    members = _members(value)
+    if isinstance(data, dict):
+        if isinstance(value, Mapping) and len(value) == len(data):  # JSON made the keys strings.
+            members = dict(zip(data, value.values(), strict=True))
+        return {key: _sort_sets(members.get(key), item) for key, item in data.items()}
+    items = [_sort_sets(members.get(index), item) for index, item in enumerate(data)]
+    if isinstance(value.root if isinstance(value, RootModel) else value, set | frozenset):
+        items.sort(
+            key=lambda x: (0, x, "") if isinstance(x, int | float) else (1, 0, json.dumps(x))
+        )
+    return items
+
+
+def delimit(data: Any) -> str:
+    """JSON data between tags that nothing in the data can close."""
+    text = json.dumps(data, ensure_ascii=False).replace("</", "<\\/")
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise InputError("The input holds a lone surrogate: decode its source again.") from None
+    return f"<input>\n{text}\n</input>"

@@ -1,0 +1,94 @@
+"""A run's changing state, which rolls up to its parents and goes out to listeners."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from agent_turn._snapshot import Snapshot, Status, Usage
+
+Listener = Callable[[Snapshot], object]
+
+log = logging.getLogger("agent_turn")
+
+
+class Progress:
+    """What the body of a run reports to. Safe to use from any thread."""
+
+    def __init__(self) -> None:
+        self.parent: Progress | None = None
+        self.missing: dict[int, Exception] = {}
+        self.truncated = 0
+        self._state: dict[str, Any] = {"usage": Usage(), "done": 0, "total": 0, "depth": 0}
+        self._seq = 0
+        self._began = self._changed = 0.0
+        self._counts_calls = False
+        self._listeners: dict[object, Listener] = {}
+        self._lock = threading.RLock()
+
+    def snapshot(self) -> Snapshot:
+        with self._lock:
+            elapsed = self._changed - self._began if self._began else 0.0
+            return Snapshot(seq=self._seq, elapsed=elapsed, **self._state)
+
+    def subscribe(self, listener: Listener) -> Callable[[], None]:
+        key = object()
+
+        def unsubscribe() -> None:
+            with self._lock:
+                self._listeners.pop(key, None)
+
+        with self._lock:
+            self._listeners[key] = listener
+            _tell(listener, self.snapshot())
+        return unsubscribe
+
+    def set_status(self, status: Status) -> None:
+        with self._lock:
+            if status == "running":
+                self._began = time.monotonic()
+            self._publish(status=status)
+
+    def spend(self, usage: Usage) -> None:
+        """Add to the usage of this run and of every run above it."""
+        for run in self._lineage():
+            with run._lock:
+                run._publish(usage=run._state["usage"] + usage)
+
+    def advance(self, *, done: int = 0, total: int = 0, depth: int = 0) -> None:
+        """Count calls. A parent that counts none itself, such as a recipe, shows its children's."""
+        self._counts_calls = True
+        for run in self._lineage():
+            if run is not self and run._counts_calls:
+                break
+            with run._lock:
+                state = run._state
+                run._publish(
+                    done=state["done"] + done,
+                    total=state["total"] + total,
+                    depth=max(state["depth"], depth),
+                )
+
+    def _lineage(self) -> Iterator["Progress"]:
+        run: Progress | None = self
+        while run:
+            yield run
+            run = run.parent
+
+    def _publish(self, **changes: Any) -> None:
+        """Call with the lock held: that is what keeps snapshots in order across threads."""
+        self._state.update(changes)
+        self._seq += 1
+        self._changed = time.monotonic()
+        if self._listeners:
+            snapshot = self.snapshot()
+            for listener in list(self._listeners.values()):
+                _tell(listener, snapshot)
+
+
+def _tell(listener: Listener, snapshot: Snapshot) -> None:
+    try:
+        listener(snapshot)
+    except Exception:
+        log.exception("A listener raised; the run goes on.")

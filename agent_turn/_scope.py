@@ -1,0 +1,57 @@
+"""The model and the limits that a block of code runs under."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+
+from agent_turn._errors import require_count
+from agent_turn._gate import Gate
+from agent_turn.models._protocol import Model
+
+DEFAULT_CONCURRENCY = 16
+
+
+@dataclass(frozen=True)
+class Scope:
+    model: Model | str | None = None
+    gates: frozenset[Gate] = frozenset()
+    default_gate: Gate | None = None
+    """Shared by one tree of runs, and used where no block sets a concurrency."""
+
+    def started_in(self, other: "Scope") -> "Scope":
+        """The scope of a run that was created here and starts in `other`."""
+        default_gate = other.default_gate or Gate(DEFAULT_CONCURRENCY)
+        return Scope(self.model, self.gates | other.gates, default_gate)
+
+    def gates_to_pass(self) -> list[Gate]:
+        """Innermost first, so that a request held up there takes no slot from the outer block."""
+        gates = sorted(self.gates, key=lambda gate: -gate.rank)
+        return gates or [self.default_gate or Gate(DEFAULT_CONCURRENCY)]
+
+
+current_scope: ContextVar[Scope] = ContextVar("agent_turn.scope", default=Scope())  # noqa: B039
+
+
+def concurrency() -> int:
+    """How many calls a combinator may have under way here."""
+    return min(gate.size for gate in current_scope.get().gates_to_pass())
+
+
+@contextmanager
+def scope(*, model: Model | str | None = None, concurrency: int | None = None) -> Iterator[None]:
+    """Set the model, and limits that everything inside the block shares.
+
+    An inner block can change the model, but can only tighten a limit.
+    """
+    inner = current_scope.get()
+    if model is not None:
+        inner = replace(inner, model=model)
+    if concurrency is not None:
+        require_count("concurrency", concurrency, 1)
+        inner = replace(inner, gates=inner.gates | {Gate(concurrency)})
+    token = current_scope.set(inner)
+    try:
+        yield
+    finally:
+        current_scope.reset(token)

@@ -1,0 +1,63 @@
+"""What a run says about itself: frozen values, safe to keep and to pass between threads."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Generic, Literal, TypeVar
+
+T = TypeVar("T")
+
+Status = Literal["pending", "running", "succeeded", "failed", "cancelled"]
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """What requests consumed. Input includes cached tokens; output includes reasoning tokens."""
+
+    requests: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cached_tokens: int = 0
+    reasoning_tokens: int = 0
+    cost: float | None = 0.0
+    """In US dollars, or None once any request had an unknown price."""
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            self.requests + other.requests,
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            self.cached_tokens + other.cached_tokens,
+            self.reasoning_tokens + other.reasoning_tokens,
+            None if self.cost is None or other.cost is None else self.cost + other.cost,
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Snapshot:
+    """A run at one moment. `seq` grows with every change."""
+
+    seq: int = 0
+    status: Status = "pending"
+    usage: Usage = Usage()
+    """Summed over the run and everything under it."""
+    cache_hits: int = 0
+    done: int = 0
+    total: int = 0
+    """Calls known so far. It grows while an unfold discovers its tree."""
+    depth: int = 0
+    """The longest chain of finished calls."""
+    elapsed: float = 0.0
+    partial: Any = None
+    drift: float | None = None
+
+
+@dataclass(frozen=True)
+class Result(Generic[T]):
+    """How a run ended. `value` is None after a cancellation."""
+
+    value: T | None
+    telemetry: Snapshot
+    missing: Mapping[int, Exception] = field(default_factory=dict)
+    """The error of each item that `on_error="skip"` went past, by index."""
+    truncated: int = 0
+    """How many nodes became leaves only because they stood at `max_depth`."""

@@ -1,0 +1,144 @@
+"""One model call as a typed function."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Generic, TypedDict, TypeVar, Unpack, cast
+
+from typing_extensions import TypeForm
+
+from agent_turn import _spans
+from agent_turn._background import preload
+from agent_turn._errors import UsageError, require_count
+from agent_turn._input import adapter, check_input, delimit, to_data, type_name
+from agent_turn._loop import converse
+from agent_turn._output import OutputTool, check_tool_name, output_tool
+from agent_turn._progress import Listener
+from agent_turn._run import Run, progress
+from agent_turn.models._protocol import Model, ModelBase, Request
+from agent_turn.models._resolve import resolve_model
+from agent_turn.models._wrappers import Metered, Retrying
+
+In = TypeVar("In")
+Out = TypeVar("Out")
+
+PROTOCOL = "The input is the data between the <input> tags. Answer by calling the `{}` tool."
+
+
+class TurnOptions(TypedDict, total=False):
+    """The options that everything built on turns accepts."""
+
+    model: Model | str | None
+    name: str | None
+    output_tool: str
+    reasks: int
+    retries: int
+    max_output_tokens: int | None
+    timeout: float
+    on_event: Listener | None
+
+
+@dataclass(frozen=True)
+class Settings:
+    """TurnOptions, checked and with the defaults filled in."""
+
+    model: Model | str | None = None
+    name: str | None = None
+    output_tool: str = "answer"
+    reasks: int = 2
+    retries: int = 4
+    max_output_tokens: int | None = None
+    timeout: float = 300.0
+    on_event: Listener | None = None
+
+    @classmethod
+    def of(cls, options: TurnOptions) -> "Settings":
+        if unknown := sorted(options.keys() - TurnOptions.__annotations__.keys()):
+            known = ", ".join(TurnOptions.__annotations__)
+            raise UsageError(f"There is no option {unknown[0]}. The options are: {known}.")
+        return cls(**options)
+
+    def __post_init__(self) -> None:
+        check_tool_name(self.output_tool)
+        require_count("reasks", self.reasks, 0)
+        require_count("retries", self.retries, 0)
+        if self.max_output_tokens is not None:
+            require_count("max_output_tokens", self.max_output_tokens, 1)
+        if not isinstance(self.timeout, int | float) or not self.timeout > 0:
+            raise UsageError(f"timeout must be a positive number of seconds, not {self.timeout!r}.")
+
+
+class Turn(Generic[In, Out]):
+    """A reusable typed function from `input_type` to `output_type`, answered by a model.
+
+    `validate(input, output)` may be async. A ValueError from it goes back to the model as a
+    re-ask; its return value is ignored.
+    """
+
+    def __init__(
+        self,
+        input_type: TypeForm[In],
+        output_type: TypeForm[Out],
+        *,
+        instructions: str,
+        validate: Callable[[In, Out], object] | None = None,
+        **options: Unpack[TurnOptions],
+    ) -> None:
+        if not isinstance(instructions, str) or not instructions.strip():
+            raise UsageError("instructions must be a string that says what the model is to do.")
+        self.input_type = input_type
+        self.output_type = output_type
+        self.instructions = instructions
+        self._validate = validate
+        self._settings = Settings.of(options)
+        self._name = self._settings.name or type_name(output_type)
+        self._input = adapter(input_type)
+        self._output: OutputTool | None = None
+        adapter(output_type)
+
+    def __call__(self, input: In | dict[str, Any]) -> Run[Out]:
+        """Check `input` now, raising InputError, and return the run that will answer it."""
+        value = check_input(self._input, input, f"The input ({type_name(self.input_type)})")
+        prompt = delimit(to_data(value, self._input))
+        model = resolve_model(self._settings.model)
+        return Run(
+            _spans.agent(self._name, model),
+            lambda: self._answer(model, value, prompt),
+            self._settings.on_event,
+        )
+
+    async def _answer(self, model: ModelBase, value: In, prompt: str) -> Out:
+        settings = self._settings
+        progress().advance(total=1)
+        await preload("instructor")
+
+        def check(answer: Out) -> object:
+            return self._validate and self._validate(value, answer)
+
+        sender = Retrying(Metered(model, settings.timeout), settings.retries)
+        answer = await converse(sender, self._request(prompt), self._tool(), check, settings.reasks)
+        progress().advance(done=1, depth=1)
+        return cast(Out, answer)
+
+    def _tool(self) -> OutputTool:
+        self._output = self._output or output_tool(self._settings.output_tool, self.output_type)
+        return self._output
+
+    def _request(self, prompt: str) -> Request:
+        spec = self._tool().spec
+        system = f"{self.instructions.strip()}\n\n{PROTOCOL.format(spec.name)}"
+        messages = ({"role": "system", "content": system}, {"role": "user", "content": prompt})
+        return Request(messages, (spec,), spec.name, self._settings.max_output_tokens)
+
+
+def agent_turn(
+    input: object,
+    *,
+    input_type: TypeForm[In],
+    output_type: TypeForm[Out],
+    instructions: str,
+    validate: Callable[[In, Out], object] | None = None,
+    **options: Unpack[TurnOptions],
+) -> Run[Out]:
+    """One turn on `input`, an instance of `input_type` or data to validate. See `Turn`."""
+    turn = Turn(input_type, output_type, instructions=instructions, validate=validate, **options)
+    return turn(cast(In, input))

@@ -1,0 +1,26 @@
+"""For writing a combinator: what `combinators` itself uses beyond the names in `agent_turn`."""
+
+from agent_turn._errors import explain, require_count
+from agent_turn._input import adapter, check_input, to_data, type_name
+from agent_turn._progress import Listener, Progress
+from agent_turn._run import progress
+from agent_turn._scope import concurrency
+from agent_turn._spans import label_node
+from agent_turn._turn import Settings
+from agent_turn.models._resolve import resolve_model
+
+__all__ = [
+    "Listener",
+    "Progress",
+    "Settings",
+    "adapter",
+    "check_input",
+    "concurrency",
+    "explain",
+    "label_node",
+    "progress",
+    "require_count",
+    "resolve_model",
+    "to_data",
+    "type_name",
+]

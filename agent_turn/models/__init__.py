@@ -1,0 +1,1 @@
+"""Models. The public names are exported from `agent_turn`."""

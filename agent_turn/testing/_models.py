@@ -1,0 +1,86 @@
+"""The three fake models."""
+
+import inspect
+import json
+import random
+from collections.abc import Callable
+from dataclasses import replace
+
+from agent_turn._errors import UsageError
+from agent_turn._input import to_data
+from agent_turn._snapshot import Usage
+from agent_turn.models._protocol import ModelBase, Reply, Request, ToolCall
+from agent_turn.testing._invent import invent
+
+
+class FunctionModel(ModelBase):
+    """Answers with `respond(request)`, which may be async.
+
+    A returned `Reply` is sent as it is. Anything else is the answer, and goes through the output
+    tool. Tokens are counted as four characters each, and cost nothing.
+    """
+
+    name = "function"
+    provider = "fake"
+
+    def __init__(self, respond: Callable[[Request], object]) -> None:
+        self.requests: list[Request] = []
+        """Every request so far."""
+        self._respond = respond
+
+    def price(self, input_tokens: int, output_tokens: int) -> float | None:
+        return 0.0
+
+    async def request(self, request: Request) -> Reply:
+        self.requests.append(request)
+        answer = self._respond(request)
+        if inspect.isawaitable(answer):
+            answer = await answer
+        reply = answer if isinstance(answer, Reply) else _call(request, answer)
+        if reply.usage:
+            return reply
+        read = request.characters() // 4
+        written = (len(reply.text) + sum(len(call.arguments) for call in reply.calls)) // 4
+        usage = Usage(input_tokens=read, output_tokens=written, cost=self.price(read, written))
+        return replace(reply, usage=usage)
+
+
+class ScriptedModel(FunctionModel):
+    """Gives the scripted answers or replies in order, and raises those that are exceptions."""
+
+    name = "scripted"
+
+    def __init__(self, *script: object) -> None:
+        super().__init__(self._next)
+        self._script = script
+
+    def _next(self, request: Request) -> object:
+        if len(self.requests) > len(self._script):
+            raise UsageError(f"The script has no reply for request {len(self.requests)}.")
+        step = self._script[len(self.requests) - 1]
+        if isinstance(step, BaseException):
+            raise step
+        return step
+
+
+class RandomModel(FunctionModel):
+    """Invents answers within the schema. One seed and one request always give one answer."""
+
+    name = "random"
+
+    def __init__(self, seed: int = 0) -> None:
+        super().__init__(self._invent)
+        self._seed = seed
+
+    def _invent(self, request: Request) -> Reply:
+        rng = random.Random(f"{self._seed} {request.messages}")
+        arguments = json.dumps(invent(request.output_schema, rng))
+        return Reply((ToolCall(request.output_tool, arguments),), finish="tool_calls")
+
+
+def _call(request: Request, answer: object) -> Reply:
+    data = to_data(answer)
+    wrapped = list(request.output_schema["properties"]) == ["value"]
+    if wrapped and not (isinstance(data, dict) and list(data) == ["value"]):
+        data = {"value": data}
+    return Reply((ToolCall(request.output_tool, json.dumps(data)),), finish="tool_calls")

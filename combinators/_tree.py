@@ -1,0 +1,112 @@
+"""The tree of a fold: a pure value that depends only on the items, the shape and the fan-in."""
+
+import hashlib
+import itertools
+import json
+from collections.abc import Callable, Iterator, Sequence
+from typing import Literal, NamedTuple, TypeAlias
+
+from agent_turn.extend import to_data
+
+Shape = Literal["balanced", "stable", "left"]
+
+
+class Node(NamedTuple):
+    """One merge, which covers the items from `start` up to but not including `stop`."""
+
+    children: tuple["Tree", ...]
+    start: int
+    stop: int
+    level: int
+    """The longest chain of merges that ends here."""
+
+
+Tree: TypeAlias = Node | int
+"""A merge, or the index of an item."""
+
+
+def build(items: Sequence[object], shape: Shape, fan_in: int) -> Tree:
+    """The tree over one or more items."""
+    if shape == "stable":
+        return stable(items, fan_in)
+    return left(len(items), fan_in) if shape == "left" else balanced(len(items), fan_in)
+
+
+def balanced(count: int, fan_in: int) -> Tree:
+    """The least depth, with merges of nearly equal size at each level."""
+
+    def cuts(row: Sequence[Tree], level: int) -> list[int]:
+        groups = -(-len(row) // fan_in)
+        return [len(row) * group // groups for group in range(groups + 1)]
+
+    return _by_levels(count, cuts)
+
+
+def left(count: int, fan_in: int) -> Tree:
+    """The sequential fold: each merge takes the value so far and the next items."""
+    tree: Tree = 0
+    for start in range(1, count, fan_in - 1):
+        tree = join([tree, *range(start, min(start + fan_in - 1, count))])
+    return tree
+
+
+def stable(items: Sequence[object], fan_in: int) -> Tree:
+    """Boundaries that follow content, so that an edit changes only the merges near it.
+
+    At each level, every gap gets a priority from the first item to its right. Gaps close in
+    that order, wherever the joined group would still fit.
+    """
+    digests = [_hash(json.dumps(to_data(item), sort_keys=True).encode()) for item in items]
+
+    def cuts(row: Sequence[Tree], level: int) -> list[int]:
+        salt = level.to_bytes(4)
+        gaps = sorted(range(1, len(row)), key=lambda gap: _hash(salt + digests[span(row[gap])[0]]))
+        far_end = list(range(len(row)))  # Kept true for the first and last member of each group.
+        kept = [0, len(row)]
+        for gap in gaps:
+            first, last = far_end[gap - 1], far_end[gap]
+            if last - first < fan_in:
+                far_end[first], far_end[last] = last, first
+            else:
+                kept.append(gap)
+        return sorted(kept)
+
+    return _by_levels(len(items), cuts)
+
+
+def join(children: Sequence[Tree]) -> Tree:
+    """The merge of neighbouring trees. A lone tree moves up with no call."""
+    if len(children) == 1:
+        return children[0]
+    level = 1 + max(map(height, children))
+    return Node(tuple(children), span(children[0])[0], span(children[-1])[1], level)
+
+
+def span(tree: Tree) -> tuple[int, int]:
+    return (tree, tree + 1) if isinstance(tree, int) else (tree.start, tree.stop)
+
+
+def height(tree: Tree) -> int:
+    return 0 if isinstance(tree, int) else tree.level
+
+
+def merges(tree: Tree) -> Iterator[Node]:
+    """Every merge, each before those under it."""
+    stack = [tree]
+    while stack:
+        if isinstance(node := stack.pop(), Node):
+            yield node
+            stack.extend(node.children)
+
+
+def _by_levels(count: int, cuts: Callable[[Sequence[Tree], int], list[int]]) -> Tree:
+    row: Sequence[Tree] = range(count)
+    level = 0
+    while len(row) > 1:
+        row = [join(row[a:b]) for a, b in itertools.pairwise(cuts(row, level))]
+        level += 1
+    return row[0]
+
+
+def _hash(data: bytes) -> bytes:
+    return hashlib.blake2b(data, digest_size=8).digest()
