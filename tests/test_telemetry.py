@@ -7,11 +7,13 @@ import subprocess
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from textwrap import dedent
 
 import pytest
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from servers import KEY, OpenAIProtocol
 
 import telemetry
 from agent_turn import UsageError
@@ -240,3 +242,33 @@ def test_what_is_not_installed_is_an_error_that_names_the_fix(
         monkeypatch.setenv(name, value)
     with pytest.raises(UsageError, match=fix):
         telemetry.setup()
+
+
+def test_the_command_exports_one_trace_with_every_request_and_keeps_its_json_clean(collector):
+    document = Path(__file__).parents[1] / "examples" / "lighthouses.txt"
+    with OpenAIProtocol() as server:
+        done = run(
+            Path(sys.executable).with_name("agent-turn"),
+            *("summarize", document, "--json", "--model", "openai/test-model"),
+            *("--api-base", server.url),
+            OPENAI_API_KEY=KEY,
+            OTEL_EXPORTER_OTLP_ENDPOINT=collector.url,
+            OTEL_TRACES_EXPORTER="otlp,console",
+        )
+    assert json.loads(done.stdout)["points"]
+    assert "invoke_workflow summarize" in done.stderr
+
+    by_id = {span.span_id: span for span in collector.spans}
+    (root,) = [span for span in collector.spans if span.parent_span_id not in by_id]
+    assert (root.name, root.parent_span_id) == ("invoke_workflow summarize", b"")
+    chats = [span for span in collector.spans if span.name.startswith("chat ")]
+    assert len(chats) == len(server.requests) == attributes(root)["agent_turn.requests"]
+    for chat in chats:
+        assert chat.kind == chat.SPAN_KIND_CLIENT
+        assert by_id[chat.parent_span_id].name.startswith("invoke_agent ")
+        assert attributes(chat)["gen_ai.provider.name"] == "openai"
+        assert attributes(chat)["gen_ai.response.id"] == "chatcmpl-1"
+        assert attributes(chat)["server.address"] == "127.0.0.1"
+    assert "lighthouse" in json.dumps(server.requests)
+    assert "lighthouse" not in str(collector.spans)
+    assert KEY not in str(collector.spans)
