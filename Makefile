@@ -1,0 +1,35 @@
+PYTHON ?= python3
+EMBEDDED := local/HuggingFaceTB/SmolLM2-135M-Instruct
+BIN := .venv/bin
+READY := .venv/ready
+
+.PHONY: demo test lint install constraints
+
+demo: $(READY)
+	$(BIN)/agent-turn summarize examples/lighthouses.txt --quotes --model "$${AGENT_TURN_MODEL:-$(EMBEDDED)}"
+
+test: $(READY)
+	$(BIN)/pytest
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+
+install: $(READY)
+
+$(READY): pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || { \
+		echo "agent-turn needs Python 3.11 or later, and $(PYTHON) is not. Name one: make $(MAKECMDGOALS) PYTHON=python3.12" >&2; exit 1; }
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	@echo "Installing into .venv; the first time takes a minute or two."
+	$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable '.[local,dev]'
+	touch $@
+
+# Pins the newest versions that pyproject.toml allows. Run it with the oldest Python supported.
+constraints:
+	$(PYTHON) -m venv --clear .tools/pins
+	.tools/pins/bin/pip install --quiet --disable-pip-version-check --no-compile '.[local,dev]'
+	{ echo '# Written by `make constraints`.'; .tools/pins/bin/pip freeze --exclude agent-turn; } > constraints.txt
+	rm -rf .tools/pins
