@@ -11,11 +11,13 @@ from agent_turn._errors import (
     RunCancelled,
     UsageError,
 )
+from agent_turn._plan import Plan
 from agent_turn._run import Run, workflow
 from agent_turn._scope import scope
 from agent_turn._snapshot import Result, Snapshot, Usage
 from agent_turn._turn import Turn, TurnOptions, agent_turn
 from agent_turn.models._litellm import LiteLLM
+from agent_turn.models._local import Local
 from agent_turn.models._protocol import Model, ModelBase, Reply, Request, ToolCall, ToolSpec
 
 __all__ = [
@@ -25,9 +27,11 @@ __all__ = [
     "InputError",
     "LimitExceeded",
     "LiteLLM",
+    "Local",
     "Model",
     "ModelBase",
     "OutputError",
+    "Plan",
     "ProviderError",
     "Reply",
     "Request",

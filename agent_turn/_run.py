@@ -11,6 +11,7 @@ from typing import Any, Self, TypeVar, cast
 from agent_turn import _spans
 from agent_turn._background import background_loop, outlast, running_loop, signal
 from agent_turn._errors import AgentTurnError, Incomplete, RunCancelled, UsageError
+from agent_turn._plan import Plan
 from agent_turn._progress import Listener, Progress, log
 from agent_turn._scope import Scope, current_scope
 from agent_turn._snapshot import Result, Snapshot
@@ -33,9 +34,11 @@ class Run(Coroutine[Any, Any, T]):
         operation: _spans.Operation,
         body: Callable[[], Awaitable[T]],
         on_event: Listener | None = None,
+        planner: Callable[[], Plan] | None = None,
     ) -> None:
         self._operation = operation
         self._body: Callable[[], Awaitable[T]] | None = body
+        self._planner = planner
         self._scope = current_scope.get()
         self._progress = Progress()
         self._parent: Run[Any] | None = None
@@ -48,7 +51,8 @@ class Run(Coroutine[Any, Any, T]):
         self._error: BaseException | None = None
         self._closed = False  # It takes no more children and cannot start.
         self._cancelling = False
-        self._noticed = False
+        self._noticed = False  # Its outcome reached the caller.
+        self._planned = False
         if on_event is not None:
             self.subscribe(on_event)
 
@@ -82,6 +86,19 @@ class Run(Coroutine[Any, Any, T]):
         """Stop the run, and return once everything under it has ended."""
         self._request_cancel()
         await asyncio.wrap_future(self._ended)
+
+    def plan(self) -> Plan:
+        """What the run will spend, without starting it or calling any plain function."""
+        self._planned = True
+        if self._ended.done():
+            raise UsageError("This run has ended: snapshot() says what it spent.")
+        if self._planner is None:
+            return Plan(unknown=(f"What {self._operation.name} calls is known only as it runs.",))
+        token = current_scope.set(self._scope)
+        try:
+            return self._planner()
+        finally:
+            current_scope.reset(token)
 
     def snapshot(self) -> Snapshot:
         """The latest state."""
@@ -163,7 +180,9 @@ class Run(Coroutine[Any, Any, T]):
             self._closed = True
             if self._parent:
                 self._parent._children.discard(self)
-        self._body = self._task = None  # A kept handle must not keep the input alive.
+        self._body = self._planner = self._task = (
+            None  # A kept handle must not keep the input alive.
+        )
         if cancelled:
             self._value = None
         failed = self._error is not None
@@ -244,7 +263,7 @@ class Run(Coroutine[Any, Any, T]):
     def __del__(self) -> None:
         if self._noticed:
             return
-        if not self._loop and not self._closed:
+        if not (self._loop or self._closed or self._planned):
             message = f"{self!r} was never started: await it, or call wait() or start()."
             warnings.warn(message, RuntimeWarning, stacklevel=2)
         elif self._error is not None:
@@ -252,10 +271,14 @@ class Run(Coroutine[Any, Any, T]):
 
 
 def workflow(
-    name: str, body: Callable[[], Awaitable[T]], *, on_event: Listener | None = None
+    name: str,
+    body: Callable[[], Awaitable[T]],
+    *,
+    plan: Callable[[], Plan] | None = None,
+    on_event: Listener | None = None,
 ) -> Run[T]:
     """Make one run of `body()`, with one span, one usage total and one handle to cancel."""
-    return Run(_spans.workflow(name), body, on_event)
+    return Run(_spans.workflow(name), body, on_event, plan)
 
 
 def progress() -> Progress:

@@ -12,6 +12,7 @@ from agent_turn._errors import UsageError, require_count
 from agent_turn._input import adapter, check_input, delimit, to_data, type_name
 from agent_turn._loop import converse
 from agent_turn._output import OutputTool, check_tool_name, output_tool
+from agent_turn._plan import Plan, guess_characters, plan_request, request_characters
 from agent_turn._progress import Listener
 from agent_turn._run import Run, progress
 from agent_turn.models._protocol import Model, ModelBase, Request
@@ -104,6 +105,7 @@ class Turn(Generic[In, Out]):
             _spans.agent(self._name, model),
             lambda: self._answer(model, value, prompt),
             self._settings.on_event,
+            lambda: self._plan(model, prompt),
         )
 
     async def _answer(self, model: ModelBase, value: In, prompt: str) -> Out:
@@ -118,6 +120,11 @@ class Turn(Generic[In, Out]):
         answer = await converse(sender, self._request(prompt), self._tool(), check, settings.reasks)
         progress().advance(done=1, depth=1)
         return cast(Out, answer)
+
+    def _plan(self, model: ModelBase, prompt: str) -> Plan:
+        request = self._request(prompt)
+        written = guess_characters(request.output_schema)
+        return plan_request(model, request_characters(request), written)
 
     def _tool(self) -> OutputTool:
         self._output = self._output or output_tool(self._settings.output_tool, self.output_type)

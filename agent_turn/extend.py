@@ -2,6 +2,7 @@
 
 from agent_turn._errors import explain, require_count
 from agent_turn._input import adapter, check_input, to_data, type_name
+from agent_turn._plan import guess_characters, plan_request
 from agent_turn._progress import Listener, Progress
 from agent_turn._run import progress
 from agent_turn._scope import concurrency
@@ -17,7 +18,9 @@ __all__ = [
     "check_input",
     "concurrency",
     "explain",
+    "guess_characters",
     "label_node",
+    "plan_request",
     "progress",
     "require_count",
     "resolve_model",

@@ -1,5 +1,53 @@
 """Parallel, ordered combinators over turns and plain functions."""
 
 from combinators._fold import fold
+from combinators._pmap import pmap
+from combinators._typed.combiner import Combiner, combiner
+from combinators._typed.expander import Expander, expander
+from combinators._typed.extractor import Extractor, extractor
+from combinators._typed.rules import (
+    ByKey,
+    Concat,
+    Count,
+    Distinct,
+    First,
+    Group,
+    Hidden,
+    Judged,
+    Last,
+    Max,
+    Min,
+    Rule,
+    Shown,
+    Sum,
+    Top,
+)
+from combinators._unfold import hylo, unfold
 
-__all__ = ["fold"]
+__all__ = [
+    "ByKey",
+    "Combiner",
+    "Concat",
+    "Count",
+    "Distinct",
+    "Expander",
+    "Extractor",
+    "First",
+    "Group",
+    "Hidden",
+    "Judged",
+    "Last",
+    "Max",
+    "Min",
+    "Rule",
+    "Shown",
+    "Sum",
+    "Top",
+    "combiner",
+    "expander",
+    "extractor",
+    "fold",
+    "hylo",
+    "pmap",
+    "unfold",
+]

@@ -1,10 +1,10 @@
-"""Callbacks, as the walks over a tree see them."""
+"""Callbacks, as the walks over a tree see them. The base classes serve plain functions."""
 
 import inspect
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, TypeAlias, TypeVar
 
-from agent_turn import UsageError
+from agent_turn import Plan, Turn, UsageError
 
 T = TypeVar("T")
 
@@ -34,10 +34,35 @@ def require_function(name: str, function: Any, arguments: int) -> None:
         raise UsageError(f"{name} must be a function of {plural}, not {function!r}.") from None
 
 
-class Merge:
-    """How neighbouring values become one. This base serves a plain function."""
+def _opaque(name: str) -> Plan:
+    note = f"{name} is a plain function: any requests that it makes are not counted."
+    return Plan(calls=1, depth=1, unknown=(note,))
 
-    default_fan_in = 2
+
+class Step:
+    """How one item becomes one value."""
+
+    def __init__(self, name: str, function: Callable[[Any], Any]) -> None:
+        require_function(name, function, 1)
+        self.name = name
+        self._function = function
+
+    async def apply(self, item: Any) -> Any:
+        return await resolved(self._function(item))
+
+    def plan(self, item: Any) -> Plan:
+        is_turn = isinstance(self._function, Turn)
+        return self._function(item).plan() if is_turn else _opaque(self.name)
+
+
+def as_step(name: str, function: Any) -> Step:
+    return function if isinstance(function, Step) else Step(name, function)
+
+
+class Merge:
+    """How neighbouring values become one."""
+
+    name = "fold"
 
     def __init__(self, function: Callable[..., Any]) -> None:
         require_function("combine", function, 2)
@@ -52,6 +77,9 @@ class Merge:
         variadic = any(parameter.kind is parameter.VAR_POSITIONAL for parameter in parameters)
         return asked if asked and variadic else 2
 
+    def prepare(self) -> None:
+        """Raise now what every merge would raise, before the leaves are paid for."""
+
     def check(self, value: Any, what: str) -> Any:
         """`value` as a part that can be merged. Raises InputError."""
         return value
@@ -59,3 +87,7 @@ class Merge:
     async def merge(self, parts: Sequence[Any], subject: Any = ABSENT) -> Any:
         """Merge two or more parts. In a hylomorphism, they answer `subject`."""
         return await resolved(self._function(*parts))
+
+    def plan(self, parts: Sequence[Any], items: int) -> Plan:
+        """Plan one merge that covers so many items. A part that is not yet known is ABSENT."""
+        return _opaque("combine")

@@ -1,0 +1,76 @@
+"""What a run would spend, worked out without spending."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from agent_turn.models._protocol import ModelBase, Request
+
+CHARACTERS_PER_TOKEN = 4
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`calls`, `depth` and `requests` are counted. Tokens and cost are estimated."""
+
+    calls: int = 0
+    """Leaves and merges, whether a model or a plain function does them."""
+    cached_calls: int = 0
+    depth: int = 0
+    requests: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost: float | None = 0.0
+    unknown: tuple[str, ...] = ()
+    """What the figures leave out, in sentences."""
+
+    def __add__(self, other: "Plan") -> "Plan":
+        """Both plans, side by side."""
+        return Plan(
+            self.calls + other.calls,
+            self.cached_calls + other.cached_calls,
+            max(self.depth, other.depth),
+            self.requests + other.requests,
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            None if self.cost is None or other.cost is None else self.cost + other.cost,
+            tuple(dict.fromkeys(self.unknown + other.unknown)),
+        )
+
+
+def plan_request(model: ModelBase, read: int, written: int) -> Plan:
+    """The plan of one request that reads and writes so many characters."""
+    tokens = read // CHARACTERS_PER_TOKEN, written // CHARACTERS_PER_TOKEN
+    cost = model.price(*tokens)
+    unknown = ["Re-asks, retries and splits are not counted, and answer lengths are guessed."]
+    if cost is None:
+        unknown.append(f"The price of {model.name} is not known.")
+    return Plan(1, 0, 1, 1, *tokens, cost, tuple(unknown))
+
+
+def request_characters(request: Request) -> int:
+    return request.characters() + sum(len(json.dumps(vars(tool))) for tool in request.tools)
+
+
+def guess_characters(schema: Mapping[str, Any]) -> int:
+    """A typical length for JSON of this schema: 200 characters a string, 4 entries a list."""
+    definitions = schema.get("$defs", {})
+
+    def guess(part: Any, inside: frozenset[str]) -> int:
+        if not isinstance(part, Mapping) or part.get("$ref") in inside:
+            return 0
+        if reference := part.get("$ref"):
+            return guess(definitions.get(reference.rpartition("/")[2]), inside | {reference})
+        if options := part.get("anyOf") or part.get("oneOf"):
+            return max(guess(option, inside) for option in options)
+        if "enum" in part:
+            return len(json.dumps(part["enum"])) // len(part["enum"])
+        if "properties" in part:
+            return sum(len(key) + 6 + guess(p, inside) for key, p in part["properties"].items())
+        if entry := part.get("items") or part.get("additionalProperties"):
+            count: int = max(part.get("minItems", 0), min(part.get("maxItems", 4), 4))
+            return count * guess(entry, inside)
+        return min(part.get("maxLength", 200), 2000) if part.get("type") == "string" else 4
+
+    return guess(schema, frozenset())

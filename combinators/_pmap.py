@@ -1,0 +1,61 @@
+"""pmap: one function over many items, bounded and in order."""
+
+from collections.abc import Awaitable, Callable, Iterable
+from functools import partial
+from typing import Any, TypeVar, overload
+
+from agent_turn import Plan, Run, workflow
+from agent_turn.extend import Listener, concurrency, label_node, progress
+from combinators._items import listed
+from combinators._schedule import Fork, evaluate
+from combinators._steps import as_step, resolved
+
+A = TypeVar("A")
+T = TypeVar("T")
+
+
+@overload
+def pmap(
+    items: Iterable[A],
+    function: Callable[[A], Awaitable[T]],
+    *,
+    name: str = ...,
+    on_event: Listener | None = ...,
+) -> Run[list[T]]: ...
+@overload
+def pmap(
+    items: Iterable[A],
+    function: Callable[[A], T],
+    *,
+    name: str = ...,
+    on_event: Listener | None = ...,
+) -> Run[list[T]]: ...
+def pmap(
+    items: Iterable[Any],
+    function: Callable[[Any], Any],
+    *,
+    name: str = "pmap",
+    on_event: Listener | None = None,
+) -> Run[list[Any]]:
+    """`function` of each item, in the items' order. A failure cancels the rest and raises."""
+    step, values = as_step("function", function), listed(items)
+
+    async def apply(index: int) -> Any:
+        label_node(0, index, index + 1)
+        try:
+            value = await step.apply(values[index])
+        except Exception as error:
+            error.add_note(f"While working on item {index}.")
+            raise
+        progress().advance(done=1, depth=1)
+        return value
+
+    async def spread() -> Fork:
+        return Fork([partial(apply, index) for index in range(len(values))], resolved)
+
+    async def run() -> list[Any]:
+        progress().advance(total=len(values))
+        results: list[Any] = await evaluate(spread, concurrency())
+        return results
+
+    return workflow(name, run, plan=lambda: sum(map(step.plan, values), Plan()), on_event=on_event)

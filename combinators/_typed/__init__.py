@@ -1,0 +1,1 @@
+"""Pydantic models as combiners, extractors and expanders."""

@@ -1,0 +1,168 @@
+"""A Pydantic model as the merge of a fold."""
+
+import inspect
+import json
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, Generic, TypeVar, Unpack, cast
+
+from pydantic import BaseModel
+
+from agent_turn import (
+    ContextOverflow,
+    InputError,
+    OutputError,
+    Plan,
+    Run,
+    TurnOptions,
+    UsageError,
+    workflow,
+)
+from agent_turn.extend import (
+    Settings,
+    adapter,
+    check_input,
+    concurrency,
+    plan_request,
+    require_count,
+    resolve_model,
+    to_data,
+)
+from combinators._schedule import Fork, evaluate
+from combinators._steps import ABSENT, Merge
+from combinators._typed.compile import compile_model
+from combinators._typed.questions import Ask
+
+M = TypeVar("M", bound=BaseModel)
+
+_GUIDE = (
+    "Merge the `parts`, which are in order, into one value that covers them all. "
+    "Code has already computed what stands under `merged`: agree with it."
+)
+_SUBJECT = " Together the parts answer `subject`."
+_SCHEMA_CHARACTERS = 600
+
+
+def require_model_class(cls: object) -> None:
+    if not (isinstance(cls, type) and issubclass(cls, BaseModel)):
+        raise UsageError(f"Expected a Pydantic model class, not {cls!r}.")
+
+
+def docstring(cls: type[BaseModel]) -> str:
+    """The class's own, or that of its nearest base that is not Pydantic's."""
+    for base in cls.__mro__:
+        if base.__doc__ and base.__module__.partition(".")[0] not in (
+            "pydantic",
+            "typing",
+            "builtins",
+        ):
+            return inspect.cleandoc(base.__doc__)
+    return ""
+
+
+class Combiner(Merge, Generic[M]):
+    """Merges values of one Pydantic model. Make one with `combiner`."""
+
+    def __init__(
+        self, cls: type[M], instructions: str | None, fan_in: int, options: TurnOptions
+    ) -> None:
+        require_model_class(cls)
+        require_count("fan_in", fan_in, 2)
+        self.type = cls
+        self.name = Settings.of(options).name or cls.__name__
+        self.instructions = instructions or docstring(cls)
+        self._record = compile_model(cls)
+        self._fan_in = fan_in
+        self._options: TurnOptions = {**options, "name": self.name}
+
+    def __call__(self, *parts: M) -> Run[M]:
+        """Merge the parts, in one request if they fit. One part is its own result."""
+        if not parts:
+            raise InputError("There are no parts to merge.")
+        checked = [self.check(part, f"Part {index}") for index, part in enumerate(parts)]
+        planner = partial(self.plan, checked, len(parts)) if len(parts) > 1 else Plan
+        return workflow(self.name, partial(self.merge, checked), plan=planner)
+
+    def fan_in(self, asked: int | None) -> int:
+        return asked or self._fan_in
+
+    def prepare(self) -> None:
+        if self._record.asks:
+            resolve_model(self._options.get("model"))
+
+    def check(self, value: Any, what: str) -> M:
+        part: M = check_input(adapter(self.type), value, f"{what} ({self.type.__name__})")
+        self._record.refuse_extras(part)
+        return part
+
+    async def merge(self, parts: Sequence[Any], subject: Any = ABSENT) -> M:
+        if len(parts) == 1:
+            return cast(M, parts[0])
+        try:
+            return await self._ask(parts, subject).answer()
+        except ContextOverflow as error:
+            if len(parts) == 2:
+                raise ContextOverflow(
+                    f"Even two {self.name} parts do not fit the model's context, so merging does "
+                    "not shrink them. Bound the free fields with max_length, give Group a max, or "
+                    "use a model with a larger context."
+                ) from error
+        except OutputError as error:
+            if len(parts) == 2 or error.reason != "truncated":
+                raise
+        return await self._merge_halves(parts, subject)
+
+    def plan(self, parts: Sequence[Any], items: int) -> Plan:
+        if not self._record.asks:
+            return Plan(calls=1, depth=1)
+        if not any(part is ABSENT for part in parts):
+            return self._ask(parts, ABSENT).plan()
+        unseen = self._record.guess(-(-items // len(parts)))
+        read = sum(unseen if part is ABSENT else self._characters(part) for part in parts)
+        read += len(self.instructions) + len(_GUIDE) + _SCHEMA_CHARACTERS
+        model = resolve_model(self._options.get("model"))
+        return plan_request(model, read, self._record.guess(items))
+
+    async def _merge_halves(self, parts: Sequence[Any], subject: Any) -> M:
+        async def split() -> Fork:
+            middle = len(parts) // 2
+            halves = [partial(self.merge, h, subject) for h in (parts[:middle], parts[middle:])]
+            return Fork(halves, lambda merged: self.merge(merged, subject))
+
+        return cast(M, await evaluate(split, concurrency()))
+
+    def _ask(self, parts: Sequence[Any], subject: Any) -> Ask[M]:
+        draft = self._record.draft(parts)
+        views: list[Any] = [{} if view is ABSENT else view for view in draft.views]
+        sections = {"subject": subject, "parts": views, "merged": draft.merged}
+        data = {name: section for name, section in sections.items() if section is not ABSENT}
+        guide = _GUIDE if subject is ABSENT else _GUIDE + _SUBJECT
+        instructions = f"{self.instructions}\n\n{guide}"
+        return Ask(instructions, self._options, data, draft.question, draft.finish)
+
+    def _characters(self, part: M) -> int:
+        (view,) = self._record.draft([part]).views
+        return 0 if view is ABSENT else len(json.dumps(to_data(view)))
+
+
+def combiner(
+    cls: type[M],
+    /,
+    *,
+    instructions: str | None = None,
+    fan_in: int = 8,
+    **options: Unpack[TurnOptions],
+) -> Combiner[M]:
+    """The merge that `cls` describes: code merges each field with a rule, the model the rest.
+
+    The instructions default to the class's docstring. A type whose merge could not be trusted
+    raises UsageError here, before any request.
+    """
+    return Combiner(cls, instructions, fan_in, options)
+
+
+def as_merge(combine: Any) -> Merge:
+    """What a combinator was given to combine with, as a Merge."""
+    if isinstance(combine, type) and issubclass(combine, BaseModel):
+        return combiner(combine)
+    return combine if isinstance(combine, Merge) else Merge(combine)

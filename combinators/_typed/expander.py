@@ -1,0 +1,75 @@
+"""The dual of a combiner: the model splits one value into several, or leaves it whole."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any, Generic, TypeVar, Unpack
+
+from pydantic import BaseModel, Field
+
+from agent_turn import Run, TurnOptions, workflow
+from agent_turn.extend import Settings, adapter, check_input, require_count, resolve_model
+from combinators._typed.combiner import docstring, require_model_class
+from combinators._typed.exact import identity
+from combinators._typed.questions import Ask, Question, form
+
+M = TypeVar("M", bound=BaseModel)
+
+_GUIDE = (
+    "Split `node` into distinct, smaller children that together cover it, or give no children if "
+    "it needs no splitting. `ancestors` are what it was split from, outermost first: repeat none."
+)
+
+
+class Expander(Generic[M]):
+    """Decomposes values of one Pydantic model. Make one with `expander`."""
+
+    def __init__(
+        self,
+        cls: type[M],
+        instructions: str | None,
+        max_children: int,
+        max_depth: int,
+        options: TurnOptions,
+    ) -> None:
+        require_model_class(cls)
+        require_count("max_children", max_children, 1)
+        require_count("max_depth", max_depth, 0)
+        self.type = cls
+        self.name = Settings.of(options).name or f"expand {cls.__name__}"
+        self.instructions = instructions or docstring(cls)
+        self.max_children = max_children
+        self.max_depth = max_depth
+        self._options: TurnOptions = {**options, "name": self.name}
+        children: Any = Annotated[list[cls], Field(max_length=max_children)]  # type: ignore[valid-type]
+        self._question = form("Children", (("children", Question(children)),))
+
+    def __call__(self, node: M, ancestors: Sequence[M] = ()) -> Run[list[M] | None]:
+        """The children of `node`, or None if it is a leaf."""
+        ask = self.ask(self.check(node), ancestors)
+        return workflow(self.name, ask.answer, plan=ask.plan)
+
+    def check(self, node: object) -> M:
+        """`node` as a valid value, given that there is a model to expand it."""
+        checked: M = check_input(adapter(self.type), node, f"The seed ({self.type.__name__})")
+        resolve_model(self._options.get("model"))
+        return checked
+
+    def ask(self, node: M, ancestors: Sequence[M]) -> Ask[list[M] | None]:
+        def finish(answer: Any) -> list[M] | None:
+            children = list({identity(child): child for child in answer.children}.values())
+            return None if children in ([], [node]) else children
+
+        data = {"ancestors": list(ancestors), "node": node}
+        return Ask(f"{self.instructions}\n\n{_GUIDE}", self._options, data, self._question, finish)
+
+
+def expander(
+    cls: type[M],
+    /,
+    *,
+    instructions: str | None = None,
+    max_children: int = 4,
+    max_depth: int = 3,
+    **options: Unpack[TurnOptions],
+) -> Expander[M]:
+    """A `decompose` for unfold and hylo that sees each node together with its ancestors."""
+    return Expander(cls, instructions, max_children, max_depth, options)

@@ -1,0 +1,181 @@
+"""From one item to one value of a Pydantic model: code gives some fields, the model the rest."""
+
+import functools
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from types import GenericAlias
+from typing import Annotated, Any, Generic, TypeVar, Unpack
+
+from pydantic import BaseModel, Field
+
+from agent_turn import InputError, Plan, Run, TurnOptions, UsageError, workflow
+from agent_turn.extend import Settings, adapter, check_input, resolve_model, to_data
+from combinators._steps import ABSENT, Step, require_function
+from combinators._typed import rules
+from combinators._typed.annotations import Typed, everything_in, fields_of
+from combinators._typed.combiner import docstring, require_model_class
+from combinators._typed.exact import is_sequence
+from combinators._typed.mergers import assemble
+from combinators._typed.questions import Ask, Question, form, question_for
+
+M = TypeVar("M", bound=BaseModel)
+
+Given = Mapping[str, Any]
+"""Values by path, such as "total" or "themes.ids"."""
+
+
+class Extractor(Step, Generic[M]):
+    """Reads one item into a Pydantic model. Make one with `extractor`."""
+
+    def __init__(
+        self,
+        cls: type[M],
+        given: Callable[[Any], Given] | None,
+        instructions: str | None,
+        options: TurnOptions,
+    ) -> None:
+        require_model_class(cls)
+        if given is not None:
+            require_function("given", given, 1)
+        self.type = cls
+        self.name = Settings.of(options).name or f"extract {cls.__name__}"
+        self.instructions = instructions or _default_instructions(cls)
+        self._given = given
+        self._options: TurnOptions = {**options, "name": self.name}
+
+    def __call__(self, item: object) -> Run[M]:
+        ask = self._ask(item)
+        if ask.question:
+            resolve_model(self._options.get("model"))
+        return workflow(self.name, ask.answer, plan=ask.plan)
+
+    async def apply(self, item: object) -> M:
+        return await self._ask(item).answer()
+
+    def plan(self, item: object) -> Plan:
+        return self._ask(item).plan()
+
+    def _ask(self, item: object) -> Ask[M]:
+        check_input(adapter(object), item, "The item")
+        given = self._given(item) if self._given else {}
+        if not isinstance(given, Mapping):
+            raise UsageError(
+                f"given must return a dict of field paths, not {type(given).__name__}."
+            )
+        blank = _blank(self.type, frozenset(given))
+        data = to_data(item) if blank.question else None
+        fill = functools.partial(blank.fill, given=given)
+        return Ask(self.instructions, self._options, data, blank.question, fill)
+
+
+def extractor(
+    cls: type[M],
+    /,
+    *,
+    given: Callable[[Any], Given] | None = None,
+    instructions: str | None = None,
+    **options: Unpack[TurnOptions],
+) -> Extractor[M]:
+    """A leaf that turns one item into a `cls`.
+
+    `given(item)` returns the fields that code knows, by path. A path into a list, such as
+    "themes.ids", makes that list hold exactly one entry, so the item is counted exactly once.
+    Count fields are computed, and the model writes every other field.
+    """
+    return Extractor(cls, given, instructions, options)
+
+
+def _default_instructions(cls: type[BaseModel]) -> str:
+    task = f"Write the {cls.__name__} for this one item, from what the item says."
+    later = docstring(cls)
+    return f"{task} It will later be merged with others, as follows.\n\n{later}" if later else task
+
+
+@dataclass(frozen=True)
+class _Blank:
+    """What to ask for one value, and how to build the value from the answer."""
+
+    question: Question | None
+    fill: Callable[..., Any]
+    """Takes the answer and `given`."""
+
+
+@functools.lru_cache(maxsize=256)
+def _blank(
+    cls: type[BaseModel], paths: frozenset[str], prefix: str = "", inside: tuple[type, ...] = ()
+) -> _Blank:
+    typed_fields = fields_of(cls)
+    for path in paths:
+        if str(path).removeprefix(prefix).partition(".")[0] not in typed_fields:
+            raise UsageError(f"given names {path!r}, but {cls.__name__} has no such field.")
+    counts = {n: c.field for n, typed in typed_fields.items() for c in typed.marked(rules.Count)}
+    blanks = {}
+    for name, typed in typed_fields.items():
+        path = prefix + name
+        below = frozenset(other for other in paths if other.startswith(f"{path}."))
+        if path in paths and (below or name in counts):
+            clash = "is computed by Count" if name in counts else "is also given in parts"
+            raise UsageError(f"given names {path!r}, which {clash}. Leave it out.")
+        if path in paths:
+            blanks[name] = _Blank(None, lambda _, given, path=path: given[path])
+        elif below or (_counts_inside(typed) and cls not in inside):
+            blanks[name] = _nested(
+                typed, below, path, (*inside, cls), cls.model_fields[name].description
+            )
+        elif name not in counts:
+            question = question_for(cls.model_fields[name], *_at_most(typed))
+            blanks[name] = _Blank(question, lambda answer, given: answer)
+    asked = {name: blank.question for name, blank in blanks.items() if blank.question}
+
+    def fill(answer: Any, given: Given) -> BaseModel:
+        written = {} if answer is ABSENT else dict(answer)
+        values = {name: b.fill(written.get(name, ABSENT), given) for name, b in blanks.items()}
+        for name, counted in counts.items():
+            values[name] = _length(values.get(counted), typed_fields.get(counted))
+        return assemble(cls, values, asked, InputError)
+
+    return _Blank(form(cls.__name__, tuple(asked.items())), fill)
+
+
+def _nested(
+    typed: Typed, paths: frozenset[str], path: str, inside: tuple[type, ...], about: str | None
+) -> _Blank:
+    """A model, or a collection of models, of which code gives or counts a part."""
+    entry = typed if typed.is_model() else typed.element()
+    if not entry.is_model() or not (entry is typed or is_sequence(typed) or not paths):
+        raise UsageError(f"given can reach only into a model or a list of models, not {path!r}.")
+    one = _blank(entry.core, paths, f"{path}.", inside)
+    if paths or not one.question:
+        if entry is typed:
+            return one
+        kind = tuple if typed.is_a(tuple) else list
+        return _Blank(one.question, lambda answer, given: kind([one.fill(answer, given)]))
+
+    def fill(answer: Any, given: Given) -> Any:
+        if isinstance(answer, dict):
+            return {key: one.fill(value, given) for key, value in answer.items()}
+        if isinstance(answer, list):
+            return [one.fill(value, given) for value in answer]
+        return answer and one.fill(answer, given)
+
+    asked: Any = one.question.annotation
+    if entry is not typed:
+        keys = typed.args[:1] if typed.is_a(Mapping) else ()
+        asked = GenericAlias(dict if keys else list, (*keys, asked))
+    asked = Annotated[asked, Field(description=about), *_at_most(typed)]
+    return _Blank(Question(asked | None if typed.optional else asked), fill)
+
+
+def _counts_inside(typed: Typed) -> bool:
+    reachable = typed.is_model() or typed.element().is_model()
+    return reachable and any(part.has(rules.Count) for part in everything_in(typed))
+
+
+def _at_most(typed: Typed) -> list[Any]:
+    limits = [group.max for group in typed.marked(rules.Group)] + [typed.bound("max_length")]
+    return [Field(max_length=min(filter(None, limits)))] if any(limits) else []
+
+
+def _length(value: Any, typed: Typed | None) -> int:
+    """As the field will hold it: a list that is given for a set loses its repeats."""
+    return len(set(value) if value and typed and typed.is_a(set, frozenset) else value or ())

@@ -1,0 +1,90 @@
+"""What the model is asked to write, as types built on demand, and the turn that asks it."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated, Any, Generic, TypeVar
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    WrapValidator,
+    create_model,
+)
+from pydantic.fields import FieldInfo
+
+from agent_turn import Plan, Run, Turn, TurnOptions, UsageError
+from agent_turn.extend import explain
+from combinators._steps import ABSENT
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, eq=False)
+class Question:
+    """An annotation that hashes by identity, so that the forms built from it can be cached."""
+
+    annotation: Any
+
+
+def question_for(field: FieldInfo, *more: Any) -> Question:
+    """A field with its constraints but no default. Its validators run later, in its own class."""
+    validators = (AfterValidator, BeforeValidator, WrapValidator)
+    kept = [mark for mark in field.metadata if not isinstance(mark, validators)]
+    about = Field(description=field.description, discriminator=field.discriminator)
+    return Question(Annotated[field.annotation, *kept, *more, about])
+
+
+def _drop_titles(schema: dict[str, Any]) -> None:
+    """They only repeat the names, and a form can have hundreds of fields."""
+    for part in (schema, *schema["properties"].values()):
+        part.pop("title", None)
+
+
+@functools.lru_cache(maxsize=1024)
+def form(name: str, fields: tuple[tuple[str, Question], ...]) -> Question | None:
+    """An object with these required fields, or None if there are none."""
+    if not fields:
+        return None
+    config = ConfigDict(json_schema_extra=_drop_titles, protected_namespaces=())
+    required: dict[str, Any] = {key: (question.annotation, ...) for key, question in fields}
+    return Question(create_model(name, __config__=config, **required))
+
+
+@dataclass(frozen=True)
+class Ask(Generic[T]):
+    """A value that is at most one turn away. A ValueError from `finish` is a re-ask."""
+
+    instructions: str
+    options: TurnOptions
+    data: object
+    question: Question | None
+    finish: Callable[[Any], T]
+
+    async def answer(self) -> T:
+        if self.question is None:
+            try:
+                return self.finish(ABSENT)
+            except ValueError as error:
+                raise UsageError(
+                    f"The value that code built is not valid: {explain(error)}."
+                ) from error
+        finished: list[T] = []
+        await self._run(self.question, finished)
+        return finished[-1]
+
+    def plan(self) -> Plan:
+        return self._run(self.question, []).plan() if self.question else Plan(calls=1, depth=1)
+
+    def _run(self, question: Question, finished: list[T]) -> Run[BaseModel]:
+        turn: Turn[object, BaseModel] = Turn(
+            object,
+            question.annotation,
+            instructions=self.instructions,
+            validate=lambda _, answer: finished.append(self.finish(answer)),
+            **self.options,
+        )
+        return turn(self.data)

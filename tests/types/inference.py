@@ -1,0 +1,87 @@
+"""Checked by mypy and never run. A `type: ignore` marks a program that must be rejected."""
+
+from typing import Literal, assert_type
+
+from pydantic import BaseModel
+
+from agent_turn import Plan, Result, Run, Turn, agent_turn, workflow
+from combinators import combiner, expander, extractor, fold, hylo, pmap, unfold
+from combinators.recipes import Summary, summarize
+
+
+class Task(BaseModel):
+    todo: str
+
+
+class Report(BaseModel):
+    text: str
+
+
+def add(a: int, b: int) -> int:
+    return a + b
+
+
+async def add_later(a: int, b: int) -> int:
+    return a + b
+
+
+def measure(text: str) -> int:
+    return len(text)
+
+
+async def measure_later(text: str) -> int:
+    return len(text)
+
+
+def halve(text: str) -> list[str] | None:
+    return [text[:1], text[1:]] if len(text) > 1 else None
+
+
+async def halve_later(text: str) -> list[str] | None:
+    return halve(text)
+
+
+async def turns() -> None:
+    work = Turn(Task, Report, instructions="")
+    assert_type(work(Task(todo="")), Run[Report])
+    assert_type(await work({"todo": ""}), Report)
+    assert_type(work(Task(todo="")).wait(), Report)
+    assert_type(await work(Task(todo="")).start().result(), Result[Report])
+    assert_type(work(Task(todo="")).plan(), Plan)
+    assert_type(
+        await agent_turn("", input_type=str, output_type=list[int], instructions=""), list[int]
+    )
+    assert_type(await Turn(str, Report | None, instructions="")(""), Report | None)
+    assert_type(await Turn(str, Literal["a", "b"], instructions="")(""), Literal["a", "b"])
+    assert_type(await workflow("", lambda: measure_later("")), int)
+    await work(3)  # type: ignore[arg-type]
+
+
+async def folds(reports: list[Report], tasks: list[Task], words: list[str]) -> None:
+    assert_type(await fold([1, 2], add), int)
+    assert_type(await fold([1, 2], add_later), int)
+    assert_type(await fold([1, 2], lambda a, b: a + b), int)
+    assert_type(await fold([1, 2], add, empty=0), int)
+    assert_type(await fold([1, 2], add, empty=None), int | None)
+    assert_type(await fold(words, add, leaf=measure), int)
+    assert_type(await fold(words, add_later, leaf=measure_later), int)
+    assert_type(await fold(reports, Report), Report)
+    assert_type(await fold(reports, combiner(Report), shape="stable"), Report)
+    assert_type(await fold(tasks, Report, leaf=extractor(Report)), Report)
+    assert_type(await fold(tasks, Report, leaf=Turn(Task, Report, instructions="")), Report)
+    assert_type(await combiner(Report)(*reports), Report)
+    assert_type(await pmap(words, measure), list[int])
+    assert_type(await pmap(words, measure_later), list[int])
+    assert_type(await summarize(""), Summary)
+    await fold(words, add)  # type: ignore[arg-type]
+    await fold([1], add, shape="right")  # type: ignore[call-overload]
+
+
+async def unfolds(task: Task) -> None:
+    assert_type(await unfold("ab", halve), list[str])
+    assert_type(await unfold("ab", halve_later), list[str])
+    assert_type(await unfold(task, expander(Task)), list[Task])
+    assert_type(await hylo("ab", halve, lambda a, b: a + b), str)
+    assert_type(await hylo("ab", halve, add, leaf=measure), int)
+    assert_type(await hylo("ab", halve_later, add_later, leaf=measure_later), int)
+    assert_type(await hylo(task, expander(Task), Report, leaf=extractor(Report)), Report)
