@@ -1,0 +1,49 @@
+"""A code review, file by file, merged into one verdict. No merge can soften or drop a finding.
+
+Pass the files to review, or nothing to review the first two examples.
+"""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, Field
+
+from combinators import Concat, Max, Sum, extractor, fold
+
+
+class Source(BaseModel):
+    path: str
+    code: str
+
+
+class Finding(BaseModel):
+    severity: Literal["nit", "bug", "security"]
+    problem: Annotated[str, Field(max_length=160)]
+
+
+class FileReview(BaseModel):
+    path: str
+    findings: Annotated[list[Finding], Field(max_length=3)]
+
+
+class Review(BaseModel):
+    """Merge code reviews. The summary tells the author what to do first."""
+
+    files: Annotated[list[FileReview], Concat]
+    lines: Annotated[int, Sum]
+    verdict: Annotated[Literal["approve", "comment", "request changes"], Max]
+    summary: Annotated[str, Field(max_length=200)]
+
+
+review_file = extractor(
+    Review,
+    instructions="Review this file. Report only real problems.",
+    given=lambda source: {"files.path": source.path, "lines": len(source.code.splitlines())},
+)
+
+if __name__ == "__main__":
+    paths = [Path(name) for name in sys.argv[1:]] or sorted(Path(__file__).parent.glob("0[12]*.py"))
+    sources = [Source(path=str(path), code=path.read_text(encoding="utf-8")) for path in paths]
+    result = fold(sources, Review, leaf=review_file).wait()
+    print(result.model_dump_json(indent=2))
