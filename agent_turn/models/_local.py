@@ -1,0 +1,213 @@
+"""A model that runs in this process, on mistralrs."""
+
+import asyncio
+import functools
+import json
+import os
+import threading
+from collections.abc import AsyncIterator, Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+from agent_turn._background import load
+from agent_turn._errors import ContextOverflow, ProviderError, UsageError
+from agent_turn._gate import Gate
+from agent_turn._snapshot import Usage
+from agent_turn.models._protocol import Message, ModelBase, Reply, Request, ToolCall
+
+T = TypeVar("T")
+
+MAX_OUTPUT_TOKENS = 2048
+"""Where the turn sets no limit: a small model can repeat itself for ever in an unbounded field."""
+
+# mistralrs would log to standard output, and huggingface_hub report usage to its makers.
+_QUIET = {"RUST_LOG": "off", "HF_HUB_DISABLE_TELEMETRY": "1"}
+_FILES = ["*.json", "*.jinja", "*.safetensors"]
+
+_GUIDANCE = {
+    # A model that may write white space freely can go on writing it.
+    "whitespace_flexible": False,
+    "item_separator": ", ",
+    "key_separator": ": ",
+    # What the grammar cannot express, such as uniqueItems, is left to the turn's validation.
+    "lenient": True,
+    "coerce_one_of": True,
+}
+
+
+class Local(ModelBase):
+    """A chat model from a folder or a Hugging Face repository, with no key and no server.
+
+    Decoding is constrained to the output's schema, and is greedy unless `temperature` is given.
+    The weights load at the first request, once for the process, and answer one request at a time.
+    """
+
+    provider = "mistralrs"
+
+    def __init__(self, repo_or_folder: str | os.PathLike[str], *, temperature: float = 0) -> None:
+        self.name = os.fspath(repo_or_folder)
+        if not self.name:
+            raise UsageError("Name a Hugging Face repository or a folder, as in local/OWNER/NAME.")
+        if not temperature >= 0:
+            raise UsageError(f"temperature must be 0 or more, not {temperature!r}.")
+        self.temperature = temperature
+        path = Path(os.path.expanduser(self.name))
+        is_path = not isinstance(repo_or_folder, str) or self.name.startswith((".", "~"))
+        is_path = is_path or path.is_absolute() or os.path.isdir(path)
+        self._source = path.resolve() if is_path else self.name
+
+    def __repr__(self) -> str:
+        return f"Local({self.name!r})"
+
+    def price(self, input_tokens: int, output_tokens: int) -> float:
+        return 0.0
+
+    @asynccontextmanager
+    async def ready(self) -> AsyncIterator[None]:
+        engine = _engine(self._source)
+        async with engine.queue:
+            await engine.call(lambda runner: None)  # Also waits for a cancelled request to stop.
+            yield
+
+    async def request(self, request: Request) -> Reply:
+        engine, stop = _engine(self._source), threading.Event()
+        try:
+            return await engine.call(
+                lambda runner: _answer(runner, request, self.temperature, stop)
+            )
+        except (ValueError, RuntimeError) as error:
+            if "sequence length is greater" in str(error):
+                raise ContextOverflow(
+                    f"{self.name}: the prompt does not fit the context. Send less at a time."
+                ) from error
+            raise ProviderError(f"{self.name} could not answer: {_cause(error)}.") from error
+        finally:
+            stop.set()
+
+
+class _Engine:
+    """One set of weights, and the one thread that may use them: a Runner cannot be shared."""
+
+    def __init__(self, source: Path | str) -> None:
+        self.queue = Gate(1)
+        self._source = source
+        self._runner: Any = None
+        # Not a daemon thread, which would abort the process if it were in mistralrs at exit.
+        self._thread = ThreadPoolExecutor(1, "agent-turn-local")
+
+    async def call(self, work: Callable[[Any], T]) -> T:
+        """`work(runner)` on the engine's thread, once the weights are loaded."""
+
+        def loaded() -> T:
+            self._runner = self._runner or _runner(self._source)
+            return work(self._runner)
+
+        return await asyncio.wrap_future(self._thread.submit(loaded))
+
+
+_engines: dict[Path | str, _Engine] = {}
+
+
+def _engine(source: Path | str) -> _Engine:
+    return _engines.get(source) or _engines.setdefault(source, _Engine(source))
+
+
+def _answer(runner: Any, request: Request, temperature: float, stop: threading.Event) -> Reply:
+    chat = load("mistralrs").ChatCompletionRequest(
+        model="default",
+        messages=_conversation(request),
+        grammar=_grammar(request.output_schema),
+        grammar_type="json_schema",
+        max_tokens=request.max_output_tokens or MAX_OUTPUT_TOKENS,
+        temperature=temperature,
+        enable_thinking=False,  # The grammar leaves no room for it.
+        stream=True,  # Dropping a stream is the only way to stop the engine.
+    )
+    text = ""
+    for chunk in runner.send_chat_completion_request(chat):
+        if stop.is_set():
+            break
+        text += chunk.choices[0].delta.content or ""
+        if finish := chunk.choices[0].finish_reason:
+            return Reply(
+                calls=(ToolCall(request.output_tool, text),),
+                finish="length" if finish == "length" else "tool_calls",
+                usage=Usage(
+                    input_tokens=chunk.usage.prompt_tokens,
+                    output_tokens=chunk.usage.completion_tokens,
+                ),
+            )
+    raise RuntimeError("the engine stopped early")
+
+
+def _runner(source: Path | str) -> Any:
+    for name, value in _QUIET.items():
+        os.environ.setdefault(name, value)
+    try:
+        mistralrs, hub = load("mistralrs"), load("huggingface_hub")
+    except ImportError as error:
+        message = f"The embedded model needs the local extra, agent-turn[local] ({error})."
+        raise UsageError(message) from error
+    folder = source if isinstance(source, Path) else _download(hub, source)
+    if not folder.is_dir():
+        raise UsageError(f"There is no folder {folder}.")
+    if not _holds_model(folder):
+        raise UsageError(f"{source} is not a model: expected config.json and .safetensors files.")
+    try:
+        # Half precision is many times slower on most CPUs.
+        weights = mistralrs.Which.Plain(str(folder), dtype=mistralrs.ModelDType.F32)
+        return mistralrs.Runner(weights, token_source="none", prefix_cache_n=1)
+    except (ValueError, RuntimeError) as error:
+        raise ProviderError(f"Cannot load {source}: {_cause(error)}.", fatal=True) from error
+
+
+def _download(hub: Any, repo: str) -> Path:
+    """The repository's folder in the Hugging Face cache, with no request if it is there already."""
+    snapshot = functools.partial(hub.snapshot_download, repo, allow_patterns=_FILES)
+    with suppress(OSError, ValueError):
+        if _holds_model(folder := Path(snapshot(local_files_only=True))):
+            return folder
+    try:
+        return Path(snapshot())
+    except Exception as error:  # The hub's errors and its HTTP client's have no common base.
+        raise ProviderError(
+            f"{repo} is not a folder, and cannot be downloaded from Hugging Face "
+            f"({_cause(error)}). Check the name and the connection.",
+            fatal=True,
+        ) from error
+
+
+def _holds_model(folder: Path) -> bool:
+    return (folder / "config.json").is_file() and any(folder.glob("*.safetensors"))
+
+
+def _grammar(schema: Mapping[str, Any]) -> str:
+    """The schema with its objects closed, or a small model would invent keys without end."""
+
+    def close(node: dict[str, Any]) -> dict[str, Any]:
+        has_fields = node.get("type") == "object" and "properties" in node
+        return {"additionalProperties": False, **node} if has_fields else node
+
+    closed = json.loads(json.dumps(dict(schema)), object_hook=close)
+    return json.dumps({**closed, "x-guidance": _GUIDANCE})
+
+
+def _conversation(request: Request) -> list[dict[str, str]]:
+    """The request as plain chat, since the templates of small models know no tools."""
+    system, *rest = map(_plain, request.messages)
+    schema = json.dumps(request.output_schema, ensure_ascii=False)
+    system["content"] += f"\nIts JSON Schema: {schema}"
+    return [system, *rest]
+
+
+def _plain(message: Message) -> dict[str, str]:
+    calls = [call["function"]["arguments"] for call in message.get("tool_calls", ())]
+    role = "user" if message["role"] == "tool" else message["role"]
+    return {"role": role, "content": "\n".join(calls) or message["content"] or ""}
+
+
+def _cause(error: Exception) -> str:
+    """The first line, since mistralrs can append a Rust backtrace."""
+    return str(error).strip().partition("\n")[0].rstrip(".:")
