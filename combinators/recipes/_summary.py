@@ -1,0 +1,24 @@
+"""What `summarize` returns, which is also the value at every node of its fold."""
+
+from pydantic import BaseModel, Field
+
+from combinators.recipes._document import Span
+
+
+class Point(BaseModel):
+    """One statement, and the sentences of the source that it rests on."""
+
+    text: str
+    spans: list[Span] = Field(min_length=1)
+
+
+class Summary(BaseModel):
+    """The gist of a text, and its main points in the text's order."""
+
+    overview: str
+    points: list[Point] = Field(min_length=1)
+
+
+def one_line(text: str) -> str:
+    """The form that a prompt shows, in which the wrapping of lines makes no difference."""
+    return " ".join(text.split())

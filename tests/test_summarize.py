@@ -1,0 +1,162 @@
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from test_chunk import sentences, texts
+
+from agent_turn import InputError, UsageError, scope
+from agent_turn.testing import FunctionModel, RandomModel, ScriptedModel
+from combinators.recipes import Document, summarize
+
+both_styles = pytest.mark.parametrize("quotes", [True, False])
+
+
+def prompts(model):
+    return [json.dumps([request.messages, request.output_schema]) for request in model.requests]
+
+
+def cited(point, text):
+    return [text[span.start : span.end] for span in point.spans]
+
+
+@both_styles
+@settings(max_examples=25)
+@given(texts.filter(str.strip), st.integers(0, 99))
+def test_any_answer_within_the_schema_gives_a_cited_summary(quotes, text, seed):
+    model = RandomModel(seed)
+    summary = summarize(text, quotes=quotes, model=model, chunk_size=30, max_points=3, reasks=0)
+    points = summary.wait().points
+    assert 1 <= len(points) <= 3
+    assert all(quote.strip() for point in points for quote in cited(point, text))
+
+
+async def test_quotes_are_the_sources_own_sentences_in_order():
+    source = [one.replace(" has ", "\r\nhas  ") for one in sentences(600)]
+    text = "".join(source)
+    summary = await summarize(text, quotes=True, model=RandomModel())
+    assert len(summary.points) == 12
+    assert all(cited(point, text) == [point.text] for point in summary.points)
+    assert summary.overview in [point.text for point in summary.points]
+    order = [[one.strip() for one in source].index(point.text) for point in summary.points]
+    assert order == sorted(set(order))
+    assert order[0] < 200 < 400 < order[-1]
+
+
+async def test_the_chosen_thesis_survives_every_cut():
+    thesis = "Thesis of the whole text, which the model always prefers."
+    source = sentences(600)
+    documents = ["".join(source[:333]), thesis, "".join(source[333:])]
+
+    def respond(request):
+        fields = request.output_schema["properties"]
+        menus = {key: field.get("enum") or [field["const"]] for key, field in fields.items()}
+        first = {key: menu[0] for key, menu in menus.items()}
+        return {**first, "main_point": max(menus["main_point"], key=thesis.startswith)}
+
+    model = FunctionModel(respond)
+    summary = await summarize(documents, quotes=True, max_points=2, model=model)
+    assert summary.overview == thesis
+    assert thesis in [point.text for point in summary.points]
+
+
+async def test_sentences_that_open_alike_can_each_be_chosen_but_a_heading_cannot():
+    alike = [
+        f"The committee met again on the first of the month in {city}." for city in ("Rome", "Oslo")
+    ]
+    text = "Minutes\n\n" + " ".join(alike)
+    found = {(await summarize(text, quotes=True, model=RandomModel(n))).overview for n in range(12)}
+    assert found == set(alike)
+
+
+async def test_the_shortlist_leads_with_the_subject_and_leaves_out_what_cannot_stand_alone():
+    model = RandomModel()
+    text = (
+        "Lunch was served on the quay at about noon that day. "
+        "It warned the harbour that the storm would close the channel. "
+        "Would the storm close the harbour and the channel? "
+        "A storm closed the harbour and the channel for a week."
+    )
+    await summarize(text, quotes=True, model=model)
+    menu = model.requests[0].output_schema["properties"]["main_point"]["enum"]
+    assert [opening[:7] for opening in menu] == ["A storm", "Lunch w"]
+
+
+async def test_prose_carries_citations_through_merges():
+    marked = {40: "The needle lies in the first hay.", 350: "Another needle lies in the last hay."}
+    text = "".join(marked[n] + " " if n in marked else one for n, one in enumerate(sentences(400)))
+
+    def respond(request):
+        shown = request.input.get("sentences") or {
+            n: point for part in request.input["parts"] for n, point in part["points"].items()
+        }
+        sources = [int(n) for n, sentence in shown.items() if "needle" in sentence]
+        point = {"text": "There are needles." if sources else "Hay.", "sources": sources or [1]}
+        return {"overview": "A haystack.", "points": [point]}
+
+    summary = await summarize(text, model=FunctionModel(respond))
+    [point] = summary.points
+    assert (summary.overview, point.text) == ("A haystack.", "There are needles.")
+    assert cited(point, text) == list(marked.values())
+
+
+async def test_a_citation_of_nothing_is_asked_again():
+    def answer(source):
+        return {"overview": "Two things.", "points": [{"text": "A thing.", "sources": [source]}]}
+
+    summary = await summarize("It rains. It pours.", model=ScriptedModel(answer(3), answer(2)))
+    assert cited(summary.points[0], "It rains. It pours.") == ["It pours."]
+
+
+@both_styles
+async def test_every_sentence_is_read_and_neither_prompts_nor_result_grow(quotes):
+    source, model = sentences(2500), RandomModel()
+    summary = await summarize("".join(source), quotes=quotes, model=model)
+    sent = "".join(prompts(model))
+    assert all(sentence.strip() in sent for sentence in source)
+    assert max(map(len, prompts(model))) < 15_000
+    assert len(summary.points) <= 12
+    assert all(len(point.spans) <= 8 for point in summary.points)
+
+
+@both_styles
+async def test_an_inserted_sentence_leaves_most_requests_as_they_were(quotes):
+    source, before, after = sentences(1500), RandomModel(), RandomModel()
+    await summarize("".join(source), quotes=quotes, model=before)
+    source.insert(20, "A new sentence arrives from nowhere, and moves every offset. ")
+    await summarize(Document(text="".join(source), source="renamed"), quotes=quotes, model=after)
+    assert len(after.requests) > 90
+    assert 1 <= len(set(prompts(after)) - set(prompts(before))) <= 15
+
+
+async def test_identical_documents_are_cited_apart_and_blank_ones_add_nothing():
+    documents = [Document(text="The same.", source="a"), " ", "The same."]
+    summary = await summarize(documents, quotes=True, model=RandomModel())
+    assert [point.spans[0].source for point in summary.points] == ["a", "text 3"]
+
+
+async def test_the_run_takes_its_scopes_model_and_reports_progress():
+    model, seen = RandomModel(), []
+    with scope(model=model):
+        run = summarize("".join(sentences(100)), on_event=seen.append)
+    await run
+    assert seen[-1].done == seen[-1].total == seen[-1].usage.requests == len(model.requests) > 1
+
+
+@pytest.mark.parametrize(
+    ("documents", "options", "error", "message"),
+    [
+        ("", {}, InputError, "no text"),
+        ([" \n"], {}, InputError, "no text"),
+        ([], {}, InputError, "no text"),
+        (None, {}, InputError, "NoneType"),
+        ({"a.txt": "Text."}, {}, InputError, "dict"),
+        ([Document(text="A."), Document(text="B.")], {}, InputError, "give each its own"),
+        ("Text.", {"max_points": 0}, UsageError, "max_points"),
+        ("Text.", {"chunk_size": 0}, UsageError, "chunk_size"),
+        ("Text.", {"quote": True}, UsageError, "no option quote"),
+    ],
+)
+def test_bad_arguments_raise_from_the_call(documents, options, error, message):
+    with pytest.raises(error, match=message):
+        summarize(documents, model=RandomModel(), **options)
