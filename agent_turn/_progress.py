@@ -1,5 +1,6 @@
 """A run's changing state, which rolls up to its parents and goes out to listeners."""
 
+import itertools
 import logging
 import threading
 import time
@@ -57,11 +58,9 @@ class Progress:
                 run._publish(usage=run._state["usage"] + usage)
 
     def advance(self, *, done: int = 0, total: int = 0, depth: int = 0) -> None:
-        """Count calls. A parent that counts none itself, such as a recipe, shows its children's."""
+        """Count calls, here and in the recipes above."""
         self._counts_calls = True
-        for run in self._lineage():
-            if run is not self and run._counts_calls:
-                break
+        for run in self._shown_in():
             with run._lock:
                 state = run._state
                 run._publish(
@@ -69,6 +68,20 @@ class Progress:
                     total=state["total"] + total,
                     depth=max(state["depth"], depth),
                 )
+
+    def measure(self, *, drift: float, noise: float) -> None:
+        """Report what audits have found, here and in the recipes above."""
+        for run in self._shown_in():
+            with run._lock:
+                run._publish(drift=drift, noise=noise)
+
+    def _shown_in(self) -> Iterator["Progress"]:
+        """This run, and each parent that counts no calls of its own, such as a recipe."""
+        yield self
+        if self.parent:
+            yield from itertools.takewhile(
+                lambda run: not run._counts_calls, self.parent._lineage()
+            )
 
     def _lineage(self) -> Iterator["Progress"]:
         run: Progress | None = self

@@ -13,7 +13,7 @@ from agent_turn._background import background_loop, outlast, running_loop, signa
 from agent_turn._errors import AgentTurnError, Incomplete, RunCancelled, UsageError
 from agent_turn._plan import Plan
 from agent_turn._progress import Listener, Progress, log
-from agent_turn._scope import Scope, current_scope
+from agent_turn._scope import Scope, current_scope, entered
 from agent_turn._snapshot import Result, Snapshot
 
 T = TypeVar("T")
@@ -94,11 +94,8 @@ class Run(Coroutine[Any, Any, T]):
             raise UsageError("This run has ended: snapshot() says what it spent.")
         if self._planner is None:
             return Plan(unknown=(f"What {self._operation.name} calls is known only as it runs.",))
-        token = current_scope.set(self._scope)
-        try:
+        with entered(self._scope):
             return self._planner()
-        finally:
-            current_scope.reset(token)
 
     def snapshot(self) -> Snapshot:
         """The latest state."""

@@ -1,7 +1,7 @@
 """The model and the limits that a block of code runs under."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 
@@ -18,11 +18,12 @@ class Scope:
     gates: frozenset[Gate] = frozenset()
     default_gate: Gate | None = None
     """Shared by one tree of runs, and used where no block sets a concurrency."""
+    rerun: tuple[int, ...] = ()
 
     def started_in(self, other: "Scope") -> "Scope":
         """The scope of a run that was created here and starts in `other`."""
         default_gate = other.default_gate or Gate(DEFAULT_CONCURRENCY)
-        return Scope(self.model, self.gates | other.gates, default_gate)
+        return replace(self, gates=self.gates | other.gates, default_gate=default_gate)
 
     def gates_to_pass(self) -> list[Gate]:
         """Innermost first, so that a request held up there takes no slot from the outer block."""
@@ -50,6 +51,18 @@ def scope(*, model: Model | str | None = None, concurrency: int | None = None) -
     if concurrency is not None:
         require_count("concurrency", concurrency, 1)
         inner = replace(inner, gates=inner.gates | {Gate(concurrency)})
+    with entered(inner):
+        yield
+
+
+def rerun(number: int) -> AbstractContextManager[None]:
+    """Inside this block, a request is a new draw that no other number shares in the cache."""
+    outer = current_scope.get()
+    return entered(replace(outer, rerun=(*outer.rerun, number)))
+
+
+@contextmanager
+def entered(inner: Scope) -> Iterator[None]:
     token = current_scope.set(inner)
     try:
         yield

@@ -49,6 +49,9 @@ class Snapshot:
     elapsed: float = 0.0
     partial: Any = None
     drift: float | None = None
+    """The mean distance between audited merges and the same parts in another grouping."""
+    noise: float | None = None
+    """The mean distance between audited merges and their reruns."""
 
 
 @dataclass(frozen=True)

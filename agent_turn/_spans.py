@@ -126,6 +126,8 @@ def _totals(progress: Progress) -> dict[str, Any]:
             "agent_turn.cost": snapshot.usage.cost,
             "agent_turn.calls": snapshot.done,
             "agent_turn.depth": snapshot.depth,
+            "agent_turn.drift": snapshot.drift,
+            "agent_turn.noise": snapshot.noise,
             "agent_turn.missing": len(progress.missing) or None,
         }
     )

@@ -15,6 +15,7 @@ from agent_turn._output import OutputTool, check_tool_name, output_tool
 from agent_turn._plan import Plan, guess_characters, plan_request, request_characters
 from agent_turn._progress import Listener
 from agent_turn._run import Run, progress
+from agent_turn._scope import current_scope
 from agent_turn.models._protocol import Model, ModelBase, Request
 from agent_turn.models._resolve import resolve_model
 from agent_turn.models._wrappers import Metered, Retrying
@@ -134,7 +135,8 @@ class Turn(Generic[In, Out]):
         spec = self._tool().spec
         system = f"{self.instructions.strip()}\n\n{PROTOCOL.format(spec.name)}"
         messages = ({"role": "system", "content": system}, {"role": "user", "content": prompt})
-        return Request(messages, (spec,), spec.name, self._settings.max_output_tokens)
+        limit = self._settings.max_output_tokens
+        return Request(messages, (spec,), spec.name, limit, current_scope.get().rerun)
 
 
 def agent_turn(

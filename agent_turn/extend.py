@@ -5,7 +5,7 @@ from agent_turn._input import adapter, check_input, to_data, type_name
 from agent_turn._plan import guess_characters, plan_request
 from agent_turn._progress import Listener, Progress
 from agent_turn._run import progress
-from agent_turn._scope import concurrency
+from agent_turn._scope import concurrency, rerun
 from agent_turn._spans import label_node
 from agent_turn._turn import Settings
 from agent_turn.models._resolve import resolve_model
@@ -23,6 +23,7 @@ __all__ = [
     "plan_request",
     "progress",
     "require_count",
+    "rerun",
     "resolve_model",
     "to_data",
     "type_name",

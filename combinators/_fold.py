@@ -19,6 +19,7 @@ from agent_turn import (
 )
 from agent_turn.extend import Listener, concurrency, label_node, progress, require_count
 from combinators import _tree
+from combinators._audit import Audit
 from combinators._items import listed
 from combinators._schedule import evaluate
 from combinators._steps import ABSENT, MaybeAwaitable, Merge, Step, as_step
@@ -35,6 +36,7 @@ class FoldOptions(TypedDict, total=False):
     fan_in: int | None
     shape: _tree.Shape
     on_error: Literal["raise", "skip"]
+    audit: float
     name: str | None
     on_event: Listener | None
 
@@ -91,6 +93,7 @@ def fold(
     fan_in: int | None = None,
     shape: _tree.Shape = "balanced",
     on_error: Literal["raise", "skip"] = "raise",
+    audit: float = 0.0,
     name: str | None = None,
     on_event: Listener | None = None,
 ) -> Run[Any]:
@@ -98,12 +101,15 @@ def fold(
 
     `combine` is a function of two values, a Pydantic model or a `combiner`; `leaf` first turns
     each item into a value. A failure cancels the rest and raises the original error, unless it
-    is a leaf's and `on_error="skip"`. `empty` is the result for no items.
+    is a leaf's and `on_error="skip"`. `empty` is the result for no items. `audit` is the share of
+    merges to repeat in another grouping, which measures drift and never changes the value.
     """
     if shape not in get_args(_tree.Shape):
         raise UsageError(f'shape must be "balanced", "stable" or "left", not {shape!r}.')
     if on_error not in ("raise", "skip"):
         raise UsageError(f'on_error must be "raise" or "skip", not {on_error!r}.')
+    if not isinstance(audit, int | float) or not 0 <= audit <= 1:
+        raise UsageError(f"audit is a share of the merges, from 0 to 1, not {audit!r}.")
     if fan_in is not None:
         require_count("fan_in", fan_in, 2)
     merge, values = as_merge(combine), listed(items)
@@ -115,7 +121,7 @@ def fold(
         values = [merge.check(value, f"Item {index}") for index, value in enumerate(values)]
     if len(values) > 1:
         merge.prepare()
-    job = _Fold(values, merge, step, empty, merge.fan_in(fan_in), shape, skip)
+    job = _Fold(values, merge, step, empty, merge.fan_in(fan_in), shape, skip, audit)
     return workflow(name or merge.name, job.run, plan=job.plan, on_event=on_event)
 
 
@@ -128,6 +134,7 @@ class _Fold:
     fan_in: int
     shape: _tree.Shape
     skip: bool
+    audit: float
 
     async def run(self) -> Any:
         if not self.items:
@@ -135,7 +142,8 @@ class _Fold:
         tree, report = _tree.build(self.items, self.shape, self.fan_in), progress()
         leaves = len(self.items) if self.leaf else 0
         report.advance(total=leaves + sum(1 for _ in _tree.merges(tree)))
-        walk = Walk(self._solve, self.merge, report)
+        audit = Audit(tree, self.audit, self.merge) if self.audit else None
+        walk = Walk(self._solve, self.merge, report, audit=audit)
         value, _ = await evaluate(partial(walk.visit, tree), concurrency())
         report.missing = dict(sorted(report.missing.items()))
         if value is ABSENT and self.empty is ABSENT:
@@ -169,6 +177,8 @@ class _Fold:
         for node in _tree.merges(tree):
             parts = [self._known(child) for child in node.children]
             plan += self.merge.plan(parts, node.stop - node.start)
+        if self.audit:
+            plan += Audit(tree, self.audit, self.merge).plan()
         return replace(plan, depth=_tree.height(tree) + bool(self.leaf))
 
     def _plan_leaf(self, item: Any) -> Plan:

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from agent_turn.extend import Progress, label_node
+from combinators._audit import Audit
 from combinators._schedule import Fork
 from combinators._steps import ABSENT, Merge
 from combinators._tree import Node, Tree
@@ -27,6 +28,7 @@ class Walk:
     progress: Progress
     what: str = "items"
     subject: Any = ABSENT
+    audit: Audit | None = None
 
     async def visit(self, tree: Tree) -> Solved | Fork:
         if isinstance(tree, int):
@@ -41,10 +43,13 @@ class Walk:
             self.progress.advance(total=-1)
             return Solved(parts[0] if parts else ABSENT, depth)
         label_node(node.level, node.start, node.stop)
+        audited = self.audit and self.audit.before(node, parts)
         try:
             value = await self.merge.merge(parts, self.subject)
         except Exception as error:
             error.add_note(f"While merging {self.what} {node.start} to {node.stop - 1}.")
             raise
         self.progress.advance(done=1, depth=depth + 1)
+        if self.audit and audited:
+            await self.audit.after(node, audited, value, self.progress)
         return Solved(value, depth + 1)

@@ -38,6 +38,8 @@ class Request:
     output_tool: str
     """The tool that carries the answer. A model should force the call where it can."""
     max_output_tokens: int | None = None
+    rerun: tuple[int, ...] = ()
+    """Tells apart requests that are the same on purpose, to sample the model's noise."""
 
     @property
     def output_schema(self) -> Mapping[str, Any]:

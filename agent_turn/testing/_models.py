@@ -73,7 +73,7 @@ class RandomModel(FunctionModel):
         self._seed = seed
 
     def _invent(self, request: Request) -> Reply:
-        rng = random.Random(f"{self._seed} {request.messages}")
+        rng = random.Random(f"{self._seed} {request.rerun} {request.messages}")
         arguments = json.dumps(invent(request.output_schema, rng))
         return Reply((ToolCall(request.output_tool, arguments),), finish="tool_calls")
 

@@ -1,0 +1,179 @@
+"""How far apart two values are, from 0 to 1, following their schema."""
+
+import dataclasses
+import difflib
+import functools
+import itertools
+import math
+import re
+from collections import Counter
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence, Set
+from typing import Any, NamedTuple
+
+from pydantic import BaseModel
+
+from combinators._typed import rules
+from combinators._typed.annotations import Typed, fields_of
+from combinators._typed.exact import NUMBERS, identity
+
+WHOLE = "value"
+"""The name of the one field of a value that has no fields."""
+
+ROUNDING = 1e-9
+
+_TOKEN = re.compile(r"[\u3040-\u30ff\u4e00-\u9fff]|[^\W\u3040-\u30ff\u4e00-\u9fff]+|\S")
+_MOST_ALIGNED_PAIRS = 2500
+_UNTYPED = Typed(Any)
+
+_fields_of = functools.lru_cache(maxsize=256)(fields_of)
+
+
+class Field(NamedTuple):
+    value: Any
+    typed: Typed = _UNTYPED
+
+
+def fields(value: object) -> dict[str, Field]:
+    """The fields of a value by path, with nested models opened unless a rule keeps them whole."""
+    return dict(_walk(value, "")) or {WHOLE: Field(value)}
+
+
+def _walk(value: object, prefix: str) -> Iterator[tuple[str, Field]]:
+    if isinstance(value, BaseModel):
+        typed = _fields_of(type(value))
+    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
+        typed = {field.name: _UNTYPED for field in dataclasses.fields(value)}
+    else:
+        return
+    for name, kind in typed.items():
+        member = getattr(value, name)
+        inner = [] if kind.rules else list(_walk(member, f"{prefix}{name}."))
+        yield from inner or [(prefix + name, Field(member, kind))]
+
+
+def distances(a: object, b: object, scales: Mapping[str, float] | None = None) -> dict[str, float]:
+    """The distance in each field. Numbers count relative to their field's scale, if it has one."""
+    left, right = fields(a), fields(b)
+    return {
+        path: _in_field(left[path], right[path].value, (scales or {}).get(path, 0.0))
+        if path in left and path in right
+        else 1.0
+        for path in left | right
+    }
+
+
+def distance(a: object, b: object) -> float:
+    """The distance in the worst field, so that exact fields cannot dilute drift."""
+    return max(distances(a, b).values())
+
+
+def magnitude(value: object) -> float:
+    """The size of the largest finite number in a field's value."""
+    if _is_number(value):
+        size = abs(_as_float(value))
+        return size if math.isfinite(size) else 0.0
+    if isinstance(value, Mapping | list | tuple):
+        members = value.values() if isinstance(value, Mapping) else value
+        return max(map(magnitude, members), default=0.0)
+    return 0.0
+
+
+def _in_field(field: Field, other: Any, scale: float) -> float:
+    value, typed = field
+    if value == other:
+        return 0.0
+    if typed.has(rules.Group) and value and other:
+        return _between_groupings(value, other)
+    apart = between(value, other, scale)
+    is_exact = typed.rules and not typed.has(rules.ByKey)
+    return float(not 0 < apart < ROUNDING) if is_exact else apart
+
+
+def between(a: Any, b: Any, scale: float = 0.0) -> float:
+    if a == b:
+        return 0.0
+    if _is_number(a) and _is_number(b):
+        return _between_numbers(_as_float(a), _as_float(b), scale)
+    if type(a) is str and type(b) is str:
+        return 1 - _overlap(_phrases(a), _phrases(b))
+    if isinstance(a, Set) and isinstance(b, Set):
+        return 1 - len(a & b) / len(a | b)
+    if isinstance(a, Mapping) and isinstance(b, Mapping):
+        shared = (between(a[key], b[key], scale) for key in a if key in b)
+        return max([between(a.keys(), b.keys()), *shared])
+    if isinstance(a, list | tuple) and isinstance(b, list | tuple):
+        return _between_sequences(a, b, scale)
+    if type(a) is type(b) and (isinstance(a, BaseModel) or dataclasses.is_dataclass(a)):
+        return distance(a, b)
+    return 1.0
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, NUMBERS) and not isinstance(value, bool)
+
+
+def _as_float(number: Any) -> float:
+    try:
+        return float(number)
+    except OverflowError:
+        return math.inf
+
+
+def _between_numbers(a: float, b: float, scale: float) -> float:
+    if not (math.isfinite(a) and math.isfinite(b)):
+        return float(not (math.isnan(a) and math.isnan(b)))
+    apart = abs(a - b)
+    if math.isclose(a, b, rel_tol=ROUNDING):  # Small beside the numbers, whatever the scale.
+        return apart and apart / max(abs(a), abs(b), scale)
+    return min(1.0, apart / (scale or max(abs(a), abs(b), 1.0)))
+
+
+@functools.lru_cache(maxsize=64)
+def _phrases(text: str) -> Counter[Hashable]:
+    """Words and signs, alone and in neighbouring pairs, so that their order counts a little."""
+    tokens = _TOKEN.findall(text.casefold())
+    return Counter([*tokens, *itertools.pairwise(tokens)])
+
+
+def _overlap(a: Counter[Hashable], b: Counter[Hashable]) -> float:
+    return 2 * (a & b).total() / (a.total() + b.total()) if a or b else 1.0
+
+
+def _between_sequences(a: Sequence[Any], b: Sequence[Any], scale: float) -> float:
+    """The edit distance, where replacing an element costs the distance between the two."""
+    if len(a) * len(b) > _MOST_ALIGNED_PAIRS:
+        if len(a) == len(b) and all(isinstance(x, float) for x in a):
+            return max(between(x, y, scale) for x, y in zip(a, b, strict=True))
+        keys = [[identity(element) for element in side] for side in (a, b)]
+        return 1 - difflib.SequenceMatcher(None, keys[0], keys[1]).ratio()
+    row: list[float] = list(range(len(b) + 1))
+    for count, x in enumerate(a, 1):
+        above, row = row, [count]
+        for j, y in enumerate(b):
+            row.append(min(above[j] + between(x, y, scale), above[j + 1] + 1, row[j] + 1))
+    return row[-1] / max(len(a), len(b), 1)
+
+
+def _between_groupings(a: Sequence[Any], b: Sequence[Any]) -> float:
+    """Of the pairs of members that share a group on either side, those that do on only one."""
+    left, right = [list(map(_members, side)) for side in (a, b)]
+    if not any(left) or not any(right):  # No ids to follow: match the entries by their fields.
+        nearest = [
+            min(between(x, y) for y in other) for one, other in ((a, b), (b, a)) for x in one
+        ]
+        return sum(nearest) / len(nearest)
+
+    def pairs(groups: Any) -> int:
+        return sum(math.comb(len(group) + 1, 2) for group in groups)  # Each also with itself.
+
+    both = pairs(x & y for x in left for y in right)
+    return max(0.0, 1 - both / max(pairs(left) + pairs(right) - both, 1))
+
+
+def _members(entry: object) -> set[Hashable]:
+    """The elements of an entry's first collection that keeps all it is given."""
+    for value, typed in fields(entry).values():
+        keeps_all = typed.has(rules.Distinct) or typed.has(rules.Concat)
+        if keeps_all and not typed.has(rules.Top) and not isinstance(value, str):
+            return set(map(identity, value)) if isinstance(value, Collection) else set()
+    return set()

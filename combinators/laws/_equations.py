@@ -1,0 +1,192 @@
+"""Testing that two ways of merging agree.
+
+While reruns agree exactly, hunt for a counterexample, confirm it and shrink it. Once they do not,
+take one number from each trial: the mean distance across the two sides less the mean within them.
+Pairs of runs from one trial are not independent, so they never count as separate evidence.
+"""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from statistics import fmean
+from typing import Any
+
+from combinators._distance import ROUNDING
+from combinators.laws._lab import Lab, Parts, Term, cost, spell
+from combinators.laws._report import Counterexample, LawResult, Verdict, show, worst
+from combinators.laws._statistics import FEWEST_TRIALS, bounds, more_trials
+
+RERUNS = 4
+BATCH = 4
+FEWEST_HUNTED = 15
+"""With no counterexample in so many trials, one that is wrong a fifth of the time is unlikely."""
+
+
+@dataclass(frozen=True)
+class Equation:
+    law: str
+    variables: str
+    left: Term
+    right: Term
+    constants: Parts = field(default_factory=dict)
+
+    @property
+    def cost(self) -> int:
+        return cost(self.left, self.right)
+
+
+@dataclass(frozen=True)
+class Trial:
+    parts: Parts
+    left: Any
+    right: Any
+    drift: Mapping[str, float]
+    noise: Mapping[str, float]
+
+    @property
+    def is_noisy(self) -> bool:
+        return any(noise > ROUNDING for noise in self.noise.values())
+
+    def excess(self, path: str) -> float:
+        return self.drift.get(path, 0) - self.noise.get(path, 0)
+
+
+@dataclass(frozen=True)
+class Experiment:
+    lab: Lab
+    equation: Equation
+
+    async def result(self) -> LawResult:
+        if not (trials := await self._fresh(1, RERUNS)):
+            needed = (RERUNS + FEWEST_HUNTED + RERUNS) * self.equation.cost - self.lab.left
+            return LawResult(self.equation.law, "inconclusive", more_calls=needed)
+        return await (self._measure(trials) if trials[0].is_noisy else self._hunt(trials))
+
+    async def _hunt(self, trials: list[Trial]) -> LawResult:
+        """Run each side once, and keep back the calls to confirm a difference."""
+        reserve, batch = (RERUNS - 1) * self.equation.cost, list(trials)
+        while batch:
+            if suspect := next(filter(self._differs, batch), None):
+                if not suspect.noise:
+                    (rerun,) = await self._trials([suspect.parts], RERUNS - 1)
+                    if rerun.is_noisy or not self._differs(rerun):
+                        return await self._measure([])
+                return self._violation(await self._shrink(suspect), len(trials))
+            batch = await self._fresh(BATCH, 1, reserve)
+            trials += batch
+        if len(trials) < FEWEST_HUNTED:
+            needed = (FEWEST_HUNTED - len(trials) + RERUNS) * self.equation.cost
+            return LawResult(
+                self.equation.law, "inconclusive", trials=len(trials), more_calls=needed
+            )
+        drift = max(max(trial.drift.values()) for trial in trials)
+        return LawResult(self.equation.law, "holds", drift=drift, trials=len(trials))
+
+    async def _measure(self, trials: list[Trial]) -> LawResult:
+        # Looking again and again raises the chance of a false alarm, so stop early only when
+        # there is next to none.
+        while batch := await self._fresh(BATCH, RERUNS):
+            trials += batch
+            if (early := self._judge(trials, risk=0.0005)).verdict == "violated":
+                return replace(self._judge(trials, risk=0.05), verdict=early.verdict)
+        return self._judge(trials, risk=0.05)
+
+    def _judge(self, trials: list[Trial], risk: float) -> LawResult:
+        """Each field is judged alone, so that a noisy one cannot hide drift in another."""
+        if not trials:
+            needed = 2 * FEWEST_TRIALS * RERUNS * self.equation.cost
+            return LawResult(self.equation.law, "inconclusive", more_calls=needed)
+        paths = list(dict.fromkeys(path for trial in trials for path in trial.drift))
+        noisy = [p for p in paths if any(t.noise.get(p, 0) > ROUNDING for t in trials)]
+        shared_risk = risk / max(len(noisy), 1)
+        return worst([self._judge_field(trials, p, p in noisy, shared_risk) for p in paths])
+
+    def _judge_field(self, trials: list[Trial], path: str, noisy: bool, risk: float) -> LawResult:
+        lab, excess = self.lab, [trial.excess(path) for trial in trials]
+        noise = fmean(trial.noise.get(path, 0) for trial in trials)
+        low, high = bounds(excess, risk)[0], bounds(excess)[1]
+        reproduced = not noisy and len(trials) >= FEWEST_TRIALS and max(excess) > lab.tolerance
+        verdict: Verdict = "inconclusive"
+        if noise <= lab.max_noise and (reproduced or low > lab.tolerance):
+            verdict = "violated"
+        elif noise <= lab.max_noise and high < lab.tolerance:
+            verdict = "holds"
+        result = LawResult(
+            self.equation.law,
+            verdict,
+            field=path,
+            drift=fmean(trial.drift.get(path, 0) for trial in trials),
+            noise=noise,
+            interval=(low, high) if noisy and len(trials) >= FEWEST_TRIALS else None,
+            trials=len(trials),
+        )
+        if verdict == "violated":
+            clear = [trial for trial in trials if trial.excess(path) >= max(excess) / 2]
+            return replace(result, counterexample=self._example(min(clear, key=_size)))
+        if verdict == "holds" or noise > lab.max_noise:
+            return result
+        needed = more_trials(excess, lab.tolerance) * RERUNS * self.equation.cost
+        return replace(result, more_calls=needed)
+
+    async def _shrink(self, trial: Trial) -> Trial:
+        """Swap each part for the simplest sample that still fails, so all stay valid samples."""
+        before = None
+        while trial is not before:
+            before = trial
+            for name in self.equation.variables:
+                simpler = itertools.takewhile(
+                    lambda sample, now=trial.parts[name]: sample is not now,  # type: ignore[misc]
+                    self.lab.samples[:8],
+                )
+                for sample in simpler:
+                    if self.lab.left < self.equation.cost:
+                        return trial
+                    (tried,) = await self._trials([{**trial.parts, name: sample}], 1)
+                    if self._differs(tried):
+                        trial = tried
+                        break
+        return trial
+
+    async def _fresh(self, count: int, reruns: int, reserve: int = 0) -> list[Trial]:
+        """Up to `count` trials on new draws: as many as the budget allows."""
+        count = min(count, (self.lab.left - reserve) // (reruns * self.equation.cost))
+        draws = [self.lab.draw(self.equation.variables) for _ in range(count)]
+        return await self._trials([{**draw, **self.equation.constants} for draw in draws], reruns)
+
+    async def _trials(self, draws: Sequence[Parts], reruns: int) -> list[Trial]:
+        sides = self.equation.left, self.equation.right
+        jobs = [(side, parts) for parts in draws for side in sides for _ in range(reruns)]
+        values = iter(await self.lab.run(jobs))
+        trials = []
+        for parts in draws:
+            left, right = (list(itertools.islice(values, reruns)) for _ in sides)
+            # A side that is a bare part has no reruns, and would only water the noise down.
+            rerun = [runs for side, runs in zip(sides, (left, right), strict=True) if cost(side)]
+            within = [pair for runs in rerun for pair in itertools.combinations(runs, 2)]
+            drift = await self.lab.apart(list(itertools.product(left, right)), parts)
+            trials.append(
+                Trial(parts, left[0], right[0], drift, await self.lab.apart(within, parts))
+            )
+        return trials
+
+    def _differs(self, trial: Trial) -> bool:
+        return max(trial.drift.values()) > self.lab.tolerance
+
+    def _violation(self, trial: Trial, trials: int) -> LawResult:
+        path = max(trial.drift, key=trial.excess)
+        return LawResult(
+            self.equation.law,
+            "violated",
+            field=path,
+            drift=trial.drift[path],
+            trials=trials,
+            counterexample=self._example(trial),
+        )
+
+    def _example(self, trial: Trial) -> Counterexample:
+        labels = spell(self.equation.left), spell(self.equation.right)
+        return Counterexample(trial.parts, trial.left, trial.right, labels)
+
+
+def _size(trial: Trial) -> int:
+    return sum(len(show(part)) for part in trial.parts.values())

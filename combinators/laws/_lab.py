@@ -1,0 +1,146 @@
+"""What every law works with: samples, merges within a budget, and a distance."""
+
+import copy
+import math
+import random
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Any, TypeAlias
+
+from agent_turn import UsageError
+from agent_turn.extend import concurrency, progress, rerun
+from combinators._distance import WHOLE, distances, fields, magnitude
+from combinators._schedule import Fork, evaluate
+from combinators._steps import MaybeAwaitable, Merge, resolved
+from combinators.laws._report import show
+
+Metric: TypeAlias = Callable[[Any, Any], MaybeAwaitable[float]]
+Distance: TypeAlias = Metric | Mapping[str, Metric | None] | None
+
+Term: TypeAlias = str | tuple["Term", "Term"]
+"""The name of a part, or the merge of two terms."""
+
+Parts: TypeAlias = Mapping[str, Any]
+
+
+def cost(*terms: Term) -> int:
+    return sum(0 if isinstance(term, str) else 1 + cost(*term) for term in terms)
+
+
+def spell(term: Term) -> str:
+    return term if isinstance(term, str) else f"merge({spell(term[0])}, {spell(term[1])})"
+
+
+@dataclass
+class Lab:
+    merge: Merge
+    samples: list[Any]
+    """Simplest first."""
+    distance: Distance
+    tolerance: float
+    max_noise: float
+    rng: random.Random
+    calls: int = 0
+    limit: int = 0
+    """The value that `calls` may reach during the law in hand."""
+    _runs: int = field(default=0, init=False)
+
+    def __post_init__(self) -> None:
+        for path in self.overrides:
+            if path not in self.scales:
+                known = ", ".join(self.scales)
+                raise UsageError(f"distance names the field {path!r}, but there are only: {known}.")
+        if all(self.overrides.get(path, True) is None for path in self.scales):
+            raise UsageError("distance leaves out every field, so nothing could be checked.")
+
+    @property
+    def left(self) -> int:
+        return self.limit - self.calls
+
+    @property
+    def overrides(self) -> Mapping[str, Metric | None]:
+        return self.distance if isinstance(self.distance, Mapping) else {}
+
+    @cached_property
+    def scales(self) -> dict[str, float]:
+        """The least scale of each field: 1, or less where all of the samples' numbers are."""
+        return {path: min(size, 1.0) for path, size in _magnitudes(self.samples).items()}
+
+    def draw(self, names: str) -> dict[str, Any]:
+        return dict(zip(names, self.rng.sample(self.samples, len(names)), strict=True))
+
+    async def run(self, jobs: Sequence[tuple[Term, Parts]]) -> list[Any]:
+        """The value of each term, in parallel. Each has a cache key of its own."""
+        calls = cost(*(term for term, _ in jobs))
+        assert calls <= self.left
+        self.calls += calls
+        progress().advance(total=calls)
+        first, self._runs = self._runs + 1, self._runs + len(jobs)
+
+        async def one(number: int, term: Term, parts: Parts) -> Any:
+            with rerun(number):
+                return await self._value(term, parts)
+
+        async def spread() -> Fork:
+            return Fork([partial(one, n, *job) for n, job in enumerate(jobs, first)], resolved)
+
+        values: list[Any] = await evaluate(spread, concurrency())
+        return values
+
+    async def apart(self, pairs: Sequence[tuple[Any, Any]], parts: Parts) -> dict[str, float]:
+        """The mean distance in each field, over pairs of values made from `parts`."""
+        sizes = _magnitudes(list(parts.values()))
+        scales = {path: max(scale, sizes.get(path, 0)) for path, scale in self.scales.items()}
+
+        async def spread() -> Fork:
+            return Fork([partial(self._distances, a, b, scales) for a, b in pairs], resolved)
+
+        means: dict[str, float] = {}
+        for found in await evaluate(spread, concurrency()):
+            for path, apart in found.items():
+                means[path] = means.get(path, 0) + apart / len(pairs)
+        return means
+
+    async def _value(self, term: Term, parts: Parts) -> Any:
+        if isinstance(term, str):
+            return copy.deepcopy(parts[term])  # A merge may change what it is given.
+        pair = [await self._value(side, parts) for side in term]
+        try:
+            value = await self.merge.merge(pair)
+        except Exception as error:
+            error.add_note(
+                f"The combiner raised on {show(pair[0])[:300]} and {show(pair[1])[:300]}"
+            )
+            raise
+        progress().advance(done=1)
+        return value
+
+    async def _distances(self, a: Any, b: Any, scales: Mapping[str, float]) -> dict[str, float]:
+        if callable(self.distance):
+            return {WHOLE: await _measure(self.distance, a, b)}
+        found = distances(a, b, scales)
+        for path, metric in self.overrides.items():
+            if metric is None:
+                found.pop(path, None)
+            elif path in fields(a) and path in fields(b):
+                found[path] = await _measure(metric, fields(a)[path].value, fields(b)[path].value)
+        return found
+
+
+async def _measure(metric: Metric, a: Any, b: Any) -> float:
+    apart: Any = await resolved(metric(a, b))
+    if not hasattr(apart, "__float__") or not -1e-6 < float(apart) < math.inf:
+        raise UsageError(
+            f"A distance must be a finite number, 0 or more, but it was {apart!r} for "
+            f"{show(a)[:100]} and {show(b)[:100]}."
+        )
+    return max(float(apart), 0.0)  # One less a cosine can round to just under zero.
+
+
+def _magnitudes(values: Sequence[Any]) -> dict[str, float]:
+    sizes: dict[str, float] = {}
+    for value in values:
+        for path, member in fields(value).items():
+            sizes[path] = max(sizes.get(path, 0.0), magnitude(member.value))
+    return sizes

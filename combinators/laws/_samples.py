@@ -1,0 +1,48 @@
+"""The values that a check draws its parts from."""
+
+import sys
+from typing import Any
+
+from agent_turn import InputError
+from combinators._items import listed
+from combinators._steps import Merge
+from combinators.laws._report import show
+
+DRAWN = 200
+
+
+def pool(samples: Any, merge: Merge, seed: int) -> list[Any]:
+    """The distinct samples, simplest first."""
+    strategies = sys.modules.get("hypothesis.strategies")
+    is_strategy = strategies and isinstance(samples, strategies.SearchStrategy)
+    values = _draw(samples, seed) if is_strategy else listed(samples)
+    checked = (merge.check(value, f"Sample {index}") for index, value in enumerate(values))
+    distinct = {(len(text := show(value)), text): value for value in checked}
+    if len(distinct) < 3:
+        raise InputError(
+            f"A law needs at least 3 different samples, and there are {len(distinct)}. "
+            "Twenty or more realistic ones give a verdict that means something."
+        )
+    return [distinct[key] for key in sorted(distinct)]
+
+
+def _draw(strategy: Any, seed: int) -> list[Any]:
+    import hypothesis
+
+    drawn: list[Any] = []
+
+    @hypothesis.seed(seed)
+    @hypothesis.settings(
+        max_examples=DRAWN,
+        phases=[hypothesis.Phase.generate],
+        database=None,
+        deadline=None,
+        derandomize=False,
+        suppress_health_check=list(hypothesis.HealthCheck),
+    )
+    @hypothesis.given(strategy)
+    def collect(value: Any) -> None:
+        drawn.append(value)
+
+    collect()
+    return drawn

@@ -1,0 +1,38 @@
+"""Confidence bounds on a mean, from one number for each independent trial."""
+
+import math
+from collections.abc import Sequence
+from statistics import NormalDist, fmean, stdev
+
+FEWEST_TRIALS = 6
+
+
+def bounds(numbers: Sequence[float], risk: float = 0.05) -> tuple[float, float]:
+    """Student's bounds on the mean. Each is wrong with probability `risk`."""
+    if len(numbers) < FEWEST_TRIALS:
+        return -math.inf, math.inf
+    margin = _student(1 - risk, len(numbers) - 1) * stdev(numbers) / math.sqrt(len(numbers))
+    return fmean(numbers) - margin, fmean(numbers) + margin
+
+
+def more_trials(numbers: Sequence[float], threshold: float) -> int:
+    """About how many more trials would put the mean clearly on one side of `threshold`."""
+    count = len(numbers)
+    if count < FEWEST_TRIALS:
+        return 2 * FEWEST_TRIALS - count
+    gap = max(abs(fmean(numbers) - threshold), 1e-6)
+    needed = (
+        2.5 * stdev(numbers) / gap
+    ) ** 2  # 1.65 for the bound and 0.85 for four chances in five
+    return max(math.ceil(needed) - count, count // 2)
+
+
+def _student(probability: float, freedom: int) -> float:
+    """The quantile of Student's t, by its Cornish-Fisher series."""
+    z = NormalDist().inv_cdf(probability)
+    return (
+        z
+        + (z**3 + z) / (4 * freedom)
+        + (5 * z**5 + 16 * z**3 + 3 * z) / (96 * freedom**2)
+        + (3 * z**7 + 19 * z**5 + 17 * z**3 - 15 * z) / (384 * freedom**3)
+    )
