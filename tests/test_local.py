@@ -145,8 +145,11 @@ async def test_a_folder_must_hold_a_model(extra, tmp_path):
         await ask(model=f"local/{tmp_path / 'absent'}")
     with pytest.raises(UsageError, match=r"config\.json"):
         await ask(model=Local(tmp_path))
-    (tmp_path / "config.json").write_text("{}")
-    (tmp_path / "model.safetensors").write_text("damaged")
+    for name in ("config.json", "tokenizer.json", "model-00001-of-00002.safetensors"):
+        (tmp_path / name).write_text("{}")
+    with pytest.raises(UsageError, match="weights"):
+        await ask(model=Local(tmp_path))
+    (tmp_path / "model-00002-of-00002.safetensors").write_text("damaged")
     with pytest.raises(ProviderError, match=r"^Cannot load [^\n]*$") as raised:
         await ask(model=Local(tmp_path))
     assert raised.value.fatal

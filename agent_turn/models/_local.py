@@ -4,6 +4,7 @@ import asyncio
 import functools
 import json
 import os
+import re
 import threading
 from collections.abc import AsyncIterator, Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -60,6 +61,9 @@ class Local(ModelBase):
 
     def __repr__(self) -> str:
         return f"Local({self.name!r})"
+
+    def identity(self) -> object:
+        return [self.provider, str(self._source), float(self.temperature)]
 
     def price(self, input_tokens: int, output_tokens: int) -> float:
         return 0.0
@@ -154,7 +158,7 @@ def _runner(source: Path | str) -> Any:
     if not folder.is_dir():
         raise UsageError(f"There is no folder {folder}.")
     if not _holds_model(folder):
-        raise UsageError(f"{source} is not a model: expected config.json and .safetensors files.")
+        raise UsageError(f"{source} lacks config.json, a tokenizer or .safetensors weights.")
     try:
         # Half precision is many times slower on most CPUs.
         weights = mistralrs.Which.Plain(str(folder), dtype=mistralrs.ModelDType.F32)
@@ -180,7 +184,11 @@ def _download(hub: Any, repo: str) -> Path:
 
 
 def _holds_model(folder: Path) -> bool:
-    return (folder / "config.json").is_file() and any(folder.glob("*.safetensors"))
+    """Whether every file is there, which an interrupted download does not leave true."""
+    weights = [path.name for path in folder.glob("*.safetensors")]
+    shards = [int(match[1]) for name in weights if (match := re.search(r"-of-(\d+)", name))]
+    described = (folder / "config.json").is_file() and any(folder.glob("tokenizer*"))
+    return described and len(weights) >= max(shards, default=1)
 
 
 def _grammar(schema: Mapping[str, Any]) -> str:

@@ -16,9 +16,9 @@ _UNSAFE = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 def show(text: str) -> None:
-    """Print a result."""
+    """Print a result, with escapes for what the terminal's encoding lacks."""
     encoding = sys.stdout.encoding or "utf-8"
-    print(_safe(text).encode(encoding, "replace").decode(encoding), flush=True)
+    print(_safe(text).encode(encoding, "backslashreplace").decode(encoding), flush=True)
 
 
 def show_json(result: BaseModel) -> None:
