@@ -1,5 +1,6 @@
 """One model call as a typed function: input validated, answer through a named tool, all traced."""
 
+from agent_turn._cache import Cache
 from agent_turn._errors import (
     AgentTurnError,
     ContextOverflow,
@@ -11,6 +12,7 @@ from agent_turn._errors import (
     RunCancelled,
     UsageError,
 )
+from agent_turn._limits import Limiter
 from agent_turn._plan import Plan
 from agent_turn._run import Run, workflow
 from agent_turn._scope import scope
@@ -22,10 +24,12 @@ from agent_turn.models._protocol import Model, ModelBase, Reply, Request, ToolCa
 
 __all__ = [
     "AgentTurnError",
+    "Cache",
     "ContextOverflow",
     "Incomplete",
     "InputError",
     "LimitExceeded",
+    "Limiter",
     "LiteLLM",
     "Local",
     "Model",

@@ -39,7 +39,8 @@ class OutputTool:
             raise UsageError(message) from error
         schema = copy.deepcopy(function["parameters"])
         inner = _object_at_root(schema)
-        self._envelope: type[BaseModel] | None = None if inner else envelope
+        self.envelope: type[BaseModel] = envelope
+        self.is_wrapped = inner is None
         self._validator = adapter(output_type if inner else envelope)
         parameters = inner or schema
         description = parameters.pop("description", "Deliver the answer.")
@@ -48,7 +49,7 @@ class OutputTool:
     def parse(self, arguments: str) -> Any:
         """The answer, validated by the user's own type. Raises ValueError."""
         value = without_loss(self._validator.validate_json, arguments)
-        return value.value if self._envelope else value
+        return value.value if self.is_wrapped else value
 
 
 def output_tool(name: str, output_type: Any) -> OutputTool:

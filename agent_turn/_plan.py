@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from agent_turn.models._protocol import ModelBase, Request
@@ -24,6 +24,8 @@ class Plan:
     cost: float | None = 0.0
     unknown: tuple[str, ...] = ()
     """What the figures leave out, in sentences."""
+    known: tuple[Any, ...] = field(default=(), repr=False, compare=False)
+    """The value alone, where it needs no request, so that the calls above it can be looked up."""
 
     def __add__(self, other: "Plan") -> "Plan":
         """Both plans, side by side."""

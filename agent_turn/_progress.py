@@ -21,7 +21,8 @@ class Progress:
         self.parent: Progress | None = None
         self.missing: dict[int, Exception] = {}
         self.truncated = 0
-        self._state: dict[str, Any] = {"usage": Usage(), "done": 0, "total": 0, "depth": 0}
+        self._state: dict[str, Any] = {"usage": Usage(), "cache_hits": 0}
+        self._state |= {"done": 0, "total": 0, "depth": 0}
         self._seq = 0
         self._began = self._changed = 0.0
         self._counts_calls = False
@@ -56,6 +57,16 @@ class Progress:
         for run in self._lineage():
             with run._lock:
                 run._publish(usage=run._state["usage"] + usage)
+
+    def hit_cache(self) -> None:
+        for run in self._lineage():
+            with run._lock:
+                run._publish(cache_hits=run._state["cache_hits"] + 1)
+
+    def preview(self, partial: object) -> None:
+        """Show the answer so far."""
+        with self._lock:
+            self._publish(partial=partial)
 
     def advance(self, *, done: int = 0, total: int = 0, depth: int = 0) -> None:
         """Count calls, here and in the recipes above."""

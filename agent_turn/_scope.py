@@ -1,12 +1,13 @@
-"""The model and the limits that a block of code runs under."""
+"""The model, the cache and the limits that a block of code runs under."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 
-from agent_turn._errors import require_count
-from agent_turn._gate import Gate
+from agent_turn._cache import Cache, CacheOption, as_cache
+from agent_turn._errors import UsageError
+from agent_turn._limits import Budget, Limiter, Limits
 from agent_turn.models._protocol import Model
 
 DEFAULT_CONCURRENCY = 16
@@ -15,20 +16,27 @@ DEFAULT_CONCURRENCY = 16
 @dataclass(frozen=True)
 class Scope:
     model: Model | str | None = None
-    gates: frozenset[Gate] = frozenset()
-    default_gate: Gate | None = None
+    cache: Cache | None = None
+    limiters: frozenset[Limiter] = frozenset()
+    budgets: frozenset[Budget] = frozenset()
+    default_limiter: Limiter | None = None
     """Shared by one tree of runs, and used where no block sets a concurrency."""
     rerun: tuple[int, ...] = ()
 
     def started_in(self, other: "Scope") -> "Scope":
         """The scope of a run that was created here and starts in `other`."""
-        default_gate = other.default_gate or Gate(DEFAULT_CONCURRENCY)
-        return replace(self, gates=self.gates | other.gates, default_gate=default_gate)
+        return replace(
+            self,
+            limiters=self.limiters | other.limiters,
+            budgets=self.budgets | other.budgets,
+            default_limiter=other.default_limiter or Limiter(concurrency=DEFAULT_CONCURRENCY),
+        )
 
-    def gates_to_pass(self) -> list[Gate]:
-        """Innermost first, so that a request held up there takes no slot from the outer block."""
-        gates = sorted(self.gates, key=lambda gate: -gate.rank)
-        return gates or [self.default_gate or Gate(DEFAULT_CONCURRENCY)]
+    def limits(self) -> Limits:
+        limiters = list(self.limiters)
+        if self.default_limiter and not any(limiter.concurrency for limiter in limiters):
+            limiters.append(self.default_limiter)
+        return Limits(limiters, list(self.budgets))
 
 
 current_scope: ContextVar[Scope] = ContextVar("agent_turn.scope", default=Scope())  # noqa: B039
@@ -36,21 +44,39 @@ current_scope: ContextVar[Scope] = ContextVar("agent_turn.scope", default=Scope(
 
 def concurrency() -> int:
     """How many calls a combinator may have under way here."""
-    return min(gate.size for gate in current_scope.get().gates_to_pass())
+    caps = (limiter.concurrency for limiter in current_scope.get().limiters)
+    return min(filter(None, caps), default=DEFAULT_CONCURRENCY)
 
 
 @contextmanager
-def scope(*, model: Model | str | None = None, concurrency: int | None = None) -> Iterator[None]:
-    """Set the model, and limits that everything inside the block shares.
+def scope(
+    *,
+    model: Model | str | None = None,
+    concurrency: int | None = None,
+    rpm: int | None = None,
+    tpm: int | None = None,
+    limiter: Limiter | None = None,
+    max_requests: int | None = None,
+    max_cost: float | None = None,
+    cache: CacheOption = None,
+) -> Iterator[None]:
+    """Set the model, the cache, and limits that everything inside the block shares.
 
-    An inner block can change the model, but can only tighten a limit.
+    An inner block can change the model and the cache, but can only tighten a limit.
     """
-    inner = current_scope.get()
-    if model is not None:
-        inner = replace(inner, model=model)
-    if concurrency is not None:
-        require_count("concurrency", concurrency, 1)
-        inner = replace(inner, gates=inner.gates | {Gate(concurrency)})
+    if not isinstance(limiter, Limiter | None):
+        raise UsageError(f"limiter must be a Limiter, not {limiter!r}.")
+    outer = current_scope.get()
+    # Even a block with no rate has a limiter, through which a 429 slows all of it.
+    own = Limiter(rpm=rpm, tpm=tpm, concurrency=concurrency)
+    unbudgeted = max_requests is None and max_cost is None
+    inner = replace(
+        outer,
+        model=outer.model if model is None else model,
+        cache=as_cache(cache, outer.cache),
+        limiters=outer.limiters | {own, limiter or own},
+        budgets=outer.budgets if unbudgeted else outer.budgets | {Budget(max_requests, max_cost)},
+    )
     with entered(inner):
         yield
 

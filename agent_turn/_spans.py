@@ -124,6 +124,7 @@ def _totals(progress: Progress) -> dict[str, Any]:
             "agent_turn.input_tokens": snapshot.usage.input_tokens,
             "agent_turn.output_tokens": snapshot.usage.output_tokens,
             "agent_turn.cost": snapshot.usage.cost,
+            "agent_turn.cache_hits": snapshot.cache_hits or None,
             "agent_turn.calls": snapshot.done,
             "agent_turn.depth": snapshot.depth,
             "agent_turn.drift": snapshot.drift,

@@ -1,22 +1,27 @@
 """One model call as a typed function."""
 
+import inspect
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, Generic, TypedDict, TypeVar, Unpack, cast
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from typing import Any, Generic, TypedDict, TypeVar, Unpack, cast, get_args
 
 from typing_extensions import TypeForm
 
 from agent_turn import _spans
 from agent_turn._background import preload
-from agent_turn._errors import UsageError, require_count
+from agent_turn._cache import Cache, CacheOption, as_cache
+from agent_turn._errors import OutputError, UsageError, require_count
 from agent_turn._input import adapter, check_input, delimit, to_data, type_name
 from agent_turn._loop import converse
 from agent_turn._output import OutputTool, check_tool_name, output_tool
 from agent_turn._plan import Plan, guess_characters, plan_request, request_characters
+from agent_turn._preview import Preview
 from agent_turn._progress import Listener
 from agent_turn._run import Run, progress
 from agent_turn._scope import current_scope
-from agent_turn.models._protocol import Model, ModelBase, Request
+from agent_turn.models._cached import Cached, Recorded
+from agent_turn.models._protocol import Model, ModelBase, Reasoning, Request
 from agent_turn.models._resolve import resolve_model
 from agent_turn.models._wrappers import Metered, Retrying
 
@@ -36,6 +41,9 @@ class TurnOptions(TypedDict, total=False):
     retries: int
     max_output_tokens: int | None
     timeout: float
+    reasoning: Reasoning | None
+    stream: bool
+    cache: CacheOption
     on_event: Listener | None
 
 
@@ -50,6 +58,9 @@ class Settings:
     retries: int = 4
     max_output_tokens: int | None = None
     timeout: float = 300.0
+    reasoning: Reasoning | None = None
+    stream: bool = False
+    cache: CacheOption = None
     on_event: Listener | None = None
 
     @classmethod
@@ -65,6 +76,9 @@ class Settings:
         require_count("retries", self.retries, 0)
         if self.max_output_tokens is not None:
             require_count("max_output_tokens", self.max_output_tokens, 1)
+        if self.reasoning not in (None, *get_args(Reasoning)):
+            levels = ", ".join(get_args(Reasoning))
+            raise UsageError(f"reasoning must be one of {levels}, not {self.reasoning!r}.")
         if not isinstance(self.timeout, int | float) or not self.timeout > 0:
             raise UsageError(f"timeout must be a positive number of seconds, not {self.timeout!r}.")
 
@@ -102,28 +116,43 @@ class Turn(Generic[In, Out]):
         value = check_input(self._input, input, f"The input ({type_name(self.input_type)})")
         prompt = delimit(to_data(value, self._input))
         model = resolve_model(self._settings.model)
+        cache = as_cache(self._settings.cache, current_scope.get().cache)
         return Run(
             _spans.agent(self._name, model),
-            lambda: self._answer(model, value, prompt),
+            lambda: self._answer(model, cache, value, prompt),
             self._settings.on_event,
-            lambda: self._plan(model, prompt),
+            lambda: self._plan(model, cache, value, prompt),
         )
 
-    async def _answer(self, model: ModelBase, value: In, prompt: str) -> Out:
-        settings = self._settings
+    async def _answer(self, model: ModelBase, cache: Cache | None, value: In, prompt: str) -> Out:
         progress().advance(total=1)
         await preload("instructor")
+        request = self._request(prompt)
+        if self._settings.stream:
+            request = replace(request, stream=Preview(self._tool(), progress().preview))
+        sender = Retrying(Metered(model, self._settings.timeout), self._settings.retries)
+        with Cached(sender, model, cache) if cache else nullcontext(sender) as cached:
+            answer = await self._converse(cached, request, value)
+        progress().advance(done=1, depth=1)
+        return answer
 
+    async def _converse(self, model: Model, request: Request, value: In) -> Out:
         def check(answer: Out) -> object:
             return self._validate and self._validate(value, answer)
 
-        sender = Retrying(Metered(model, settings.timeout), settings.retries)
-        answer = await converse(sender, self._request(prompt), self._tool(), check, settings.reasks)
-        progress().advance(done=1, depth=1)
-        return cast(Out, answer)
+        return cast(Out, await converse(model, request, self._tool(), check, self._settings.reasks))
 
-    def _plan(self, model: ModelBase, prompt: str) -> Plan:
+    def _plan(self, model: ModelBase, cache: Cache | None, value: In, prompt: str) -> Plan:
         request = self._request(prompt)
+        if cache and not inspect.iscoroutinefunction(self._validate):
+            replay = self._converse(Recorded(model, cache), request, value)
+            try:
+                replay.send(None)  # Nothing in a replay waits, so one step is all of it.
+            except StopIteration as end:
+                return Plan(calls=1, cached_calls=1, depth=1, known=(end.value,))
+            except (LookupError, OutputError):
+                pass
+            replay.close()
         written = guess_characters(request.output_schema)
         return plan_request(model, request_characters(request), written)
 
@@ -135,8 +164,14 @@ class Turn(Generic[In, Out]):
         spec = self._tool().spec
         system = f"{self.instructions.strip()}\n\n{PROTOCOL.format(spec.name)}"
         messages = ({"role": "system", "content": system}, {"role": "user", "content": prompt})
-        limit = self._settings.max_output_tokens
-        return Request(messages, (spec,), spec.name, limit, current_scope.get().rerun)
+        return Request(
+            messages,
+            (spec,),
+            spec.name,
+            max_output_tokens=self._settings.max_output_tokens,
+            rerun=current_scope.get().rerun,
+            reasoning=self._settings.reasoning,
+        )
 
 
 def agent_turn(

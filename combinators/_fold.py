@@ -173,26 +173,34 @@ class _Fold:
         if not self.items:
             return Plan()
         tree = _tree.build(self.items, self.shape, self.fan_in)
-        plan = sum(map(self._plan_leaf, self.items), Plan()) if self.leaf else Plan()
-        for node in _tree.merges(tree):
-            parts = [self._known(child) for child in node.children]
-            plan += self.merge.plan(parts, node.stop - node.start)
+        plan = Plan()
+        known: list[Any] = []  # The values that wait for their merge: ABSENT where not cached.
+        for step in _tree.bottom_up(tree):
+            if isinstance(step, int):
+                found = self._plan_leaf(step)
+            else:
+                parts, known[-len(step.children) :] = known[-len(step.children) :], []
+                found = self.merge.plan(parts, step.stop - step.start)
+            plan += found
+            known.append(found.known[0] if found.known else ABSENT)
         if self.audit:
             plan += Audit(tree, self.audit, self.merge).plan()
-        return replace(plan, depth=_tree.height(tree) + bool(self.leaf))
+        depth = _tree.height(tree) + bool(self.leaf)
+        return replace(plan, depth=depth, known=found.known)
 
-    def _plan_leaf(self, item: Any) -> Plan:
-        assert self.leaf
+    def _plan_leaf(self, index: int) -> Plan:
         try:
-            return self.leaf.plan(item)
+            plan = (
+                self.leaf.plan(self.items[index]) if self.leaf else Plan(known=(self.items[index],))
+            )
+            return replace(
+                plan, known=tuple(self.merge.check(v, f"Item {index}") for v in plan.known)
+            )
         except Exception as error:
             if not self.skip or _affects_every_item(error):
                 raise
-            return Plan(calls=1, unknown=("Some items are not valid, and will be skipped.",))
-
-    def _known(self, tree: _tree.Tree) -> Any:
-        checked = not self.leaf and not self.skip
-        return self.items[tree] if checked and isinstance(tree, int) else ABSENT
+            note = "Some items are not valid, and will be skipped."
+            return Plan(calls=bool(self.leaf), unknown=(note,))
 
 
 def _affects_every_item(error: BaseException) -> bool:

@@ -99,6 +99,16 @@ def merges(tree: Tree) -> Iterator[Node]:
             stack.extend(node.children)
 
 
+def bottom_up(tree: Tree) -> Iterator[Tree]:
+    """Every item and merge, left to right, each merge after those under it."""
+    order, stack = [], [tree]
+    while stack:
+        order.append(top := stack.pop())
+        if isinstance(top, Node):
+            stack.extend(top.children)
+    return reversed(order)
+
+
 def _by_levels(count: int, cuts: Callable[[Sequence[Tree], int], list[int]]) -> Tree:
     row: Sequence[Tree] = range(count)
     level = 0

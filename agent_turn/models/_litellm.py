@@ -48,6 +48,9 @@ class LiteLLM(ModelBase):
         await preload("litellm")
         yield
 
+    def identity(self) -> object:
+        return [self.name, self._api_base, sorted(self._params.items())]
+
     def price(self, input_tokens: int, output_tokens: int) -> float | None:
         try:
             costs = _litellm().cost_per_token(self.name, input_tokens, output_tokens)

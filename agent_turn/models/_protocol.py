@@ -14,6 +14,18 @@ Message = Mapping[str, Any]
 Finish = Literal["stop", "tool_calls", "length", "content_filter"]
 
 
+Reasoning = Literal["off", "minimal", "low", "medium", "high", "xhigh"]
+
+
+class Stream(Protocol):
+    """Takes the output tool's arguments as they arrive. A model that cannot stream ignores it."""
+
+    def restart(self) -> None:
+        """A new call of the output tool begins."""
+
+    def add(self, text: str) -> None: ...
+
+
 @dataclass(frozen=True)
 class ToolSpec:
     """A tool as the model sees it. `parameters` is a JSON Schema with an object at its root."""
@@ -40,6 +52,10 @@ class Request:
     max_output_tokens: int | None = None
     rerun: tuple[int, ...] = ()
     """Tells apart requests that are the same on purpose, to sample the model's noise."""
+    reasoning: Reasoning | None = None
+    may_use_tools: bool = False
+    """Whether a call of another tool is welcome, or only the answer."""
+    stream: Stream | None = None
 
     @property
     def output_schema(self) -> Mapping[str, Any]:
@@ -104,6 +120,18 @@ class ModelBase:
     def price(self, input_tokens: int, output_tokens: int) -> float | None:
         """In US dollars, or None where unknown."""
         return None
+
+    def output_limit(self, wanted: int) -> int:
+        """The limit on output tokens to send where a budget needs one and the turn set none."""
+        return wanted
+
+    def context_window(self) -> int | None:
+        """How many tokens a prompt may hold, or None where unknown."""
+        return None
+
+    def identity(self) -> object:
+        """JSON data with all that decides this model's replies, for cache keys. No secrets."""
+        return [self.provider, self.name]
 
 
 class ForcingRefused(Exception):

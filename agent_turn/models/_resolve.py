@@ -44,5 +44,8 @@ class _Custom(ModelBase):
         self.name = str(getattr(model, "name", type(model).__name__))
         self._model = model
 
+    def identity(self) -> object:
+        return [type(self._model).__qualname__, self.name]
+
     async def request(self, request: Request) -> Reply:
         return await self._model.request(request)

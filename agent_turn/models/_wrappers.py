@@ -1,12 +1,14 @@
 """Retries, limits and accounting. Each wraps a model, so the turn loop knows none of them."""
 
 import asyncio
+import json
 import random
-from contextlib import AsyncExitStack
 from dataclasses import dataclass, replace
 
 from agent_turn import _spans
-from agent_turn._errors import ProviderError
+from agent_turn._errors import ProviderError, UsageError
+from agent_turn._limits import Claim
+from agent_turn._plan import CHARACTERS_PER_TOKEN, guess_characters, request_characters
 from agent_turn._run import progress
 from agent_turn._scope import current_scope
 from agent_turn._snapshot import Usage
@@ -15,6 +17,11 @@ from agent_turn.models._protocol import ForcingRefused, Model, ModelBase, Reply,
 FIRST_PAUSE = 0.5
 LONGEST_PAUSE = 30.0
 LONGEST_RETRY_AFTER = 300.0
+
+BUDGETED_OUTPUT = 8192
+"""Under max_cost, the output limit of a turn that sets none."""
+PROVIDER_PREAMBLE = 1000
+"""Room for the tokens that a provider adds to explain tools."""
 
 _jitter = random.Random()  # Our own, so that a retry never advances the user's seeded generator.
 
@@ -54,19 +61,41 @@ class Metered:
     timeout: float
 
     async def request(self, request: Request) -> Reply:
-        async with AsyncExitStack() as slots:
-            for gate in current_scope.get().gates_to_pass():
-                await slots.enter_async_context(gate)
-            await slots.enter_async_context(self.model.ready())
-            usage = Usage()
+        limits = current_scope.get().limits()
+        claim = Claim(self.model.name)
+        if any(budget.max_cost is not None for budget in limits.budgets):
+            async with self.model.ready():  # Prices may need loading.
+                request, claim.cost = _bounded(self.model, request)
+        if any(limiter.tpm for limiter in limits.limiters):
+            claim.tokens = _likely_tokens(request)
+        async with limits.admit(claim), self.model.ready():
             try:
-                with _spans.of_request(self.model, request) as record:
-                    reply = await self._in_time(request)
-                    usage = reply.usage or Usage(cost=None)
-                    record(reply)
-                    return reply
-            finally:
-                progress().spend(replace(usage, requests=1))
+                reply = await self._counted(request)
+            except ProviderError as error:
+                # A request that got no answer may be billed all the same, so it keeps its claim.
+                claim.cost *= error.status is None
+                if error.status == 429 and error.transient:
+                    pause = min(error.retry_after or FIRST_PAUSE, LONGEST_RETRY_AFTER)
+                    limits.pause(self.model.name, pause)
+                raise
+            except ForcingRefused:
+                claim.cost = 0
+                raise
+            if usage := reply.usage:
+                claim.tokens = usage.input_tokens + usage.output_tokens
+                claim.cost = claim.cost if usage.cost is None else usage.cost
+            return reply
+
+    async def _counted(self, request: Request) -> Reply:
+        usage = Usage()
+        try:
+            with _spans.of_request(self.model, request) as record:
+                reply = await self._in_time(request)
+                usage = reply.usage or Usage(cost=None)
+                record(reply)
+                return reply
+        finally:
+            progress().spend(replace(usage, requests=1))
 
     async def _in_time(self, request: Request) -> Reply:
         try:
@@ -78,3 +107,25 @@ class Metered:
                 "Raise timeout=, or lower the concurrency.",
                 transient=True,
             ) from None
+
+
+def _bounded(model: ModelBase, request: Request) -> tuple[Request, float]:
+    """The request with a limit on its output, and the most that it can then cost."""
+    thinks = request.reasoning not in (None, "off")
+    limit = request.max_output_tokens or model.output_limit(BUDGETED_OUTPUT * (4 if thinks else 1))
+    sent = json.dumps(
+        [request.messages, [vars(tool) for tool in request.tools]], ensure_ascii=False
+    )
+    # No tokenizer makes more than one token of a byte.
+    cost = model.price(len(sent.encode(errors="replace")) + PROVIDER_PREAMBLE, limit)
+    if cost is None:
+        raise UsageError(
+            f"max_cost needs the price of {model.name}, which is not known. Give it with "
+            "LiteLLM(..., prices=), or limit the run with max_requests."
+        )
+    return replace(request, max_output_tokens=limit) if cost else request, cost
+
+
+def _likely_tokens(request: Request) -> int:
+    written = guess_characters(request.output_schema) // CHARACTERS_PER_TOKEN
+    return request_characters(request) // 3 + (request.max_output_tokens or written)

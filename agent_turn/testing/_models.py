@@ -28,6 +28,9 @@ class FunctionModel(ModelBase):
         """Every request so far."""
         self._respond = respond
 
+    def identity(self) -> object:
+        return [self.name, getattr(self._respond, "__qualname__", "")]
+
     def price(self, input_tokens: int, output_tokens: int) -> float | None:
         return 0.0
 
@@ -71,6 +74,9 @@ class RandomModel(FunctionModel):
     def __init__(self, seed: int = 0) -> None:
         super().__init__(self._invent)
         self._seed = seed
+
+    def identity(self) -> object:
+        return [self.name, self._seed]
 
     def _invent(self, request: Request) -> Reply:
         rng = random.Random(f"{self._seed} {request.rerun} {request.messages}")

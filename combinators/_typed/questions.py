@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any, Generic, TypeVar
 
 from pydantic import (
@@ -66,18 +66,24 @@ class Ask(Generic[T]):
 
     async def answer(self) -> T:
         if self.question is None:
-            try:
-                return self.finish(ABSENT)
-            except ValueError as error:
-                raise UsageError(
-                    f"The value that code built is not valid: {explain(error)}."
-                ) from error
+            return self._unasked()
         finished: list[T] = []
         await self._run(self.question, finished)
         return finished[-1]
 
     def plan(self) -> Plan:
-        return self._run(self.question, []).plan() if self.question else Plan(calls=1, depth=1)
+        if self.question is None:
+            return Plan(calls=1, depth=1, known=(self._unasked(),))
+        finished: list[T] = []
+        plan = self._run(self.question, finished).plan()
+        return replace(plan, known=(finished[-1],)) if plan.known else plan
+
+    def _unasked(self) -> T:
+        try:
+            return self.finish(ABSENT)
+        except ValueError as error:
+            message = f"The value that code built is not valid: {explain(error)}."
+            raise UsageError(message) from error
 
     def _run(self, question: Question, finished: list[T]) -> Run[BaseModel]:
         turn: Turn[object, BaseModel] = Turn(

@@ -1,0 +1,178 @@
+"""The cache's file: replies as JSON in SQLite, under the hash of their request."""
+
+import json
+import os
+import sqlite3
+import threading
+import weakref
+from collections.abc import Collection, Iterator, Mapping
+from concurrent.futures import Future
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Literal, TypeAlias
+
+from agent_turn._errors import UsageError
+from agent_turn.models._protocol import Reply, ToolCall
+
+FORMAT = 1
+"""SQLite's user_version. It covers the table, the JSON of a reply and how a key is computed."""
+
+_APPLICATION = int.from_bytes(b"AgTn")
+_BUSY_SECONDS = 30
+
+
+class Cache:
+    """Stores the replies of turns that succeeded. Several processes may share one file.
+
+    With `mode="replay"` the file is only read, and a request that is not in it raises.
+    """
+
+    def __init__(
+        self, path: str | os.PathLike[str], mode: Literal["record", "replay"] = "record"
+    ) -> None:
+        if mode not in ("record", "replay"):
+            raise UsageError(f'A cache\'s mode is "record" or "replay", not {mode!r}.')
+        self.path = Path(path).expanduser().absolute()
+        self.mode = mode
+        self._file = _open(self.path, mode == "record")
+
+    def __repr__(self) -> str:
+        return f"Cache({str(self.path)!r}, mode={self.mode!r})"
+
+    @property
+    def file(self) -> "CacheFile":
+        if self._file.pid != os.getpid():  # SQLite's connections do not survive a fork.
+            self._file = _open(self.path, self.mode == "record")
+        return self._file
+
+
+CacheOption: TypeAlias = Cache | str | os.PathLike[str] | Literal[False] | None
+"""A cache or its path; False for none; None for that of the enclosing scope."""
+
+
+def as_cache(option: CacheOption, inherited: Cache | None) -> Cache | None:
+    if option is None or option is False:
+        return inherited if option is None else None
+    if not isinstance(option, Cache | str | os.PathLike):
+        raise UsageError(f"cache must be a path, a Cache or False, not {option!r}.")
+    return option if isinstance(option, Cache) else Cache(option)
+
+
+class CacheFile:
+    """One connection, which all of a process's threads share."""
+
+    def __init__(self, path: Path, writable: bool) -> None:
+        self.path, self.pid = path, os.getpid()
+        self.in_flight: dict[bytes, Future[Reply | None]] = {}
+        self._lock = threading.Lock()
+        with self._using():
+            self._db = sqlite3.connect(
+                f"{path.as_uri()}?mode=rw",
+                uri=True,
+                timeout=_BUSY_SECONDS,
+                isolation_level=None,
+                check_same_thread=False,
+            )
+            # Closing moves the write-ahead log into the file, which can then be copied alone.
+            weakref.finalize(self, _close, self._db, self.pid)
+            if not self._is_ours():
+                self._create(writable)
+            self._db.execute("PRAGMA synchronous = NORMAL" if writable else "PRAGMA query_only = 1")
+            if writable:
+                with suppress(sqlite3.OperationalError):  # Another process is doing the same.
+                    self._db.execute("PRAGMA journal_mode = WAL")
+
+    def get(self, key: bytes) -> Reply | None:
+        with self._using():
+            row = self._db.execute("SELECT reply FROM replies WHERE key = ?", (key,)).fetchone()
+            return _decode(row[0]) if row else None
+
+    def put(self, replies: Mapping[bytes, Reply]) -> None:
+        rows = [(key, _encode(reply)) for key, reply in replies.items()]
+        with self._using(), self._transaction():
+            self._db.executemany("INSERT OR REPLACE INTO replies VALUES (?, ?)", rows)
+
+    def forget(self, keys: Collection[bytes]) -> None:
+        with self._using(), self._transaction():
+            self._db.executemany("DELETE FROM replies WHERE key = ?", [(key,) for key in keys])
+
+    def _is_ours(self) -> bool:
+        """False for an empty database. Raises for any other that this version cannot use."""
+        application, version, tables = self._db.execute(
+            "SELECT *, (SELECT count(*) FROM sqlite_master)"
+            " FROM pragma_application_id, pragma_user_version"
+        ).fetchone()
+        if application != _APPLICATION and (application or version or tables):
+            raise UsageError(f"{self.path} is a database, but not a cache. Name another file.")
+        if version > FORMAT:
+            raise UsageError(
+                f"The cache {self.path} has format {version}, and this version of agent-turn "
+                f"reads up to {FORMAT}. Upgrade, or name another file."
+            )
+        return bool(application)
+
+    def _create(self, writable: bool) -> None:
+        if not writable:
+            raise UsageError(f"There is nothing to replay in {self.path}. Record it first.")
+        with self._transaction():
+            if not self._is_ours():
+                self._db.execute("CREATE TABLE replies (key BLOB PRIMARY KEY, reply TEXT NOT NULL)")
+                self._db.execute(f"PRAGMA application_id = {_APPLICATION}")
+                self._db.execute(f"PRAGMA user_version = {FORMAT}")
+
+    def _transaction(self) -> sqlite3.Connection:
+        self._db.execute("BEGIN IMMEDIATE")
+        return self._db
+
+    @contextmanager
+    def _using(self) -> Iterator[None]:
+        try:
+            with self._lock:
+                yield
+        except sqlite3.OperationalError as error:
+            raise UsageError(f"The cache {self.path} cannot be used: {error}.") from error
+        except (sqlite3.DatabaseError, ValueError, KeyError, TypeError) as error:
+            raise UsageError(
+                f"{self.path} is damaged or is not a cache ({error}). It was left as it is: "
+                "move it away, or name another file."
+            ) from error
+
+
+_files: weakref.WeakValueDictionary[object, CacheFile] = weakref.WeakValueDictionary()
+_opening = threading.Lock()
+_inherited: list[sqlite3.Connection] = []
+
+
+def _open(path: Path, writable: bool) -> CacheFile:
+    try:
+        if writable:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            # Never open an existing file: closing it would drop this process's SQLite locks.
+            with suppress(FileExistsError):
+                path.touch(0o600, exist_ok=False)
+        found = path.stat()
+    except OSError as error:
+        raise UsageError(f"The cache {path} cannot be opened: {error.strerror}.") from error
+    key = os.getpid(), found.st_dev, found.st_ino, writable
+    with _opening:
+        return _files.get(key) or _files.setdefault(key, CacheFile(path, writable))
+
+
+def _close(db: sqlite3.Connection, pid: int) -> None:
+    if pid == os.getpid():
+        db.close()
+    else:  # Closing a parent's connection in a forked child would drop the child's own locks.
+        _inherited.append(db)
+
+
+def _encode(reply: Reply) -> str:
+    calls = [[call.name, call.arguments, call.id] for call in reply.calls]
+    return json.dumps(
+        {"calls": calls, "text": reply.text, "finish": reply.finish, "replay": reply.replay}
+    )
+
+
+def _decode(text: str) -> Reply:
+    data = json.loads(text)
+    calls = tuple(ToolCall(*call) for call in data["calls"])
+    return Reply(calls, data["text"], data["finish"], replay=data["replay"])

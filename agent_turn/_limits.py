@@ -1,0 +1,203 @@
+"""Limits that requests share: concurrency, rates and budgets."""
+
+import asyncio
+import math
+import threading
+from collections import deque
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+
+from agent_turn._background import signal
+from agent_turn._errors import LimitExceeded, UsageError, require_count
+from agent_turn._gate import Gate
+
+MINUTE = 60.0
+
+_ledger = threading.Lock()  # A request is entered in all of its limits at once, or in none.
+
+
+@dataclass
+class Claim:
+    """The most that one request may use. Its sender corrects it to what the request did use."""
+
+    model: str
+    tokens: int = 0
+    cost: float = 0.0
+
+
+class _Window:
+    """At most `most` in any minute."""
+
+    def __init__(self, most: int) -> None:
+        self.most = most
+        self._entries: deque[list[float]] = deque()  # Each is [expiry, amount].
+        self._total = 0.0
+
+    def wait(self, amount: int, now: float) -> float:
+        while self._entries and self._entries[0][0] <= now:
+            self.correct(self._entries[0], 0)
+            self._entries.popleft()[0] = -math.inf
+        excess, until = self._total + amount - self.most, now
+        for expiry, held in self._entries:
+            if excess <= 0:
+                break
+            excess, until = excess - held, expiry
+        return until - now
+
+    def enter(self, amount: int, now: float) -> list[float]:
+        self._entries.append(entry := [now + MINUTE, amount])
+        self._total += amount
+        return entry
+
+    def correct(self, entry: list[float], amount: int) -> None:
+        if entry[0] != -math.inf:
+            self._total += amount - entry[1]
+            entry[1] = amount
+
+
+class Limiter:
+    """Requests in flight, and requests and tokens in any minute.
+
+    Share one among many blocks with `scope(limiter=)`. It works across loops and threads.
+    """
+
+    def __init__(
+        self, *, rpm: int | None = None, tpm: int | None = None, concurrency: int | None = None
+    ) -> None:
+        for name, value in {"rpm": rpm, "tpm": tpm, "concurrency": concurrency}.items():
+            if value is not None:
+                require_count(name, value, 1)
+        self.rpm, self.tpm, self.concurrency = rpm, tpm, concurrency
+        self._gate = Gate(concurrency) if concurrency else None
+        self._requests = _Window(rpm) if rpm else None
+        self._tokens = _Window(tpm) if tpm else None
+        self._paused_until: dict[str, float] = {}
+
+    def _wait(self, claim: Claim, now: float) -> float:
+        if self.tpm and claim.tokens > self.tpm:
+            raise LimitExceeded(
+                f"One request may need {claim.tokens:,} tokens, more than tpm={self.tpm:,} allows "
+                "in a minute. Raise tpm, or send less at a time.",
+                limit="tpm",
+            )
+        return max(
+            self._paused_until.get(claim.model, now) - now,
+            self._requests.wait(1, now) if self._requests else 0,
+            self._tokens.wait(claim.tokens, now) if self._tokens else 0,
+        )
+
+
+class Budget:
+    """What one block may spend in all."""
+
+    def __init__(self, max_requests: int | None, max_cost: float | None) -> None:
+        if max_requests is not None:
+            require_count("max_requests", max_requests, 0)
+        if max_cost is not None and not (isinstance(max_cost, int | float) and max_cost >= 0):
+            raise UsageError(f"max_cost must be a number of dollars, 0 or more, not {max_cost!r}.")
+        self.max_requests, self.max_cost = max_requests, max_cost
+        self.requests, self.spent = 0, 0.0
+        self.reserved: dict[int, float] = {}
+        self.settled = signal()
+
+    def has_room(self, claim: Claim) -> bool:
+        """False if the claim must wait for others to settle. Raises if it can never fit."""
+        if self.max_requests is not None and self.requests >= self.max_requests:
+            raise LimitExceeded(
+                f"All of max_requests={self.max_requests} are spent. Raise it; with a cache, the "
+                "same run then goes on from here.",
+                limit="max_requests",
+            )
+        if self.max_cost is None:
+            return True
+        if self.spent + claim.cost > self.max_cost:
+            raise LimitExceeded(
+                f"${self.spent:.4f} is spent and the next request could cost ${claim.cost:.4f}, "
+                f"which would pass max_cost={self.max_cost:g}. Raise it, or lower "
+                "max_output_tokens.",
+                limit="max_cost",
+            )
+        return self.spent + sum(self.reserved.values()) + claim.cost <= self.max_cost
+
+    def reserve(self, claim: Claim) -> None:
+        self.requests += 1
+        self.reserved[id(claim)] = claim.cost
+
+    def settle(self, claim: Claim) -> None:
+        del self.reserved[id(claim)]
+        self.spent += claim.cost
+        settled, self.settled = self.settled, signal()
+        settled.set_result(None)
+
+
+@dataclass(frozen=True)
+class Limits:
+    """All the limits that one request is under."""
+
+    limiters: Sequence[Limiter]
+    budgets: Sequence[Budget]
+
+    @asynccontextmanager
+    async def admit(self, claim: Claim) -> AsyncIterator[None]:
+        """Hold a place for one request. Waiting for a rate or a budget holds no slot."""
+        # Innermost first, so that a request held up there takes no slot from an outer block.
+        gates = sorted((each._gate for each in self.limiters if each._gate), key=lambda g: -g.rank)
+        while True:
+            await self._until_room(claim)
+            async with AsyncExitStack() as slots:
+                for gate in gates:
+                    await slots.enter_async_context(gate)
+                if (entries := self._enter(claim)) is None:
+                    continue
+                try:
+                    yield
+                finally:
+                    self._settle(claim, entries)
+                return
+
+    def pause(self, model: str, seconds: float) -> None:
+        """Hold back every request to `model`, in each block that this request is in."""
+        until = _now() + seconds
+        with _ledger:
+            for limiter in self.limiters:
+                limiter._paused_until[model] = max(until, limiter._paused_until.get(model, until))
+
+    async def _until_room(self, claim: Claim) -> None:
+        while True:
+            with _ledger:
+                full = [budget.settled for budget in self.budgets if not budget.has_room(claim)]
+                wait = self._wait(claim)
+            if full:
+                await asyncio.wrap_future(full[0])
+            elif wait > 0:
+                await asyncio.sleep(min(wait, 1.0))  # A correction may make room sooner.
+            else:
+                return
+
+    def _wait(self, claim: Claim) -> float:
+        now = _now()
+        return max((limiter._wait(claim, now) for limiter in self.limiters), default=0)
+
+    def _enter(self, claim: Claim) -> list[tuple[_Window, list[float]]] | None:
+        """The claim's entries in the token windows, or None if another took the room."""
+        with _ledger:
+            if not all(budget.has_room(claim) for budget in self.budgets) or self._wait(claim) > 0:
+                return None
+            for budget in self.budgets:
+                budget.reserve(claim)
+            for window in (each._requests for each in self.limiters if each._requests):
+                window.enter(1, _now())
+            windows = (each._tokens for each in self.limiters if each._tokens)
+            return [(window, window.enter(claim.tokens, _now())) for window in windows]
+
+    def _settle(self, claim: Claim, entries: list[tuple[_Window, list[float]]]) -> None:
+        with _ledger:
+            for budget in self.budgets:
+                budget.settle(claim)
+            for window, entry in entries:
+                window.correct(entry, claim.tokens)
+
+
+def _now() -> float:
+    return asyncio.get_running_loop().time()
