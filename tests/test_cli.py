@@ -79,6 +79,14 @@ def test_encodings_and_line_ends_make_no_difference(summarize, tmp_path, encodin
     assert summarize("a.txt", "--json")[:2] == expected
 
 
+def test_a_legacy_encoding_is_named_and_never_guessed(summarize, tmp_path):
+    expected = summarize("a.txt", "--json", "--quotes")[:2]
+    (tmp_path / "a.txt").write_text(TEXT, encoding="cp1252")
+    assert "--encoding cp1252" in only_error(summarize("a.txt"))
+    assert "nonsense" in only_error(summarize("a.txt", "--encoding", "nonsense"))
+    assert summarize("a.txt", "--json", "--quotes", "--encoding", "windows-1252")[:2] == expected
+
+
 def test_control_characters_never_reach_the_terminal(summarize, server):
     said = "Red \x1b[31m \x9b \x7f \x07 \u202e alert."
     answer = {"overview": said, "points": [{"text": said, "sources": [1]}]}

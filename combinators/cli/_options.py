@@ -26,6 +26,9 @@ ApiBase = Annotated[
 Concurrency = Annotated[
     int, typer.Option("--concurrency", min=1, help="The most requests under way at once.")
 ]
+Encoding = Annotated[
+    str | None, typer.Option("--encoding", help="Of files that are not Unicode, such as cp1252.")
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 

@@ -9,7 +9,7 @@ import typer
 
 from combinators import recipes
 from combinators.cli._files import MAX_MEGABYTES, read_documents
-from combinators.cli._options import ApiBase, AsJson, Concurrency, ModelName, execute
+from combinators.cli._options import ApiBase, AsJson, Concurrency, Encoding, ModelName, execute
 from combinators.cli._terminal import show, show_json
 from combinators.recipes import Document, Point, Summary
 
@@ -25,12 +25,13 @@ def summarize(
         bool, typer.Option("--quotes", help="Use only the source's sentences. Suits small models.")
     ] = False,
     as_json: AsJson = False,
+    encoding: Encoding = None,
     model: ModelName = "",
     api_base: ApiBase = None,
     concurrency: Concurrency = 16,
 ) -> None:
     """Summarize the files as one text, and say where each point comes from."""
-    documents = read_documents(files)
+    documents = read_documents(files, encoding)
     summary = execute(
         lambda: recipes.summarize(documents, quotes=quotes), model, api_base, concurrency
     )
