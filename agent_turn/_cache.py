@@ -7,7 +7,7 @@ import threading
 import weakref
 from collections.abc import Collection, Iterator, Mapping
 from concurrent.futures import Future
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Literal, TypeAlias
 
@@ -18,6 +18,7 @@ FORMAT = 1
 """SQLite's user_version. It covers the table, the JSON of a reply and how a key is computed."""
 
 _APPLICATION = int.from_bytes(b"AgTn")
+_TABLE = "CREATE TABLE IF NOT EXISTS replies (key BLOB PRIMARY KEY, reply TEXT NOT NULL)"
 _BUSY_SECONDS = 30
 
 
@@ -59,76 +60,54 @@ def as_cache(option: CacheOption, inherited: Cache | None) -> Cache | None:
 
 
 class CacheFile:
-    """One connection, which all of a process's threads share."""
+    """One connection, which all of a process's threads share. It opens whenever it is needed."""
 
     def __init__(self, path: Path, writable: bool) -> None:
         self.path, self.pid = path, os.getpid()
         self.in_flight: dict[bytes, Future[Reply | None]] = {}
+        self._writable = writable
+        self._db: sqlite3.Connection | None = None
+        self._blocks = 0
         self._lock = threading.Lock()
-        with self._using():
-            self._db = sqlite3.connect(
-                f"{path.as_uri()}?mode=rw",
-                uri=True,
-                timeout=_BUSY_SECONDS,
-                isolation_level=None,
-                check_same_thread=False,
-            )
-            # Closing moves the write-ahead log into the file, which can then be copied alone.
-            weakref.finalize(self, _close, self._db, self.pid)
-            if not self._is_ours():
-                self._create(writable)
-            self._db.execute("PRAGMA synchronous = NORMAL" if writable else "PRAGMA query_only = 1")
-            if writable:
-                with suppress(sqlite3.OperationalError):  # Another process is doing the same.
-                    self._db.execute("PRAGMA journal_mode = WAL")
+        with self._connected():  # So that a file that cannot be used is refused at once.
+            pass
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Close after the last such block, which moves SQLite's log into the file itself."""
+        with self._lock:
+            self._blocks += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._blocks -= 1
+                if self._db and not self._blocks:
+                    self._close()
+                    self._db = None
 
     def get(self, key: bytes) -> Reply | None:
-        with self._using():
-            row = self._db.execute("SELECT reply FROM replies WHERE key = ?", (key,)).fetchone()
+        with self._connected() as db:
+            row = db.execute("SELECT reply FROM replies WHERE key = ?", (key,)).fetchone()
             return _decode(row[0]) if row else None
 
     def put(self, replies: Mapping[bytes, Reply]) -> None:
         rows = [(key, _encode(reply)) for key, reply in replies.items()]
-        with self._using(), self._transaction():
-            self._db.executemany("INSERT OR REPLACE INTO replies VALUES (?, ?)", rows)
+        with self._connected() as db, _transaction(db):
+            db.executemany("INSERT OR REPLACE INTO replies VALUES (?, ?)", rows)
 
     def forget(self, keys: Collection[bytes]) -> None:
-        with self._using(), self._transaction():
-            self._db.executemany("DELETE FROM replies WHERE key = ?", [(key,) for key in keys])
-
-    def _is_ours(self) -> bool:
-        """False for an empty database. Raises for any other that this version cannot use."""
-        application, version, tables = self._db.execute(
-            "SELECT *, (SELECT count(*) FROM sqlite_master)"
-            " FROM pragma_application_id, pragma_user_version"
-        ).fetchone()
-        if application != _APPLICATION and (application or version or tables):
-            raise UsageError(f"{self.path} is a database, but not a cache. Name another file.")
-        if version > FORMAT:
-            raise UsageError(
-                f"The cache {self.path} has format {version}, and this version of agent-turn "
-                f"reads up to {FORMAT}. Upgrade, or name another file."
-            )
-        return bool(application)
-
-    def _create(self, writable: bool) -> None:
-        if not writable:
-            raise UsageError(f"There is nothing to replay in {self.path}. Record it first.")
-        with self._transaction():
-            if not self._is_ours():
-                self._db.execute("CREATE TABLE replies (key BLOB PRIMARY KEY, reply TEXT NOT NULL)")
-                self._db.execute(f"PRAGMA application_id = {_APPLICATION}")
-                self._db.execute(f"PRAGMA user_version = {FORMAT}")
-
-    def _transaction(self) -> sqlite3.Connection:
-        self._db.execute("BEGIN IMMEDIATE")
-        return self._db
+        with self._connected() as db, _transaction(db):
+            db.executemany("DELETE FROM replies WHERE key = ?", [(key,) for key in keys])
 
     @contextmanager
-    def _using(self) -> Iterator[None]:
+    def _connected(self) -> Iterator[sqlite3.Connection]:
         try:
             with self._lock:
-                yield
+                if not self._db:
+                    self._db = _connect(self.path, self._writable)
+                    self._close = weakref.finalize(self, _close, self._db, self.pid)
+                yield self._db
         except sqlite3.OperationalError as error:
             raise UsageError(f"The cache {self.path} cannot be used: {error}.") from error
         except (sqlite3.DatabaseError, ValueError, KeyError, TypeError) as error:
@@ -136,6 +115,49 @@ class CacheFile:
                 f"{self.path} is damaged or is not a cache ({error}). It was left as it is: "
                 "move it away, or name another file."
             ) from error
+
+
+def _connect(path: Path, writable: bool) -> sqlite3.Connection:
+    address = f"{path.as_uri()}?mode=rw"
+    db = sqlite3.connect(
+        address, timeout=_BUSY_SECONDS, uri=True, isolation_level=None, check_same_thread=False
+    )
+    with ExitStack() as on_failure:
+        on_failure.callback(db.close)
+        if _is_new(db, path):
+            if not writable:
+                raise UsageError(f"There is nothing to replay in {path}. Record it first.")
+            with _transaction(db):
+                db.execute(_TABLE)
+                db.execute(f"PRAGMA application_id = {_APPLICATION}")
+                db.execute(f"PRAGMA user_version = {FORMAT}")
+        if writable:
+            with suppress(sqlite3.OperationalError):  # Another process is doing the same.
+                db.execute("PRAGMA journal_mode = WAL")
+            db.execute("PRAGMA synchronous = NORMAL")
+        on_failure.pop_all()
+    return db
+
+
+def _is_new(db: sqlite3.Connection, path: Path) -> bool:
+    """Whether the database is empty. Raises if it holds anything that this version cannot use."""
+    application, version, tables = db.execute(
+        "SELECT *, (SELECT count(*) FROM sqlite_master)"
+        " FROM pragma_application_id, pragma_user_version"
+    ).fetchone()
+    if application != _APPLICATION and (application or version or tables):
+        raise UsageError(f"{path} is a database, but not a cache. Name another file.")
+    if version > FORMAT:
+        raise UsageError(
+            f"The cache {path} has format {version}, and this version of agent-turn reads up to "
+            f"{FORMAT}. Upgrade, or name another file."
+        )
+    return not application
+
+
+def _transaction(db: sqlite3.Connection) -> sqlite3.Connection:
+    db.execute("BEGIN IMMEDIATE")
+    return db
 
 
 _files: weakref.WeakValueDictionary[object, CacheFile] = weakref.WeakValueDictionary()
@@ -153,7 +175,7 @@ def _open(path: Path, writable: bool) -> CacheFile:
         found = path.stat()
     except OSError as error:
         raise UsageError(f"The cache {path} cannot be opened: {error.strerror}.") from error
-    key = os.getpid(), found.st_dev, found.st_ino, writable
+    key = os.getpid(), path, found.st_ino, writable
     with _opening:
         return _files.get(key) or _files.setdefault(key, CacheFile(path, writable))
 

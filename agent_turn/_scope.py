@@ -1,7 +1,7 @@
 """The model, the cache and the limits that a block of code runs under."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 
@@ -77,7 +77,7 @@ def scope(
         limiters=outer.limiters | {own, limiter or own},
         budgets=outer.budgets if unbudgeted else outer.budgets | {Budget(max_requests, max_cost)},
     )
-    with entered(inner):
+    with entered(inner), inner.cache.file.held() if inner.cache else nullcontext():
         yield
 
 

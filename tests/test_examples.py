@@ -62,3 +62,12 @@ def test_review(output_of, tmp_path):
     review = json.loads(output_of("06_review.py", *paths))
     assert [file["path"] for file in review["files"]] == list(map(str, paths))
     assert review["lines"] == 20
+
+
+def test_laws(capsys):
+    with scope(model=RandomModel()):
+        runpy.run_path(EXAMPLES / "09_laws.py")["compare"]()
+    prose, ruled = capsys.readouterr().out.split("Ruled\n")
+    assert "associative: inconclusive" in prose  # Random text is all noise.
+    assert "associative: holds" in ruled
+    assert "\n0 requests" in ruled

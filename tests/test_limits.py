@@ -1,0 +1,190 @@
+import asyncio
+import random
+import runpy
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from clock import in_virtual_time, now
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from agent_turn import (
+    Limiter,
+    LimitExceeded,
+    ProviderError,
+    Reply,
+    ToolCall,
+    Turn,
+    Usage,
+    UsageError,
+    scope,
+)
+from agent_turn.testing import FunctionModel, RandomModel
+from combinators import fold, pmap
+
+echo = Turn(str, str, instructions="Echo.")
+ANSWER = (ToolCall("answer", '{"value": ""}'),)
+
+
+class Meter(FunctionModel):
+    """Charges a dollar for a thousand tokens, and keeps its own books."""
+
+    def __init__(self, seed=0):
+        super().__init__(self.respond)
+        self.rng, self.log, self.billed = random.Random(seed), [], 0
+        self.inside = self.peak = 0
+
+    def price(self, input_tokens, output_tokens):
+        return (input_tokens + output_tokens) / 1000
+
+    async def respond(self, request):
+        read, written = (
+            request.characters() // 4,
+            self.rng.randint(1, request.max_output_tokens or 9),
+        )
+        self.log.append((now(), read + written))
+        self.billed += self.price(read, written)
+        self.inside += 1
+        self.peak = max(self.peak, self.inside)
+        await asyncio.sleep(self.rng.random() / 100)
+        self.inside -= 1
+        return Reply(ANSWER, usage=Usage(0, read, written, cost=self.price(read, written)))
+
+
+def busiest_minute(log):
+    return max(sum(n for at, n in log if start <= at < start + 60 - 1e-6) for start, _ in log)
+
+
+@settings(max_examples=4)
+@given(st.integers(), st.floats(130, 200))
+def test_a_cost_budget_is_never_passed_with_64_in_flight(seed, dollars):
+    model = Meter(seed)
+    brief = Turn(str, str, instructions="Echo.", max_output_tokens=500)
+    with (
+        scope(model=model, concurrency=64, max_cost=dollars),
+        pytest.raises(LimitExceeded) as caught,
+    ):
+        in_virtual_time(pmap(["x"] * 2000, brief))
+    assert caught.value.limit == "max_cost"
+    assert model.peak == 64
+    assert dollars - 2 < model.billed <= dollars  # Reservations make requests wait, not fail.
+
+
+@pytest.mark.parametrize("most", [0, 1, 100])
+def test_a_request_budget_is_never_passed(most):
+    model = Meter()
+    with scope(model=model, concurrency=64, max_requests=most), scope(max_requests=10**6):
+        run = fold(["x"] * 200, max, leaf=echo, on_error="skip")
+    with pytest.raises(LimitExceeded, match="max_requests") as caught:
+        in_virtual_time(run)
+    assert len(model.requests) == caught.value.telemetry.usage.requests == most
+
+
+def test_a_budget_holds_across_threads():
+    model = Meter()
+    with scope(model=model, max_requests=50):
+        runs = [pmap(["x"] * 40, echo) for _ in range(4)]
+    with ThreadPoolExecutor(4) as threads:
+        errors = [threads.submit(asyncio.run, run).exception() for run in runs]
+    assert any(isinstance(error, LimitExceeded) for error in errors)
+    assert len(model.requests) == 50
+
+
+async def test_a_cost_budget_needs_a_price_and_bounds_the_output():
+    class Unpriced(Meter):
+        def price(self, input_tokens, output_tokens):
+            return None
+
+    with scope(model=Unpriced(), max_cost=1), pytest.raises(UsageError, match="price"):
+        await echo("x")
+    with scope(model=(model := Meter()), max_cost=100):
+        await echo("x")
+    assert model.requests[0].max_output_tokens == 8192
+
+
+async def test_a_reply_with_no_usage_is_not_free():
+    class Silent(Meter):
+        async def request(self, request):
+            return Reply(ANSWER)
+
+    with scope(model=Silent(), max_cost=15):
+        await echo("x")
+        with pytest.raises(LimitExceeded):
+            await echo("x")
+
+
+def test_rpm():
+    model = Meter()
+    with scope(model=model, rpm=20), scope(rpm=1000):
+        in_virtual_time(pmap(["x"] * 100, echo))
+    assert busiest_minute([(at, 1) for at, _ in model.log]) == 20
+    assert model.log[-1][0] == pytest.approx(240, abs=2)
+
+
+def test_tpm():
+    model = Meter()
+    with scope(model=model, tpm=5000):
+        in_virtual_time(pmap(["x" * 1000] * 100, echo))
+        assert 4000 < busiest_minute(model.log) <= 5000
+        with pytest.raises(LimitExceeded, match="tpm"):
+            in_virtual_time(echo("x" * 50_000))
+
+
+def test_a_block_that_waits_for_its_own_rate_holds_no_shared_slot():
+    shared, model = Limiter(concurrency=1), Meter()
+
+    async def main():
+        with scope(model=model, limiter=shared, rpm=1):
+            slow = pmap(["slow"] * 3, echo).start()
+        await asyncio.sleep(1)
+        with scope(model=model, limiter=shared):
+            await pmap(["quick"] * 5, echo)
+        finished = now()
+        await slow
+        return finished
+
+    assert in_virtual_time(main()) < 2
+    assert model.peak == 1
+
+
+def test_a_429_slows_the_whole_scope():
+    times = []
+
+    async def respond(request):
+        times.append(now())
+        if len(times) == 1:
+            raise ProviderError("slow down", status=429, transient=True, retry_after=30)
+        return await asyncio.sleep(1, "")
+
+    async def client(delay):
+        await asyncio.sleep(delay)
+        await echo("x")
+
+    async def main():
+        with scope(model=FunctionModel(respond)):
+            await asyncio.gather(*map(client, range(5)))
+
+    in_virtual_time(main())
+    assert times == pytest.approx([0, *[30] * 5])
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"rpm": 0}, {"tpm": 1.5}, {"max_cost": float("nan")}, {"limiter": 3}, {"cache": True}],
+)
+def test_bad_limits_are_refused(options):
+    with pytest.raises(UsageError), scope(**options):
+        pass
+
+
+async def test_the_web_handler_example():
+    from aiohttp.test_utils import TestClient, TestServer
+
+    app = runpy.run_path(Path(__file__).parent.parent / "examples" / "08_web_handler.py")["app"]
+    with scope(model=RandomModel()):
+        async with TestClient(TestServer(app, host="127.0.0.1")) as client:
+            bodies = [["a"] * 5, ["a"] * 500, ["a"] * 5, "a"]
+            replies = await asyncio.gather(*(client.post("/digest", json=b) for b in bodies))
+            assert [reply.status for reply in replies] == [200, 413, 200, 400]
+            assert (await replies[0].json())["messages"] == 5
