@@ -5,6 +5,7 @@ import functools
 import json
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, PydanticUserError, RootModel, TypeAdapter, ValidationError
@@ -79,22 +80,24 @@ def _members(value: Any) -> Mapping[Any, Any]:
     return dict(enumerate(value)) if isinstance(value, _COLLECTIONS) else {}
 
 
-def _instances(value: object) -> Iterator[Any]:
+def _everything(value: object) -> Iterator[Any]:
+    """`value` and all that it holds, leaving out plain scalars."""
     if isinstance(value, str | int | float | type | None):
         return
-    if isinstance(value, BaseModel) or dataclasses.is_dataclass(value):
-        yield value
+    yield value
     for member in _members(value).values():
-        yield from _instances(member)
+        yield from _everything(member)
 
 
 def _revalidate(data: object) -> None:
     """Pydantic trusts an instance, so rebuild each one from its fields and discard the copy."""
-    for instance in _instances(data):
+    for instance in _everything(data):
         if isinstance(instance, RootModel):
             fields = instance.root
-        else:
+        elif isinstance(instance, BaseModel) or dataclasses.is_dataclass(instance):
             fields = dict(instance if isinstance(instance, BaseModel) else _members(instance))
+        else:
+            continue
         try:
             validator = adapter(type(instance))
         except UsageError:  # A dataclass that its owner treats as an arbitrary type.
@@ -104,15 +107,18 @@ def _revalidate(data: object) -> None:
         except (ValidationError, TypeError, AttributeError):
             # A field that parses its input, such as Json, accepts only the form it was given in.
             raw = validator.dump_python(instance, round_trip=True, warnings=False)
-            validator.validate_python(raw, by_name=True, by_alias=False, strict=False)
+            with suppress(TypeError, AttributeError):  # Its validator takes neither form.
+                validator.validate_python(raw, by_name=True, by_alias=False, strict=False)
 
 
 def to_data(value: object, validator: TypeAdapter[Any] | None = None) -> Any:
     """`value` as JSON data, with its sets sorted."""
     validator = validator or adapter(object)
     try:
+        if any(isinstance(member, Iterator) for member in _everything(value)):
+            raise ValueError("reading an iterator or an open file would use it up")
         data = validator.dump_python(value, mode="json", by_alias=True, warnings="error")
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         cause = " ".join(str(error).split())[:300]
         raise InputError(
             f"This {type(value).__name__} cannot be written as JSON: {cause}"

@@ -147,8 +147,13 @@ class Run(Coroutine[Any, Any, T]):
                     self._value = await self._body()
                 finally:
                     await self._end_children()
-        except asyncio.CancelledError:
-            raise
+        except asyncio.CancelledError as error:
+            if self._task and self._task.cancelling():
+                raise
+            self._error = RunCancelled(
+                f"Something that {self._operation.name} awaited was cancelled."
+            )
+            self._error.__cause__ = error
         except BaseException as error:  # SystemExit too: it belongs to the awaiter, not the loop.
             self._error = error
 

@@ -3,8 +3,8 @@
 import copy
 import logging
 import random
-import statistics
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -31,15 +31,17 @@ class Audit:
         self._opened = {_tree.span(child) for child in opened if child}
         self._parts: dict[_Span, list[Any]] = {}
         self._merge = merge
-        self._drifts: list[float] = []
-        self._noises: list[float] = []
+        self._count, self._drift, self._noise = 0, 0.0, 0.0  # Sums over the audits so far.
 
     def before(self, node: Node, parts: list[Any]) -> list[Any] | None:
         """Copies of the parts if the node is audited, since a merge may change the originals."""
         span = _tree.span(node)
-        if span in self._opened:
-            self._parts[span] = copy.deepcopy(parts)
-        return copy.deepcopy(parts) if span in self._nodes else None
+        with _sparing_the_fold(node):
+            if span in self._opened:
+                self._parts[span] = copy.deepcopy(parts)
+            if span in self._nodes:
+                return copy.deepcopy(parts)
+        return None
 
     async def after(self, node: Node, parts: list[Any], value: Any, report: Progress) -> None:
         """Compare `value` with a rerun and with another grouping. Only a cancellation escapes."""
@@ -51,15 +53,13 @@ class Audit:
                 again, other = [await self._evaluate(tree, report) for tree in (parts, regrouped)]
             drift, noise = distance(value, other), distance(value, again)
             progress().measure(drift=drift, noise=noise)
-            self._drifts.append(drift)
-            self._noises.append(noise)
-            report.measure(drift=statistics.mean(self._drifts), noise=statistics.mean(self._noises))
+            self._count += 1
+            self._drift += drift
+            self._noise += noise
+            report.measure(drift=self._drift / self._count, noise=self._noise / self._count)
 
-        try:
+        with _sparing_the_fold(node):
             await workflow("audit", audit)
-        except Exception as error:
-            items = f"{node.start} to {node.stop - 1}"
-            log.warning("The audit of items %s failed with %s.", items, type(error).__name__)
 
     def plan(self) -> Plan:
         plan = Plan()
@@ -88,6 +88,15 @@ class Audit:
         value = await self._merge.merge(parts)
         report.advance(done=1, total=1)
         return value
+
+
+@contextmanager
+def _sparing_the_fold(node: Node) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        items = f"{node.start} to {node.stop - 1}"
+        log.warning("The audit of items %s failed with %s.", items, type(error).__name__)
 
 
 class _Inner(list[Any]):

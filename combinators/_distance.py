@@ -22,6 +22,7 @@ WHOLE = "value"
 ROUNDING = 1e-9
 
 _TOKEN = re.compile(r"[\u3040-\u30ff\u4e00-\u9fff]|[^\W\u3040-\u30ff\u4e00-\u9fff]+|\S")
+_CASE_OR_SPACING = 0.001
 _MOST_ALIGNED_PAIRS = 2500
 _UNTYPED = Typed(Any)
 
@@ -67,15 +68,10 @@ def distance(a: object, b: object) -> float:
     return max(distances(a, b).values())
 
 
-def magnitude(value: object) -> float:
-    """The size of the largest finite number in a field's value."""
-    if _is_number(value):
-        size = abs(_as_float(value))
-        return size if math.isfinite(size) else 0.0
-    if isinstance(value, Mapping | list | tuple):
-        members = value.values() if isinstance(value, Mapping) else value
-        return max(map(magnitude, members), default=0.0)
-    return 0.0
+def numbers(value: object) -> list[float]:
+    """The finite numbers that share a field's scale: the value itself, or a list's elements."""
+    members = value if isinstance(value, list) else [value]
+    return list(filter(math.isfinite, map(_as_float, filter(_is_number, members))))
 
 
 def _in_field(field: Field, other: Any, scale: float) -> float:
@@ -95,14 +91,14 @@ def between(a: Any, b: Any, scale: float = 0.0) -> float:
     if _is_number(a) and _is_number(b):
         return _between_numbers(_as_float(a), _as_float(b), scale)
     if type(a) is str and type(b) is str:
-        return 1 - _overlap(_phrases(a), _phrases(b))
+        return max(1 - _overlap(_phrases(a), _phrases(b)), _CASE_OR_SPACING)
     if isinstance(a, Set) and isinstance(b, Set):
         return 1 - len(a & b) / len(a | b)
     if isinstance(a, Mapping) and isinstance(b, Mapping):
-        shared = (between(a[key], b[key], scale) for key in a if key in b)
+        shared = (between(a[key], b[key]) for key in a if key in b)
         return max([between(a.keys(), b.keys()), *shared])
     if isinstance(a, list | tuple) and isinstance(b, list | tuple):
-        return _between_sequences(a, b, scale)
+        return _between_sequences(a, b, scale if isinstance(a, list) else 0.0)
     if type(a) is type(b) and (isinstance(a, BaseModel) or dataclasses.is_dataclass(a)):
         return distance(a, b)
     return 1.0

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -88,7 +89,9 @@ async def evaluate(root: Job, cap: int) -> Any:
     finally:
         for worker in workers:
             worker.cancel()
-        await asyncio.gather(*workers, return_exceptions=True)
+        while workers:
+            with suppress(asyncio.CancelledError):  # A second one must not cut clean-up short.
+                await asyncio.wait(workers)
     if error is not None:
         raise error
     return value

@@ -1,5 +1,6 @@
 """unfold and hylo: one value to many, and back to one."""
 
+import inspect
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -224,7 +225,7 @@ class _Growth:
                 limit="max_nodes",
             )
         progress().advance(done=1, depth=node.depth + 1)
-        if found is None:
+        if found is None or (not values and inspect.isgenerator(found)):  # It cannot give None.
             return None
         return [_Node(value, node.depth + 1, index, node) for index, value in enumerate(values)]
 

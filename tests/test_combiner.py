@@ -1,3 +1,4 @@
+import html
 import json
 from collections import Counter
 from typing import Annotated
@@ -5,7 +6,16 @@ from typing import Annotated
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    create_model,
+    field_validator,
+    model_validator,
+)
 
 from agent_turn import ContextOverflow, InputError, Reply, UsageError, scope
 from agent_turn.testing import FunctionModel, RandomModel, ScriptedModel
@@ -279,8 +289,52 @@ def test_an_extractor_refuses_paths_that_lead_nowhere(fields):
         extractor(Report, given=lambda _: fields, model=ScriptedModel())("text")
 
 
-async def test_a_bad_given_value_is_not_sent_back_to_the_model():
+async def test_a_bad_given_value_is_refused_before_any_request():
     model = RandomModel()
     with pytest.raises(InputError, match="total"):
         await extractor(Report, given=lambda _: {"total": "many"}, model=model)("text")
-    assert len(model.requests) == 1
+    assert not model.requests
+
+
+async def test_an_extractor_counts_what_validation_leaves():
+    class Tagged(BaseModel):
+        tags: Annotated[list[str], BeforeValidator(str.split), Concat]
+        n: Annotated[int, Count("tags")]
+
+    assert (await extractor(Tagged, given=lambda text: {"tags": text})("red green")).n == 2
+
+
+async def test_a_validator_that_alters_a_nested_ruled_field_raises():
+    class Inner(BaseModel):
+        n: Annotated[int, Sum]
+
+    class Outer(BaseModel):
+        inner: Inner
+
+        @model_validator(mode="after")
+        def cap(self):
+            self.inner.n = min(self.inner.n, 10)
+            return self
+
+    with pytest.raises(UsageError, match=r"changed Outer\.inner"):
+        await fold([{"inner": {"n": 8}}] * 2, Outer)
+
+
+async def test_a_validator_may_sort_groups_but_not_drop_one():
+    def board(arrange):
+        themes = Annotated[list[Theme], Group, AfterValidator(arrange)]
+        model = ScriptedModel({"themes": {"groups": [], "assignment": {"e1": 1, "e2": 2}}})
+        merge = combiner(create_model("Board", themes=themes), model=model)
+        return merge(*({"themes": report(id, "a").themes} for id in (1, 2)))
+
+    assert [theme.ids for theme in (await board(lambda ts: ts[::-1])).themes] == [{2}, {1}]
+    with pytest.raises(UsageError, match=r"changed Board\.themes"):
+        await board(lambda themes: themes[:1])
+
+
+async def test_a_nested_validator_of_a_free_field_runs_once():
+    class Page(BaseModel):
+        lines: list[Annotated[str, AfterValidator(html.escape)]] | None
+
+    merge = combiner(Page, model=ScriptedModel({"lines": ["a&b"]}))
+    assert (await merge(Page(lines=None), Page(lines=[]))).lines == ["a&amp;b"]

@@ -43,7 +43,7 @@ def grouped(*groups):
         (math.inf, 1e308, 1),
         (True, False, 1),
         (None, 0, 1),
-        ("Red kite", "red  kite", 0),
+        ("Red kite", "red  kite", 0.001),
         ("red kite", "kite red", 1 / 3),
         ("red kite", "barn owl", 1),
         ("红色的鸟", "红色的鱼", 2 / 7),

@@ -9,7 +9,16 @@ from clock import in_virtual_time, now
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agent_turn import Incomplete, InputError, LimitExceeded, ProviderError, Turn, UsageError, scope
+from agent_turn import (
+    Incomplete,
+    InputError,
+    LimitExceeded,
+    ProviderError,
+    RunCancelled,
+    Turn,
+    UsageError,
+    scope,
+)
 from agent_turn.testing import FunctionModel
 from combinators import _items, fold, pmap
 
@@ -131,7 +140,36 @@ async def test_a_callback_that_raises_cancelled_error_ends_the_fold():
     async def leaf(index):
         raise asyncio.CancelledError
 
-    assert (await fold([1, 2], max, leaf=leaf).result()).telemetry.status == "cancelled"
+    with pytest.raises(RunCancelled, match="awaited was cancelled"):
+        await fold([1, 2], max, leaf=leaf).result()
+
+
+def test_a_cancel_after_a_failure_lets_clean_up_finish():
+    cleaned = []
+
+    async def leaf(index):
+        try:
+            await asyncio.sleep(1 + 9 * index)
+            raise KeyError
+        finally:
+            await asyncio.sleep(5 * index)
+            cleaned.append(index)
+
+    async def main():
+        run = fold([0, 1], max, leaf=leaf).start()
+        await asyncio.sleep(2)
+        await run.cancel()
+        await asyncio.gather(run, return_exceptions=True)
+
+    in_virtual_time(main())
+    assert cleaned == [0, 1]
+
+
+async def test_the_stable_shape_does_not_use_up_an_iterator():
+    items = [[iter([1, 2])], [iter([3])]]
+    with pytest.raises(InputError, match="use it up"):
+        await fold(items, operator.add, shape="stable")
+    assert list(items[0][0]) == [1, 2]
 
 
 @given(st.lists(st.booleans(), min_size=1, max_size=30).filter(any), shapes)

@@ -13,7 +13,7 @@ from pydantic import BaseModel
 
 from agent_turn import InputError, UsageError, scope
 from agent_turn.testing import FunctionModel
-from combinators import Concat, First, Rule, Sum, combiner
+from combinators import ByKey, Concat, First, Rule, Sum, combiner
 from combinators.laws import assert_laws, check_laws
 
 known = runpy.run_path(Path(__file__).parent.parent / "benchmarks" / "laws.py")
@@ -236,3 +236,55 @@ def test_a_distance_that_is_no_distance(apart):
 def test_a_check_that_could_not_fail_is_refused(options):
     with pytest.raises(UsageError):
         assert_laws(operator.add, FLOATS, **options)
+
+
+@pytest.mark.parametrize(
+    ("combine", "samples", "law"),
+    [
+        (lambda a, b: (a + b) / 2, range(1990, 2025), "associative"),
+        (lambda a, b: f"{a} {b.swapcase()}", list("abcdef"), "associative"),
+        (lambda a, b: 0 if a == b else max(a, b), range(1, 50), "associative"),
+        (
+            lambda a, b: {"n": a["n"] + b["n"], "rate": (a["rate"] + b["rate"]) / 2},
+            [{"n": 1000 + n, "rate": x} for n, x in enumerate(FLOATS)],
+            "associative",
+        ),
+        (lambda a, b: a + b[:-1], [list(range(n, n + 90)) for n in range(0, 900, 90)], "retains"),
+        (lambda a, b: (a + b)[::2], [[n, n + 1] for n in range(0, 40, 2)], "retains"),
+        (
+            lambda a, b: [f"{a[0]} too", f"{b[0]} too"],
+            [[f"Cannot activate my new card {i}{j}" for j in range(3)] for i in range(9)],
+            "retains",
+        ),
+    ],
+)
+def test_a_small_fault_that_reproduces_is_a_violation(combine, samples, law):
+    assert verdicts(combine, samples)[law] == "violated"
+
+
+@pytest.mark.parametrize("place_by_place", [operator.add, max])
+def test_a_vector_is_not_a_collection_of_elements(place_by_place):
+    vectors = [[n, 7 * n % 10] for n in range(1, 10)]
+    assert assert_laws(lambda a, b: list(map(place_by_place, a, b)), vectors).holds
+
+
+def test_values_that_cannot_be_compared_ask_for_a_distance():
+    with pytest.raises(UsageError, match="distance="):
+        assert_laws(lambda a, b: a, [object() for _ in range(5)])
+
+
+@pytest.mark.parametrize(
+    ("write", "verdict"), [(lambda request: "n/a", "violated"), (str, "holds")]
+)
+def test_constant_wording_inside_entries_is_noticed(write, verdict):
+    class Entry(BaseModel):
+        key: int
+        note: str
+
+    class Index(BaseModel):
+        entries: Annotated[list[Entry], ByKey("key")]
+
+    model = FunctionModel(lambda request: {"entries": {"k1": {"note": write(request.input)}}})
+    samples = [Index(entries=[Entry(key=n % 2, note=f"note {n}")]) for n in range(10)]
+    found = verdicts(combiner(Index, model=model), samples, laws=["retains"], max_calls=60)
+    assert found == {"retains": verdict}

@@ -4,6 +4,7 @@ import functools
 import math
 import random
 from collections import Counter
+from collections.abc import Sequence
 from datetime import date, timedelta
 from decimal import Decimal
 from typing import Annotated, Literal, NewType, TypeVar
@@ -266,6 +267,8 @@ REFUSALS = [
     (holder(Annotated[str, Hidden]), "must see"),
     (holder(Annotated[list[holder(Annotated[list[Named], Group])], Group]), "both levels"),
     (Loop, "recursive"),
+    (holder(Annotated[list[str], max]), "bare function"),
+    (create_model("Holder", x=(list[str], Distinct)), "as its default"),
 ]
 
 
@@ -273,3 +276,23 @@ REFUSALS = [
 def test_a_type_that_could_not_be_trusted_is_refused(cls, message):
     with pytest.raises(UsageError, match=message):
         combiner(cls)
+
+
+async def test_distinct_goes_by_equality():
+    class Order(BaseModel):
+        price: Decimal
+        buyer: str = Field(exclude=True)
+
+    orders = [Order(price=p, buyer=b) for p, b in [("1.0", "a"), ("1.00", "a"), ("1.0", "b")]]
+    cls = holder(Annotated[Sequence[Order], Distinct])
+    assert (await fold([{"x": [order]} for order in orders], cls)).x == [orders[0], orders[2]]
+
+
+async def test_rules_also_apply_to_a_value_that_meets_no_other():
+    entry = holder(str, ids=Annotated[list[int], Distinct], n=Annotated[int, Count("ids")])
+    cls = holder(Annotated[dict[str, list[int]], Top(2)], y=Annotated[list[entry], ByKey("x")])
+    part = {"x": {"a": [1, 3, 2]}, "y": [{"x": "k", "ids": [1, 1], "n": 0}]}
+    tidy = {"x": {"a": [3, 2]}, "y": [{"x": "k", "ids": [1], "n": 1}]}
+    assert (await fold([part], cls)).model_dump() == tidy
+    merge = combiner(cls, model=FunctionModel(pytest.fail))
+    assert (await merge(part, {"x": {}, "y": []})).model_dump() == tidy

@@ -131,3 +131,11 @@ def test_an_expander_refuses_bad_seeds_and_options():
         expander(Query, max_children=0)
     with pytest.raises(UsageError, match="Pydantic model"):
         expander(str)
+
+
+async def test_a_generator_that_yields_nothing_is_a_leaf():
+    def halves(text):
+        if len(text) > 1:
+            yield from (text[:1], text[1:])
+
+    assert await unfold("abc", halves) == ["a", "b", "c"]

@@ -1,13 +1,20 @@
 """Reading annotations: through Annotated, `| None`, aliases and NewType, to the type inside."""
 
 import dataclasses
+import functools
 import types
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Annotated, Any, TypeVar, Union, get_args, get_origin, get_type_hints
 
 from annotated_types import GroupedMetadata
-from pydantic import BaseModel, PydanticUndefinedAnnotation
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    PydanticUndefinedAnnotation,
+    WrapValidator,
+)
 from pydantic.fields import FieldInfo
 from typing_extensions import is_typeddict
 
@@ -15,6 +22,8 @@ from agent_turn import UsageError
 from combinators._typed.rules import FieldRule, Mark
 
 M = TypeVar("M")
+
+_VALIDATORS = (AfterValidator, BeforeValidator, WrapValidator)
 
 
 @dataclass(frozen=True)
@@ -100,6 +109,34 @@ def everything_in(typed: Typed, stop: type[Mark] | None = None) -> Iterator[Type
         if typed.core not in opened:
             opened.append(typed.core)
             stack.extend(_inside(typed))
+
+
+def without_validators(annotation: Any, aliases: tuple[Any, ...] = ()) -> Any:
+    """The annotation with no Annotated validator, except inside the classes that it names."""
+    if _is_alias(annotation) and annotation not in aliases:
+        bare = without_validators(annotation.__value__, (*aliases, annotation))
+        return annotation if bare is annotation.__value__ else bare
+    origin, args = get_origin(annotation), get_args(annotation)
+    kept = [without_validators(arg, aliases) for arg in args if not isinstance(arg, _VALIDATORS)]
+    if list(map(id, kept)) == list(map(id, args)):
+        return annotation
+    if origin is Annotated and len(kept) == 1:
+        return kept[0]
+    generic: Any = Union if _is_union(annotation) else origin
+    return generic[tuple(kept)]
+
+
+@functools.lru_cache(maxsize=256)
+def has_validators(model: type[BaseModel]) -> bool:
+    """Whether building the model runs code of the user's."""
+    declared = model.__pydantic_decorators__
+    marks = (mark for typed in fields_of(model).values() for mark in typed.marks)
+    return bool(
+        declared.field_validators
+        or declared.model_validators
+        or model.__pydantic_post_init__
+        or any(isinstance(mark, _VALIDATORS) for mark in marks)
+    )
 
 
 def _inside(typed: Typed) -> Iterable[Typed]:

@@ -23,6 +23,7 @@ from agent_turn.extend import (
     adapter,
     check_input,
     concurrency,
+    explain,
     plan_request,
     require_count,
     resolve_model,
@@ -92,8 +93,10 @@ class Combiner(Merge, Generic[M]):
 
     def check(self, value: Any, what: str) -> M:
         part: M = check_input(adapter(self.type), value, f"{what} ({self.type.__name__})")
-        self._record.refuse_extras(part)
-        return part
+        try:
+            return cast(M, self._record.tidy(part))
+        except ValueError as error:
+            raise InputError(f"{what} is not valid under its rules: {explain(error)}.") from error
 
     async def merge(self, parts: Sequence[Any], subject: Any = ABSENT) -> M:
         if len(parts) == 1:

@@ -1,6 +1,7 @@
 """From a Pydantic model to its mergers, refusing every type that could not be trusted."""
 
 import functools
+import inspect
 from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
@@ -10,12 +11,13 @@ from pydantic import BaseModel, PydanticUserError
 
 from agent_turn import UsageError
 from agent_turn.extend import type_name
-from combinators._steps import ABSENT
 from combinators._typed import exact, rules
 from combinators._typed.annotations import Typed, everything_in, fields_of, peel
 from combinators._typed.group import Grouped, can_be_grouped
-from combinators._typed.mergers import Counted, Free, Keyed, Merger, Record, Ruled
+from combinators._typed.keyed import Keyed
+from combinators._typed.mergers import Free, Merger, Ruled
 from combinators._typed.questions import Question, question_for
+from combinators._typed.record import Counted, Record
 
 _PER_KEY = (rules.Sum, rules.Min, rules.Max, rules.Concat, rules.Distinct, rules.Top)
 """On a dict, these apply to the values of equal keys."""
@@ -63,6 +65,7 @@ def _record(cls: type[BaseModel], outer: _Place, key: str | None = None) -> Reco
     counts: dict[str, Counted] = {}
     for name, typed in typed_fields.items():
         place = _Place(f"{outer.path}.{name}", (*outer.inside, cls), outer.shown).marked(typed)
+        _refuse_misplaced(typed, cls.model_fields[name].default, place)
         if name == key:
             if any(not isinstance(rule, rules.First | rules.Last) for rule in typed.rules):
                 raise place.refusal("is the key of ByKey, so it can have no rule that changes it.")
@@ -150,7 +153,7 @@ def _dict(typed: Typed, place: _Place, outer_rules: list[rules.FieldRule]) -> Me
     values: Any = int if typed.is_a(Counter) else (typed.args or (Any,))[-1]
     entry = peel(values, outer_rules)
     inner = replace(place, path=f"{place.path}[...]").marked(entry)
-    return _keyed(Keyed(_merger(entry, inner, Question(values))), bool(inner.shown))
+    return Keyed(_merger(entry, inner, Question(values)), None, bool(inner.shown))
 
 
 def _entries(rule: rules.Group | rules.ByKey, typed: Typed, place: _Place) -> Merger:
@@ -162,8 +165,7 @@ def _entries(rule: rules.Group | rules.ByKey, typed: Typed, place: _Place) -> Me
         if rule.field not in element.core.model_fields:
             raise _misfit(rule, typed, place, f"its elements have no field {rule.field!r}")
         _refuse_upper_bound(typed, place)
-        keyed = Keyed(_record(element.core, inner, rule.field), rule.field)
-        return _keyed(keyed, bool(place.shown))
+        return Keyed(_record(element.core, inner, rule.field), rule.field, bool(place.shown))
     if place.shown is False:
         raise place.refusal("is Hidden, but the model must see the entries that it groups.")
     entry = _record(element.core, replace(inner, shown=None))
@@ -172,12 +174,18 @@ def _entries(rule: rules.Group | rules.ByKey, typed: Typed, place: _Place) -> Me
             "has entries that hold another Group, or keyed entries with free fields. One request "
             "cannot decide both levels: give the inner fields rules."
         )
+    if "group_number" in entry.fields:
+        raise place.refusal("has entries with a field group_number, which Group uses. Rename it.")
     limits = (limit for limit in (rule.max, typed.bound("max_length")) if limit)
     return Grouped(entry, min(limits, default=None))
 
 
-def _keyed(keyed: Keyed, shown: bool) -> Merger:
-    return keyed if keyed.asks else Ruled(lambda values: keyed.draft(values).finish(ABSENT), shown)
+def _refuse_misplaced(typed: Typed, default: Any, place: _Place) -> None:
+    """What looks like a rule and is none would leave the field to the model."""
+    if issubclass(default if isinstance(default, type) else type(default), rules.Mark):
+        raise place.refusal("has a rule as its default. Put it in the type: Annotated[..., rule].")
+    if not typed.rules and any(map(inspect.isroutine, typed.marks)):
+        raise place.refusal("has a bare function in its type. To merge with it, write Rule(...).")
 
 
 def _check_count(

@@ -1,10 +1,10 @@
 """The merges that code does alone. Each takes one or more values, none of them None."""
 
+import dataclasses
 import decimal
 import enum
 import functools
 import itertools
-import json
 import operator
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from datetime import date, time, timedelta
@@ -12,8 +12,9 @@ from decimal import Decimal
 from fractions import Fraction
 from typing import Any, Literal, get_origin
 
+from pydantic import BaseModel
+
 from agent_turn import InputError
-from agent_turn.extend import to_data
 from combinators._typed import rules
 from combinators._typed.annotations import Typed, fields_of
 
@@ -60,7 +61,8 @@ def is_number(typed: Typed) -> bool:
 
 def is_sequence(typed: Typed) -> bool:
     """A list, or a tuple of any length."""
-    return typed.is_a(list) or (typed.is_a(tuple) and Ellipsis in typed.args)
+    is_abstract = get_origin(typed.core) is Sequence
+    return is_abstract or typed.is_a(list) or (typed.is_a(tuple) and Ellipsis in typed.args)
 
 
 def identity(value: object) -> Hashable:
@@ -68,8 +70,25 @@ def identity(value: object) -> Hashable:
     try:
         hash(value)
     except TypeError:
-        return type(value).__qualname__, json.dumps(to_data(value), sort_keys=True)
+        return _ByEquality(value)
     return value
+
+
+@dataclasses.dataclass(frozen=True)
+class _ByEquality:
+    value: Any
+
+    def __hash__(self) -> int:
+        value = self.value
+        if isinstance(value, BaseModel) and type(value).__eq__.__qualname__ == "BaseModel.__eq__":
+            value = dict(value)
+        elif dataclasses.is_dataclass(value):
+            value = [getattr(value, f.name) for f in dataclasses.fields(value) if f.compare]
+        if isinstance(value, dict):
+            return hash(frozenset((key, identity(member)) for key, member in value.items()))
+        if isinstance(value, list | tuple):
+            return hash(tuple(map(identity, value)))
+        return hash(frozenset(value)) if isinstance(value, set) else 0
 
 
 def _sum(values: Sequence[Any]) -> Any:

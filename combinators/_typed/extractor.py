@@ -1,22 +1,22 @@
 """From one item to one value of a Pydantic model: code gives some fields, the model the rest."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sized
 from dataclasses import dataclass
 from types import GenericAlias
 from typing import Annotated, Any, Generic, TypeVar, Unpack
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, TypeAdapter
 
 from agent_turn import InputError, Plan, Run, TurnOptions, UsageError, workflow
 from agent_turn.extend import Settings, adapter, check_input, resolve_model, to_data
 from combinators._steps import ABSENT, Step, require_function
 from combinators._typed import rules
-from combinators._typed.annotations import Typed, everything_in, fields_of
+from combinators._typed.annotations import Typed, everything_in, fields_of, has_validators
 from combinators._typed.combiner import docstring, require_model_class
 from combinators._typed.exact import is_sequence
-from combinators._typed.mergers import assemble
 from combinators._typed.questions import Ask, Question, form, question_for
+from combinators._typed.record import assemble
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -63,6 +63,8 @@ class Extractor(Step, Generic[M]):
                 f"given must return a dict of field paths, not {type(given).__name__}."
             )
         blank = _blank(self.type, frozenset(given))
+        for path, value in given.items():
+            check_input(_validator(self.type, path), value, f"The given {path}")
         data = to_data(item) if blank.question else None
         fill = functools.partial(blank.fill, given=given)
         return Ask(self.instructions, self._options, data, blank.question, fill)
@@ -130,9 +132,12 @@ def _blank(
     def fill(answer: Any, given: Given) -> BaseModel:
         written = {} if answer is ABSENT else dict(answer)
         values = {name: b.fill(written.get(name, ABSENT), given) for name, b in blanks.items()}
-        for name, counted in counts.items():
-            values[name] = _length(values.get(counted), typed_fields.get(counted))
-        return assemble(cls, values, asked, InputError)
+        values |= {name: _length(values.get(counted)) for name, counted in counts.items()}
+        built = assemble(cls, values, asked, InputError)
+        # Validation can change a length, as when a list with repeats is given for a set.
+        lengths = {name: _length(getattr(built, counted, None)) for name, counted in counts.items()}
+        is_right = all(values[name] == length for name, length in lengths.items())
+        return built if is_right else assemble(cls, values | lengths, asked, InputError)
 
     return _Blank(form(cls.__name__, tuple(asked.items())), fill)
 
@@ -176,6 +181,19 @@ def _at_most(typed: Typed) -> list[Any]:
     return [Field(max_length=min(filter(None, limits)))] if any(limits) else []
 
 
-def _length(value: Any, typed: Typed | None) -> int:
-    """As the field will hold it: a list that is given for a set loses its repeats."""
-    return len(set(value) if value and typed and typed.is_a(set, frozenset) else value or ())
+def _length(value: Any) -> int:
+    return len(value) if isinstance(value, Sized) else 0
+
+
+@functools.lru_cache(maxsize=1024)
+def _validator(cls: type[BaseModel], path: str) -> TypeAdapter[Any]:
+    """Checks a given value before a request is paid for, unless a validator could convert it."""
+    if has_validators(cls):
+        return adapter(object)
+    name, _, rest = path.partition(".")
+    if rest:
+        typed = fields_of(cls)[name]
+        return _validator((typed if typed.is_model() else typed.element()).core, rest)
+    field = cls.model_fields[name]
+    is_plain = not cls.model_config.keys() & {"arbitrary_types_allowed", "coerce_numbers_to_str"}
+    return adapter(question_for(field).annotation if is_plain else object)

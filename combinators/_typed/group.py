@@ -9,8 +9,9 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from combinators._steps import ABSENT
-from combinators._typed.mergers import Draft, Free, Merger, Record
+from combinators._typed.mergers import Draft, Free, Merger, ruled_entries
 from combinators._typed.questions import Question, form
+from combinators._typed.record import Record
 
 _GROUPS = "The merged groups. Describe each group that has two or more entries, to cover them all."
 _ASSIGNMENT = "Each entry's group number. Give entries one number if they are about the same thing."
@@ -41,11 +42,19 @@ class Grouped:
             wording = {g.group_number: g for g in reversed(getattr(answer, "groups", []))}
             return type(values[0])(
                 self.entry.draft(group).finish(wording.get(number, ABSENT))
+                if len(group) > 1 or number in wording
+                else group[0]
                 for number, group in members.items()
             )
 
         question = _question(self, len(entries)) if len(entries) > 1 else None
         return Draft(finish, views, question=question)
+
+    def tidy(self, value: Any) -> Any:
+        return type(value)(map(self.entry.tidy, value))
+
+    def ruled(self, value: Any) -> object:
+        return ruled_entries(self.entry, value)
 
     def guess(self, items: int) -> int:
         return min(items, self.most or items) * (self.entry.guess(items) + 30)

@@ -4,18 +4,15 @@ A merge has two steps. `draft` does what code can, and says what the model shoul
 The draft's `finish` then takes the model's answer, or ABSENT where there is none.
 """
 
-import copy
-from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from pydantic import BaseModel, RootModel, ValidationError
-
-from agent_turn import AgentTurnError, InputError, UsageError
-from agent_turn.extend import adapter, explain, guess_characters
+from agent_turn.extend import adapter, guess_characters
 from combinators._steps import ABSENT
 from combinators._typed.exact import Reducer, identity
-from combinators._typed.questions import Question, form
+from combinators._typed.questions import Question
 
 
 @dataclass(frozen=True)
@@ -35,8 +32,23 @@ class Merger(Protocol):
 
     def draft(self, values: Sequence[Any]) -> Draft: ...
 
+    def tidy(self, value: Any) -> Any:
+        """One value with the rules applied, as they would be if it met another."""
+
+    def ruled(self, value: Any) -> object:
+        """What code decides of a value, in a form that compares equal if that is unchanged."""
+
     def guess(self, items: int) -> int:
         """About how many characters the model writes for a value that covers so many items."""
+
+
+def unless_none(function: Callable[[Any], Any], value: Any) -> Any:
+    return None if value is None else function(value)
+
+
+def ruled_entries(entry: Merger, entries: Iterable[Any]) -> object:
+    """In any order, since a validator may sort them."""
+    return Counter(identity(entry.ruled(each)) for each in entries)
 
 
 def draft_present(merger: Merger, values: Sequence[Any]) -> Draft:
@@ -66,6 +78,12 @@ class Ruled:
             return Draft(lambda _: merged, values, merged)
         return Draft(lambda _: merged, [ABSENT] * len(values))
 
+    def tidy(self, value: Any) -> Any:
+        return self.reduce([value])
+
+    def ruled(self, value: Any) -> object:
+        return value if value == value else "NaN"
+
     def guess(self, items: int) -> int:
         return 0
 
@@ -83,156 +101,11 @@ class Free:
         first = next((value for value in values if value is not None), None)
         return Draft(lambda a: first if a is ABSENT else a, values, question=self.question)
 
+    def tidy(self, value: Any) -> Any:
+        return value
+
+    def ruled(self, value: Any) -> object:
+        return None
+
     def guess(self, items: int) -> int:
         return self._characters
-
-
-@dataclass(frozen=True)
-class Counted:
-    """The length of a sibling field."""
-
-    field: str
-    shown: bool
-
-
-@dataclass(frozen=True)
-class Record:
-    """A model, field by field."""
-
-    cls: type[BaseModel]
-    fields: Mapping[str, Merger]
-    counts: Mapping[str, Counted]
-
-    @property
-    def asks(self) -> bool:
-        return any(field.asks for field in self.fields.values())
-
-    def draft(self, values: Sequence[BaseModel]) -> Draft:
-        for value in values:
-            self.refuse_extras(value)
-        drafts = {
-            name: draft_present(field, [getattr(value, name) for value in values])
-            for name, field in self.fields.items()
-        }
-        views = [
-            self._view({name: d.views[index] for name, d in drafts.items()}, vars(value))
-            for index, value in enumerate(values)
-        ]
-        counted = {count.field for count in self.counts.values()}
-        known = {name: drafts[name].finish(ABSENT) for name in counted if not drafts[name].question}
-        merged = self._view({name: draft.merged for name, draft in drafts.items()}, known)
-        asked = tuple((name, draft.question) for name, draft in drafts.items() if draft.question)
-
-        def finish(answer: Any) -> BaseModel:
-            written = {} if answer is ABSENT else dict(answer)
-            return self._build({n: d.finish(written.get(n, ABSENT)) for n, d in drafts.items()})
-
-        return Draft(finish, views, merged, form(self.cls.__name__, asked))
-
-    def guess(self, items: int) -> int:
-        return sum(len(name) + f.guess(items) for name, f in self.fields.items() if f.asks)
-
-    def refuse_extras(self, value: BaseModel) -> None:
-        if type(value) is self.cls and not value.model_extra:
-            return
-        if extras := [name for name, _ in value if name not in self.cls.model_fields]:
-            raise InputError(
-                f"A merge would lose {', '.join(extras)}, which {self.cls.__name__} does not "
-                "declare. Declare each as a field."
-            )
-
-    def _view(self, views: dict[str, Any], values: Mapping[str, Any]) -> Any:
-        for name, count in self.counts.items():
-            if count.shown and count.field in values:
-                views[name] = len(values[count.field] or ())
-        return {name: view for name, view in views.items() if view is not ABSENT} or ABSENT
-
-    def _build(self, values: dict[str, Any]) -> BaseModel:
-        values |= {name: len(values[count.field] or ()) for name, count in self.counts.items()}
-        written = [name for name, field in self.fields.items() if field.asks]
-        built = assemble(self.cls, values, written, UsageError)
-        for name, value in values.items():
-            field = self.fields.get(name)
-            if not isinstance(field, Free) and not _same(value, getattr(built, name), field):
-                raise UsageError(
-                    f"A validator changed {self.cls.__name__}.{name} after its rule merged it, so "
-                    "the result would depend on the grouping. Move that logic into a Rule."
-                )
-        return built
-
-
-def assemble(
-    cls: type[BaseModel],
-    values: Mapping[str, Any],
-    written: Collection[str],
-    code_error: type[AgentTurnError],
-) -> BaseModel:
-    """Validate with the user's class. Raises ValueError only if the model can mend the fault."""
-    # Copies, so that a validator that changes a collection in place still shows as a change.
-    data = {name: copy.copy(v) if isinstance(v, Collection) else v for name, v in values.items()}
-    rooted = issubclass(cls, RootModel)
-    try:
-        return cls.model_validate(data["root"] if rooted else data, by_name=True, by_alias=False)
-    except ValidationError as error:
-        blamed = {problem["loc"][0] for problem in error.errors() if problem["loc"] and not rooted}
-        if written and blamed <= set(written):
-            raise
-        raise code_error(
-            f"{cls.__name__} refuses what code computed for it: {explain(error)}."
-        ) from error
-
-
-def _same(merged: Any, validated: Any, field: Merger | None) -> bool:
-    if field and field.asks and isinstance(merged, list | tuple):  # Entries may be reordered.
-        return len(merged) == len(validated) and all(entry in validated for entry in merged)
-    return bool(merged == validated or (merged != merged and validated != validated))
-
-
-@dataclass(frozen=True)
-class Keyed:
-    """A dict, or a list of models with a `key` field. Only entries with equal keys merge."""
-
-    entry: Merger
-    key: str | None = None
-
-    @property
-    def asks(self) -> bool:
-        return self.entry.asks
-
-    def draft(self, values: Sequence[Any]) -> Draft:
-        found: dict[Hashable, list[tuple[int, Any, Any]]] = {}
-        for part, value in enumerate(values):
-            for key, entry in self._entries(value):
-                found.setdefault(identity(key), []).append((part, key, entry))
-        drafts = {
-            key: draft_present(self.entry, [entry for _, _, entry in entries])
-            for key, entries in found.items()
-            if len(entries) > 1
-        }
-        # Keys are the user's text, which providers do not accept as the names of properties.
-        asked = [(key, draft.question) for key, draft in drafts.items() if draft.question]
-        labels = {key: f"k{number}" for number, (key, _) in enumerate(asked, 1)}
-        views: list[list[Any]] = [[] for _ in values]
-        for key, label in labels.items():
-            for (part, name, _), view in zip(found[key], drafts[key].views, strict=True):
-                if view is not ABSENT:
-                    views[part].append({"label": label, "key": name, "value": view})
-        shown = {label: drafts[key].merged for key, label in labels.items()}
-        merged = {label: view for label, view in shown.items() if view is not ABSENT}
-
-        def finish(answer: Any) -> Any:
-            pairs = []
-            for key, ((_, name, entry), *others) in found.items():
-                if others:
-                    entry = drafts[key].finish(getattr(answer, labels.get(key, ""), ABSENT))
-                pairs.append((name, entry))
-            return type(values[0])(entry for _, entry in pairs) if self.key else dict(pairs)
-
-        question = form("ByLabel", tuple((labels[key], question) for key, question in asked))
-        return Draft(finish, [view or ABSENT for view in views], merged or ABSENT, question)
-
-    def guess(self, items: int) -> int:
-        return min(items, 4) * self.entry.guess(items)
-
-    def _entries(self, value: Any) -> Iterable[tuple[Any, Any]]:
-        return [(getattr(e, self.key), e) for e in value] if self.key else value.items()

@@ -5,20 +5,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, Generic, TypeVar
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    WrapValidator,
-    create_model,
-)
+from pydantic import BaseModel, ConfigDict, Field, create_model
 from pydantic.fields import FieldInfo
 
 from agent_turn import Plan, Run, Turn, TurnOptions, UsageError
 from agent_turn.extend import explain
 from combinators._steps import ABSENT
+from combinators._typed.annotations import without_validators
 
 T = TypeVar("T")
 
@@ -32,10 +25,8 @@ class Question:
 
 def question_for(field: FieldInfo, *more: Any) -> Question:
     """A field with its constraints but no default. Its validators run later, in its own class."""
-    validators = (AfterValidator, BeforeValidator, WrapValidator)
-    kept = [mark for mark in field.metadata if not isinstance(mark, validators)]
     about = Field(description=field.description, discriminator=field.discriminator)
-    return Question(Annotated[field.annotation, *kept, *more, about])
+    return Question(without_validators(Annotated[field.annotation, *field.metadata, *more, about]))
 
 
 def _drop_titles(schema: dict[str, Any]) -> None:

@@ -8,6 +8,7 @@ from typing import Any, TypedDict, Unpack
 
 from agent_turn import Plan, Run, UsageError, workflow
 from agent_turn.extend import Listener, progress, require_count
+from combinators._distance import ROUNDING
 from combinators._steps import ABSENT
 from combinators._typed.combiner import as_merge
 from combinators.laws._equations import Equation, Experiment
@@ -20,11 +21,14 @@ _SHARES = {"retains": 1, "identity": 2, "idempotent": 1, "commutative": 2, "asso
 """In the order checked. What a law leaves of its share of the calls goes to those after it."""
 
 
+TOLERANCE = 0.02
+
+
 class LawOptions(TypedDict, total=False):
     laws: Sequence[str]
     max_calls: int
     seed: int
-    tolerance: float
+    tolerance: float | None
     max_noise: float
     distance: Distance
     empty: Any
@@ -38,7 +42,7 @@ def check_laws(
     laws: Sequence[str] = ("associative", "retains"),
     max_calls: int = 400,
     seed: int = 0,
-    tolerance: float = 0.02,
+    tolerance: float | None = None,
     max_noise: float = 0.5,
     distance: Distance = None,
     empty: Any = ABSENT,
@@ -47,22 +51,25 @@ def check_laws(
     """Test `combine`, anything that `fold` takes, on a list of samples or a Hypothesis strategy.
 
     A law is violated when drift between groupings exceeds the noise between reruns by more than
-    `tolerance`. All laws together merge at most `max_calls` times. `distance` is a function of
-    two values, or a dict of such functions by field, where None leaves a field out. `empty` is
-    the value that `identity` tests.
+    `tolerance`: by default 0.02, and only rounding where reruns agree exactly. All laws together
+    merge at most `max_calls` times. `distance` is a function of two values, or a dict of such
+    functions by field, where None leaves a field out. `empty` is the value that `identity` tests.
     """
     require_count("max_calls", max_calls, 1)
     if isinstance(laws, str) or not laws or not set(laws) <= _SHARES.keys():
         raise UsageError(f"laws must list some of {', '.join(_SHARES)}, not {laws!r}.")
     if "identity" in laws and empty is ABSENT:
         raise UsageError("The identity law needs the value to test: pass empty=.")
-    if not (0 <= tolerance < math.inf and max_noise >= 0):
+    loose, exact = (
+        (TOLERANCE, ROUNDING) if tolerance is None else (tolerance, max(tolerance, ROUNDING))
+    )
+    if not (0 <= loose < math.inf and max_noise >= 0):
         raise UsageError("tolerance and max_noise must be numbers, 0 or more.")
     merge = as_merge(combine)
     merge.prepare()
     unit = empty if empty is ABSENT else merge.check(empty, "empty")
     lab = Lab(
-        merge, pool(samples, merge, seed), distance, tolerance, max_noise, random.Random(seed)
+        merge, pool(samples, merge, seed), distance, loose, exact, max_noise, random.Random(seed)
     )
 
     async def run() -> LawReport:
@@ -76,7 +83,7 @@ def check_laws(
             results[law] = replace(result, calls=lab.calls - before, more_calls=more_calls)
         if associative := results.get("associative"):
             progress().measure(drift=associative.drift, noise=associative.noise)
-        return LawReport([results[law] for law in dict.fromkeys(laws)], tolerance, seed)
+        return LawReport([results[law] for law in dict.fromkeys(laws)], loose, seed)
 
     def plan() -> Plan:
         one = merge.plan([ABSENT, ABSENT], 2)

@@ -18,6 +18,8 @@ from combinators.laws._statistics import FEWEST_TRIALS, bounds, more_trials
 
 RERUNS = 4
 BATCH = 4
+TIES = 0.25
+"""The share of a hunt's draws with two equal parts, where code often goes wrong."""
 FEWEST_HUNTED = 15
 """With no counterexample in so many trials, one that is wrong a fifth of the time is unlikely."""
 
@@ -105,7 +107,9 @@ class Experiment:
         lab, excess = self.lab, [trial.excess(path) for trial in trials]
         noise = fmean(trial.noise.get(path, 0) for trial in trials)
         low, high = bounds(excess, risk)[0], bounds(excess)[1]
-        reproduced = not noisy and len(trials) >= FEWEST_TRIALS and max(excess) > lab.tolerance
+        reproduced = (
+            not noisy and len(trials) >= FEWEST_TRIALS and max(excess) > lab.exact_tolerance
+        )
         verdict: Verdict = "inconclusive"
         if noise <= lab.max_noise and (reproduced or low > lab.tolerance):
             verdict = "violated"
@@ -150,7 +154,8 @@ class Experiment:
     async def _fresh(self, count: int, reruns: int, reserve: int = 0) -> list[Trial]:
         """Up to `count` trials on new draws: as many as the budget allows."""
         count = min(count, (self.lab.left - reserve) // (reruns * self.equation.cost))
-        draws = [self.lab.draw(self.equation.variables) for _ in range(count)]
+        ties = TIES if reruns == 1 else 0
+        draws = [self.lab.draw(self.equation.variables, ties) for _ in range(count)]
         return await self._trials([{**draw, **self.equation.constants} for draw in draws], reruns)
 
     async def _trials(self, draws: Sequence[Parts], reruns: int) -> list[Trial]:
@@ -170,7 +175,7 @@ class Experiment:
         return trials
 
     def _differs(self, trial: Trial) -> bool:
-        return max(trial.drift.values()) > self.lab.tolerance
+        return max(trial.drift.values()) > self.lab.exact_tolerance
 
     def _violation(self, trial: Trial, trials: int) -> LawResult:
         path = max(trial.drift, key=trial.excess)

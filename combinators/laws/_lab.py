@@ -3,6 +3,7 @@
 import copy
 import math
 import random
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -10,7 +11,7 @@ from typing import Any, TypeAlias
 
 from agent_turn import UsageError
 from agent_turn.extend import concurrency, progress, rerun
-from combinators._distance import WHOLE, distances, fields, magnitude
+from combinators._distance import WHOLE, distances, fields, numbers
 from combinators._schedule import Fork, evaluate
 from combinators._steps import MaybeAwaitable, Merge, resolved
 from combinators.laws._report import show
@@ -39,6 +40,8 @@ class Lab:
     """Simplest first."""
     distance: Distance
     tolerance: float
+    exact_tolerance: float
+    """The tolerance where reruns agree exactly."""
     max_noise: float
     rng: random.Random
     calls: int = 0
@@ -53,6 +56,12 @@ class Lab:
                 raise UsageError(f"distance names the field {path!r}, but there are only: {known}.")
         if all(self.overrides.get(path, True) is None for path in self.scales):
             raise UsageError("distance leaves out every field, so nothing could be checked.")
+        if not callable(self.distance):
+            for path, apart in distances(self.samples[-1], copy.deepcopy(self.samples[-1])).items():
+                if apart and path not in self.overrides:
+                    raise UsageError(
+                        f"A sample's {path} differs from its own copy: pass distance=."
+                    )
 
     @property
     def left(self) -> int:
@@ -64,11 +73,16 @@ class Lab:
 
     @cached_property
     def scales(self) -> dict[str, float]:
-        """The least scale of each field: 1, or less where all of the samples' numbers are."""
-        return {path: min(size, 1.0) for path, size in _magnitudes(self.samples).items()}
+        """The least scale of each field: 1, or the range of the samples if that is less."""
+        return {path: min(size, 1.0) for path, size in _ranges(self.samples).items()}
 
-    def draw(self, names: str) -> dict[str, Any]:
-        return dict(zip(names, self.rng.sample(self.samples, len(names)), strict=True))
+    def draw(self, names: str, repeats: float = 0.0) -> dict[str, Any]:
+        """Different samples, except that with chance `repeats` one of them stands twice."""
+        parts = self.rng.sample(self.samples, len(names))
+        if len(parts) > 1 and self.rng.random() < repeats:
+            source, target = self.rng.sample(range(len(parts)), 2)
+            parts[target] = parts[source]
+        return dict(zip(names, parts, strict=True))
 
     async def run(self, jobs: Sequence[tuple[Term, Parts]]) -> list[Any]:
         """The value of each term, in parallel. Each has a cache key of its own."""
@@ -90,7 +104,7 @@ class Lab:
 
     async def apart(self, pairs: Sequence[tuple[Any, Any]], parts: Parts) -> dict[str, float]:
         """The mean distance in each field, over pairs of values made from `parts`."""
-        sizes = _magnitudes(list(parts.values()))
+        sizes = _ranges(list(parts.values()))
         scales = {path: max(scale, sizes.get(path, 0)) for path, scale in self.scales.items()}
 
         async def spread() -> Fork:
@@ -138,9 +152,13 @@ async def _measure(metric: Metric, a: Any, b: Any) -> float:
     return max(float(apart), 0.0)  # One less a cosine can round to just under zero.
 
 
-def _magnitudes(values: Sequence[Any]) -> dict[str, float]:
-    sizes: dict[str, float] = {}
+def _ranges(values: Sequence[Any]) -> dict[str, float]:
+    """For each field, how far apart its numbers lie."""
+    found: dict[str, list[float]] = {}
     for value in values:
         for path, member in fields(value).items():
-            sizes[path] = max(sizes.get(path, 0.0), magnitude(member.value))
-    return sizes
+            found.setdefault(path, []).extend(numbers(member.value))
+    return {
+        path: min(max(xs) - min(xs), sys.float_info.max) if xs else 0.0
+        for path, xs in found.items()
+    }

@@ -5,23 +5,22 @@ so they must at least depend on each of the two parts. A field under a built-in 
 what its author declared, and is left out.
 """
 
-from collections.abc import Mapping, Set
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any
 
-from combinators._distance import ROUNDING, WHOLE, Field, between, distance, fields
+from combinators._distance import ROUNDING, WHOLE, Field, distance, fields
 from combinators._typed import rules
-from combinators._typed.annotations import everything_in
+from combinators._typed.annotations import Typed, everything_in
 from combinators._typed.combiner import Combiner
 from combinators._typed.exact import identity
 from combinators.laws._lab import Lab, Parts, Term, cost, spell
-from combinators.laws._report import Counterexample, LawResult, worst
+from combinators.laws._report import Counterexample, LawResult, show, worst
 from combinators.laws._statistics import FEWEST_TRIALS, bounds, more_trials
+from combinators.laws._survival import lost
 
 BATCH = 3
-SAME_ELEMENT = 0.5
-"""A reworded element within this distance counts as kept."""
 
 _BASE: Term = ("a", "b")
 _CHANGED: dict[str, Term] = {"first": ("c", "b"), "second": ("a", "d")}
@@ -42,7 +41,8 @@ class _Trial:
 
 async def retains(lab: Lab) -> LawResult:
     paths = _unruled_fields(lab)
-    if not paths:
+    worded = {path for sample in lab.samples for path, _, _ in _wording(lab, sample)}
+    if not paths and not worded:
         return LawResult("retains", "holds")
     trials: list[_Trial] = []
     result = LawResult("retains", "inconclusive", more_calls=2 * FEWEST_TRIALS * _COST - lab.left)
@@ -51,7 +51,8 @@ async def retains(lab: Lab) -> LawResult:
         last = lab.left < _COST
         losses = [_loss(lab, trials, path) for path in paths if any(path in t.lost for t in trials)]
         influences = [_influence(lab, trials, p, side, last) for p in paths for side in _CHANGED]
-        result = worst(losses + influences)
+        wordings = [_varies(lab, trials, path, last) for path in sorted(worded)]
+        result = worst(losses + influences + wordings)
         # A rare loss shows only in many trials, so with collections all of the calls are used.
         if result.verdict == "violated" or (result.verdict == "holds" and not losses):
             break
@@ -70,8 +71,7 @@ def _unruled_fields(lab: Lab) -> list[str]:
                 varied.append(path)
 
     def is_declared(path: str) -> bool:
-        typed = first[path].typed
-        found = typed.rules or [rule for part in everything_in(typed) for rule in part.rules]
+        found = _rules_in(first[path].typed)
         built_in = found and not any(isinstance(rule, rules.Rule) for rule in found)
         return bool(built_in) and isinstance(lab.merge, Combiner)
 
@@ -91,7 +91,9 @@ async def _trials(lab: Lab, count: int) -> list[_Trial]:
             for side, value in changed.items()
         }
         noise = await lab.apart([(merged, again)], parts)
-        trials.append(_Trial(parts, merged, changed, noise, moved, _lost(lab, parts, merged)))
+        shares = lost(parts["a"], parts["b"], merged)
+        shares = {path: share for path, share in shares.items() if path not in lab.overrides}
+        trials.append(_Trial(parts, merged, changed, noise, moved, shares))
     return trials
 
 
@@ -125,6 +127,44 @@ def _influence(lab: Lab, trials: list[_Trial], path: str, side: str, last: bool)
     return replace(result, verdict="violated", cause=cause, counterexample=example)
 
 
+def _wording(lab: Lab, value: Any) -> Iterator[tuple[str, Any, Any]]:
+    """What the model may write inside keyed or grouped entries: each path, entry and value."""
+    for path, (entries, typed) in fields(value).items():
+        if isinstance(entries, Mapping) and not typed.rules and _rules_in(typed):
+            entries = entries.values()
+        elif not (typed.has(rules.Group) or typed.has(rules.ByKey)):
+            continue
+        keys = [rule.field for rule in typed.marked(rules.ByKey)]
+        for entry in (lab.overrides.get(path, True) and entries) or ():
+            for name, (member, kind) in fields(entry).items():
+                if name not in (WHOLE, *keys) and not _rules_in(kind):
+                    yield f"{path}.{name}", entry, member
+
+
+def _rules_in(typed: Typed) -> list[rules.FieldRule]:
+    return typed.rules or [rule for part in everything_in(typed) for rule in part.rules]
+
+
+def _varies(lab: Lab, trials: list[_Trial], path: str, last: bool) -> LawResult:
+    """Whether the model's wording of merged entries ever changes, given that the samples' does."""
+
+    def wording(values: Iterable[Any]) -> list[tuple[Any, Any]]:
+        return [(e, text) for value in values for p, e, text in _wording(lab, value) if p == path]
+
+    written = []
+    for trial in trials:
+        untouched = [entry for entry, _ in wording(trial.parts.values())]
+        results = wording([trial.merged, *trial.changed.values()])
+        written += [text for entry, text in results if entry not in untouched]
+    result = LawResult("retains", "holds", path, trials=len(trials))
+    given = {identity(text) for _, text in wording(lab.samples)}
+    if len(set(map(identity, written))) > 1 or len(given) < 2 or (last and not written):
+        return result
+    if not last or len(written) < FEWEST_TRIALS:
+        return replace(result, verdict="inconclusive", more_calls=2 * FEWEST_TRIALS * _COST)
+    return replace(result, verdict="violated", cause=f"every merge writes {show(written[0])[:80]}")
+
+
 def _loss(lab: Lab, trials: list[_Trial], path: str) -> LawResult:
     """Whether the share of a collection's elements that a merge drops is within the tolerance."""
     trials = [trial for trial in trials if path in trial.lost]
@@ -132,9 +172,10 @@ def _loss(lab: Lab, trials: list[_Trial], path: str) -> LawResult:
     result = LawResult("retains", "holds", path, fmean(shares), trials=len(trials))
     exact = len(trials) >= FEWEST_TRIALS and all(t.noise.get(path, 0) <= ROUNDING for t in trials)
     low, high = (max(shares),) * 2 if exact else bounds(shares)
-    if high <= lab.tolerance:
+    tolerance = lab.exact_tolerance if exact else lab.tolerance
+    if high <= tolerance:
         return result
-    if low <= lab.tolerance:
+    if low <= tolerance:
         needed = more_trials(shares, lab.tolerance) * _COST
         return replace(result, verdict="inconclusive", more_calls=needed)
     trial = max(trials, key=lambda trial: trial.lost[path])
@@ -147,47 +188,3 @@ def _loss(lab: Lab, trials: list[_Trial], path: str) -> LawResult:
         cause=f"a merge drops {result.drift:.0%} of its elements",
         counterexample=Counterexample(parts, given, trial.merged, ("a and b", spell(_BASE))),
     )
-
-
-def _lost(lab: Lab, parts: Parts, merged: Any) -> dict[str, float]:
-    """For each collection, the share of its elements in `a` and `b` that `merged` lacks."""
-    shares, inputs = {}, [fields(parts[name]) for name in "ab"]
-    for path, (value, typed) in fields(merged).items():
-        given = [found[path].value for found in inputs if path in found]
-        is_full = isinstance(value, list | Set) and len(value) == typed.bound("max_length")
-        if path in lab.overrides or is_full or _is_positional(value, given):
-            continue
-        if survivals := [kept for part in given for kept in _survivals(part, value)]:
-            shares[path] = 1 - fmean(survivals)
-    return shares
-
-
-def _is_positional(merged: Any, given: list[Any]) -> bool:
-    """A pair such as (sum, count), or a vector: its places hold numbers, not elements."""
-    return (
-        all(isinstance(x, list | tuple) and len(x) == len(merged) for x in (merged, *given))
-        and any(isinstance(x, int | float) for x in merged)
-        and (isinstance(merged, tuple) or any(isinstance(x, float) for x in merged))
-    )
-
-
-def _survivals(part: Any, merged: Any) -> list[bool]:
-    """Whether each element of `part` is in `merged`."""
-    if isinstance(part, Mapping):
-        merged = merged if isinstance(merged, Mapping) else {}
-        inner = [
-            kept for key in part if key in merged for kept in _survivals(part[key], merged[key])
-        ]
-        return [key in merged for key in part] + inner
-    if not isinstance(part, Set | list | tuple):
-        return []
-    elements = list(merged) if isinstance(merged, Set | list | tuple) else []
-    present, original = set(map(identity, elements)), set(map(identity, part))
-    new = [] if isinstance(part, Set) else [x for x in elements if identity(x) not in original]
-    return [identity(x) in present or _is_reworded(x, new) for x in part]
-
-
-def _is_reworded(element: Any, candidates: list[Any]) -> bool:
-    if isinstance(element, int | float):
-        return False
-    return any(between(element, other) <= SAME_ELEMENT for other in candidates)

@@ -1,0 +1,128 @@
+"""Merging a Pydantic model field by field, and validating the result with the user's class."""
+
+import copy
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import BaseModel, RootModel, ValidationError
+
+from agent_turn import AgentTurnError, InputError, UsageError
+from agent_turn.extend import explain
+from combinators._steps import ABSENT
+from combinators._typed.annotations import has_validators
+from combinators._typed.mergers import Draft, Merger, draft_present, unless_none
+from combinators._typed.questions import form
+
+
+@dataclass(frozen=True)
+class Counted:
+    """The length of a sibling field."""
+
+    field: str
+    shown: bool
+
+
+@dataclass(frozen=True)
+class Record:
+    """A model, field by field."""
+
+    cls: type[BaseModel]
+    fields: Mapping[str, Merger]
+    counts: Mapping[str, Counted]
+
+    @property
+    def asks(self) -> bool:
+        return any(field.asks for field in self.fields.values())
+
+    def draft(self, values: Sequence[BaseModel]) -> Draft:
+        drafts = {
+            name: draft_present(field, [getattr(value, name) for value in values])
+            for name, field in self.fields.items()
+        }
+        views = [
+            self._view({name: d.views[index] for name, d in drafts.items()}, vars(value))
+            for index, value in enumerate(values)
+        ]
+        counted = {count.field for count in self.counts.values()}
+        known = {name: drafts[name].finish(ABSENT) for name in counted if not drafts[name].question}
+        merged = self._view({name: draft.merged for name, draft in drafts.items()}, known)
+        asked = tuple((name, draft.question) for name, draft in drafts.items() if draft.question)
+
+        def finish(answer: Any) -> BaseModel:
+            written = {} if answer is ABSENT else dict(answer)
+            return self._build({n: d.finish(written.get(n, ABSENT)) for n, d in drafts.items()})
+
+        return Draft(finish, views, merged, form(self.cls.__name__, asked))
+
+    def tidy(self, value: BaseModel) -> BaseModel:
+        self._refuse_extras(value)
+        values = {n: unless_none(f.tidy, getattr(value, n)) for n, f in self.fields.items()}
+        is_tidy = all(getattr(value, n) == v for n, v in self._counted(values).items())
+        return value if is_tidy else self._build(values)
+
+    def ruled(self, value: BaseModel) -> object:
+        return [self._ruled(name, getattr(value, name)) for name in (*self.fields, *self.counts)]
+
+    def guess(self, items: int) -> int:
+        return sum(len(name) + f.guess(items) for name, f in self.fields.items() if f.asks)
+
+    def _refuse_extras(self, value: BaseModel) -> None:
+        if type(value) is self.cls and not value.model_extra:
+            return
+        if extras := [name for name, _ in value if name not in self.cls.model_fields]:
+            raise InputError(
+                f"A merge would lose {', '.join(extras)}, which {self.cls.__name__} does not "
+                "declare. Declare each as a field."
+            )
+
+    def _view(self, views: dict[str, Any], values: Mapping[str, Any]) -> Any:
+        for name, count in self.counts.items():
+            if count.shown and count.field in values:
+                views[name] = len(values[count.field] or ())
+        return {name: view for name, view in views.items() if view is not ABSENT} or ABSENT
+
+    def _counted(self, values: dict[str, Any]) -> dict[str, Any]:
+        return values | {name: len(values[c.field] or ()) for name, c in self.counts.items()}
+
+    def _ruled(self, name: str, value: Any) -> object:
+        return value if name in self.counts else unless_none(self.fields[name].ruled, value)
+
+    def _build(self, values: dict[str, Any]) -> BaseModel:
+        values = self._counted(values)
+        written = [name for name, field in self.fields.items() if field.asks]
+        built = assemble(self.cls, values, written, UsageError)
+        for name, merged in values.items():
+            kept = getattr(built, name)
+            if kept != merged and self._ruled(name, kept) != self._ruled(name, merged):
+                raise UsageError(
+                    f"A validator changed {self.cls.__name__}.{name} after its rule merged it, so "
+                    "the result would depend on the grouping. Move that logic into a Rule."
+                )
+        return built
+
+
+def assemble(
+    cls: type[BaseModel],
+    values: Mapping[str, Any],
+    written: Collection[str],
+    code_error: type[AgentTurnError],
+) -> BaseModel:
+    """Validate with the user's class. Raises ValueError only if the model can mend the fault."""
+    # A copy, so that what a validator changes in place shows, and never reaches the parts.
+    data = copy.deepcopy(values) if has_validators(cls) else values
+    rooted = issubclass(cls, RootModel)
+    try:
+        return cls.model_validate(data["root"] if rooted else data, by_name=True, by_alias=False)
+    except (TypeError, AttributeError) as error:
+        raise UsageError(
+            f"A validator of {cls.__name__} raised {error!r}. Values are built from fields that "
+            "are already valid, so a validator must accept its own output."
+        ) from error
+    except ValidationError as error:
+        blamed = {problem["loc"][0] for problem in error.errors() if problem["loc"] and not rooted}
+        if written and blamed <= set(written):
+            raise
+        raise code_error(
+            f"{cls.__name__} refuses what code computed for it: {explain(error)}."
+        ) from error
