@@ -1,31 +1,58 @@
-"""The turn loop: ask, and re-ask until one valid answer comes through the output tool."""
+"""The turn loop: ask, run the tools that are called, and re-ask until one answer is valid."""
 
 import inspect
-import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 from agent_turn._errors import OutputError, explain
+from agent_turn._history import appended, with_problem, with_results, with_unique_ids
 from agent_turn._output import OutputTool
-from agent_turn.models._protocol import Message, Model, Reply, Request, ToolCall
+from agent_turn.models._protocol import Model, Reply, Request
+from agent_turn.tools._toolbox import Toolbox
+
+ANSWER_NOW = "No steps are left. Call only `{}` now, with the best answer that you have."
+_OUT_OF_STEPS = "No tool runs after max_steps, so the reply must be a call of `{}` alone."
 
 
 async def converse(
-    model: Model, request: Request, output: OutputTool, check: Callable[[Any], object], reasks: int
+    model: Model,
+    request: Request,
+    output: OutputTool,
+    check: Callable[[Any], object],
+    reasks: int,
+    tools: Toolbox | None = None,
+    steps: int = 0,
 ) -> Any:
-    """The first answer that validates and passes `check`. History is only ever appended to."""
+    """The first answer that validates and passes `check`. History is only ever appended to.
+
+    Each reply but the last uses up a step or a re-ask, so the loop ends.
+    """
     while True:
-        reply = await model.request(request)
+        reply = with_unique_ids(await model.request(request), request.messages)
+        if tools and steps and _calls_tools(reply, request.output_tool):
+            request = with_results(request, reply, await tools.run(reply.calls))
+            steps -= 1
+            if not steps:
+                last = {"role": "user", "content": ANSWER_NOW.format(request.output_tool)}
+                request = replace(appended(request, last), may_use_tools=False)
+            continue
         try:
+            # An answer beside calls that never run might report them as done.
+            if tools and _calls_tools(reply, request.output_tool):
+                raise OutputError(_OUT_OF_STEPS.format(request.output_tool), reason="no_call")
             return await _accept(reply, output, check)
         except OutputError as error:
             # The same request would be cut or refused again.
             if not reasks or error.reason in ("truncated", "refused"):
                 raise _final(error, reply) from error.__cause__
             reasks -= 1
-            feedback = _feedback(reply, str(error), request.messages)
-            request = replace(request, messages=(*request.messages, *feedback))
+            request = with_problem(request, reply, str(error))
+
+
+def _calls_tools(reply: Reply, output_tool: str) -> bool:
+    whole = reply.finish not in ("length", "content_filter")
+    return whole and any(call.name != output_tool for call in reply.calls)
 
 
 async def _accept(reply: Reply, output: OutputTool, check: Callable[[Any], object]) -> Any:
@@ -48,39 +75,12 @@ async def _accept(reply: Reply, output: OutputTool, check: Callable[[Any], objec
     return value
 
 
-def _feedback(reply: Reply, problem: str, history: Sequence[Message]) -> list[Message]:
-    """The reply and what was wrong with it, in a form that every provider takes back."""
-    if not reply.calls:
-        said = replace(reply, text=reply.text.strip() or "(no answer)")
-        return [said.message(), {"role": "user", "content": problem}]
-    used = {message.get("tool_call_id") for message in history}
-    calls: list[ToolCall] = []
-    for call in reply.calls:
-        # An id can carry a thought signature, so change it only where it is missing or repeated.
-        id = call.id if call.id and call.id not in used else f"call_{len(history)}_{len(calls)}"
-        used.add(id)
-        calls.append(ToolCall(call.name, _replayable(call.arguments), id))
-    results = [
-        {"role": "tool", "tool_call_id": call.id, "content": f"{problem} Try again."}
-        for call in calls
-    ]
-    return [replace(reply, calls=tuple(calls)).message(), *results]
-
-
-def _replayable(arguments: str) -> str:
-    try:
-        if isinstance(json.loads(arguments or "{}"), dict):
-            return arguments or "{}"
-    except ValueError:
-        pass
-    return json.dumps({"malformed": arguments})
-
-
 def _final(error: OutputError, reply: Reply) -> OutputError:
     said = f"The model said: {reply.text[:500]!r}." if reply.text else ""
+    stronger = "Use a stronger model, or allow it more steps or re-asks."
     fix = {
         "invalid": "Clarify the instructions, raise reasks=, or use a stronger model.",
-        "no_call": f"{said} Use a model that can call tools.",
+        "no_call": stronger if reply.calls else f"{said} Use a model that can call tools.",
         "truncated": "Raise max_output_tokens=, or bound the output's fields.",
         "refused": said,
     }[error.reason]

@@ -17,7 +17,7 @@ from opentelemetry import metrics, trace
 from opentelemetry.trace import Span, SpanKind, StatusCode
 
 from agent_turn._progress import Progress
-from agent_turn.models._protocol import Message, ModelBase, Reply, Request
+from agent_turn.models._protocol import Message, ModelBase, Reply, Request, ToolCall
 
 CAPTURE_CONTENT = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 
@@ -86,6 +86,27 @@ def of_request(model: ModelBase, request: Request) -> Iterator[Callable[[Reply],
             raise
         finally:
             duration.record(time.monotonic() - began, shared)
+
+
+@contextmanager
+def of_tool(call: ToolCall) -> Iterator[Callable[[str], str]]:
+    """Trace one tool call. Pass its result through the function that this yields."""
+    attributes = {
+        "gen_ai.tool.name": call.name,
+        # litellm appends Gemini's thought signature, which is long and is not part of the id.
+        "gen_ai.tool.call.id": call.id.partition("__thought__")[0],
+        "gen_ai.tool.type": "function",
+    }
+    if _captures_content():
+        attributes["gen_ai.tool.call.arguments"] = call.arguments
+
+    def record(result: str) -> str:
+        if _captures_content():
+            span.set_attribute("gen_ai.tool.call.result", result)
+        return result
+
+    with _span("execute_tool", call.name, attributes) as span:
+        yield record
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """One model call as a typed function."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, Generic, TypedDict, TypeVar, Unpack, cast, get_args
@@ -24,11 +24,16 @@ from agent_turn.models._cached import Cached, Recorded
 from agent_turn.models._protocol import Model, ModelBase, Reasoning, Request
 from agent_turn.models._resolve import resolve_model
 from agent_turn.models._wrappers import Metered, Retrying
+from agent_turn.tools._toolbox import Toolbox
 
 In = TypeVar("In")
 Out = TypeVar("Out")
 
 PROTOCOL = "The input is the data between the <input> tags. Answer by calling the `{}` tool."
+_UNPLANNED = (
+    "A turn with tools counts as its first request: later steps, and whether the cache holds "
+    "them, depend on what the tools return."
+)
 
 
 class TurnOptions(TypedDict, total=False):
@@ -37,6 +42,8 @@ class TurnOptions(TypedDict, total=False):
     model: Model | str | None
     name: str | None
     output_tool: str
+    tools: Sequence[Callable[..., object]]
+    max_steps: int
     reasks: int
     retries: int
     max_output_tokens: int | None
@@ -54,6 +61,8 @@ class Settings:
     model: Model | str | None = None
     name: str | None = None
     output_tool: str = "answer"
+    tools: Sequence[Callable[..., object]] = ()
+    max_steps: int = 20
     reasks: int = 2
     retries: int = 4
     max_output_tokens: int | None = None
@@ -72,6 +81,9 @@ class Settings:
 
     def __post_init__(self) -> None:
         check_tool_name(self.output_tool)
+        if isinstance(self.tools, str) or not isinstance(self.tools, Sequence):
+            raise UsageError(f"tools must be a list of functions, not {self.tools!r}.")
+        require_count("max_steps", self.max_steps, 1)
         require_count("reasks", self.reasks, 0)
         require_count("retries", self.retries, 0)
         if self.max_output_tokens is not None:
@@ -110,6 +122,8 @@ class Turn(Generic[In, Out]):
         self._input = adapter(input_type)
         self._output: OutputTool | None = None
         adapter(output_type)
+        functions = [t._as_tool() if isinstance(t, Turn) else t for t in self._settings.tools]
+        self._tools = Toolbox(functions, self._settings.output_tool, self._settings.timeout)
 
     def __call__(self, input: In | dict[str, Any]) -> Run[Out]:
         """Check `input` now, raising InputError, and return the run that will answer it."""
@@ -140,11 +154,13 @@ class Turn(Generic[In, Out]):
         def check(answer: Out) -> object:
             return self._validate and self._validate(value, answer)
 
-        return cast(Out, await converse(model, request, self._tool(), check, self._settings.reasks))
+        reasks, steps = self._settings.reasks, self._settings.max_steps
+        answer = await converse(model, request, self._tool(), check, reasks, self._tools, steps)
+        return cast(Out, answer)
 
     def _plan(self, model: ModelBase, cache: Cache | None, value: In, prompt: str) -> Plan:
         request = self._request(prompt)
-        if cache and not inspect.iscoroutinefunction(self._validate):
+        if cache and not self._tools and not inspect.iscoroutinefunction(self._validate):
             replay = self._converse(Recorded(model, cache), request, value)
             try:
                 replay.send(None)  # Nothing in a replay waits, so one step is all of it.
@@ -154,7 +170,16 @@ class Turn(Generic[In, Out]):
                 pass
             replay.close()
         written = guess_characters(request.output_schema)
-        return plan_request(model, request_characters(request), written)
+        plan = plan_request(model, request_characters(request), written)
+        return plan + Plan(unknown=(_UNPLANNED,)) if self._tools else plan
+
+    def _as_tool(self) -> Callable[..., object]:
+        def tool(input: In) -> Run[Out]:
+            return self(input)
+
+        tool.__name__, tool.__doc__ = self._name, self.instructions
+        tool.__annotations__["input"] = self.input_type
+        return tool
 
     def _tool(self) -> OutputTool:
         self._output = self._output or output_tool(self._settings.output_tool, self.output_type)
@@ -166,11 +191,12 @@ class Turn(Generic[In, Out]):
         messages = ({"role": "system", "content": system}, {"role": "user", "content": prompt})
         return Request(
             messages,
-            (spec,),
+            (*self._tools.specs(), spec),
             spec.name,
             max_output_tokens=self._settings.max_output_tokens,
             rerun=current_scope.get().rerun,
             reasoning=self._settings.reasoning,
+            may_use_tools=bool(self._tools),
         )
 
 

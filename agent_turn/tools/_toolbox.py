@@ -1,0 +1,111 @@
+"""Running the calls of one reply: side by side, with exactly one result for each."""
+
+import asyncio
+import inspect
+import json
+from collections.abc import Callable, Iterable, Sequence
+
+from agent_turn import _spans
+from agent_turn._errors import LimitExceeded, ProviderError, UsageError, explain
+from agent_turn._input import to_data
+from agent_turn._run import Run
+from agent_turn.models._protocol import ToolCall, ToolSpec
+from agent_turn.tools._function import FunctionTool
+from agent_turn.tools._threads import in_thread
+
+CONCURRENT_CALLS = 8
+RESULT_BYTES = 50 * 1024
+
+_TOO_EARLY = "This answer was not taken, as it came before the results of your other calls."
+
+
+class ToolError(Exception):
+    """A call that cannot be carried out. The model reads the message."""
+
+
+class Toolbox:
+    def __init__(
+        self, functions: Iterable[Callable[..., object]], output_tool: str, timeout: float
+    ) -> None:
+        self._output_tool, self._timeout = output_tool, timeout
+        self._tools: dict[str, FunctionTool] = {}
+        for tool in map(FunctionTool, functions):
+            if tool.name in (*self._tools, output_tool):
+                raise UsageError(
+                    f"Two tools are named {tool.name}, counting the output tool and those that "
+                    "cwd= and skills= add. Rename one."
+                )
+            self._tools[tool.name] = tool
+
+    def __len__(self) -> int:
+        return len(self._tools)
+
+    def specs(self) -> list[ToolSpec]:
+        return [tool.spec for tool in self._tools.values()]
+
+    async def run(self, calls: Sequence[ToolCall]) -> list[str]:
+        """The results, in order. An error that ends the turn first cancels the other calls."""
+        slots = asyncio.Semaphore(CONCURRENT_CALLS)
+        try:
+            async with asyncio.TaskGroup() as group:
+                tasks = [group.create_task(self._result(call, slots)) for call in calls]
+        except BaseExceptionGroup as errors:
+            first = errors.exceptions[0]
+            raise first from first.__cause__
+        return [task.result() for task in tasks]
+
+    async def _result(self, call: ToolCall, slots: asyncio.Semaphore) -> str:
+        if call.name == self._output_tool:
+            return _TOO_EARLY
+        if not (tool := self._tools.get(call.name)):
+            names = ", ".join((*self._tools, self._output_tool))
+            return f"Error: There is no tool {call.name[:100]!r}. The tools are: {names}."
+        try:
+            async with slots:
+                with _spans.of_tool(call) as record:
+                    return record(cut(_text(await self._call(tool, call.arguments))))
+        except ToolError as error:
+            return cut(f"Error: {error}")
+        except (Exception, SystemExit) as error:  # SystemExit would stop the event loop.
+            if fatal := _fatal(error):
+                raise fatal from fatal.__cause__
+            return cut(f"Error: {type(error).__name__}: {error}")
+
+    async def _call(self, tool: FunctionTool, arguments: str) -> object:
+        try:
+            call = tool.bind(arguments)
+        except ValueError as error:
+            raise ToolError(f"The arguments are not valid: {explain(error)}") from error
+        try:
+            async with asyncio.timeout(self._timeout) as clock:
+                value = call() if tool.is_async else await in_thread(call)
+                if isinstance(value, Run):  # It may queue for long, and has timeouts of its own.
+                    clock.reschedule(None)
+                return await value if inspect.isawaitable(value) else value
+        except TimeoutError:
+            if not clock.expired():
+                raise
+            raise ToolError(f"{tool.name} did not finish within {self._timeout:g} s.") from None
+
+
+def cut(text: str, most: int = RESULT_BYTES) -> str:
+    """`text` as valid Unicode, or its first `most` bytes and a line that says so."""
+    data = text.encode(errors="replace")
+    kept = data[:most].decode(errors="ignore")
+    return kept if len(data) <= most else f"{kept}\n[Cut after {most} of {len(data)} bytes.]"
+
+
+def _text(value: object) -> str:
+    # Some providers refuse an empty result, so an empty string goes as JSON too.
+    if isinstance(value, str) and value.strip():
+        return value
+    return json.dumps(to_data(value), ensure_ascii=False)
+
+
+def _fatal(error: BaseException) -> BaseException | None:
+    """The error, or the one in its group, that no other call by the model could mend."""
+    if isinstance(error, BaseExceptionGroup):
+        return next(filter(None, map(_fatal, error.exceptions)), None)
+    if isinstance(error, ProviderError):
+        return error if error.fatal else None
+    return error if isinstance(error, LimitExceeded | UsageError) else None
