@@ -4,15 +4,17 @@ import copy
 import functools
 import json
 import re
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-from pydantic import BaseModel, PydanticUserError, create_model
+from pydantic import BaseModel, PydanticUserError, ValidationError, create_model
 
 from agent_turn._background import load
 from agent_turn._errors import UsageError
 from agent_turn._input import adapter, type_name, without_loss
 from agent_turn.models._protocol import ToolSpec
+from agent_turn.models._restore import is_pair, restore_text
 
 _PORTABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 
@@ -48,7 +50,14 @@ class OutputTool:
 
     def parse(self, arguments: str) -> Any:
         """The answer, validated by the user's own type. Raises ValueError."""
-        value = without_loss(self._validator.validate_json, arguments)
+        try:
+            value = without_loss(self._validator.validate_json, arguments)
+        except ValidationError as error:
+            restored = restore_text(arguments, self.spec.parameters)
+            if restored == arguments:
+                _name_repeated_key(error)
+                raise
+            value = without_loss(self._validator.validate_json, restored)
         return value.value if self.is_wrapped else value
 
 
@@ -71,3 +80,14 @@ def _object_at_root(envelope: Mapping[str, Any]) -> dict[str, Any] | None:
     if json.dumps(reference) not in json.dumps(definitions):
         del definitions[name]
     return {**root, "$defs": definitions} if definitions else root
+
+
+def _name_repeated_key(error: ValidationError) -> None:
+    """A model that had to write a dict as a list of entries cannot act on Pydantic's message."""
+    for problem in error.errors():
+        entries = problem["input"]
+        if problem["type"] == "dict_type" and isinstance(entries, list):
+            keys = Counter(repr(entry["key"]) for entry in entries if is_pair(entry))
+            if repeated := [key for key, count in keys.items() if count > 1]:
+                path = ".".join(map(str, problem["loc"]))
+                raise ValueError(f"{path}: the key {repeated[0]} is given twice") from error

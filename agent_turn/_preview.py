@@ -1,25 +1,30 @@
-"""Typed previews of an answer that is still arriving."""
+"""Previews of an answer that is still arriving."""
 
+import logging
 from collections.abc import Callable
-from contextlib import suppress
 
 from pydantic_core import from_json
 
-from agent_turn._background import load
 from agent_turn._output import OutputTool
+from agent_turn._partial import partial
+from agent_turn.models._restore import Schema, restore
 
 GROWTH = 1.1
 """Each preview parses the whole text, so previews thin out as it grows and the total is linear."""
 
+log = logging.getLogger("agent_turn")
+
 
 class Preview:
+    """A `Stream` that passes `show` the answer so far, in the output's type."""
+
     def __init__(self, output: OutputTool, show: Callable[[object], None]) -> None:
-        self._partial = load("instructor").Partial[output.envelope].get_partial_model()
-        self._is_wrapped = output.is_wrapped
+        self._output = output
         self._show = show
         self.restart()
 
-    def restart(self) -> None:
+    def restart(self, schema: Schema | None = None) -> None:
+        self._schema = schema or self._output.spec.parameters
         self._pieces: list[str] = []
         self._length = self._shown = 0
 
@@ -27,8 +32,21 @@ class Preview:
         self._pieces.append(text)
         self._length += len(text)
         if self._length > GROWTH * self._shown:
-            self._shown = self._length
-            with suppress(ValueError):
-                data = from_json("".join(self._pieces), allow_partial="trailing-strings")
-                whole = data if self._is_wrapped else {"value": data}
-                self._show(self._partial.model_validate(whole).value)
+            self._preview()
+
+    def end(self) -> None:
+        if self._length > self._shown:
+            self._preview()
+
+    def _preview(self) -> None:
+        self._shown = self._length
+        try:
+            data = from_json("".join(self._pieces), allow_partial="trailing-strings")
+            data = restore(data, self._schema, unfinished=True)
+            form = self._output.envelope.model_fields["value"].annotation
+            value = partial(data.get("value") if self._output.is_wrapped else data, form)
+        except Exception:  # The user's types run here, on data that they never promised to take.
+            log.debug("No preview could be made.", exc_info=True)
+        else:
+            if value is not None:
+                self._show(value)

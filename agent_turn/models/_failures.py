@@ -1,34 +1,80 @@
 """From a client library's exception to one line that names the cause and the fix."""
 
-import os
+import math
 import re
-from urllib.parse import urlsplit
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from datetime import UTC
+from email.utils import parsedate_to_datetime
 
 from agent_turn._errors import ContextOverflow, ProviderError
 
-_OVERFLOW = re.compile(
-    r"context[ _](window|length|size)|prompt is too long|exceeds the maximum number of tokens", re.I
+
+def _any_of(*patterns: str) -> re.Pattern[str]:
+    return re.compile("|".join(patterns), re.I)
+
+
+_OVERFLOW = _any_of(
+    r"context[ _](window|length|size|limit)",
+    r"ContextWindowExceeded",
+    r"(prompt|input) is too long",
+    r"exceeds the maximum number of tokens",
+    r"request_too_large",
 )
-_NO_CREDIT = re.compile(
-    r"insufficient_quota|exceeded your current quota.*openai|credit balance", re.I
+# Gemini says "You exceeded your current quota" of a limit per minute too, so that is not enough.
+_NO_CREDIT = _any_of(
+    r"insufficient_quota",
+    r"exceeded your current quota.*platform\.openai\.com",
+    r"credit balance is too low",
 )
-_BAD_KEY = re.compile(r"api[ _]key|missing credentials", re.I)
-_UNREACHABLE = re.compile(r"connection error|cannot connect|connection refused", re.I)
+_BAD_KEY = _any_of(
+    r"(invalid|incorrect|missing( \w+)?|no) (x-)?api[ _-]key",
+    r"api[ _-]key( is| was| has)? (not valid|invalid|expired|missing|not found|not set|required)",
+    r"API_KEY_INVALID",
+    r"api_key client option must be set",
+    r"missing credentials",
+)
+_NO_TOOLS = _any_of(
+    r"(does not|doesn't) support (tools|tool use|(tool|function) call)",
+    r"(tools|tool use|(tool|function) calling) (is |are )?not (supported|enabled)",
+    r"does not support parameters: \[[^]]*'tools'",
+    r"no endpoints found that support tool use",
+    r"--enable-auto-tool-choice|--tool-call-parser|--jinja",
+)
+_NO_REASONING = _any_of(
+    r"support\w*\W.*(thinking|reasoning[_. ]effort)",
+    r"(thinking|reasoning[_. ]effort).*support",
+    r"(unrecognized|unknown|invalid).*reasoning[_. ]effort",
+)
+_FORCING = _any_of(r"tool[_ ]choice", r"forced tool", r"forced function call")
+_UNREADABLE = _any_of(r"Error converting to valid response block")  # litellm calls this a 422.
+_UNREACHABLE = _any_of(r"connection error", r"cannot connect", r"connection refused")
+_UNANSWERED = _any_of(r"connection ?error", r"server disconnected", r"MidStreamFallbackError")
 _CLIENT_PREFIX = re.compile(r"^((litellm\.)?\w+(Error|Exception)\s*[:-]\s*)+")
+_CLIENT_SUFFIX = re.compile(r" (Traceback \(most recent|Original exception:|Handle with `).*")
+_IN_URL = re.compile(r"(?<=://)[^/\s@]+(?=@)|(?<=[?&]key=)[^&\s'\"]+")
+
+MORE_CONTEXT = (
+    "Send less at a time. On your own server, raise the context: num_ctx or "
+    "OLLAMA_CONTEXT_LENGTH for Ollama, --ctx-size for llama.cpp, --max-model-len for vLLM."
+)
 
 
 def refuses_forcing(error: Exception) -> bool:
-    named = re.search(r"tool[_ ]choice|forced tool", str(error), re.I)
-    return getattr(error, "status_code", None) == 400 and named is not None
+    status, text = getattr(error, "status_code", None), str(error)
+    if _UNREADABLE.search(text) or "'tools'" in text:
+        return False
+    return status in (400, 404, 422) and _FORCING.search(text) is not None
 
 
 def provider_error(
-    error: Exception, model: str, api_base: str | None, api_key: str | None
+    error: Exception, model: str, server: str, secrets: Iterable[str]
 ) -> ProviderError:
     status = getattr(error, "status_code", None)
-    text = " ".join(_redact(str(error), api_key).split())
+    text = _CLIENT_SUFFIX.sub("", " ".join(_redact(str(error), secrets).split()))
     said = _CLIENT_PREFIX.sub("", text)[:300].rstrip(". ")
-    server = urlsplit(api_base).netloc.rpartition("@")[2] if api_base else "its provider"
+    rejected = status in (400, 404, 413, 422)
 
     def failure(cause: str, fix: str, *, transient: bool = False) -> ProviderError:
         return ProviderError(
@@ -39,41 +85,70 @@ def provider_error(
             retry_after=_retry_after(error),
         )
 
-    if status in (400, 413) and _OVERFLOW.search(text):
-        return ContextOverflow(
-            f"{model}: the prompt does not fit the context ({said}). Send less at a time.",
-            status=status,
-        )
+    if _UNREADABLE.search(text):  # First, since the rest of the text is the server's reply.
+        return ProviderError(f"{model}: the reply could not be read ({said}).", transient=True)
+    if status == 413 or (
+        status != 429 and _OVERFLOW.search(text) and (rejected or "exceed" in text)
+    ):
+        message = f"{model}: the prompt does not fit the context ({said}). {MORE_CONTEXT}"
+        return ContextOverflow(message, status=status)
     if status == 402 or _NO_CREDIT.search(text):
         return failure("the account has no credit left", "Check its billing.")
-    if status in (401, 403) or (status != 429 and _BAD_KEY.search(text)):
+    if status == 401 or (status != 429 and _BAD_KEY.search(text)):
         return failure("the API key is missing or was refused", "Set the provider's key.")
+    if status == 403:
+        return failure("access was refused", "Check that the API key may use this model.")
     if "LLM Provider NOT provided" in text:
         message = f"{model}: no provider is known for this name. Write it as in openai/{model}."
         return ProviderError(message, status=status, fatal=True)
+    if _NO_TOOLS.search(text):
+        fix = 'Use LiteLLM(..., mode="json_schema"), or set AGENT_TURN_MODE=json_schema.'
+        return failure("it cannot call tools", fix)
+    if rejected and _NO_REASONING.search(text) and not _FORCING.search(text):
+        return failure("it cannot reason as asked", "Change reasoning=, or leave it out.")
     if status == 404:
         return failure(f"not found at {server}", "Check the model's name and the API base.")
-    if _UNREACHABLE.search(text):
-        fix = "Check the address, and that the server is running."
-        return failure(f"cannot reach {server}", fix, transient=True)
+    if status == 429 and "PerDay" in text:
+        return failure("the day's quota is used up", "Wait for it to renew, or raise it.")
     if status == 429:
         return failure("rate limited", "Lower the concurrency, or raise retries=.", transient=True)
     if status is not None and (status in (408, 409) or status >= 500 or status < 400):
+        if _UNANSWERED.search(text):
+            status = None  # litellm made it up, and a request that got no answer may be billed.
+        if _UNREACHABLE.search(text):
+            fix = "Check the address, and that the server is running."
+            return failure(f"cannot reach {server}", fix, transient=True)
         return failure("the server failed", "Try again, or raise retries=.", transient=True)
     return ProviderError(f"{model}: the request was rejected ({said}).", status=status)
 
 
 def _retry_after(error: Exception) -> float | None:
-    headers = getattr(error, "litellm_response_headers", None) or {}
-    try:
-        return float(headers["retry-after"])
-    except (KeyError, ValueError):
-        return None
+    """Seconds, from milliseconds, seconds or a date in a header, or from Gemini's RetryInfo."""
+    cause = getattr(error, "original_exception", None) or error
+    sent = getattr(cause, "litellm_response_headers", None)
+    sent = sent or getattr(getattr(cause, "response", None), "headers", None) or {}
+    headers = {name.lower(): value for name, value in sent.items()}
+    in_body = re.findall(r"retryDelay\W+([\d.]+)s", str(error))
+    readers: list[Callable[[], float]] = [
+        lambda: float(headers["retry-after-ms"]) / 1000,
+        lambda: float(headers["retry-after"]),
+        lambda: _timestamp(headers["retry-after"]) - time.time(),
+        lambda: float(in_body[0]),
+    ]
+    for read in readers:
+        with suppress(LookupError, ValueError):
+            if math.isfinite(seconds := read()):
+                return max(seconds, 0.0)
+    return None
 
 
-def _redact(text: str, api_key: str | None) -> str:
-    keys = [api_key, *(value for name, value in os.environ.items() if name.endswith("_API_KEY"))]
-    for key in keys:
-        if key and len(key) >= 8:  # Shorter ones are placeholders that would match ordinary words.
-            text = text.replace(key, "[key]")
-    return text
+def _timestamp(date: str) -> float:
+    moment = parsedate_to_datetime(date)
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+
+
+def _redact(text: str, secrets: Iterable[str]) -> str:
+    for secret in sorted(secrets, key=len, reverse=True):
+        if len(secret) >= 8:  # Shorter ones are placeholders that would match ordinary words.
+            text = text.replace(secret, "[key]")
+    return _IN_URL.sub("[key]", text)

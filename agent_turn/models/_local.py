@@ -16,7 +16,8 @@ from agent_turn._background import load
 from agent_turn._errors import ContextOverflow, ProviderError, UsageError
 from agent_turn._gate import Gate
 from agent_turn._snapshot import Usage
-from agent_turn.models._protocol import Message, ModelBase, Reply, Request, ToolCall
+from agent_turn.models._plain import plain_chat, refuse_other_tools
+from agent_turn.models._protocol import ModelBase, Reply, Request, ToolCall
 
 T = TypeVar("T")
 
@@ -68,6 +69,17 @@ class Local(ModelBase):
     def price(self, input_tokens: int, output_tokens: int) -> float:
         return 0.0
 
+    def context_window(self) -> int | None:
+        """From the model's config.json, so None until that has been downloaded."""
+        try:
+            if isinstance(self._source, Path):
+                config = self._source / "config.json"
+            else:
+                config = Path(_hub().try_to_load_from_cache(self._source, "config.json"))
+            return int(json.loads(config.read_bytes())["max_position_embeddings"])
+        except (ImportError, OSError, ValueError, TypeError, KeyError):
+            return None
+
     @asynccontextmanager
     async def ready(self) -> AsyncIterator[None]:
         engine = _engine(self._source)
@@ -76,6 +88,7 @@ class Local(ModelBase):
             yield
 
     async def request(self, request: Request) -> Reply:
+        refuse_other_tools(request, self.name)
         engine, stop = _engine(self._source), threading.Event()
         try:
             return await engine.call(
@@ -121,7 +134,7 @@ def _engine(source: Path | str) -> _Engine:
 def _answer(runner: Any, request: Request, temperature: float, stop: threading.Event) -> Reply:
     chat = load("mistralrs").ChatCompletionRequest(
         model="default",
-        messages=_conversation(request),
+        messages=plain_chat(request, request.output_schema),
         grammar=_grammar(request.output_schema),
         grammar_type="json_schema",
         max_tokens=request.max_output_tokens or MAX_OUTPUT_TOKENS,
@@ -130,11 +143,17 @@ def _answer(runner: Any, request: Request, temperature: float, stop: threading.E
         stream=True,  # Dropping a stream is the only way to stop the engine.
     )
     text = ""
+    if request.stream:
+        request.stream.restart()
     for chunk in runner.send_chat_completion_request(chat):
         if stop.is_set():
             break
-        text += chunk.choices[0].delta.content or ""
+        text += (piece := chunk.choices[0].delta.content or "")
+        if request.stream:
+            request.stream.add(piece)
         if finish := chunk.choices[0].finish_reason:
+            if request.stream:
+                request.stream.end()
             return Reply(
                 calls=(ToolCall(request.output_tool, text),),
                 finish="length" if finish == "length" else "tool_calls",
@@ -146,11 +165,15 @@ def _answer(runner: Any, request: Request, temperature: float, stop: threading.E
     raise RuntimeError("the engine stopped early")
 
 
-def _runner(source: Path | str) -> Any:
+def _hub() -> Any:
     for name, value in _QUIET.items():
         os.environ.setdefault(name, value)
+    return load("huggingface_hub")
+
+
+def _runner(source: Path | str) -> Any:
     try:
-        mistralrs, hub = load("mistralrs"), load("huggingface_hub")
+        hub, mistralrs = _hub(), load("mistralrs")
     except ImportError as error:
         message = f"The embedded model needs the local extra, agent-turn[local] ({error})."
         raise UsageError(message) from error
@@ -200,20 +223,6 @@ def _grammar(schema: Mapping[str, Any]) -> str:
 
     closed = json.loads(json.dumps(dict(schema)), object_hook=close)
     return json.dumps({**closed, "x-guidance": _GUIDANCE})
-
-
-def _conversation(request: Request) -> list[dict[str, str]]:
-    """The request as plain chat, since the templates of small models know no tools."""
-    system, *rest = map(_plain, request.messages)
-    schema = json.dumps(request.output_schema, ensure_ascii=False)
-    system["content"] += f"\nIts JSON Schema: {schema}"
-    return [system, *rest]
-
-
-def _plain(message: Message) -> dict[str, str]:
-    calls = [call["function"]["arguments"] for call in message.get("tool_calls", ())]
-    role = "user" if message["role"] == "tool" else message["role"]
-    return {"role": role, "content": "\n".join(calls) or message["content"] or ""}
 
 
 def _cause(error: Exception) -> str:

@@ -20,10 +20,13 @@ Reasoning = Literal["off", "minimal", "low", "medium", "high", "xhigh"]
 class Stream(Protocol):
     """Takes the output tool's arguments as they arrive. A model that cannot stream ignores it."""
 
-    def restart(self) -> None:
-        """A new call of the output tool begins."""
+    def restart(self, schema: Mapping[str, Any] | None = None) -> None:
+        """A new call of the output tool begins, under `schema` if that had to be reshaped."""
 
     def add(self, text: str) -> None: ...
+
+    def end(self) -> None:
+        """Nothing more will come in this reply."""
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """The three fake models."""
 
+import asyncio
 import inspect
 import json
 import random
@@ -9,7 +10,7 @@ from dataclasses import replace
 from agent_turn._errors import UsageError
 from agent_turn._input import to_data
 from agent_turn._snapshot import Usage
-from agent_turn.models._protocol import ModelBase, Reply, Request, ToolCall
+from agent_turn.models._protocol import ModelBase, Reply, Request, Stream, ToolCall
 from agent_turn.testing._invent import invent
 
 
@@ -17,7 +18,8 @@ class FunctionModel(ModelBase):
     """Answers with `respond(request)`, which may be async.
 
     A returned `Reply` is sent as it is. Anything else is the answer, and goes through the output
-    tool. Tokens are counted as four characters each, and cost nothing.
+    tool. Tokens are counted as four characters each, and cost nothing. Under `stream=True` the
+    answer arrives a token at a time.
     """
 
     name = "function"
@@ -40,6 +42,9 @@ class FunctionModel(ModelBase):
         if inspect.isawaitable(answer):
             answer = await answer
         reply = answer if isinstance(answer, Reply) else _call(request, answer)
+        for call in reply.calls:
+            if request.stream and call.name == request.output_tool:
+                await _stream(call.arguments, request.stream)
         if reply.usage:
             return reply
         read = request.characters() // 4
@@ -90,3 +95,11 @@ def _call(request: Request, answer: object) -> Reply:
     if wrapped and not (isinstance(data, dict) and list(data) == ["value"]):
         data = {"value": data}
     return Reply((ToolCall(request.output_tool, json.dumps(data)),), finish="tool_calls")
+
+
+async def _stream(text: str, stream: Stream) -> None:
+    stream.restart()
+    for start in range(0, len(text), 4):
+        stream.add(text[start : start + 4])
+        await asyncio.sleep(0)
+    stream.end()

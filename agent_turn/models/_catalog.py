@@ -1,0 +1,59 @@
+"""litellm itself, and what its bundled list says of a model. Nothing here makes a request."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from agent_turn._background import load, preload
+
+# Otherwise litellm downloads a price map and tokenizers, and loads whatever .env it finds.
+_QUIET = {"LITELLM_OFFLINE_MODE": "true", "LITELLM_MODE": "PRODUCTION"}
+
+
+def _configure() -> None:
+    for name, value in _QUIET.items():
+        os.environ.setdefault(name, value)
+
+
+async def preload_litellm() -> None:
+    _configure()
+    await preload("litellm")
+
+
+def litellm() -> Any:
+    _configure()
+    module: Any = load("litellm")
+    module.suppress_debug_info = True  # It would print a banner to standard output on each error.
+    return module
+
+
+def listed_as(name: str) -> str | None:
+    """The model's key in the list. litellm's own look-up would ask an Ollama server."""
+    models = litellm().model_cost
+    if name in models:
+        return name
+    provider, _, bare = name.partition("/")
+    return bare if models.get(bare, {}).get("litellm_provider") == provider else None
+
+
+def facts(name: str) -> Mapping[str, Any]:
+    """Empty for a model that is not listed."""
+    return litellm().model_cost[key] if (key := listed_as(name)) else {}
+
+
+def list_price(name: str, usage: Any, tier: str | None) -> float | None:
+    """The cost of a litellm Usage. The list has zeros for some prices that it does not know."""
+    known = facts(name)
+    if not (known.get("output_cost_per_token") or known.get("tiered_pricing")):
+        return None
+    try:
+        costs = litellm().cost_per_token(
+            name,
+            usage.prompt_tokens,
+            usage.completion_tokens,
+            usage_object=usage,
+            service_tier=tier,
+        )
+    except Exception:  # litellm has no one class for a price that it cannot work out.
+        return None
+    return float(sum(costs)) or None
