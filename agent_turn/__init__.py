@@ -16,8 +16,9 @@ from agent_turn._limits import Limiter
 from agent_turn._plan import Plan
 from agent_turn._run import Run, workflow
 from agent_turn._scope import scope
+from agent_turn._settings import TurnOptions
 from agent_turn._snapshot import Result, Snapshot, Usage
-from agent_turn._turn import Turn, TurnOptions, agent_turn
+from agent_turn._turn import Turn, agent_turn
 from agent_turn.models._litellm import LiteLLM
 from agent_turn.models._local import Local
 from agent_turn.models._protocol import Model, ModelBase, Reply, Request, ToolCall, ToolSpec

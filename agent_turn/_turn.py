@@ -1,29 +1,31 @@
 """One model call as a typed function."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
-from typing import Any, Generic, TypedDict, TypeVar, Unpack, cast, get_args
+from dataclasses import replace
+from typing import Any, Generic, TypeVar, Unpack, cast
 
 from typing_extensions import TypeForm
 
 from agent_turn import _spans
 from agent_turn._background import preload
-from agent_turn._cache import Cache, CacheOption, as_cache
-from agent_turn._errors import OutputError, UsageError, require_count
+from agent_turn._cache import Cache, as_cache
+from agent_turn._compaction import GUIDE, Compacting, Fitting
+from agent_turn._errors import OutputError, UsageError
 from agent_turn._input import adapter, check_input, delimit, to_data, type_name
 from agent_turn._loop import converse
-from agent_turn._output import OutputTool, check_tool_name, output_tool
+from agent_turn._output import OutputTool, output_tool
 from agent_turn._plan import Plan, guess_characters, plan_request, request_characters
 from agent_turn._preview import Preview
-from agent_turn._progress import Listener
 from agent_turn._run import Run, progress
 from agent_turn._scope import current_scope
+from agent_turn._settings import Settings, TurnOptions
 from agent_turn.models._cached import Cached, Recorded
-from agent_turn.models._protocol import Model, ModelBase, Reasoning, Request
+from agent_turn.models._protocol import Model, ModelBase, Request
 from agent_turn.models._resolve import resolve_model
 from agent_turn.models._wrappers import Metered, Retrying
+from agent_turn.tools._folder import Folder
 from agent_turn.tools._toolbox import Toolbox
 
 In = TypeVar("In")
@@ -34,65 +36,6 @@ _UNPLANNED = (
     "A turn with tools counts as its first request: later steps, and whether the cache holds "
     "them, depend on what the tools return."
 )
-
-
-class TurnOptions(TypedDict, total=False):
-    """The options that everything built on turns accepts."""
-
-    model: Model | str | None
-    name: str | None
-    output_tool: str
-    tools: Sequence[Callable[..., object]]
-    max_steps: int
-    reasks: int
-    retries: int
-    max_output_tokens: int | None
-    timeout: float
-    reasoning: Reasoning | None
-    stream: bool
-    cache: CacheOption
-    on_event: Listener | None
-
-
-@dataclass(frozen=True)
-class Settings:
-    """TurnOptions, checked and with the defaults filled in."""
-
-    model: Model | str | None = None
-    name: str | None = None
-    output_tool: str = "answer"
-    tools: Sequence[Callable[..., object]] = ()
-    max_steps: int = 20
-    reasks: int = 2
-    retries: int = 4
-    max_output_tokens: int | None = None
-    timeout: float = 300.0
-    reasoning: Reasoning | None = None
-    stream: bool = False
-    cache: CacheOption = None
-    on_event: Listener | None = None
-
-    @classmethod
-    def of(cls, options: TurnOptions) -> "Settings":
-        if unknown := sorted(options.keys() - TurnOptions.__annotations__.keys()):
-            known = ", ".join(TurnOptions.__annotations__)
-            raise UsageError(f"There is no option {unknown[0]}. The options are: {known}.")
-        return cls(**options)
-
-    def __post_init__(self) -> None:
-        check_tool_name(self.output_tool)
-        if isinstance(self.tools, str) or not isinstance(self.tools, Sequence):
-            raise UsageError(f"tools must be a list of functions, not {self.tools!r}.")
-        require_count("max_steps", self.max_steps, 1)
-        require_count("reasks", self.reasks, 0)
-        require_count("retries", self.retries, 0)
-        if self.max_output_tokens is not None:
-            require_count("max_output_tokens", self.max_output_tokens, 1)
-        if self.reasoning not in (None, *get_args(Reasoning)):
-            levels = ", ".join(get_args(Reasoning))
-            raise UsageError(f"reasoning must be one of {levels}, not {self.reasoning!r}.")
-        if not isinstance(self.timeout, int | float) or not self.timeout > 0:
-            raise UsageError(f"timeout must be a positive number of seconds, not {self.timeout!r}.")
 
 
 class Turn(Generic[In, Out]):
@@ -122,8 +65,7 @@ class Turn(Generic[In, Out]):
         self._input = adapter(input_type)
         self._output: OutputTool | None = None
         adapter(output_type)
-        functions = [t._as_tool() if isinstance(t, Turn) else t for t in self._settings.tools]
-        self._tools = Toolbox(functions, self._settings.output_tool, self._settings.timeout)
+        self._tools, self._guides = _equip(self._settings)
 
     def __call__(self, input: In | dict[str, Any]) -> Run[Out]:
         """Check `input` now, raising InputError, and return the run that will answer it."""
@@ -144,9 +86,12 @@ class Turn(Generic[In, Out]):
         request = self._request(prompt)
         if self._settings.stream:
             request = replace(request, stream=Preview(self._tool(), progress().preview))
-        sender = Retrying(Metered(model, self._settings.timeout), self._settings.retries)
+        sender: Model = Retrying(Metered(model, self._settings.timeout), self._settings.retries)
+        if compact := self._settings.compact if self._tools else False:
+            sender = Fitting(sender, model, None if compact is True else compact)
         with Cached(sender, model, cache) if cache else nullcontext(sender) as cached:
-            answer = await self._converse(cached, request, value)
+            asked = Compacting(cached, self._settings.reasks) if compact else cached
+            answer = await self._converse(asked, request, value)
         progress().advance(done=1, depth=1)
         return answer
 
@@ -187,7 +132,7 @@ class Turn(Generic[In, Out]):
 
     def _request(self, prompt: str) -> Request:
         spec = self._tool().spec
-        system = f"{self.instructions.strip()}\n\n{PROTOCOL.format(spec.name)}"
+        system = "\n\n".join([self.instructions.strip(), *self._guides, PROTOCOL.format(spec.name)])
         messages = ({"role": "system", "content": system}, {"role": "user", "content": prompt})
         return Request(
             messages,
@@ -198,6 +143,25 @@ class Turn(Generic[In, Out]):
             reasoning=self._settings.reasoning,
             may_use_tools=bool(self._tools),
         )
+
+
+def _equip(settings: Settings) -> tuple[Toolbox, list[str]]:
+    """A turn's tools, and what its prompt says about them."""
+    functions = [tool._as_tool() if isinstance(tool, Turn) else tool for tool in settings.tools]
+    guides = []
+    if (cwd := settings.cwd) is not None:
+        from agent_turn.tools._files import Files  # At first use, to keep our own import light.
+
+        functions += Files(cwd if isinstance(cwd, Folder) else Folder(cwd)).tools()
+    if settings.skills:
+        from agent_turn.tools._skills import Skills
+
+        skills = Skills(settings.skills)
+        functions.append(skills.read_skill)
+        guides.append(skills.prompt())
+    if functions and settings.compact:
+        guides.append(GUIDE)  # This also keeps its cache entries from a turn that cannot compact.
+    return Toolbox(functions, settings.output_tool, settings.timeout), guides
 
 
 def agent_turn(

@@ -6,8 +6,8 @@ from agent_turn._plan import guess_characters, plan_request
 from agent_turn._progress import Listener, Progress
 from agent_turn._run import progress
 from agent_turn._scope import concurrency, rerun
+from agent_turn._settings import Settings
 from agent_turn._spans import label_node
-from agent_turn._turn import Settings
 from agent_turn.models._resolve import resolve_model
 
 __all__ = [

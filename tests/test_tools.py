@@ -4,9 +4,11 @@ import asyncio
 import datetime
 import functools
 import json
+import runpy
 import sys
 import threading
 from collections.abc import Callable
+from pathlib import Path
 from typing import Annotated
 
 import pytest
@@ -194,6 +196,15 @@ def test_a_call_that_hangs_times_out():
     assert found == ["Error: hang did not finish within 5 s.", "Error: TimeoutError: its own"]
 
 
+def test_a_returned_run_keeps_its_own_timeout():
+    model = FunctionModel(lambda request: asyncio.sleep(50, "late"))
+
+    async def delegate():
+        return ask(model)
+
+    assert in_virtual_time(outcome([call("delegate")], delegate, timeout=5)) == ["late"]
+
+
 async def test_cancel_stops_async_calls_and_does_not_wait_for_threads():
     began, release, started = asyncio.Event(), threading.Event(), []
 
@@ -322,3 +333,15 @@ async def test_tools_run_on_a_replay_and_a_changed_result_misses_the_cache(tmp_p
     assert seen == [("5", 2), ("5", 2), ("6", 3)]
     assert (plan.requests, plan.cached_calls) == (1, 0)
     assert any("tools" in sentence for sentence in plan.unknown)
+
+
+def test_the_example(tmp_path, capsys):
+    example = runpy.run_path(Path(__file__).parent.parent / "examples" / "07_tools.py")
+    (tmp_path / "log.txt").write_text("Lamp lit.\nLens cleaned on 2024-03-01.\n")
+    steps = call("grep", pattern="Lens"), call("days_between", start="2024-03-01", end="2024-03-11")
+    made_up, real = ({"answer": "10", "path": path, "line": 2} for path in ("no.txt", "log.txt"))
+    model = ScriptedModel(Reply(steps), made_up, real)
+    with scope(model=model):
+        example["main"](tmp_path, "How long had the lens been clean on 11 March?")
+    assert results(model.requests[1]) == ["log.txt:2:Lens cleaned on 2024-03-01.", "10"]
+    assert capsys.readouterr().out == "10 (log.txt:2)\n"

@@ -79,9 +79,11 @@ class Toolbox:
         try:
             async with asyncio.timeout(self._timeout) as clock:
                 value = call() if tool.is_async else await in_thread(call)
-                if isinstance(value, Run):  # It may queue for long, and has timeouts of its own.
-                    clock.reschedule(None)
-                return await value if inspect.isawaitable(value) else value
+                while inspect.isawaitable(value):
+                    if isinstance(value, Run):  # It may queue for long, and has its own timeouts.
+                        clock.reschedule(None)
+                    value = await value
+                return value
         except TimeoutError:
             if not clock.expired():
                 raise

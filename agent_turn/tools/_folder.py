@@ -1,0 +1,37 @@
+"""Which files a model may see."""
+
+import codecs
+import os
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+
+from agent_turn._errors import UsageError
+
+
+@dataclass(frozen=True)
+class Folder:
+    """A `cwd` with other rules than the defaults."""
+
+    path: str | os.PathLike[str]
+    _: KW_ONLY
+    hide: Sequence[str] = (".git", ".env*", "*.env")
+    """Globs, in any letter case, for the files and folders that the model never sees."""
+    gitignore: bool = True
+    """Whether to hide what the .gitignore files in the folder ignore."""
+    encoding: str = "cp1252"
+    """For files that are not Unicode. The default also reads Latin-1."""
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.path, str | os.PathLike) or not os.fspath(self.path):
+            raise UsageError(f"Expected the path of a folder, not {self.path!r}.")
+        root = os.path.realpath(os.path.expanduser(self.path))
+        if not os.path.isdir(root):
+            raise UsageError(f"{self.path} is not a folder.")
+        if isinstance(self.hide, str):
+            raise UsageError(f"hide must be a list of globs, as in [{self.hide!r}].")
+        try:
+            codecs.lookup(self.encoding)
+        except LookupError:
+            raise UsageError(f"There is no encoding {self.encoding!r}.") from None
+        object.__setattr__(self, "path", root)  # A later chdir must not move it.
+        object.__setattr__(self, "hide", tuple(self.hide))

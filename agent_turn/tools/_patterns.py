@@ -1,0 +1,99 @@
+"""Regular expressions, globs and .gitignore rules, none of which can run for long."""
+
+import math
+import re
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import PurePath
+from typing import Any
+
+from agent_turn._background import load
+from agent_turn.tools._threads import abandoned
+from agent_turn.tools._toolbox import ToolError
+
+CALL_SECONDS = 20.0
+MATCH_SECONDS = 1.0
+MOST_REPEATS = 200_000
+MOST_ALTERNATIVES = 100
+
+
+class Deadline:
+    """The time that one call of a file tool has."""
+
+    def __init__(self) -> None:
+        self._end = time.monotonic() + CALL_SECONDS
+        self._abandoned = abandoned.get(None)
+
+    def check(self) -> None:
+        if time.monotonic() >= self._end or (self._abandoned and self._abandoned.is_set()):
+            raise ToolError(f"Timed out after {CALL_SECONDS:g} s. Name a narrower path.")
+
+
+class Pattern:
+    """On `regex`, because `re` can neither time out nor let another thread run."""
+
+    def __init__(self, source: str, *, ignore_case: bool = False) -> None:
+        # Compiling writes out each counted repeat, so nested ones could fill the memory.
+        counts = re.findall(r"\\.|\{(\d+)[,}]", "".join(source.split()))
+        if math.prod(int(count) or 1 for count in counts if count) > MOST_REPEATS:
+            raise ToolError("The pattern's repeat counts are too large. Use + or *.")
+        regex = load("regex")
+        try:
+            self._compiled = regex.compile(source, regex.IGNORECASE if ignore_case else 0)
+        except regex.error as error:
+            raise ToolError(f"The pattern is not valid: {error}.") from None
+
+    def search(self, text: str) -> Any:
+        # Giving up the GIL for each line is slow beside a busy thread, so only long matches do.
+        with suppress(TimeoutError):
+            return self._compiled.search(text, concurrent=False, timeout=0.01)
+        try:
+            return self._compiled.search(text, concurrent=True, timeout=MATCH_SECONDS)
+        except TimeoutError:
+            raise ToolError("Timed out on a slow pattern. Simplify it.") from None
+
+
+class Globs:
+    """Globs as in .gitignore: one with a slash matches the whole path, any other the name."""
+
+    def __init__(
+        self, globs: Iterable[str], *, braces: bool = False, ignore_case: bool = False
+    ) -> None:
+        wcmatch = load("wcmatch.glob")
+        flags = wcmatch.GLOBSTAR | wcmatch.DOTGLOB | wcmatch.FORCEUNIX
+        flags |= wcmatch.BRACE if braces else 0
+        by_name, by_path = ["(?!)"], ["(?!)"]
+        for index, glob in enumerate(globs):
+            whole = "/" in glob.rstrip("/")
+            glob = glob.removeprefix("./").lstrip("/") + ("/*" if glob.endswith("/**") else "")
+            sources, _ = wcmatch.translate(glob, flags=flags, limit=MOST_ALTERNATIVES)
+            group = f"(?P<g{index}>{'|'.join(sources) or '(?!)'})"
+            (by_path if whole else by_name).append(group)
+        self._by_name, self._by_path = (
+            Pattern(f"^(?:{'|'.join(reversed(groups))})", ignore_case=ignore_case)
+            for groups in (by_name, by_path)
+        )
+
+    def last_match(self, path: PurePath, is_folder: bool = False) -> int | None:
+        """The index of the last glob that matches."""
+        end = "/" if is_folder else ""
+        found = self._by_name.search(path.name + end), self._by_path.search(path.as_posix() + end)
+        return max((int(match.lastgroup[1:]) for match in found if match), default=None)
+
+    def match(self, path: PurePath, is_folder: bool = False) -> bool:
+        return self.last_match(path, is_folder) is not None
+
+
+class Ignores:
+    """The rules of one .gitignore."""
+
+    def __init__(self, lines: Iterable[str]) -> None:
+        trimmed = (line if line.endswith("\\ ") else line.rstrip(" ") for line in lines)
+        self._rules = [line for line in trimmed if line and not line.startswith("#")]
+        self._globs = Globs(rule.removeprefix("!") for rule in self._rules)
+
+    def verdict(self, path: PurePath, is_folder: bool) -> bool | None:
+        """Whether `path` is ignored, or None if no rule is about it."""
+        index = self._globs.last_match(path, is_folder)
+        return None if index is None else not self._rules[index].startswith("!")
