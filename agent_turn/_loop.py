@@ -3,13 +3,15 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from agent_turn._errors import OutputError, explain
 from agent_turn._history import appended, with_problem, with_results, with_unique_ids
 from agent_turn._output import OutputTool
 from agent_turn.models._protocol import Model, Reply, Request
-from agent_turn.tools._toolbox import Toolbox
+
+if TYPE_CHECKING:
+    from agent_turn.tools._toolbox import Toolbox
 
 ANSWER_NOW = "No steps are left. Call only `{}` now, with the best answer that you have."
 _OUT_OF_STEPS = "No tool runs after max_steps, so the reply must be a call of `{}` alone."
@@ -21,7 +23,7 @@ async def converse(
     output: OutputTool,
     check: Callable[[Any], object],
     reasks: int,
-    tools: Toolbox | None = None,
+    tools: "Toolbox | None" = None,
     steps: int = 0,
 ) -> Any:
     """The first answer that validates and passes `check`. History is only ever appended to.

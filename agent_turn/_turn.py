@@ -4,14 +4,13 @@ import inspect
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import replace
-from typing import Any, Generic, TypeVar, Unpack, cast
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, Unpack, cast
 
 from typing_extensions import TypeForm
 
 from agent_turn import _spans
 from agent_turn._background import preload
 from agent_turn._cache import Cache, as_cache
-from agent_turn._compaction import GUIDE, Compacting, Fitting
 from agent_turn._errors import OutputError, UsageError
 from agent_turn._input import adapter, check_input, delimit, to_data, type_name
 from agent_turn._loop import converse
@@ -25,8 +24,9 @@ from agent_turn.models._cached import Cached, Recorded
 from agent_turn.models._protocol import Model, ModelBase, Request
 from agent_turn.models._resolve import resolve_model
 from agent_turn.models._wrappers import Metered, Retrying
-from agent_turn.tools._folder import Folder
-from agent_turn.tools._toolbox import Toolbox
+
+if TYPE_CHECKING:  # Most turns have no tools, so all that serves them is imported at first use.
+    from agent_turn.tools._toolbox import Toolbox
 
 In = TypeVar("In")
 Out = TypeVar("Out")
@@ -65,7 +65,13 @@ class Turn(Generic[In, Out]):
         self._input = adapter(input_type)
         self._output: OutputTool | None = None
         adapter(output_type)
-        self._tools, self._guides = _equip(self._settings)
+        self._tools: Toolbox | None = None
+        self._guides: list[str] = []
+        if self._settings.tools or self._settings.skills or self._settings.cwd is not None:
+            from agent_turn._equip import equip
+
+            functions = [t._as_tool() if isinstance(t, Turn) else t for t in self._settings.tools]
+            self._tools, self._guides = equip(functions, self._settings)
 
     def __call__(self, input: In | dict[str, Any]) -> Run[Out]:
         """Check `input` now, raising InputError, and return the run that will answer it."""
@@ -88,6 +94,8 @@ class Turn(Generic[In, Out]):
             request = replace(request, stream=Preview(self._tool(), progress().preview))
         sender: Model = Retrying(Metered(model, self._settings.timeout), self._settings.retries)
         if compact := self._settings.compact if self._tools else False:
+            from agent_turn._compaction import Compacting, Fitting
+
             sender = Fitting(sender, model, None if compact is True else compact)
         with Cached(sender, model, cache) if cache else nullcontext(sender) as cached:
             asked = Compacting(cached, self._settings.reasks) if compact else cached
@@ -136,32 +144,13 @@ class Turn(Generic[In, Out]):
         messages = ({"role": "system", "content": system}, {"role": "user", "content": prompt})
         return Request(
             messages,
-            (*self._tools.specs(), spec),
+            (*self._tools.specs(), spec) if self._tools else (spec,),
             spec.name,
             max_output_tokens=self._settings.max_output_tokens,
             rerun=current_scope.get().rerun,
             reasoning=self._settings.reasoning,
             may_use_tools=bool(self._tools),
         )
-
-
-def _equip(settings: Settings) -> tuple[Toolbox, list[str]]:
-    """A turn's tools, and what its prompt says about them."""
-    functions = [tool._as_tool() if isinstance(tool, Turn) else tool for tool in settings.tools]
-    guides = []
-    if (cwd := settings.cwd) is not None:
-        from agent_turn.tools._files import Files  # At first use, to keep our own import light.
-
-        functions += Files(cwd if isinstance(cwd, Folder) else Folder(cwd)).tools()
-    if settings.skills:
-        from agent_turn.tools._skills import Skills
-
-        skills = Skills(settings.skills)
-        functions.append(skills.read_skill)
-        guides.append(skills.prompt())
-    if functions and settings.compact:
-        guides.append(GUIDE)  # This also keeps its cache entries from a turn that cannot compact.
-    return Toolbox(functions, settings.output_tool, settings.timeout), guides
 
 
 def agent_turn(

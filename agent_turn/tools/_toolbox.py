@@ -37,9 +37,6 @@ class Toolbox:
                 )
             self._tools[tool.name] = tool
 
-    def __len__(self) -> int:
-        return len(self._tools)
-
     def specs(self) -> list[ToolSpec]:
         return [tool.spec for tool in self._tools.values()]
 
