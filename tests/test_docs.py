@@ -6,6 +6,7 @@ A block that needs something more, such as a server, is preceded by `<!-- not ru
 import ast
 import inspect
 import re
+import shutil
 import sys
 import types
 from pathlib import Path
@@ -26,6 +27,7 @@ def blocks(page):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda p: p.name)
 async def test_the_code_runs(page, tmp_path, monkeypatch):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(sys.modules, "manual", module := types.ModuleType("manual"))
     with scope(model=RandomModel()):
