@@ -32,7 +32,8 @@ class AnthropicProtocol(OpenAIProtocol):
 
     @staticmethod
     def failure(status, message, **headers):
-        error = {"type": "error", "error": {"type": "invalid_request_error", "message": message}}
+        kind = "request_too_large" if status == 413 else "invalid_request_error"
+        error = {"type": "error", "error": {"type": kind, "message": message}}
         return web.json_response(error, status=status, headers=headers)
 
     def schema(self, body):
@@ -137,6 +138,7 @@ class AnthropicProtocol(OpenAIProtocol):
         return {}, []
 
 
+_NO_FIELDS = {"type": "object", "properties": {}}
 _GEMINI_KEYWORDS = {
     *("type", "format", "title", "description", "nullable", "enum", "default", "example", "anyOf"),
     *("items", "minItems", "maxItems", "minimum", "maximum", "minLength", "maxLength", "pattern"),
@@ -175,7 +177,7 @@ class GeminiProtocol(OpenAIProtocol):
         return web.json_response({"error": error}, status=status, headers=headers)
 
     def schema(self, body):
-        return body["tools"][-1]["function_declarations"][-1]["parameters"]
+        return body["tools"][-1]["function_declarations"][-1].get("parameters", _NO_FIELDS)
 
     def is_forced(self, body):
         return body.get("toolConfig", {}).get("functionCallingConfig", {}).get("mode") == "ANY"

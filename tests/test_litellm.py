@@ -1,11 +1,12 @@
 import asyncio
+import json
 import socket
 
 import pytest
 from pydantic import BaseModel
 from servers import KEY, OpenAIProtocol, call, completion, failure, script
 
-from agent_turn import ContextOverflow, LiteLLM, ProviderError, Turn, UsageError
+from agent_turn import ContextOverflow, LiteLLM, ProviderError, Turn, UsageError, scope
 from agent_turn.models import _wrappers
 
 
@@ -98,3 +99,118 @@ def test_one_event_loop_after_another():
 def test_parameters_that_would_multiply_retries_are_refused():
     with pytest.raises(UsageError, match="num_retries"):
         LiteLLM("openai/m", num_retries=3)
+
+
+async def test_given_prices_count_for_budgets_and_replies():
+    with OpenAIProtocol(script(GOOD)) as server, scope(max_cost=1):
+        model = server.model(prices=(2, 10))
+        result = await ask(model).result()
+    assert result.telemetry.usage.cost == model.price(20, 5) == pytest.approx(90e-6)
+
+
+def offline(name="openai/m", **options):
+    return LiteLLM(name, **{"api_base": "http://127.0.0.1:9", **options})
+
+
+def test_a_price_covers_what_the_parameters_add():
+    def price(name, tokens=1000, **params):
+        return offline(name, **params).price(tokens, 0)
+
+    assert price("gpt-4o-mini", service_tier="priority") > price("gpt-4o-mini")
+    claude = "anthropic/claude-haiku-4-5"
+    assert price(claude, cache_control={"type": "ephemeral"}) == pytest.approx(2 * price(claude))
+    assert price("gemini/gemini-2.5-pro", 300_000) > 301 * price("gemini/gemini-2.5-pro")
+    assert price("ollama/llama3") is price("ollama_chat/unlisted") is price("unlisted") is None
+    assert price("azure/mine", base_model="azure/gpt-4o") == price("azure/gpt-4o") > 0
+
+
+def test_limits_on_output_and_context():
+    assert offline().output_limit(8192) == 8192
+    assert offline(max_tokens=100).output_limit(8192) == 100
+    assert offline(context_window=4096).output_limit(8192) == 2048
+    assert offline("openai/gpt-4o-mini").output_limit(10**6) == 16_384
+    assert offline("anthropic/claude-haiku-4-5").context_window() == 200_000
+    assert offline("anthropic/claude-haiku-4-5", context_window=9000).context_window() == 9000
+    assert offline("ollama_chat/qwen3", num_ctx=4096).context_window() == 4096
+    assert offline().context_window() is offline("ollama/llama3").context_window() is None
+
+
+async def test_the_turns_limit_replaces_the_models_under_either_name():
+    with OpenAIProtocol(script(GOOD)) as server:
+        await ask(server.model(max_completion_tokens=500), max_output_tokens=99)
+    limits = {name: value for name, value in server.requests[0].items() if "tokens" in name}
+    assert limits == {"max_completion_tokens": 99}
+
+
+def test_identity_holds_no_secret_and_nothing_of_the_process():
+    def identity(secret):
+        return offline(
+            api_base=f"http://me:{secret}@127.0.0.1:9/v1?key={secret}",
+            api_key=secret,
+            azure_ad_token=secret,
+            aws_secret_access_key=secret,
+            extra_headers={"Authorization": secret, "X-Token-Id": secret},
+            client=object(),
+            stop={"b", "a"},
+        ).identity()
+
+    assert json.dumps(identity("hush-1")) == json.dumps(identity("hush-2"))
+    assert '["a", "b"]' in json.dumps(identity("hush-1"))
+
+
+def test_identity_holds_what_decides_replies(monkeypatch):
+    models = [
+        offline(),
+        offline("openai/n"),
+        offline(api_base="http://127.0.0.1:10"),
+        offline(mode="json_schema"),
+        offline(max_tokens=5),
+        offline(extra_body={"eos_token": "a"}),
+        offline(extra_body={"eos_token": "b"}),
+        offline(extra_headers={"anthropic-beta": "x"}),
+    ]
+    identities = [model.identity() for model in models]
+    for name, variable in [("gpt-4o", "OPENAI_BASE_URL"), ("ollama_chat/m", "OLLAMA_API_BASE")]:
+        for port in (11, 12):
+            monkeypatch.setenv(variable, f"http://127.0.0.1:{port}")
+            identities.append(LiteLLM(name).identity())
+    assert len(set(map(json.dumps, identities))) == len(identities)
+
+
+async def test_a_span_names_the_provider_and_a_server_from_the_environment(spans, monkeypatch):
+    with OpenAIProtocol(script(GOOD)) as server:
+        monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+        await ask(LiteLLM("gpt-4o-mini", api_key=KEY))
+    attributes = spans("chat")[0].attributes
+    assert attributes["gen_ai.provider.name"] == "openai"
+    assert attributes["server.address"] == "127.0.0.1"
+
+
+@pytest.mark.parametrize("stream", [False, True])
+async def test_json_schema_mode_takes_the_text_and_reasks(stream, monkeypatch):
+    monkeypatch.setenv("AGENT_TURN_MODE", "json_schema")
+    replies = completion(content='{"bird": "wren"}'), completion(content=WREN.model_dump_json())
+    with OpenAIProtocol(script(*replies)) as server:
+        result = await ask(server.model(), stream=stream).result()
+    body = server.requests[1]
+    assert (result.value, "tools" in body) == (WREN, False)
+    assert body["response_format"]["json_schema"]["schema"]["required"] == ["bird", "count"]
+    assert [m["role"] for m in body["messages"]] == ["system", "user", "assistant", "user"]
+    assert isinstance(result.telemetry.partial, Sighting) == stream
+
+
+async def test_json_schema_mode_refuses_tools():
+    def look() -> str:
+        """Look."""
+
+    with OpenAIProtocol() as server, pytest.raises(UsageError, match="cannot call look"):
+        await ask(server.model(mode="json_schema"), tools=[look])
+    assert not server.requests
+
+
+@pytest.mark.parametrize(
+    "options", [{"mode": "json"}, {"prices": 3}, {"prices": (1, -1)}, {"context_window": 0}]
+)
+def test_bad_options_raise_at_once(options):
+    with pytest.raises(UsageError, match=next(iter(options))):
+        offline(**options)

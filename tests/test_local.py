@@ -64,6 +64,25 @@ async def test_a_reask_extends_the_conversation(weights):
     assert run.snapshot().usage.requests == 2
 
 
+async def test_it_streams_and_knows_its_context(weights):
+    seen = []
+    answer = await ask(
+        Reading, stream=True, on_event=lambda snapshot: seen.append(snapshot.partial)
+    )
+    lit = [partial.lit for partial in seen if isinstance(partial, Reading)]
+    assert (lit[0], lit[-1]) == (None, answer.lit)
+    assert Local(REPO).context_window() == 8192
+    assert Local("nobody/nothing").context_window() is None
+
+
+async def test_tools_are_refused(weights):
+    def look() -> str:
+        """Look at the lamp."""
+
+    with pytest.raises(UsageError, match="cannot call look"):
+        await ask(tools=[look])
+
+
 async def test_a_length_stop_is_truncation(weights):
     with pytest.raises(OutputError) as raised:
         await ask(Endless, max_output_tokens=5)

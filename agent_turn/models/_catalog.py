@@ -1,6 +1,8 @@
 """litellm itself, and what its bundled list says of a model. Nothing here makes a request."""
 
+import functools
 import os
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -20,8 +22,11 @@ async def preload_litellm() -> None:
     await preload("litellm")
 
 
+@functools.cache
 def litellm() -> Any:
     _configure()
+    # Pydantic says this of litellm's own types, at the first stream or request to Gemini.
+    warnings.filterwarnings("ignore", r"Items? .* on TypedDict class '(ChatCompletion|_C\w*ached)")
     module: Any = load("litellm")
     module.suppress_debug_info = True  # It would print a banner to standard output on each error.
     return module

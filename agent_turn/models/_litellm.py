@@ -20,12 +20,12 @@ from agent_turn.models._plain import refuse_other_tools
 from agent_turn.models._protocol import ForcingRefused, ModelBase, Reply, Request
 from agent_turn.models._rules import Rules
 from agent_turn.models._streamed import collect
-from agent_turn.models._wire import Wire
+from agent_turn.models._wire import Wire, says_truncated
 
 Mode = Literal["tools", "json_schema"]
 
 _OURS = {"model", "messages", "tools", "tool_choice", "response_format", "stream", "n"}
-_OURS |= {"stream_options", "max_retries", "num_retries", "timeout"}
+_OURS |= {"stream_options", "max_retries", "num_retries", "timeout", "logger_fn"}
 _NO_TIMEOUT = 86_400.0  # litellm's timeout is per read; the turn sets the deadline.
 
 # As OpenTelemetry's conventions spell them.
@@ -127,14 +127,14 @@ class LiteLLM(ModelBase):
         schemas = {
             t.name: self._rules.schema(t.parameters, as_format=as_format) for t in request.tools
         }
-        wire = Wire(request, schemas, as_format)
+        wire = Wire(request, schemas, as_format, self._rules.takes_empty_parameters)
         setting = (self.name, self._base(), self._rules.thinks(request.reasoning))
         forced = not as_format and setting not in _unforced
         forced = forced and self._rules.can_force(request.reasoning)
         options = self._options(request) | wire.options(forced)
         try:
             # litellm keeps a connection pool for each event loop and never closes it.
-            response, message = await in_background(lambda: _send(options, wire))
+            response, message = await in_background(lambda: _send(options, wire, self._rules))
         except Exception as error:
             if forced and refuses_forcing(error):
                 _unforced.add(setting)
@@ -164,7 +164,7 @@ class LiteLLM(ModelBase):
         return options
 
     def _reply(self, wire: Wire, response: Any, message: dict[str, Any]) -> Reply:
-        if not response or not response.choices:
+        if response is None:
             raise ProviderError(f"{self.name} sent a reply with nothing in it.", transient=True)
         usage = self._usage(getattr(response, "usage", None))
         if usage and was_cut(wire.request, usage, self._window):
@@ -207,12 +207,18 @@ class LiteLLM(ModelBase):
         return provider_error(error, self.name, server, hidden)
 
 
-async def _send(options: dict[str, Any], wire: Wire) -> tuple[Any, dict[str, Any]]:
-    response = await litellm().acompletion(**options)
+async def _send(options: dict[str, Any], wire: Wire, rules: Rules) -> tuple[Any, dict[str, Any]]:
     if wire.request.stream:
-        return await collect(response, wire, wire.request.stream)
-    choices = response.choices
-    return response, choices[0].message.model_dump(exclude_none=True) if choices else {}
+        return await collect(await litellm().acompletion(**options), wire, wire.request.stream)
+    bodies: list[object] = []
+    if rules.hides_truncation:
+        options["logger_fn"] = lambda details: bodies.append(details.get("original_response"))
+    response = await litellm().acompletion(**options)
+    if not response.choices:
+        return None, {}
+    if any(map(says_truncated, bodies)):
+        response.choices[0].finish_reason = "length"
+    return response, response.choices[0].message.model_dump(exclude_none=True)
 
 
 def _are_prices(prices: object) -> bool:

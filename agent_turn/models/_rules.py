@@ -34,6 +34,16 @@ class Rules:
     def is_ollama(self) -> bool:
         return self.name.startswith(("ollama/", "ollama_chat/"))
 
+    @property
+    def hides_truncation(self) -> bool:
+        # For these, litellm reports any reply with a call in it as complete.
+        return self.is_gemini or self.is_ollama
+
+    @property
+    def takes_empty_parameters(self) -> bool:
+        # Gemini refuses an object with no fields, so such a tool goes without a schema.
+        return not self.is_gemini
+
     def schema(self, schema: Schema, *, as_format: bool) -> Schema:
         # Gemini's tools and Claude's output format know no open objects: a dict comes back as {}.
         if self.is_gemini or (self.is_claude and as_format):

@@ -62,7 +62,7 @@ class Calls:
 async def collect(stream: Any, wire: Wire, shown: Stream) -> tuple[Any, dict[str, Any]]:
     """The response and its message, or None for a stream that was no reply. Closes the stream."""
     name = wire.request.output_tool
-    calls, chunks, refusal = Calls(), [], _overhear_refusal(stream)
+    calls, chunks, dropped = Calls(), [], _Dropped(stream)
     showing: object = None
 
     def show(source: object, text: str) -> None:
@@ -84,6 +84,9 @@ async def collect(stream: Any, wire: Wire, shown: Stream) -> tuple[Any, dict[str
                         show(call, text)
     finally:
         await stream.aclose()
+        # The stream's finalizer would set context variables wherever the collector happens to run.
+        # In Python 3.11 that can be in the middle of copying a context for an unrelated task.
+        stream._restore_consumer_correlation_context = lambda **_: None
     if showing:
         shown.end()
     # litellm makes up a finish reason and token counts where the server sent none.
@@ -92,21 +95,24 @@ async def collect(stream: Any, wire: Wire, shown: Stream) -> tuple[Any, dict[str
     response = litellm().stream_chunk_builder(chunks)
     if not any(getattr(chunk, "usage", None) for chunk in stream.chunks):
         response.usage = None
+    if dropped.truncated:
+        response.choices[0].finish_reason = "length"
     message = response.choices[0].message.model_dump(exclude_none=True, exclude={"tool_calls"})
     message["tool_calls"] = calls.whole()
-    return response, message | ({"refusal": "".join(refusal)} if refusal else {})
+    return response, message | ({"refusal": dropped.refusal} if dropped.refusal else {})
 
 
-def _overhear_refusal(stream: Any) -> list[str]:
-    """A list that fills with the refusal's text: litellm drops chunks that hold nothing else."""
-    pieces: list[str] = []
-    convert = stream.chunk_creator
+class _Dropped:
+    """Listens to a stream for what litellm leaves out of its chunks."""
 
-    def listen(chunk: Any) -> Any:
+    def __init__(self, stream: Any) -> None:
+        self.refusal = ""
+        self.truncated = False
+        self._convert, stream.chunk_creator = stream.chunk_creator, self._listen
+
+    def _listen(self, chunk: Any) -> Any:
         for choice in getattr(chunk, "choices", None) or ():
-            if text := getattr(getattr(choice, "delta", None), "refusal", None):
-                pieces.append(text)
-        return convert(chunk=chunk)
-
-    stream.chunk_creator = listen
-    return pieces
+            self.refusal += getattr(getattr(choice, "delta", None), "refusal", None) or ""
+            fields = getattr(choice, "provider_specific_fields", None) or {}
+            self.truncated |= fields.get("native_finish_reason") == "MAX_TOKENS"
+        return self._convert(chunk=chunk)

@@ -1,6 +1,7 @@
 """Between our requests and replies and the messages that litellm takes and gives."""
 
 import copy
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -22,6 +23,7 @@ class Wire:
     schemas: Mapping[str, Schema]
     as_format: bool
     """Whether the answer is the reply's text, held to the schema, in place of a call."""
+    takes_empty_parameters: bool
 
     def options(self, forced: bool) -> dict[str, Any]:
         request, name = self.request, self.request.output_tool
@@ -32,6 +34,9 @@ class Wire:
             chat = plain_chat(replace(request, messages=tuple(messages)), schema)
             return {"messages": chat, "response_format": shape}
         tools = [{**vars(t), "parameters": unmarked(self.schemas[t.name])} for t in request.tools]
+        for tool in tools:
+            if not (self.takes_empty_parameters or tool["parameters"].get("properties")):
+                del tool["parameters"]
         named = {"type": "function", "function": {"name": name}}
         return {
             "messages": messages,
@@ -61,6 +66,16 @@ class Wire:
         if any(kept):
             replay[AS_WRITTEN] = kept
         return Reply(tuple(calls), text, finish, replay=replay)
+
+
+def says_truncated(body: Any) -> bool:
+    """Whether Gemini's or Ollama's own reply says that it reached the output limit."""
+    try:
+        data = json.loads(body) if isinstance(body, str | bytes) else body
+        reason = data.get("done_reason") or data["candidates"][0]["finishReason"]
+    except (ValueError, LookupError, AttributeError, TypeError):
+        return False
+    return reason in ("length", "MAX_TOKENS")
 
 
 def _as_written(message: Message) -> dict[str, Any]:
