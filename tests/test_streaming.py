@@ -166,9 +166,10 @@ def test_the_text_parsed_is_linear_in_the_output(monkeypatch):
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
 async def test_a_preview_comes_before_the_end_and_cancelling_closes_the_stream(protocol):
-    shown, closed = threading.Event(), threading.Event()
+    shown, hanging, closed = threading.Event(), threading.Event(), threading.Event()
 
     async def hang():
+        hanging.set()
         try:
             await asyncio.sleep(600)
         finally:
@@ -181,7 +182,7 @@ async def test_a_preview_comes_before_the_end_and_cancelling_closes_the_stream(p
         server.respond = script([*events[: len(events) // 2], hang])
         run = Turn(str, str, instructions=".", model=server.model(), stream=True)("").start()
         run.subscribe(lambda snapshot: snapshot.partial and shown.set())
-        assert await asyncio.to_thread(shown.wait, 60)
+        assert await asyncio.to_thread(lambda: shown.wait(60) and hanging.wait(60))
         await run.cancel()
         assert await asyncio.to_thread(closed.wait, 10)
 

@@ -86,6 +86,7 @@ class LiteLLM(ModelBase):
         self._prices = prices
         self._window = context_window or params.get("num_ctx")
         self._params = params
+        self._public = public(params)  # Now, since litellm writes into some of them.
         self._rules = Rules(params.get("base_model") or name, params)
         self.address = urlsplit(self._base() or "").hostname
 
@@ -98,7 +99,7 @@ class LiteLLM(ModelBase):
         yield
 
     def identity(self) -> object:
-        return [self.name, self._base(), self.mode, public(self._params)]
+        return [self.name, self._base(), self.mode, self._public]
 
     def price(self, input_tokens: int, output_tokens: int) -> float | None:
         usage = litellm().Usage(prompt_tokens=input_tokens, completion_tokens=output_tokens)
