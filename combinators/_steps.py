@@ -47,6 +47,9 @@ class Step:
         self.name = name
         self._function = function
 
+    def __call__(self, item: Any) -> Awaitable[Any]:
+        return self.apply(item)
+
     async def apply(self, item: Any) -> Any:
         return await resolved(self._function(item))
 
@@ -67,6 +70,9 @@ class Merge:
     def __init__(self, function: Callable[..., Any]) -> None:
         require_function("combine", function, 2)
         self._function = function
+
+    def __call__(self, *parts: Any) -> Awaitable[Any]:
+        return self.merge(parts)
 
     def fan_in(self, asked: int | None) -> int:
         """A function of two arguments takes two, whatever was asked; one of `*parts` takes any."""

@@ -10,7 +10,7 @@ from pydantic.fields import FieldInfo
 
 from agent_turn import Plan, Run, Turn, TurnOptions, UsageError
 from agent_turn.extend import explain
-from combinators._steps import ABSENT
+from combinators._steps import ABSENT, Step
 from combinators._typed.annotations import without_validators
 
 T = TypeVar("T")
@@ -85,3 +85,14 @@ class Ask(Generic[T]):
             **self.options,
         )
         return turn(self.data)
+
+
+class Asking(Step):
+    """A leaf whose function gives an `Ask`. That spends nothing, so a plan may call it."""
+
+    async def apply(self, item: Any) -> Any:
+        return await self._function(item).answer()
+
+    def plan(self, item: Any) -> Plan:
+        ask: Ask[Any] = self._function(item)
+        return ask.plan()

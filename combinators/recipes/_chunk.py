@@ -9,6 +9,7 @@ from sentencex import get_sentence_boundaries  # type: ignore[import-untyped]
 
 from agent_turn.extend import require_count
 from combinators.recipes._document import Document, Span, check_document
+from combinators.recipes._runs import runs
 
 CHUNK_SIZE = 3000
 LONGEST_SENTENCE = 1000
@@ -51,11 +52,7 @@ def _sentences(text: str, longest: int) -> Iterator[Range]:
 
 
 def _pack(text: str, pieces: Sequence[Range], size: int) -> list[Sequence[Range]]:
-    """Group neighbouring pieces into runs of at most `size` characters.
-
-    Gaps close, weakest first, wherever the joined run would still fit. A gap's strength depends
-    only on the text beside it and nothing is counted from the start, so an edit stays local.
-    """
+    """Group neighbouring pieces into runs of at most `size` characters."""
 
     def strength(gap: int) -> tuple[int, bytes]:
         (start, before), (after, end) = pieces[gap - 1], pieces[gap]
@@ -63,12 +60,7 @@ def _pack(text: str, pieces: Sequence[Range], size: int) -> list[Sequence[Range]
         words = " ".join(text[start:end].split())
         return line_breaks, blake2b(words.encode(), digest_size=8).digest()
 
-    far_end = list(range(len(pieces)))  # Kept true for the first and last piece of each run.
-    cuts = {0, len(pieces)}
-    for gap in sorted(range(1, len(pieces)), key=strength):
-        first, last = far_end[gap - 1], far_end[gap]
-        if pieces[last][1] - pieces[first][0] <= size:
-            far_end[first], far_end[last] = last, first
-        else:
-            cuts.add(gap)
-    return [pieces[start:end] for start, end in pairwise(sorted(cuts))]
+    def fits(first: int, last: int) -> bool:
+        return pieces[last][1] - pieces[first][0] <= size
+
+    return runs(pieces, strength, fits)

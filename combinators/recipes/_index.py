@@ -1,0 +1,116 @@
+"""A retriever over your own documents: BM25, by tantivy, in memory."""
+
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+from agent_turn import InputError, UsageError
+from agent_turn.extend import require_count
+from combinators.recipes._chunk import chunk
+from combinators.recipes._document import Document, check_documents
+from combinators.recipes._retrieve import Excerpt
+
+if TYPE_CHECKING:
+    from tantivy import TextAnalyzer
+
+PASSAGE_SIZE = 1500
+SUFFIXES = (".txt", ".md", ".markdown", ".rst")
+
+_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}"
+_TERM = rf"[{_UNSPACED}]|[\w--[{_UNSPACED}_]]+"
+
+
+class KeywordIndex:
+    """Call it with a query for the `k` passages that match best. Safe to share among threads.
+
+    `language` chooses the stemmer and the stop words; with None, words match as they are spelt.
+    """
+
+    def __init__(
+        self,
+        documents: str | Document | Iterable[str | Document],
+        *,
+        k: int = 5,
+        language: str | None = "english",
+    ) -> None:
+        import tantivy
+
+        require_count("k", k, 1)
+        self._k = k
+        self._analyzer = _analyzer(language)
+        self._passages = [
+            Excerpt(text=document.quote(span), source=span.source, start=span.start)
+            for document in check_documents(documents)
+            for span in chunk(document, PASSAGE_SIZE)
+        ]
+        fields = tantivy.SchemaBuilder().add_integer_field("number", stored=True)
+        self._schema = fields.add_text_field("text", tokenizer_name="terms").build()
+        index = tantivy.Index(self._schema)
+        index.register_tokenizer("terms", self._analyzer)
+        writer = index.writer(num_threads=1)  # More would break ties differently each time.
+        for number, passage in enumerate(self._passages):
+            writer.add_document(tantivy.Document(number=number, text=passage.text))
+        writer.commit()
+        writer.wait_merging_threads()
+        index.reload()
+        self._searcher = index.searcher()
+
+    @classmethod
+    def of_folder(
+        cls, folder: str | os.PathLike[str], *, k: int = 5, language: str | None = "english"
+    ) -> Self:
+        """Index the text and Markdown files under `folder`, each cited by its path from there."""
+        root = Path(folder)
+        if not root.is_dir():
+            raise InputError(f"{root} is not a folder.")
+        documents = [_read(path, root) for path in _text_files(root)]
+        if not documents:
+            raise InputError(f"{root} holds no file that ends in {', '.join(SUFFIXES)}.")
+        return cls(documents, k=k, language=language)
+
+    def __call__(self, query: str) -> list[Excerpt]:
+        """The best passages first. Any text is a query: no character is an operator."""
+        from tantivy import Occur, Query
+
+        terms = dict.fromkeys(self._analyzer.analyze(query))
+        any_term = [(Occur.Should, Query.term_query(self._schema, "text", term)) for term in terms]
+        hits = self._searcher.search(Query.boolean_query(any_term), self._k).hits
+        return [self._passages[self._searcher.doc(address)["number"][0]] for _, address in hits]
+
+
+def _analyzer(language: str | None) -> "TextAnalyzer":
+    from tantivy import Filter, TextAnalyzerBuilder, Tokenizer
+
+    steps = TextAnalyzerBuilder(Tokenizer.regex(_TERM)).filter(Filter.lowercase())
+    try:
+        if language is not None:
+            steps = steps.filter(Filter.stopword(language)).filter(Filter.stemmer(language))
+    except ValueError:
+        raise UsageError(
+            f'There are no rules for the language {language!r}. Name one such as "german", or '
+            "pass language=None."
+        ) from None
+    return steps.filter(Filter.ascii_fold()).build()
+
+
+def _text_files(root: Path) -> Iterator[Path]:
+    def refuse(error: OSError) -> None:
+        raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from error
+
+    for folder, folders, names in os.walk(root, onerror=refuse):
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        for path in (Path(folder, name) for name in sorted(names) if not name.startswith(".")):
+            if path.suffix.lower() in SUFFIXES and path.is_file():
+                yield path
+
+
+def _read(path: Path, root: Path) -> Document:
+    try:
+        return Document(text=path.read_text("utf-8-sig"), source=path.relative_to(root).as_posix())
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    except UnicodeDecodeError:
+        raise InputError(
+            f"{path} is not UTF-8. Convert it, or read it yourself and pass Documents."
+        ) from None

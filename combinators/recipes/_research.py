@@ -1,0 +1,122 @@
+"""Research as a hylomorphism: unfold a question into searches, and fold their findings back up."""
+
+import asyncio
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Unpack
+
+from agent_turn import InputError, Plan, Run, TurnOptions, UsageError, workflow
+from agent_turn.extend import Settings, plan_request, require_count, resolve_model
+from combinators import Combiner, Expander, combiner, expander, fold, hylo
+from combinators.extend import Asking
+from combinators.recipes._answer import Answer
+from combinators.recipes._conclude import conclude
+from combinators.recipes._document import Document, check_document
+from combinators.recipes._notes import PAGE_CHARACTERS, Notes, notes_of_at_most, pages, read
+from combinators.recipes._retrieve import Retriever, excerpts
+from combinators.recipes._topics import Search, Topic, key, split
+
+FAN_IN = 4
+LONGEST_QUESTION = 4000
+
+_UNPLANNED = (
+    "The searches are found by running. This is a full tree, in which each search returns one "
+    "request's worth of text and nothing is cached. The retriever's own cost is not counted."
+)
+
+
+def research(
+    question: str,
+    *,
+    retrieve: Retriever,
+    breadth: int = 3,
+    depth: int = 2,
+    max_results: int = 10,
+    max_findings: int = 12,
+    **options: Unpack[TurnOptions],
+) -> Run[Answer]:
+    """Answer `question` from what `retrieve(query)` returns, and cite only that.
+
+    The question splits into up to `breadth` searches, and so does each of those, `depth` times.
+    The first `max_results` results of each search are read in full. `options` go to every turn,
+    except that `name` and `on_event` belong to the whole run.
+    """
+    if not isinstance(question, str) or not question.strip():
+        raise InputError("There is no question: pass it as a string.")
+    if len(question) > LONGEST_QUESTION:
+        raise InputError(
+            f"Every prompt holds the question: keep it to {LONGEST_QUESTION:,} characters."
+        )
+    check_document(Document(text=question, source="The question"))
+    if not callable(retrieve):
+        raise UsageError(
+            "retrieve must be a function from a query to documents, such as "
+            f"KeywordIndex.of_folder(path), not a {type(retrieve).__name__}."
+        )
+    require_count("breadth", breadth, 1)
+    require_count("depth", depth, 0)
+    require_count("max_results", max_results, 1)
+    require_count("max_findings", max_findings, 1)
+    options["model"] = resolve_model(Settings.of(options).model)
+    name, on_event = options.pop("name", None), options.pop("on_event", None)
+    expand = expander(Search, max_children=breadth, max_depth=depth, **options | {"name": "expand"})
+    merge = combiner(notes_of_at_most(max_findings), fan_in=FAN_IN, **options | {"name": "merge"})
+    job = _Job(question.strip(), retrieve, expand, merge, max_results, max_findings, options)
+    return workflow(name or "research", job.run, plan=job.plan, on_event=on_event)
+
+
+@dataclass(frozen=True)
+class _Job:
+    question: str
+    retrieve: Retriever
+    expand: Expander[Search]
+    merge: Combiner[Notes]
+    max_results: int
+    max_findings: int
+    options: TurnOptions
+    searches: dict[str, Run[Notes]] = field(default_factory=dict)
+
+    async def run(self) -> Answer:
+        seed = Topic(query=self.question)
+        notes = await hylo(seed, partial(split, self.expand), self.merge, leaf=self._search_once)
+        return await conclude(self.question, notes, self.options).answer()
+
+    def plan(self) -> Plan:
+        breadth, depth = self.expand.max_children, self.expand.max_depth
+        splits = sum(breadth**level for level in range(depth))
+        searches = splits + breadth**depth
+        merges = splits * -(-breadth // (FAN_IN - 1))
+        notes = 200 * self.max_findings
+        steps = [  # How many requests, and the characters that each reads and writes.
+            (splits, 1000, 80 * breadth),
+            (searches, PAGE_CHARACTERS + 1000, 800),
+            (merges, 2 * notes + 2000, notes),
+            (1, 4 * notes + 2000, 1500),
+        ]
+        model = resolve_model(self.options.get("model"))
+        asked = len(self.question)
+        plan = Plan(unknown=(_UNPLANNED,))
+        for count, reads, writes in steps:
+            together = plan_request(model, count * (reads + asked), count * writes)
+            plan += replace(together, calls=count, requests=count)
+        return replace(plan, depth=2 * depth + 2)
+
+    def _search_once(self, topic: Topic) -> Run[Notes]:
+        """Branches that cannot see each other may reach the same query. They share its run."""
+        if (name := key(topic.query)) not in self.searches:
+            self.searches[name] = workflow("search", partial(self._search, topic.query))
+        return self.searches[name]
+
+    async def _search(self, query: str) -> Notes:
+        found = await excerpts(self.retrieve, query, self.max_results)
+        kind = self.merge.type
+        ask = partial(read, self.question, query, kind, self.max_findings, self.options)
+        notes = await fold(
+            await asyncio.to_thread(pages, found),
+            self.merge,
+            leaf=Asking("read", ask),
+            empty=kind(),
+            shape="stable",
+        )
+        retrieved = [one.source for one in found if one.text.strip()]
+        return kind(findings=notes.findings, searches=[query], retrieved=retrieved)

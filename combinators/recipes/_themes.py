@@ -1,0 +1,120 @@
+"""Themes with exact counts: find names, assign each item to one, and count in code."""
+
+import asyncio
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Unpack
+
+from pydantic import BaseModel
+
+from agent_turn import InputError, Plan, Run, TurnOptions, UsageError, workflow
+from agent_turn.extend import Settings, require_count, resolve_model, to_data
+from combinators.extend import listed
+from combinators.recipes._labels import OTHER, Label, assign, distinct, find_labels, stand_ins
+from combinators.recipes._runs import batches
+from combinators.recipes._summary import one_line
+
+BATCH_ITEMS = 40
+BATCH_CHARACTERS = 8000
+LONGEST_ITEM = 2000
+
+
+class Theme(BaseModel):
+    """`ids` are the positions of its items in the input, ascending, and `count` is their number."""
+
+    name: str
+    description: str
+    count: int
+    ids: list[int]
+
+
+class Themes(BaseModel):
+    """Each of `total` items is in exactly one theme. The largest is first, and "other" last."""
+
+    total: int
+    themes: list[Theme]
+    shortened: list[int] = []
+    """Items so long that the model saw only their start and their end."""
+
+
+def themes(
+    items: Iterable[object], max: int = 30, *, by: str | None = None, **options: Unpack[TurnOptions]
+) -> Run[Themes]:
+    """Sort `items` into at most `max` themes and "other". Code counts, whatever the model says.
+
+    An item is a string, or anything that can be written as JSON. `by` says what the themes are
+    to be about, as in "the cause of the complaint". `options` go to every turn, except that
+    `name` and `on_event` belong to the whole run.
+    """
+    require_count("max", max, 1)
+    if by is not None and not (isinstance(by, str) and by.strip()):
+        raise UsageError(f"by must say what the themes are to be about, not {by!r}.")
+    texts = [_text(index, item) for index, item in enumerate(listed(items))]
+    model = Settings.of(options).model
+    if any(texts):
+        options["model"] = resolve_model(model)
+    name, on_event = options.pop("name", None), options.pop("on_event", None)
+    job = _Job(texts, max, by, options)
+    return workflow(name or "themes", job.run, plan=job.plan, on_event=on_event)
+
+
+@dataclass(frozen=True)
+class _Job:
+    texts: list[str]
+    most: int
+    by: str | None
+    options: TurnOptions
+
+    @cached_property
+    def shown(self) -> list[Sequence[str]]:
+        """What the model reads, in batches: equal items once, and blank ones never."""
+        texts = list(dict.fromkeys(_shortened(text) for text in self.texts if text))
+        return batches(texts, str, most=BATCH_ITEMS, characters=BATCH_CHARACTERS)
+
+    async def run(self) -> Themes:
+        shown = await asyncio.to_thread(lambda: self.shown)
+        found = await find_labels(shown, self.most, self.by, self.options) if shown else None
+        labels = distinct(found) if found else []
+        chosen = await assign(shown, labels, self.by, self.options) if labels else []
+        return self._count(labels, {text: name for batch in chosen for text, name in batch.items()})
+
+    def plan(self) -> Plan:
+        if not self.shown:
+            return Plan()
+        finding = find_labels(self.shown, self.most, self.by, self.options).plan()
+        most = min(self.most, sum(map(len, self.shown)))
+        labels = distinct(finding.known[0]) if finding.known else stand_ins(most)
+        assigning = assign(self.shown, labels, self.by, self.options).plan() if labels else Plan()
+        return replace(finding + assigning, depth=finding.depth + assigning.depth)
+
+    def _count(self, labels: list[Label], names: dict[str, str]) -> Themes:
+        members: dict[str, list[int]] = {label.name: [] for label in (*labels, OTHER)}
+        for index, text in enumerate(self.texts):
+            members[names.get(_shortened(text), OTHER.name)].append(index)
+        ranked = sorted(labels, key=lambda label: -len(members[label.name]))
+        return Themes(
+            total=len(self.texts),
+            themes=[
+                Theme(name=label.name, description=label.description, count=len(ids), ids=ids)
+                for label in (*ranked, OTHER)
+                if (ids := members[label.name])
+            ],
+            shortened=[index for index, text in enumerate(self.texts) if len(text) > LONGEST_ITEM],
+        )
+
+
+def _text(index: int, item: object) -> str:
+    try:
+        data = to_data(item)
+        text = data if isinstance(data, str) else json.dumps(data, ensure_ascii=False)
+        text.encode()
+    except (InputError, UnicodeEncodeError) as error:
+        raise InputError(f"Item {index} cannot be shown to a model. {error}") from None
+    return "" if item is None else one_line(text)
+
+
+def _shortened(text: str) -> str:
+    half = LONGEST_ITEM // 2
+    return text if len(text) <= LONGEST_ITEM else f"{text[:half]} [...] {text[-half:]}"
