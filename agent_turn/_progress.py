@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from agent_turn._journal import Journal
 from agent_turn._snapshot import Snapshot, Status, Usage
 
 Listener = Callable[[Snapshot], object]
@@ -17,7 +18,8 @@ log = logging.getLogger("agent_turn")
 class Progress:
     """What the body of a run reports to. Safe to use from any thread."""
 
-    def __init__(self) -> None:
+    def __init__(self, name: str = "") -> None:
+        self.journal = Journal(name)
         self.parent: Progress | None = None
         self.missing: dict[int, Exception] = {}
         self.truncated = 0
@@ -52,13 +54,20 @@ class Progress:
                 self._began = time.monotonic()
             self._publish(status=status)
 
+    def close_journal(self, status: Status, error: BaseException | None) -> None:
+        kind = "" if error is None else type(error).__name__
+        drift, noise = self._state.get("drift"), self._state.get("noise")
+        self.journal.close(status, kind, len(self.missing), drift, noise)
+
     def spend(self, usage: Usage) -> None:
         """Add to the usage of this run and of every run above it."""
+        self.journal.spend(usage)
         for run in self._lineage():
             with run._lock:
                 run._publish(usage=run._state["usage"] + usage)
 
     def hit_cache(self) -> None:
+        self.journal.cache_hits += 1
         for run in self._lineage():
             with run._lock:
                 run._publish(cache_hits=run._state["cache_hits"] + 1)

@@ -11,10 +11,11 @@ from typing import Any, Self, TypeVar, cast
 from agent_turn import _spans
 from agent_turn._background import background_loop, outlast, running_loop, signal
 from agent_turn._errors import AgentTurnError, Incomplete, RunCancelled, UsageError
+from agent_turn._journal import Account
 from agent_turn._plan import Plan
 from agent_turn._progress import Listener, Progress, log
 from agent_turn._scope import Scope, current_scope, entered
-from agent_turn._snapshot import Result, Snapshot
+from agent_turn._snapshot import Result, Snapshot, Status
 
 T = TypeVar("T")
 
@@ -40,7 +41,7 @@ class Run(Coroutine[Any, Any, T]):
         self._body: Callable[[], Awaitable[T]] | None = body
         self._planner = planner
         self._scope = current_scope.get()
-        self._progress = Progress()
+        self._progress = Progress(operation.name)
         self._parent: Run[Any] | None = None
         self._children: set[Run[Any]] = set()
         self._loop: asyncio.AbstractEventLoop | None = None
@@ -55,6 +56,11 @@ class Run(Coroutine[Any, Any, T]):
         self._planned = False
         if on_event is not None:
             self.subscribe(on_event)
+
+    @property
+    def name(self) -> str:
+        """As in its span."""
+        return self._operation.name
 
     def start(self) -> Self:
         """Begin on the running event loop, or on a background loop if there is none."""
@@ -128,6 +134,8 @@ class Run(Coroutine[Any, Any, T]):
             if parent:
                 parent._children.add(self)
                 self._parent, self._progress.parent = parent, parent._progress
+            above = parent._progress.journal if parent else None
+            self._progress.journal.open(above, _spans.current_label())
             self._loop = loop
             schedule = loop.call_soon if loop is running_loop() else loop.call_soon_threadsafe
             schedule(self._launch, self._scope.started_in(current_scope.get()))
@@ -178,6 +186,9 @@ class Run(Coroutine[Any, Any, T]):
         self._finish(cancelled=True)
 
     def _finish(self, cancelled: bool) -> None:
+        failed = self._error is not None
+        status: Status = "failed" if failed else "cancelled" if cancelled else "succeeded"
+        self._progress.close_journal(status, self._error)  # While the parent still waits for us.
         with _family:
             self._closed = True
             if self._parent:
@@ -187,8 +198,7 @@ class Run(Coroutine[Any, Any, T]):
         )
         if cancelled:
             self._value = None
-        failed = self._error is not None
-        self._progress.set_status("failed" if failed else "cancelled" if cancelled else "succeeded")
+        self._progress.set_status(status)
         if isinstance(self._error, AgentTurnError):
             self._error.telemetry = self.snapshot()
         self._ended.set_result(None)
@@ -278,9 +288,18 @@ def workflow(
     *,
     plan: Callable[[], Plan] | None = None,
     on_event: Listener | None = None,
+    span: bool = True,
 ) -> Run[T]:
     """Make one run of `body()`, with one span, one usage total and one handle to cancel."""
-    return Run(_spans.workflow(name), body, on_event, plan)
+    operation = _spans.workflow(name)
+    return Run(operation if span else operation._replace(kind=""), body, on_event, plan)
+
+
+def account(run: Run[Any]) -> Account:
+    """What an ended run, and each run under it, did."""
+    if found := run._progress.journal.account(run._error, run._progress.missing):
+        return found
+    raise UsageError(f"{run.name} has not ended: await it, or call wait() or cancel(), first.")
 
 
 def progress() -> Progress:

@@ -8,26 +8,30 @@ import functools
 import json
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
-from opentelemetry import metrics, trace
+from opentelemetry import context, metrics, trace
 from opentelemetry.trace import Span, SpanKind, StatusCode
+from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
+from agent_turn._journal import Journal, Label
 from agent_turn._progress import Progress
 from agent_turn.models._protocol import Message, ModelBase, Reply, Request, ToolCall
 
 CAPTURE_CONTENT = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 
-_node: ContextVar[tuple[int, int, int] | None] = ContextVar("agent_turn.node", default=None)
+_node: ContextVar[Label | None] = ContextVar("agent_turn.node", default=None)
+_journal: ContextVar[Journal] = ContextVar("agent_turn.journal")
 
 
 class Operation(NamedTuple):
     """What a run's span says from the start."""
 
     kind: str
+    """Empty for a run that has no span."""
     name: str
     attributes: Mapping[str, Any]
 
@@ -42,11 +46,19 @@ def agent(name: str, model: ModelBase) -> Operation:
 
 def label_node(level: int, start: int, stop: int) -> None:
     """Mark the runs that this task starts next as working on items `start` to `stop - 1`."""
-    _node.set((level, start, stop))
+    _node.set(Label(level, start, stop))
+
+
+def current_label() -> Label | None:
+    return _node.get()
 
 
 @contextmanager
 def of_run(operation: Operation, progress: Progress) -> Iterator[None]:
+    _journal.set(progress.journal)
+    if not operation.kind:
+        yield
+        return
     attributes = dict(operation.attributes)
     if node := _node.get():
         names = ("agent_turn.node.level", "agent_turn.node.start", "agent_turn.node.stop")
@@ -60,14 +72,51 @@ def of_run(operation: Operation, progress: Progress) -> Iterator[None]:
                 span.set_attributes(_totals(progress))
 
 
+def traceparent() -> str:
+    """The current span, for another process to continue from. Empty where nothing is traced."""
+    carrier: dict[str, str] = {}
+    TraceContextTextMapPropagator().inject(carrier)
+    return carrier.get("traceparent", "")
+
+
+@contextmanager
+def continued_from(parent: str) -> Iterator[None]:
+    """Put the spans of this block under `parent`, a `traceparent()` of any process."""
+    remote = TraceContextTextMapPropagator().extract({"traceparent": parent}, context.get_current())
+    token = context.attach(remote)
+    try:
+        yield
+    finally:
+        context.detach(token)
+
+
+@asynccontextmanager
+async def shared_trace(name: str, agree: Callable[[str], Awaitable[str]]) -> AsyncIterator[None]:
+    """One workflow span for several processes. Each offers its own to `agree`, which picks one."""
+    attributes = {"gen_ai.operation.name": "invoke_workflow", "gen_ai.workflow.name": name}
+    span = _tracer().start_span(f"invoke_workflow {name}", attributes=attributes)
+    with trace.use_span(span):
+        offered = traceparent()
+    chosen = await agree(offered) or offered
+    try:
+        with continued_from(chosen):
+            yield
+    finally:
+        if chosen == offered:  # A span that never ends is never exported.
+            span.end()
+
+
 @contextmanager
 def of_request(model: ModelBase, request: Request) -> Iterator[Callable[[Reply], None]]:
     """Trace and measure one request. Pass the reply to the function that this yields."""
     shared = _known({"gen_ai.operation.name": "chat", "server.address": model.address})
     shared |= _identify(model)
     duration, tokens = _histograms()
+    journal = _journal.get()
+    journal.ask(again=_is_reask(request))
 
     def record(reply: Reply) -> None:
+        journal.answer()
         shared.update(_known({"gen_ai.response.model": reply.model}))
         if usage := reply.usage:
             tokens.record(usage.input_tokens, shared | {"gen_ai.token.type": "input"})
@@ -130,6 +179,16 @@ def _span(
             span.set_attribute("error.type", type(error).__name__)
             span.set_status(StatusCode.ERROR, str(error) if _captures_content() else None)
             raise
+
+
+def _is_reask(request: Request) -> bool:
+    """Whether the model's last reply was taken as an answer, and not as a step with tools."""
+    for message in reversed(request.messages):
+        if message["role"] == "assistant":
+            called = {call["function"]["name"] for call in message.get("tool_calls") or ()}
+            refused = not request.may_use_tools and request.messages[-1]["role"] == "tool"
+            return refused or called <= {request.output_tool}
+    return False
 
 
 def _identify(model: ModelBase) -> dict[str, Any]:

@@ -2,21 +2,31 @@
 
 from agent_turn._errors import explain, require_count
 from agent_turn._input import adapter, check_input, to_data, type_name
+from agent_turn._journal import ELSEWHERE, TOP_LEVEL, Account, Entry, Label, Place, Tally
 from agent_turn._plan import guess_characters, plan_request
 from agent_turn._progress import Listener, Progress
-from agent_turn._run import progress
+from agent_turn._run import account, progress
 from agent_turn._scope import concurrency, rerun
 from agent_turn._settings import Settings
-from agent_turn._spans import label_node
+from agent_turn._spans import continued_from, label_node, shared_trace, traceparent
 from agent_turn.models._resolve import resolve_model
 
 __all__ = [
+    "ELSEWHERE",
+    "TOP_LEVEL",
+    "Account",
+    "Entry",
+    "Label",
     "Listener",
+    "Place",
     "Progress",
     "Settings",
+    "Tally",
+    "account",
     "adapter",
     "check_input",
     "concurrency",
+    "continued_from",
     "explain",
     "guess_characters",
     "label_node",
@@ -25,6 +35,8 @@ __all__ = [
     "require_count",
     "rerun",
     "resolve_model",
+    "shared_trace",
     "to_data",
+    "traceparent",
     "type_name",
 ]

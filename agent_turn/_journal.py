@@ -1,0 +1,212 @@
+"""What ended runs leave behind for a report: names, times and counts, and never content."""
+
+import heapq
+import itertools
+import math
+import operator
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from agent_turn._snapshot import Status, Usage
+
+MOST_ENTRIES = 20_000
+MOST_FAILURES = 1_000
+"""So many failed runs are kept ahead of all others."""
+MOST_PLACES = 200
+TOP_LEVEL = 40
+"""Higher levels count as this one: a left fold has as many levels as merges."""
+
+_lock = threading.Lock()
+_ids = itertools.count(1)
+
+
+class Label(NamedTuple):
+    """A node of a combinator's tree. The runs that one node starts share one Label object."""
+
+    level: int
+    start: int
+    stop: int
+
+
+class Place(NamedTuple):
+    """What a run counts under: the nearest labelled run around it, or else itself."""
+
+    stage: str
+    """The name of that run's parent."""
+    level: int | None
+    name: str
+
+
+ELSEWHERE = Place("", None, "all others")
+
+
+class Tally(NamedTuple):
+    runs: int = 0
+    requests: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost: float = 0.0
+    """NaN once any price was unknown."""
+    cache_hits: int = 0
+    reasks: int = 0
+    retries: int = 0
+    failures: int = 0
+    """Each error counts where it arose, and not again in the runs that it passed through."""
+    skipped: int = 0
+
+    def plus(self, other: "Tally") -> "Tally":
+        return Tally._make(map(operator.add, self, other))
+
+
+class Entry(NamedTuple):
+    """One ended run. Entries compare by how much they are worth keeping."""
+
+    rank: float
+    """At least that of any child, so that no entry outlasts its parent's."""
+    order: int
+    id: int
+    parent: int
+    name: str
+    label: Label | None
+    place: Place
+    status: Status
+    error: str
+    """The exception's class: its message could quote the data."""
+    began: float
+    asked: float | None
+    """When its first request went out."""
+    ended: float
+    total: Tally
+    """Of the run and everything under it."""
+    drift: float | None
+    noise: float | None
+
+
+@dataclass(frozen=True)
+class Account:
+    """An ended run and what ran under it."""
+
+    run: Entry
+    children: Mapping[int, list[Entry]]
+    """By their parent's id, in the order they began. A large run keeps only some."""
+    places: Mapping[Place, Tally]
+    """Exact, however many entries were dropped."""
+    error: BaseException | None
+    missing: Mapping[int, Exception]
+
+
+@dataclass(slots=True)
+class _Kept:
+    """Shared by a whole tree of runs."""
+
+    heap: list[Entry] = field(default_factory=list)
+    failures: int = 0
+
+
+class Journal:
+    """One run's record while it lasts. Closing it hands everything to the parent's."""
+
+    def __init__(self, name: str = "") -> None:
+        self._name, self._id = name, next(_ids)
+        self._parent: Journal | None = None
+        self._label: Label | None = None
+        self._place = Place("", None, name)
+        self._kept = _Kept()
+        self._places: dict[Place, Tally] = {}
+        self._errors_below: set[str] = set()
+        self._rank = 0.0
+        self._began: float | None = None
+        self._asked: float | None = None
+        self._entry: Entry | None = None
+        self._requests = self._input = self._output = self._reasks = self._retries = 0
+        self._cost = 0.0
+        self._unanswered = False
+        self.cache_hits = 0
+
+    def open(self, parent: "Journal | None", label: Label | None) -> None:
+        self._began = time.monotonic()
+        if parent is None:
+            return
+        self._parent, self._label, self._kept = parent, label, parent._kept
+        if label:
+            self._rank = label.level
+            self._place = Place(parent._name, min(label.level, TOP_LEVEL), self._name)
+        elif parent._place.level is not None:
+            self._place = parent._place
+        else:
+            self._rank = 0.5  # A step of the program: above a fold's leaves, below its merges.
+            self._place = Place(parent._name, None, self._name)
+
+    def ask(self, *, again: bool) -> None:
+        """A request goes out. `again` means that it follows a rejected answer."""
+        self._asked = self._asked or time.monotonic()
+        if self._unanswered:
+            self._retries += 1
+        elif again:
+            self._reasks += 1
+        self._unanswered = True
+
+    def answer(self) -> None:
+        self._unanswered = False
+
+    def spend(self, usage: Usage) -> None:
+        with _lock:
+            self._requests += usage.requests
+            self._input += usage.input_tokens
+            self._output += usage.output_tokens
+            self._cost += math.nan if usage.cost is None else usage.cost
+
+    def close(
+        self, status: Status, error: str, skipped: int, drift: float | None, noise: float | None
+    ) -> None:
+        """Call once, after every child's."""
+        ended, parent = time.monotonic(), self._parent
+        arose_here = int(bool(error) and error not in self._errors_below)
+        spent = (self._requests, self._input, self._output, self._cost, self.cache_hits)
+        own = total = Tally(1, *spent, self._reasks, self._retries, arose_here, skipped)
+        for below in self._places.values():
+            total = total.plus(below)
+        self._count(self._place, own)
+        with _lock:
+            self._kept.failures += arose_here
+            if arose_here and self._kept.failures <= MOST_FAILURES:
+                self._rank = math.inf
+            self._entry = Entry(
+                *(self._rank, next(_ids), self._id, parent._id if parent else 0),
+                *(self._name, self._label, self._place, status, error),
+                *(self._began or ended, self._asked, ended, total, drift, noise),
+            )
+            if parent:
+                parent._take(self._entry, self._places)
+
+    def account(
+        self, error: BaseException | None, missing: Mapping[int, Exception]
+    ) -> Account | None:
+        """None until it is closed."""
+        if self._entry is None:
+            return None
+        with _lock:
+            entries = list(self._kept.heap)
+        children = defaultdict(list)
+        for entry in sorted(entries, key=lambda entry: entry.began):
+            children[entry.parent].append(entry)
+        return Account(self._entry, dict(children), dict(self._places), error, missing)
+
+    def _take(self, child: Entry, places: Mapping[Place, Tally]) -> None:
+        self._rank = max(self._rank, child.rank)
+        if child.error:
+            self._errors_below.add(child.error)
+        for place, tally in places.items():
+            self._count(place, tally)
+        heap = self._kept.heap
+        (heapq.heappush if len(heap) < MOST_ENTRIES else heapq.heappushpop)(heap, child)
+
+    def _count(self, place: Place, tally: Tally) -> None:
+        if len(self._places) >= MOST_PLACES and place not in self._places:
+            place = ELSEWHERE
+        known = self._places.get(place)
+        self._places[place] = known.plus(tally) if known else tally

@@ -1,0 +1,44 @@
+"""Figures and foreign text, as the live view and the report show them."""
+
+import math
+import unicodedata
+
+# Controls, marks that reorder or hide text, lone surrogates, and line and paragraph separators.
+_UNSAFE = ("Cc", "Cf", "Cs", "Zl", "Zp")
+
+
+def printable(text: str, most: int = 200) -> str:
+    """One line of at most `most` characters, none of which can steer a terminal."""
+    text = text if len(text) <= most else text[: most - 1] + "…"
+    if text.isprintable():
+        return text
+    return "".join(
+        (" " if c.isspace() else "\N{REPLACEMENT CHARACTER}")
+        if unicodedata.category(c) in _UNSAFE
+        else c
+        for c in text
+    )
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def dollars(cost: float | None) -> str:
+    if cost is None or math.isnan(cost):
+        return "unknown"
+    if 0 < cost < 0.00005:
+        return "<$0.0001"
+    return f"${cost:,.2f}" if cost >= 1 or not cost else f"${cost:.4f}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 1:
+        return f"{seconds * 1000:.0f} ms"
+    return f"{seconds:.1f} s" if seconds < 60 else clock(seconds)
+
+
+def clock(seconds: float) -> str:
+    minutes, second = divmod(round(seconds), 60)
+    hours, minute = divmod(minutes, 60)
+    return f"{hours}:{minute:02}:{second:02}" if hours else f"{minute}:{second:02}"

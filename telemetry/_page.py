@@ -1,0 +1,159 @@
+"""The report's figures, and the template that they go into."""
+
+import base64
+import hashlib
+import math
+from collections.abc import Mapping
+from importlib.resources import files
+from typing import Any, NamedTuple
+
+from jinja2 import Environment, StrictUndefined
+
+from agent_turn.extend import ELSEWHERE, TOP_LEVEL, Account, Entry, Label, Place, Tally
+from telemetry._format import counted, dollars, duration, printable
+from telemetry._outline import Outline
+
+MOST_LISTED = 200
+
+
+class _Problem(NamedTuple):
+    where: str
+    error: str
+    message: str
+    row: int | None = None
+
+
+def render(account: Account, messages: bool) -> str:
+    environment = Environment(
+        autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters.update(
+        counted=counted,
+        dollars=dollars,
+        duration=duration,
+        printable=printable,
+        number="{:,}".format,
+        level=_level,
+        digest=_digest,
+    )
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
+    template = environment.from_string(_asset("report.html"))
+    script = "\n".join(map(_asset, ("runs.js", "timeline.js", "tree.js")))
+    figures = _Figures(account, messages)
+    return template.render(page=figures, style=_asset("report.css"), script=script)
+
+
+class _Figures:
+    """All that the template reads."""
+
+    def __init__(self, account: Account, messages: bool) -> None:
+        self._account, self._messages = account, messages
+        self.run, self.outline = account.run, Outline(account)
+        self.places = self._places()
+        self.error = self._message(account.error)
+        self.by_cost = self.run.total.cost > 0
+        """Otherwise tokens stand in for it."""
+        self.heaviest = max(map(self.weight, self.places.values()), default=0)
+        self.steps = [run for run in self.outline.path if run.id not in account.children]
+        """The runs of the critical path that did the work themselves."""
+        self.critical_seconds = sum(run.ended - run.began for run in self.steps)
+
+    def weight(self, tally: Tally) -> float:
+        return tally.cost if self.by_cost else tally.input_tokens + tally.output_tokens
+
+    def failures(self) -> list[_Problem]:
+        return [
+            _Problem(self._where(run), run.error, "", row)
+            for row, (run, _) in enumerate(self.outline.rows)
+            if run.error and all(child.error != run.error for child in self._children(run))
+        ][:MOST_LISTED]
+
+    def skipped(self) -> list[_Problem]:
+        return [
+            _Problem(f"item {index:,}", type(error).__name__, self._message(error))
+            for index, error in sorted(self._account.missing.items())[:MOST_LISTED]
+        ]
+
+    def audits(self) -> list[tuple[int, str, Entry]]:
+        """The audited merges, worst first."""
+        found = [
+            (row, self._items(run), run)
+            for row, (run, _) in enumerate(self.outline.rows)
+            if run.name == "audit" and run.label and run.drift is not None
+        ]
+        return sorted(found, key=lambda audit: -(audit[2].drift or 0))[:MOST_LISTED]
+
+    def data(self) -> dict[str, Any]:
+        """For the script: a row for each run, as runs.js unpacks it."""
+        bands: dict[tuple[str, int | None], int] = {}
+        critical = {run.id for run in self.outline.path}
+
+        def offset(time: float) -> float:
+            return round(time - self.run.began, 5)
+
+        def row(run: Entry, depth: int) -> list[object]:
+            place = self._place(run.place if run.place in self._account.places else ELSEWHERE)
+            band = -1 if self._children(run) else bands.setdefault(place[:2], len(bands))
+            total = run.total._replace(cost=round(run.total.cost, 8))
+            return [
+                *(depth, printable(run.name), self._items(run), band, int(run.id in critical)),
+                *(run.status, printable(run.error), _finite(run.drift), _finite(run.noise)),
+                *(offset(run.began), offset(run.asked or run.began), offset(run.ended)),
+                *map(_finite, total[1:]),
+            ]
+
+        rows = [row(run, depth) for run, depth in self.outline.rows]
+        names = [[printable(stage), level, _level(level)] for stage, level in bands]
+        return {"rows": rows, "bands": names}
+
+    def _places(self) -> Mapping[Place, Tally]:
+        """By stage, in the order that the stages began, and then by level."""
+        merged: dict[Place, Tally] = {}
+        for place, tally in self._account.places.items():
+            merged[self._place(place)] = merged.get(self._place(place), Tally()).plus(tally)
+        stages = list(dict.fromkeys(place.stage for place in merged))
+        order = sorted(merged, key=lambda place: (stages.index(place.stage), place.level or 0))
+        return {p: merged[p] for p in order if merged[p].requests or merged[p].cache_hits}
+
+    def _place(self, place: Place) -> Place:
+        return place._replace(level=None) if place.stage in self.outline.not_folds else place
+
+    def _children(self, run: Entry) -> list[Entry]:
+        return self._account.children.get(run.id, [])
+
+    def _items(self, run: Entry) -> str:
+        meaningful = run.place.stage not in self.outline.not_folds
+        return _range(run.label) if run.label and meaningful else ""
+
+    def _where(self, run: Entry) -> str:
+        return ", ".join(filter(None, (run.name, self._items(run))))
+
+    def _message(self, error: BaseException | None) -> str:
+        if error is None or not self._messages:
+            return ""
+        return printable(" ".join([str(error), *getattr(error, "__notes__", ())]), 2000)
+
+
+def _range(label: Label) -> str:
+    if label.stop - label.start == 1:
+        return f"item {label.start:,}"
+    return f"items {label.start:,}\N{EN DASH}{label.stop - 1:,}"
+
+
+def _level(level: int | None) -> str:
+    if level is None:
+        return ""
+    return f"level {level}{'+' * (level == TOP_LEVEL)}" if level else "leaves"
+
+
+def _finite(number: float | None) -> float | None:
+    return number if number is not None and math.isfinite(number) else None
+
+
+def _asset(name: str) -> str:
+    return files("telemetry").joinpath("templates", name).read_text(encoding="utf-8")
+
+
+def _digest(source: str) -> str:
+    """How a content security policy names the one script or style sheet that it allows."""
+    return base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()

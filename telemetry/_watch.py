@@ -1,0 +1,40 @@
+"""A run's progress on the terminal."""
+
+import os
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, TextIO, TypeVar
+
+from agent_turn import Run, UsageError
+
+R = TypeVar("R", bound=Run[Any])
+
+_terminal = threading.Lock()  # Two views would draw over each other.
+
+
+@contextmanager
+def watch(run: R) -> Iterator[R]:
+    """Show the run's progress on standard error while the block lasts, then erase it.
+
+    Await the run, or call its `wait()`, inside the block: watching neither starts nor changes it.
+    Nothing is shown off a terminal, or while another run is being watched.
+    """
+    if not isinstance(run, Run):
+        raise UsageError(f"watch takes a Run, before it is awaited, not {type(run).__name__}.")
+    if not _is_terminal(sys.stderr) or not _terminal.acquire(blocking=False):
+        yield run
+        return
+    try:
+        from telemetry._view import live  # Rich is slow to import.
+
+        with live(run, lift_stdout=_is_terminal(sys.stdout)):
+            yield run
+    finally:
+        _terminal.release()
+
+
+def _is_terminal(stream: TextIO | None) -> bool:
+    usable = stream is not None and not stream.closed and stream.isatty()
+    return usable and os.environ.get("TERM") not in ("dumb", "unknown")
