@@ -7,8 +7,8 @@ from typing import Any, TypeVar, overload
 from agent_turn import Plan, Run, workflow
 from agent_turn.extend import Listener, concurrency, label_node, progress
 from combinators._items import listed
-from combinators._schedule import Fork, evaluate
-from combinators._steps import as_step, resolved
+from combinators._schedule import together
+from combinators._steps import as_step
 
 A = TypeVar("A")
 T = TypeVar("T")
@@ -50,12 +50,8 @@ def pmap(
         progress().advance(done=1, depth=1)
         return value
 
-    async def spread() -> Fork:
-        return Fork([partial(apply, index) for index in range(len(values))], resolved)
-
     async def run() -> list[Any]:
         progress().advance(total=len(values))
-        results: list[Any] = await evaluate(spread, concurrency())
-        return results
+        return await together([partial(apply, i) for i in range(len(values))], concurrency())
 
     return workflow(name, run, plan=lambda: sum(map(step.plan, values), Plan()), on_event=on_event)

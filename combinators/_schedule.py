@@ -95,3 +95,16 @@ async def evaluate(root: Job, cap: int) -> Any:
     if error is not None:
         raise error
     return value
+
+
+async def together(jobs: Sequence[Job], cap: int) -> list[Any]:
+    """The value of each job, in order. A failure cancels the rest."""
+
+    async def fork() -> Fork:
+        return Fork(jobs, keep)
+
+    async def keep(values: list[Any]) -> list[Any]:
+        return values
+
+    values: list[Any] = await evaluate(fork, cap)
+    return values

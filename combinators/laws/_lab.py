@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 from agent_turn import UsageError
 from agent_turn.extend import concurrency, progress, rerun
 from combinators._distance import WHOLE, distances, fields, numbers
-from combinators._schedule import Fork, evaluate
+from combinators._schedule import together
 from combinators._steps import MaybeAwaitable, Merge, resolved
 from combinators.laws._report import show
 
@@ -96,22 +96,16 @@ class Lab:
             with rerun(number):
                 return await self._value(term, parts)
 
-        async def spread() -> Fork:
-            return Fork([partial(one, n, *job) for n, job in enumerate(jobs, first)], resolved)
-
-        values: list[Any] = await evaluate(spread, concurrency())
-        return values
+        numbered = [partial(one, n, *job) for n, job in enumerate(jobs, first)]
+        return await together(numbered, concurrency())
 
     async def apart(self, pairs: Sequence[tuple[Any, Any]], parts: Parts) -> dict[str, float]:
         """The mean distance in each field, over pairs of values made from `parts`."""
         sizes = _ranges(list(parts.values()))
         scales = {path: max(scale, sizes.get(path, 0)) for path, scale in self.scales.items()}
-
-        async def spread() -> Fork:
-            return Fork([partial(self._distances, a, b, scales) for a, b in pairs], resolved)
-
+        jobs = [partial(self._distances, a, b, scales) for a, b in pairs]
         means: dict[str, float] = {}
-        for found in await evaluate(spread, concurrency()):
+        for found in await together(jobs, concurrency()):
             for path, apart in found.items():
                 means[path] = means.get(path, 0) + apart / len(pairs)
         return means
