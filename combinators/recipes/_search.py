@@ -112,7 +112,8 @@ class _Search:
     def _pick(self, batch: Sequence[Passage]) -> Run[BaseModel]:
         menu, most = _labelled(batch), min(self.k, len(batch))
         why = Annotated[str, Field(max_length=300)]
-        pick: Any = create_model("Pick", passage=Literal[*menu], why=why)
+        label: Any = Literal[*menu]
+        pick: Any = create_model("Pick", passage=label, why=why)
         picks = (list[pick], Field(max_length=most))
         answer = create_model("Picks", __doc__="Deliver the passages chosen.", matches=picks)
         options: TurnOptions = {**self.options, "name": "read"}

@@ -1,0 +1,105 @@
+import random
+import re
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from agent_turn import InputError, UsageError, scope
+from agent_turn.testing import FunctionModel, RandomModel, ScriptedModel
+from combinators.recipes import Document, chunk, search
+
+
+def paragraphs(count, **planted):
+    """`p7=3` puts gold of worth 3 in paragraph 7."""
+    rng = random.Random(0)
+    return [
+        f"Paragraph {n} has\r\n{rng.randbytes(150).hex()}"
+        + (f" and gold {planted[f'p{n}']}." if f"p{n}" in planted else ".")
+        for n in range(count)
+    ]
+
+
+def worth(text):
+    return int(found[1]) if (found := re.search(r"gold (\d+)", text)) else 0
+
+
+def prospect(request):
+    if "passages" not in request.input:
+        return {key: worth(text) for key, text in request.input.items()}
+    shown = request.input["passages"]
+    labels = sorted(filter(lambda one: worth(shown[one]), shown), key=lambda k: -worth(shown[k]))
+    most = request.output_schema["properties"]["matches"]["maxItems"]
+    return {"matches": [{"passage": label, "why": "It has gold."} for label in labels[:most]]}
+
+
+@pytest.mark.parametrize("k", [1, 3, 50])
+async def test_the_best_are_found_wherever_they_are(k):
+    text = "\n\n".join(paragraphs(200, p0=4, p1=9, p2=1, p77=7, p130=2, p199=8))
+    document = Document(text=text, source="mine")
+    matches = await search(document, "gold", k, model=FunctionModel(prospect))
+    assert [worth(match.quote) for match in matches] == [9, 8, 7, 4, 2, 1][:k]
+    assert all(match.quote == document.quote(match) for match in matches)
+    assert all(match.why == "It has gold." for match in matches)
+
+
+async def test_every_passage_is_seen_once_and_none_need_match():
+    documents, model = ["\n\n".join(paragraphs(90)), "", *["Short."] * 60], FunctionModel(prospect)
+    assert await search(documents, "gold", model=model) == []
+    seen = [text for request in model.requests for text in request.input["passages"].values()]
+    passages = [text[span.start : span.end] for text in documents for span in chunk(text, 500)]
+    assert sorted(seen) == sorted(" ".join(passage.split()) for passage in passages)
+    assert len(model.requests) < len(passages) / 5
+    assert all(request.input["query"] == "gold" for request in model.requests)
+
+
+@settings(max_examples=25)
+@given(st.lists(st.text('ab .\r\n"\\é😀', max_size=150), max_size=5), st.integers(1, 6))
+def test_any_answer_within_the_schema_gives_true_and_distinct_quotes(texts, k):
+    documents = [Document(text=text, source=str(n)) for n, text in enumerate(texts)]
+    matches = search(documents, "q", k, passage_size=6, model=RandomModel(k), reasks=0).wait()
+    assert len({(match.source, match.start) for match in matches}) == len(matches) <= k
+    assert all(one.quote == texts[int(one.source)][one.start : one.end] for one in matches)
+
+
+async def test_a_passage_that_was_not_shown_is_a_reask_and_a_repeat_counts_once():
+    invented, real = {"passage": "Gold! #3", "why": "x"}, {"passage": "Same. #2", "why": "x"}
+    model = ScriptedModel({"matches": [invented]}, {"matches": [real, real]})
+    [match] = await search(["Same.", "Same."], "gold", model=model)
+    assert (match.source, match.quote, len(model.requests)) == ("text 2", "Same.", 2)
+
+
+@pytest.mark.parametrize("documents", [[], "", [" \n"]])
+async def test_no_text_makes_no_request(documents):
+    run = search(documents, "gold", model=ScriptedModel())
+    assert run.plan().requests == 0
+    assert await run == []
+
+
+async def test_the_plan_counts_the_calls_and_an_edit_repeats_few(tmp_path):
+    source = paragraphs(400, **{f"p{n}": n % 100 + 1 for n in range(400)})
+    model = FunctionModel(prospect)
+    with scope(model=model, cache=tmp_path / "runs.db"):
+        run = search("\n\n".join(source), "gold")
+        plan = run.plan()
+        assert not model.requests
+        spent = (await run.result()).telemetry
+        assert (plan.calls, plan.depth) == (spent.done, spent.depth)
+        assert plan.requests == spent.usage.requests > 25
+
+        edited = "\n\n".join([*source[:9], "A new paragraph with gold 1. " * 15, *source[9:]])
+        run = search(Document(text=edited, source="renamed"), "gold")
+        assert run.plan().cached_calls > 20
+        matches = await run
+    assert 1 <= run.snapshot().usage.requests <= 8
+    assert all(match.quote == edited[match.start : match.end] for match in matches)
+
+
+def test_misuse_is_refused_at_the_call():
+    with scope(model=RandomModel()):
+        with pytest.raises(InputError, match="query"):
+            search("text", " ")
+        with pytest.raises(UsageError, match="k must"):
+            search("text", "gold", 0)
+        with pytest.raises(InputError, match="not bytes"):
+            search(b"text", "gold")
