@@ -1,164 +1,297 @@
+"""The recipes' commands, the shared flags, and how the process ends."""
+
 import asyncio
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
 import sys
 import threading
+from pathlib import Path
 
+import cli_fixtures
+import platformdirs
 import pytest
-from servers import KEY, OpenAIProtocol, call, completion
+from cli_fixtures import COMMAND, Ended
+from servers import call, completion, invented
 from test_chunk import sentences
 
 from agent_turn.models import _wrappers
-from combinators.cli import _files, main
-from combinators.recipes import Summary, chunk
+from combinators.recipes import Answer, Match, Summary, Themes, chunk
 
-COMMAND = [sys.executable, "-c", "from combinators.cli import main; main()", "summarize"]
+cli, server = cli_fixtures.cli, cli_fixtures.server
+
 TEXT = "Título\n\nThe café on the quay opens at dawn, and the crews\nwait there for the tide.\n"
+TICKETS = ["The card is late.", "I was charged twice.", "The card is late.", "The app crashes."]
+JOBS = [
+    ["summarize", "a.txt"],
+    ["search", "--query", "the tide", "a.txt"],
+    ["sort", "--by", "most urgent", "t.csv"],
+    ["themes", "t.csv"],
+    ["research", "When does the café open?", "."],
+]
+every_job = pytest.mark.parametrize("job", JOBS, ids=lambda job: job[0])
 
 
-@pytest.fixture
-def server(monkeypatch, tmp_path):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("OPENAI_API_KEY", KEY)
-    (tmp_path / "a.txt").write_text(TEXT, encoding="utf-8")
-    with OpenAIProtocol() as server:
-        server.flags = ["--model", "openai/test-model", "--api-base", server.url]
-        yield server
+@pytest.fixture(autouse=True)
+def _files(cli):
+    Path("a.txt").write_text(TEXT, encoding="utf-8")
+    Path("t.csv").write_text("id,text\n" + "".join(f"{n},{t}\n" for n, t in enumerate(TICKETS)))
 
 
-@pytest.fixture
-def summarize(server, monkeypatch, capfd):
-    def run(*arguments, flags=server.flags):
-        monkeypatch.setattr(sys, "argv", ["agent-turn", "summarize", *flags, *arguments])
-        with pytest.raises(SystemExit) as ended:
-            main()
-        return ended.value.code, *capfd.readouterr()
-
-    return run
+def fullest(body):
+    """An invented answer that is not an empty one."""
+    tries = (invented({**body, "messages": [*body["messages"], n]}) for n in range(20))
+    return max(tries, key=lambda reply: json.dumps(reply).count(":"))
 
 
-def only_error(result):
-    code, out, err = result
-    assert (code, out, err.count("\n")) == (1, "", 1)
-    return err
-
-
-def test_each_point_shows_its_file_and_line(summarize, tmp_path):
-    (tmp_path / "b.txt").write_text("The tide turns at noon.")
-    code, out, err = summarize("a.txt", "b.txt", "a.txt", "--quotes")
+def test_each_point_shows_its_file_and_line(server):
+    Path("b.txt").write_text("The tide turns at noon.")
+    code, out, err = server.cli("summarize", "a.txt", "b.txt", "./a.txt", "--quotes")
     assert code == 0
     assert out.endswith(
         "\n\n- The café on the quay opens at dawn, and the crews wait there for the tide.\n"
         "  (a.txt:3)\n\n- The tide turns at noon.\n  (b.txt:1)\n"
     )
-    assert err.startswith("3 requests, ")
+    assert err.startswith(f"{len(server.requests)} requests, ")
 
 
-def test_every_chunk_of_a_long_file_reaches_the_server(summarize, server, tmp_path):
-    text = "".join(sentences(1500))
-    (tmp_path / "long.txt").write_text(text)
-    code, out, _ = summarize("long.txt", "--quotes", "--json")
+def test_every_chunk_of_a_long_file_reaches_the_server(server):
+    Path("long.txt").write_text(text := "".join(sentences(1500)))
+    summary = Summary(**server.cli("summarize", "long.txt", "--quotes", "--json").json)
     sent = "".join(body["messages"][1]["content"] for body in server.requests)
     chunks = [" ".join(text[span.start : span.end].split()) for span in chunk(text)]
-    assert code == 0
     assert len(chunks) > 60
     assert all(one in sent for one in chunks)
-    for point in Summary.model_validate_json(out).points:
+    for point in summary.points:
         assert [text[span.start : span.end] for span in point.spans] == [point.text]
 
 
+def test_search_quotes_a_row_and_gives_its_line(server):
+    def pick_the_crash(body):
+        label = re.search(r'"(The app[^"]*#\d+)"', body["messages"][1]["content"])[1]
+        return completion(call("answer", {"matches": [{"passage": label, "why": "A fault."}]}))
+
+    server.respond = pick_the_crash
+    job = ["search", "--query", "bugs", "t.csv", "--column", "text"]
+    assert server.cli(*job).out == "1. t.csv:5\n   The app crashes.\n   Why: A fault.\n"
+    assert [Match(**one).quote for one in server.cli(*job, "--json").json] == ["The app crashes."]
+
+
+def test_search_says_when_nothing_matches(server):
+    server.respond = lambda body: completion(call("answer", {"matches": []}))
+    code, out, err = server.cli("search", "--query", "bugs", "a.txt")
+    assert (code, out) == (0, "")
+    assert "No passage" in err
+
+
+def test_sort_shows_each_row_once_with_its_own_line(server):
+    job = ["sort", "--by", "most urgent", "t.csv", "--column", "text"]
+    ranked = server.cli(*job, "--json").json
+    shown = re.findall(r"^\d\. (.*) \(t.csv:(\d)\)$", server.cli(*job).out, re.M)
+    assert [text for text, _ in shown] == ranked
+    assert sorted((int(line), text) for text, line in shown) == list(enumerate(TICKETS, 2))
+    assert len(server.cli(*job, "--top", "2", "--json").json) == 2
+
+
+def test_themes_count_every_item_of_standard_input(server):
+    stdin = "\n".join(TICKETS).encode()
+    found = Themes(**server.cli("themes", "-", "--json", stdin=stdin).json)
+    out = server.cli("themes", "-", stdin=stdin).out
+    assert sorted(id for theme in found.themes for id in theme.ids) == [0, 1, 2, 3]
+    assert re.findall(r"^(\d) +[\d.]+%", out, re.M) == [str(one.count) for one in found.themes]
+    assert '"The card is late." (stdin:1)' in out
+
+
+def test_research_cites_the_folder_and_sends_nothing_hidden(server):
+    Path(".notes.txt").write_text("The café opens with the password swordfish.")
+    server.respond = fullest
+    job = ["research", "When does the café open?", ".", "--depth", "0"]
+    answer = Answer(**server.cli(*job, "--json").json)
+    assert answer.sources == ["a.txt"]
+    assert re.search(r"\nFindings\n- .*\(a.txt:\d", server.cli(*job).out, re.S)
+    assert "swordfish" not in json.dumps(server.requests)
+
+
+@every_job
+def test_a_plan_spends_nothing(server, job):
+    plan = server.cli(*job, "--plan", "--json", "--prices", "1,5").json
+    assert plan["requests"] > 0
+    assert plan["cost"] > 0
+    assert f"Requests  {plan['requests']}\n" in server.cli(*job, "--plan").out
+    assert not server.requests
+
+
+@every_job
+def test_the_same_command_again_is_answered_by_the_cache(server, job):
+    first = server.cli(*job)
+    assert first.code == 0
+    assert server.requests
+    server.requests.clear()
+    assert server.cli(*job).out == first.out
+    assert not server.requests
+    assert server.cli(*job, "--no-cache").code == 0
+    assert server.requests
+
+
+def test_the_cache_is_in_the_users_cache_folder(server, monkeypatch, tmp_path):
+    monkeypatch.delenv("AGENT_TURN_CACHE_DIR")
+    monkeypatch.setattr(platformdirs, "user_cache_dir", lambda name: str(tmp_path / name))
+    assert server.cli("summarize", "a.txt", "--no-cache").code == 0
+    assert not (tmp_path / "agent-turn").exists()
+    assert server.cli("summarize", "a.txt").code == 0
+    assert (tmp_path / "agent-turn" / "replies.db").exists()
+
+
+def test_prices_give_a_cost(server):
+    answer = {"overview": "Dawn.", "points": [{"text": "Dawn.", "sources": [1]}]}
+    server.respond = lambda body: completion(call("answer", answer), prompt_tokens=1000)
+    assert ", $0.0105, " in server.cli("summarize", "a.txt", "--prices", "10,100").err
+
+
+def test_the_json_schema_mode_sends_no_tools(server):
+    server.respond = lambda body: completion(content='{"matches": []}')
+    assert server.cli(*JOBS[1], "--mode", "json_schema", "--json").json == []
+    assert [("tools" in body, "response_format" in body) for body in server.requests] == [
+        (False, True)
+    ]
+
+
+def test_concurrency_bounds_the_requests(server):
+    under_way, most = [], []
+
+    async def slowly(body):
+        under_way.append(body)
+        most.append(len(under_way))
+        await asyncio.sleep(0.02)
+        under_way.pop()
+        return invented(body)
+
+    server.respond = slowly
+    Path("long.txt").write_text("".join(sentences(150)))
+    assert server.cli("summarize", "long.txt", "--quotes", "--concurrency", "1").code == 0
+    assert len(most) > 5
+    assert max(most) == 1
+
+
+def test_a_report_is_written_after_success_and_after_failure(server):
+    assert server.cli("summarize", "a.txt", "--report", "good.html").code == 0
+    server.respond = lambda body: server.failure(401, "No.")
+    assert server.cli("themes", "a.txt", "--report", "bad.html").error
+    assert "summarize" in Path("good.html").read_text("utf-8")
+    assert "failed" in Path("bad.html").read_text("utf-8")
+
+
 @pytest.mark.parametrize(
-    ("encoding", "newline"), [("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("utf-8", "\r")]
+    ("flags", "message"),
+    [
+        (["--max-cost", "1"], "Give it with --prices IN,OUT."),
+        (["--max-cost", "0.001", "--prices", "5,25"], "would pass --max-cost 0.001. Raise it, and"),
+        (["--max-cost", "nan"], "--max-cost must be a number"),
+        (["--prices", "5"], "--prices takes two amounts"),
+        (["--prices", "-1,2"], "prices must be two amounts"),
+        (["--api-base", "127.0.0.1"], "--api-base must begin with http"),
+        (["--model", "local/some/model"], "leave out --api-base"),
+        (["--report", "a.txt"], "ends in .html"),
+        (["--report", "missing/run.html"], "Cannot write"),
+        (["missing.txt"], "Cannot read missing.txt: No such file"),
+    ],
 )
-def test_encodings_and_line_ends_make_no_difference(summarize, tmp_path, encoding, newline):
-    expected = summarize("a.txt", "--json")[:2]
-    (tmp_path / "a.txt").write_text(TEXT, encoding=encoding, newline=newline)
-    assert summarize("a.txt", "--json")[:2] == expected
+def test_a_mistake_is_one_line_and_costs_no_request(server, flags, message):
+    assert message in server.cli("summarize", "a.txt", *flags).error
+    assert not server.requests
 
 
-def test_a_legacy_encoding_is_named_and_never_guessed(summarize, tmp_path):
-    expected = summarize("a.txt", "--json", "--quotes")[:2]
-    (tmp_path / "a.txt").write_text(TEXT, encoding="cp1252")
-    assert "--encoding cp1252" in only_error(summarize("a.txt"))
-    assert "nonsense" in only_error(summarize("a.txt", "--encoding", "nonsense"))
-    assert summarize("a.txt", "--json", "--quotes", "--encoding", "windows-1252")[:2] == expected
+@pytest.mark.parametrize("words", [["sort", "a.txt"], ["sorted"], ["themes", "a.txt", "--max=x"]])
+def test_wrong_usage_is_one_line(cli, words):
+    code, out, err = cli(*words)
+    assert (code, out, err.count("\n")) == (2, "", 1)
 
 
-def test_control_characters_never_reach_the_terminal(summarize, server):
+def test_help_lists_the_commands_and_groups_the_flags(cli):
+    assert all(f"\n  {job[0]} " in cli().out for job in JOBS)
+    assert re.search(r"\nSpending:\n  --plan .*--max-cost DOLLARS", cli("sort", "-h").out, re.S)
+
+
+def test_help_imports_nothing_slow():
+    command = [sys.executable, "-X", "importtime", *COMMAND[1:], "sort", "--help"]
+    imported = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    assert "typer" in imported
+    assert not re.findall(r" (litellm|instructor|pypdf|hypothesis|jinja2|rich)$", imported, re.M)
+
+
+def test_control_characters_never_reach_the_terminal(cli, server):
     said = "Red \x1b[31m \x9b \x7f \x07 \u202e alert."
     answer = {"overview": said, "points": [{"text": said, "sources": [1]}]}
     server.respond = lambda body: completion(call("answer", answer))
-    human, as_json = summarize("a.txt")[1], summarize("a.txt", "--json")[1]
-    assert "alert." in human
-    assert json.loads(as_json)["overview"] == said
-    assert (human + as_json + summarize("\x1b[2J.txt")[2]).replace("\n", "").isprintable()
-
-
-@pytest.mark.parametrize(
-    ("make", "message"),
-    [
-        (lambda path: None, "Cannot read bad: No such file"),
-        (lambda path: path.touch(), "bad is empty"),
-        (lambda path: path.write_bytes(b"\xef\xbb\xbf \r\n"), "bad is empty"),
-        (lambda path: path.mkdir(), "bad is a folder"),
-        (lambda path: path.write_bytes(bytes(range(256)) * 20), "bad is not a text file"),
-        (lambda path: path.write_bytes(b"a" * 10**6), "bad takes the input past the limit of 1 MB"),
-    ],
-)
-def test_a_bad_file_costs_no_request(summarize, server, tmp_path, monkeypatch, make, message):
-    monkeypatch.setattr(_files, "MAX_MEGABYTES", 1)
-    make(tmp_path / "bad")
-    assert message in only_error(summarize("a.txt", "bad"))
-    assert not server.requests
+    Path("red.txt").write_text(TEXT * 20 + "Red \x1b[31m alert.", encoding="utf-8")
+    human, as_json = server.cli("summarize", "a.txt"), server.cli("summarize", "a.txt", "--json")
+    from_file = server.cli("summarize", "\x1b[2J.txt").error + cli("read", "red.txt").out
+    assert "alert." in human.out
+    assert "alert." in from_file
+    assert as_json.json["overview"] == said
+    assert (human.out + as_json.out + from_file).replace("\n", "").isprintable()
 
 
 def test_a_wrong_key_is_one_line_that_does_not_repeat_it(server):
     environment = {**os.environ, "OPENAI_API_KEY": "sk-wrong-0123456789"}
-    command = [*COMMAND, "a.txt", *server.flags]
+    command = [*COMMAND, "summarize", "a.txt", *server.flags]
     ended = subprocess.run(command, env=environment, capture_output=True, text=True)
-    line = only_error((ended.returncode, ended.stdout, ended.stderr))
+    line = Ended(ended.returncode, ended.stdout, ended.stderr).error
     assert "API key" in line
     assert "sk-wrong" not in line
 
 
-def test_an_unreachable_server_is_one_line(summarize, monkeypatch):
+def test_an_unreachable_server_is_one_line(server, monkeypatch):
     monkeypatch.setattr(_wrappers, "FIRST_PAUSE", 0)
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{deaf.getsockname()[1]}"
-        result = summarize("a.txt", "--api-base", f"http://{address}/v1")
-    assert f"cannot reach {address}" in only_error(result)
+        ended = server.cli("summarize", "a.txt", "--api-base", f"http://{address}/v1")
+    assert f"cannot reach {address}" in ended.error
 
 
-def test_no_model_shows_three_lines_to_copy(summarize):
-    code, _, err = summarize("a.txt", flags=[])
+@every_job
+def test_no_model_shows_three_lines_to_copy(cli, job):
+    code, _, err = cli(*job)
     assert (code, err.count("export AGENT_TURN_MODEL=")) == (1, 3)
+    assert "Pass --model" in err
 
 
-def test_the_api_base_applies_to_the_model_in_the_environment(summarize, server, monkeypatch):
+def test_the_api_base_applies_to_the_model_in_the_environment(cli, server, monkeypatch):
     monkeypatch.setenv("AGENT_TURN_MODEL", "openai/chosen")
-    assert summarize("a.txt", flags=["--api-base", server.url])[0] == 0
+    assert cli("summarize", "a.txt", "--api-base", server.url).code == 0
     assert [body["model"] for body in server.requests] == ["chosen"]
 
 
-def test_a_local_model_takes_no_api_base(summarize):
-    assert "leave out --api-base" in only_error(summarize("a.txt", "--model", "local/some/model"))
+def test_a_closed_pipe_is_quiet():
+    Path("many.txt").write_text("One more line.\n" * 20_000)
+    command = [*COMMAND, "read", "many.txt", "--items"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        assert process.stdout.readline().startswith(b"- One more line.")
+        process.stdout.close()
+        assert process.stderr.read() == b""
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="sends SIGINT")
-def test_ctrl_c_stops_quietly_and_still_exports_the_trace(server):
-    asked = threading.Event()
+def test_ctrl_c_stops_cleanly_and_the_same_command_resumes(server):
+    Path("long.txt").write_text("".join(sentences(150)))
+    job = ["summarize", "long.txt", "--quotes", "--json", "--concurrency", "1"]
+    whole, needed = server.cli(*job, "--no-cache").json, len(server.requests)
+    server.requests.clear()
+    stuck = threading.Event()
 
-    async def hang(body):
-        asked.set()
-        await asyncio.Event().wait()
+    async def answer_three(body):
+        if len(server.requests) > 3:
+            stuck.set()
+            await asyncio.Event().wait()
+        return invented(body)
 
-    server.respond = hang
+    server.respond = answer_three
     with subprocess.Popen(
-        [*COMMAND, "a.txt", *server.flags],
+        [*COMMAND, *job, *server.flags, "--report", "run.html"],
         env={**os.environ, "OTEL_TRACES_EXPORTER": "console"},
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
@@ -166,11 +299,18 @@ def test_ctrl_c_stops_quietly_and_still_exports_the_trace(server):
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # A shell may ignore it.
     ) as process:
         try:
-            assert asked.wait(120)
+            assert stuck.wait(120)
             process.send_signal(signal.SIGINT)
             out, err = process.communicate(timeout=120)
         finally:
             process.kill()
     assert process.returncode == 130
+    assert "Run the same command to resume" in err
     assert "Traceback" not in err
     assert "invoke_workflow summarize" in out + err
+    assert "cancelled" in Path("run.html").read_text("utf-8")
+
+    server.respond = invented
+    server.requests.clear()
+    assert server.cli(*job).json == whole
+    assert len(server.requests) == needed - 3

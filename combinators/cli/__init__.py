@@ -1,26 +1,42 @@
 """The `agent-turn` command. Each subcommand is one module, registered here."""
 
+import sys
+
 import typer
 
-from agent_turn import AgentTurnError
+from combinators.cli._failure import one_line_errors
+from combinators.cli._flags import flattened
+from combinators.cli._fold import fold
+from combinators.cli._help import Command
+from combinators.cli._laws import laws
+from combinators.cli._read import read
+from combinators.cli._research import research
+from combinators.cli._search import search
+from combinators.cli._sort import sort
 from combinators.cli._summarize import summarize
 from combinators.cli._terminal import note
+from combinators.cli._themes import themes
 
 __all__ = ["main"]
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-app.command()(summarize)
-
-
-@app.callback()
-def _root() -> None:
-    """Put a language model to work on more text than its context holds."""
+app = typer.Typer(
+    help="Put a language model to work on more text than its context holds.",
+    epilog="Results go to standard output and progress to standard error. Replies are cached, so "
+    "a command that was stopped resumes when you run it again.",
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+for _command in (summarize, search, sort, themes, research, fold, laws, read):
+    app.command(cls=Command)(flattened(one_line_errors()(_command)))
 
 
 def main() -> None:
     """Run the command. Exits with 1 on an error, 2 on wrong usage and 130 after Ctrl-C."""
     try:
-        app(prog_name="agent-turn")
-    except AgentTurnError as error:
-        note(f"agent-turn: {error}")
-        raise SystemExit(1) from None
+        status = app(None if sys.argv[1:] else ["--help"], "agent-turn", standalone_mode=False)
+    except typer.TyperException as error:
+        note(f"agent-turn: {error.format_message().rstrip('.')}. See --help.")
+        status = 2
+    raise SystemExit(status or 0)

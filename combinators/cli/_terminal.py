@@ -2,28 +2,39 @@
 
 import json
 import re
+import shutil
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+import textwrap
+from collections.abc import Sequence
 
-from pydantic import BaseModel
+import typer
 
-from agent_turn import Run, Snapshot
+from agent_turn.extend import to_data
 
 # Control characters but the newline, and the marks that reorder the text around them.
 _UNSAFE = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_WIDEST = 100
 
 
-def show(text: str) -> None:
+def show(text: str = "", *, bold: bool = False, dim: bool = False) -> None:
     """Print a result, with escapes for what the terminal's encoding lacks."""
     encoding = sys.stdout.encoding or "utf-8"
-    print(_safe(text).encode(encoding, "backslashreplace").decode(encoding), flush=True)
+    text = _safe(text).encode(encoding, "backslashreplace").decode(encoding)
+    if (bold or dim) and sys.stdout.isatty():
+        text = typer.style(text, bold=bold or None, dim=dim or None)
+    print(text, flush=True)
 
 
-def show_json(result: BaseModel) -> None:
+def show_entry(bullet: str, text: str, *asides: str, bold: bool = False) -> None:
+    """One entry of a list, with fainter lines under it."""
+    show(wrap(text, bullet), bold=bold)
+    for aside in filter(None, asides):
+        show(wrap(aside, " " * len(bullet)), dim=True)
+
+
+def show_json(result: object) -> None:
     """Print a result exactly: JSON's escapes leave only printable ASCII."""
-    print(json.dumps(result.model_dump(mode="json"), indent=2), flush=True)
+    print(json.dumps(to_data(result), indent=2), flush=True)
 
 
 def note(text: str) -> None:
@@ -31,34 +42,25 @@ def note(text: str) -> None:
     print(_safe(text), file=sys.stderr)
 
 
-@contextmanager
-def progress_line(run: Run[Any]) -> Iterator[None]:
-    """On a terminal, keep one line up to date. After success, say what the run used."""
-    drawn = ""
-
-    def draw(line: str) -> None:
-        nonlocal drawn
-        if line != drawn and sys.stderr.isatty():
-            print(f"\r{' ' * len(drawn)}\r{line}", end="", file=sys.stderr, flush=True)
-            drawn = line
-
-    unsubscribe = run.subscribe(lambda now: draw(f"{now.done} of {now.total or '?'} steps done"))
-    try:
-        yield
-    finally:
-        unsubscribe()
-        draw("")
-    note(_usage(run.snapshot()))
-
-
-def _usage(snapshot: Snapshot) -> str:
-    usage = snapshot.usage
-    cost = "cost unknown" if usage.cost is None else f"${usage.cost:.4f}"
-    return (
-        f"{usage.requests:,} request{'s' * (usage.requests != 1)}, {usage.input_tokens:,} tokens "
-        f"in, {usage.output_tokens:,} out, {cost}, {snapshot.elapsed:.1f} s"
+def wrap(text: str, bullet: str = "") -> str:
+    return textwrap.fill(
+        " ".join(text.split()),
+        max(40, min(shutil.get_terminal_size().columns, _WIDEST)) if sys.stdout.isatty() else 80,
+        initial_indent=bullet,
+        subsequent_indent=" " * len(bullet),
+        break_on_hyphens=False,
     )
 
 
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def some(names: Sequence[str], most: int = 10) -> str:
+    """As in `a, b, c and 12 more`, on one line."""
+    listed = ", ".join(names[:most]).replace("\n", " ")
+    return f"{listed} and {len(names) - most:,} more" if len(names) > most else listed
+
+
 def _safe(text: str) -> str:
-    return _UNSAFE.sub("\N{REPLACEMENT CHARACTER}", text)
+    return _UNSAFE.sub("\N{REPLACEMENT CHARACTER}", text.expandtabs())

@@ -1,0 +1,70 @@
+"""An error as one line, in the command's own terms."""
+
+import os
+import re
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import typer
+
+from agent_turn import AgentTurnError
+from agent_turn.extend import explain
+from combinators.cli._terminal import note
+from combinators.cli._user_code import loaded
+
+_AS_FLAGS = {
+    "Pass model=, create the run inside scope(model=...), or": "Pass --model, or",
+    "LiteLLM(..., prices=), or limit the run with max_requests": "--prices IN,OUT",
+    "Raise it, or lower max_output_tokens.": "Raise it, and run the command again.",
+    "max_cost=": "--max-cost ",
+    "max_cost ": "--max-cost ",
+    "api_base must": "--api-base must",
+    'mode="json_schema"': "--mode json_schema",
+    "pass empty=": "pass --empty",
+}
+
+
+@contextmanager
+def one_line_errors() -> Iterator[None]:
+    """SystemExit is a failure too: a user's function that exits has not given a result."""
+    try:
+        yield
+    except (typer.Exit, BrokenPipeError):  # Typer ends quietly on a closed pipe.
+        raise
+    except (Exception, SystemExit) as error:
+        if os.environ.get("AGENT_TURN_TRACEBACK"):
+            raise
+        note(f"agent-turn: {_describe(error)}")
+        raise typer.Exit(1) from None
+
+
+def _describe(error: BaseException) -> str:
+    if isinstance(error, AgentTurnError):
+        message = str(error)
+        for in_python, as_flag in _AS_FLAGS.items():
+            message = message.replace(in_python, as_flag)
+    else:
+        detail = explain(error) if isinstance(error, ValueError) else str(error)
+        message = " ".join(f"{_origin(error)}{type(error).__name__}: {detail}".split())
+        message = f"{message.rstrip(':.')}."
+    return " ".join([message, *getattr(error, "__notes__", ())])
+
+
+@contextmanager
+def placed(places: Sequence[str]) -> Iterator[None]:
+    """To an error that gives an item's index, add where in the input that item is."""
+    try:
+        yield
+    except Exception as error:
+        found = re.search(r"\b(item|sample) (\d+)", _describe(error), re.IGNORECASE)
+        if found and int(found[2]) < len(places):
+            error.add_note(f"That is {places[int(found[2])]}.")
+        raise
+
+
+def _origin(error: BaseException) -> str:
+    """The last line of the user's own code that the error passed through."""
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [frame for frame in frames if frame.filename in loaded]
+    return f"{loaded[own[-1].filename]}:{own[-1].lineno}: " if own else ""

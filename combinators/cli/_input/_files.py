@@ -1,0 +1,93 @@
+"""From the paths on a command line to bytes."""
+
+import os
+import sys
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import typer
+
+from agent_turn import InputError
+
+MAX_MEGABYTES = 100
+"""For all the files together. A long novel is about 3 MB."""
+
+STANDARD_INPUT = Path("-")
+
+Skip = Callable[[str, str], None]
+"""Is told the name of what was left out, and why."""
+
+
+@dataclass(frozen=True)
+class File:
+    path: Path
+    in_folder: bool = False
+
+    @property
+    def name(self) -> str:
+        return "stdin" if self.path == STANDARD_INPUT else typer.format_filename(self.path)
+
+    def read(self, room: int) -> bytes:
+        with _explained(self.name):
+            if self.path == STANDARD_INPUT:
+                data = sys.stdin.buffer.read(room + 1) if sys.stdin else b""
+            else:
+                with self.path.open("rb") as file:
+                    data = file.read(room + 1)  # A pipe has no size to ask for.
+        return data
+
+
+def find(paths: Iterable[Path], suffixes: Collection[str], skip: Skip) -> list[File]:
+    """Each file once, with a folder's files by name. Refuses too much before any is read."""
+    files: dict[str, File] = {}
+    size = 0
+    for path in paths:
+        is_folder = path != STANDARD_INPUT and os.path.isdir(path)
+        for file in _walk(path, suffixes, skip) if is_folder else [File(path)]:
+            if files.setdefault(os.path.realpath(file.path), file) is not file:
+                continue
+            if file.path != STANDARD_INPUT:
+                with _explained(file.name):
+                    size += file.path.stat().st_size
+            require_room(size, file)
+    return list(files.values())
+
+
+def room(used: int) -> int:
+    return MAX_MEGABYTES * 10**6 - used
+
+
+def require_room(used: int, last: File) -> None:
+    if room(used) < 0:
+        raise InputError(
+            f"{last.name} takes the input past the limit of {MAX_MEGABYTES} MB. Give less."
+        )
+
+
+def _walk(folder: Path, suffixes: Collection[str], skip: Skip) -> Iterator[File]:
+    with _explained(File(folder).name):
+        paths = sorted(folder.iterdir())
+    for path in paths:
+        file = File(path, in_folder=True)
+        if path.name.startswith("."):
+            skip(file.name, "hidden")
+        elif path.is_symlink():  # It could lead to a hidden file, or out of the folder.
+            skip(file.name, "a link")
+        elif not os.access(path, os.R_OK):
+            skip(file.name, "not readable")
+        elif path.is_dir():
+            yield from _walk(path, suffixes, skip)
+        elif path.is_file() and path.suffix.lower() in suffixes:
+            yield file
+        else:
+            skip(file.name, "not a known format")
+
+
+@contextmanager
+def _explained(name: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"Cannot read {name}: {error.strerror}.") from error

@@ -1,0 +1,43 @@
+"""The values of a JSON Lines file, or of a JSON array."""
+
+import json
+from typing import Any
+
+from agent_turn import InputError
+from combinators.cli._input._content import Piece
+
+
+def read_json_lines(name: str, text: str) -> list[Piece]:
+    lines = enumerate(text.split("\n"), 1)  # Not splitlines: a string may hold U+2028.
+    return [Piece(number, _parse(name, line, number)) for number, line in lines if line.strip()]
+
+
+def read_json(name: str, text: str) -> list[Piece]:
+    value = _parse(name, text, 1)
+    return [Piece(*each) for each in enumerate(value if isinstance(value, list) else [value], 1)]
+
+
+def _parse(name: str, text: str, line: int) -> Any:
+    try:
+        value = json.loads(text, object_pairs_hook=_object)
+        json.dumps(value, ensure_ascii=False).encode()
+    except json.JSONDecodeError as error:
+        line += error.lineno - 1
+        cause = f"{error.msg.removesuffix(' at')} at column {error.colno}"
+    except UnicodeEncodeError:
+        cause = "a \\u escape is half of a surrogate pair"
+    except RecursionError:
+        cause = "it is nested too deeply"
+    except ValueError as error:
+        cause = str(error)
+    else:
+        return value
+    raise InputError(f"{name}, line {line}, is not valid JSON: {cause}.")
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    for key, value in pairs:
+        if fields.setdefault(key, value) is not value and fields[key] != value:
+            raise ValueError(f"the key {key!r} has two values")
+    return fields

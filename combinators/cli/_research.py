@@ -1,0 +1,56 @@
+"""agent-turn research."""
+
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from agent_turn import Run
+from combinators import recipes
+from combinators.cli._flags import flag
+from combinators.cli._input import Folders, Reader, cite
+from combinators.cli._runner import Runner
+from combinators.cli._terminal import show, show_entry, wrap
+
+
+def research(
+    question: Annotated[str, typer.Argument(metavar="QUESTION", help="What you want to know.")],
+    folders: Folders,
+    *,
+    breadth: Annotated[
+        int, flag(None, "--breadth N", "The most searches that one splits into.", min=1)
+    ] = 3,
+    depth: Annotated[int, flag(None, "--depth N", "How many times searches split.", min=0)] = 2,
+    language: Annotated[
+        str, flag(None, "--language NAME", "For stemming; none matches words as they are spelt.")
+    ] = "english",
+    reader: Reader,
+    runner: Runner,
+) -> None:
+    """Answer a question from a folder, with sources."""
+    contents = reader.contents(folders, rows_apart=True)
+
+    def job() -> Run[recipes.Answer]:
+        documents = [content.document for content in contents]
+        index = recipes.KeywordIndex(documents, language=None if language == "none" else language)
+        return recipes.research(question, retrieve=index, breadth=breadth, depth=depth)
+
+    def findings(title: str, found: Sequence[recipes.Finding]) -> None:
+        if found:
+            show(f"\n{title}", bold=True)
+        for finding in found:
+            show_entry("- ", finding.text, f"({cite(finding.citations, contents)})")
+
+    def for_people(answer: recipes.Answer) -> None:
+        show(wrap(answer.summary), bold=True)
+        findings("Findings", answer.findings)
+        findings("Agreements", answer.agreements)
+        if answer.contradictions:
+            show("\nContradictions", bold=True)
+        for dispute in answer.contradictions:
+            sides = cite(dispute.one_side, contents), cite(dispute.other_side, contents)
+            show_entry("- ", dispute.text, f"({' against '.join(sides)})")
+        show()
+        show(wrap(f"Searched for: {'; '.join(answer.searches)}"), dim=True)
+
+    runner.run(job, for_people)

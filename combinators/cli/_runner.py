@@ -1,0 +1,177 @@
+"""The flags of every command that runs something, and running it under them."""
+
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Literal, TypeVar
+
+import platformdirs
+import typer
+
+import telemetry
+from agent_turn import AgentTurnError, LiteLLM, Plan, Run, Snapshot, UsageError, scope
+from combinators.cli._flags import flag
+from combinators.cli._terminal import count, note, show, show_entry, show_json
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Runner:
+    model: Annotated[
+        str,
+        flag(
+            "Model",
+            "--model NAME",
+            "A litellm name such as anthropic/claude-haiku-4-5, or local/REPO.",
+            envvar="AGENT_TURN_MODEL",
+            show_default=False,
+        ),
+    ] = ""
+    api_base: Annotated[
+        str | None, flag("Model", "--api-base URL", "The address of the model's server.")
+    ] = None
+    mode: Annotated[
+        Literal["tools", "json_schema"] | None,
+        flag("Model", "--mode NAME", "tools, or json_schema for a model that cannot call tools."),
+    ] = None
+    prices: Annotated[
+        str | None,
+        flag("Model", "--prices IN,OUT", "Dollars for a million tokens, as in 0.25,1.25."),
+    ] = None
+    plan: Annotated[
+        bool, flag("Spending", "--plan", "Say what the run would cost, and spend nothing.")
+    ] = False
+    max_cost: Annotated[
+        float | None, flag("Spending", "--max-cost DOLLARS", "Stop before spending more.")
+    ] = None
+    concurrency: Annotated[
+        int, flag("Spending", "--concurrency N", "The most requests under way at once.", min=1)
+    ] = 16
+    no_cache: Annotated[
+        bool, flag("Spending", "--no-cache", "Neither use nor keep stored replies.")
+    ] = False
+    json: Annotated[bool, flag("Output", "--json", "Print the result as JSON.")] = False
+    report: Annotated[
+        Path | None, flag("Output", "--report FILE.html", "Write a page about the run.")
+    ] = None
+
+    def run(
+        self,
+        job: Callable[[], Run[T]],
+        for_people: Callable[[T], None],
+        as_data: Callable[[T], object] = lambda value: value,
+    ) -> T:
+        """Run `job()` and print its value. With --plan, print the plan and exit instead."""
+        self._check_report()
+        cache: Path | Literal[False] = False if self.no_cache else _cache_file()
+        limits = scope(concurrency=self.concurrency, max_cost=self.max_cost, cache=cache)
+        if not self.plan:
+            telemetry.setup()  # It flushes when the process exits.
+        # What a user's own code prints is no part of the result.
+        with scope(model=self._model()), limits, redirect_stdout(sys.stderr):
+            run = job()
+            outcome = _Planned(run.plan()) if self.plan else self._wait(run)
+        if isinstance(outcome, _Planned):
+            _show_plan(outcome.plan, self.json)
+            raise typer.Exit
+        if self.json:
+            show_json(as_data(outcome))
+        else:
+            for_people(outcome)
+        note(_usage(run.snapshot()))
+        return outcome
+
+    def _wait(self, run: Run[T]) -> T:
+        try:
+            with self._reported(run), telemetry.watch(run):
+                return run.wait()
+        except KeyboardInterrupt:
+            note("Stopped." if self.no_cache else "Stopped. Run the same command to resume.")
+            # The run has ended, but a normal exit would wait for a download in another thread.
+            telemetry.flush()
+            os._exit(130)
+
+    @contextmanager
+    def _reported(self, run: Run[T]) -> Iterator[None]:
+        """However the run ends. A page that cannot be written must not cost the result."""
+        try:
+            yield
+        finally:
+            try:
+                if self.report:
+                    telemetry.report(run, self.report)
+            except AgentTurnError as error:
+                note(f"No report was written. {error}")
+
+    def _model(self) -> LiteLLM | str:
+        name = self.model.strip()
+        served = {"--api-base": self.api_base, "--mode": self.mode, "--prices": self.prices}
+        if name.startswith("local/") and (given := [key for key in served if served[key]]):
+            raise UsageError(f"A local/ model runs in this process: leave out {given[0]}.")
+        if not name or name.startswith("local/"):
+            return name
+        prices = None if self.prices is None else _prices(self.prices)
+        return LiteLLM(name, api_base=self.api_base, mode=self.mode, prices=prices)
+
+    def _check_report(self) -> None:
+        """Before anything is spent. The suffix keeps a slip from overwriting the input."""
+        if self.report is None:
+            return
+        if self.report.suffix.lower() not in (".html", ".htm"):
+            raise UsageError(f"--report takes a name that ends in .html, not {self.report}.")
+        target = self.report if self.report.exists() else self.report.parent
+        if self.report.is_dir() or not os.access(target, os.W_OK):
+            raise UsageError(f"Cannot write {self.report}. Name a file in a folder of your own.")
+
+
+@dataclass(frozen=True)
+class _Planned:
+    plan: Plan
+
+
+def _cache_file() -> Path:
+    folder = os.environ.get("AGENT_TURN_CACHE_DIR") or platformdirs.user_cache_dir("agent-turn")
+    try:
+        os.makedirs(folder, mode=0o700, exist_ok=True)
+    except OSError as error:
+        raise UsageError(
+            f"Cannot keep a cache in {folder}: {error.strerror}. Set AGENT_TURN_CACHE_DIR, or "
+            "pass --no-cache."
+        ) from error
+    return Path(folder, "replies.db")
+
+
+def _prices(text: str) -> tuple[float, float]:
+    try:
+        read, written = map(float, text.split(","))
+    except ValueError:
+        raise UsageError(f"--prices takes two amounts, as in 0.25,1.25, not {text}.") from None
+    return read, written
+
+
+def _show_plan(plan: Plan, as_json: bool) -> None:
+    if as_json:
+        show_json({name: value for name, value in vars(plan).items() if name != "known"})
+        return
+    show(f"Calls     {plan.calls:,} ({plan.cached_calls:,} cached), {plan.depth:,} deep")
+    show(f"Requests  {plan.requests:,}")
+    show(f"Tokens    about {plan.input_tokens:,} in, {plan.output_tokens:,} out")
+    show(f"Cost      {'unknown' if plan.cost is None else f'about ${plan.cost:,.4f}'}")
+    for sentence in plan.unknown:
+        show_entry("- ", sentence)
+
+
+def _usage(snapshot: Snapshot) -> str:
+    usage = snapshot.usage
+    cached = f" and {snapshot.cache_hits:,} from the cache" if snapshot.cache_hits else ""
+    cost = "cost unknown" if usage.cost is None else f"${usage.cost:.4f}"
+    drift = "" if snapshot.drift is None else f", drift {snapshot.drift:.3f}"
+    noise = "" if snapshot.noise is None else f", noise {snapshot.noise:.3f}"
+    return (
+        f"{count(usage.requests, 'request')}{cached}, {usage.input_tokens:,} tokens in, "
+        f"{usage.output_tokens:,} out, {cost}, {snapshot.elapsed:.1f} s{drift}{noise}"
+    )

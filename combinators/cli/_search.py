@@ -1,0 +1,34 @@
+"""agent-turn search."""
+
+from typing import Annotated
+
+from combinators import recipes
+from combinators.cli._flags import flag
+from combinators.cli._input import Files, Reader, cite
+from combinators.cli._runner import Runner
+from combinators.cli._terminal import note, show, show_entry
+
+
+def search(
+    files: Files,
+    *,
+    query: Annotated[str, flag(None, "--query TEXT", "What to look for.")],
+    top: Annotated[int, flag(None, "--top N", "The most passages to show.", min=1)] = 5,
+    reader: Reader,
+    runner: Runner,
+) -> None:
+    """Read every passage, and quote those that best answer a query."""
+    contents = reader.contents(files, rows_apart=True)
+
+    def for_people(matches: list[recipes.Match]) -> None:
+        if not matches:
+            note("No passage answers the query.")
+        for rank, match in enumerate(matches, 1):
+            if rank > 1:
+                show()
+            bullet = f"{rank}. "
+            show_entry(bullet, cite([match], contents), bold=True)
+            show_entry(" " * len(bullet), match.quote, match.why and f"Why: {match.why}")
+
+    documents = [content.document for content in contents]
+    runner.run(lambda: recipes.search(documents, query, top), for_people)

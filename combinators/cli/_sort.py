@@ -1,0 +1,44 @@
+"""agent-turn sort."""
+
+from typing import Annotated
+
+from agent_turn import Run
+from combinators import recipes
+from combinators.cli._flags import flag
+from combinators.cli._input import EachOption, Files, Reader
+from combinators.cli._runner import Runner
+from combinators.cli._terminal import show_entry
+
+
+def sort(
+    files: Files,
+    *,
+    by: Annotated[str, flag(None, "--by TEXT", 'What comes first, as in "most urgent".')],
+    top: Annotated[
+        int | None, flag(None, "--top N", "Only the best N, which takes fewer requests.", min=1)
+    ] = None,
+    window: Annotated[int, flag(None, "--window N", "The most items in one request.", min=2)] = 20,
+    each: EachOption = None,
+    reader: Reader,
+    runner: Runner,
+) -> None:
+    """Put lines, rows or files in order, best first."""
+    items = reader.items(files, each)
+    values = [item.value for item in items]
+
+    def job() -> Run[list[object]]:
+        if top is None:
+            return recipes.sort(values, by, window=window)
+        return recipes.top_k(values, top, by, window=window)
+
+    def for_people(ranked: list[object]) -> None:
+        # Equal values can be one object, which then stands for each of its items in turn.
+        waiting: dict[int, list[int]] = {}
+        for index in reversed(range(len(values))):
+            waiting.setdefault(id(values[index]), []).append(index)
+        width = len(str(len(ranked)))
+        for rank, value in enumerate(ranked, 1):
+            item = items[waiting[id(value)].pop()]
+            show_entry(f"{rank:>{width}}. ", f"{item.preview()} ({item.place})")
+
+    runner.run(job, for_people)
