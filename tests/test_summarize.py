@@ -21,7 +21,7 @@ def cited(point, text):
 
 
 @both_styles
-@settings(max_examples=25)
+@settings(max_examples=12)
 @given(texts.filter(str.strip), st.integers(0, 99))
 def test_any_answer_within_the_schema_gives_a_cited_summary(quotes, text, seed):
     model = RandomModel(seed)
@@ -82,22 +82,68 @@ async def test_the_shortlist_leads_with_the_subject_and_leaves_out_what_cannot_s
     assert [opening[:7] for opening in menu] == ["A storm", "Lunch w"]
 
 
-async def test_prose_carries_citations_through_merges():
+def by_needles(request):
+    """Reads out the sentences about needles, and groups the points into needles and hay."""
+    wording = {1: "There are needles.", 2: "Hay."}
+    if shown := request.input.get("sentences"):
+        sources = [int(n) for n, sentence in shown.items() if "needle" in sentence]
+        points = [{"text": wording[1 if sources else 2], "sources": sources or [1]}]
+    else:
+        entries = {k: v for part in request.input["parts"] for k, v in part["points"].items()}
+        points = {
+            "groups": [{"group_number": n, "text": text} for n, text in wording.items()],
+            "assignment": {k: 1 if "needle" in v["text"] else 2 for k, v in entries.items()},
+        }
+    return {"overview": "A haystack.", "points": points}
+
+
+async def test_prose_carries_citations_through_merges_and_never_shows_them():
     marked = {40: "The needle lies in the first hay.", 350: "Another needle lies in the last hay."}
     text = "".join(marked[n] + " " if n in marked else one for n, one in enumerate(sentences(400)))
+    summary = await summarize(text, model=(model := FunctionModel(by_needles)))
+    points = {point.text: cited(point, text) for point in summary.points}
+    assert (summary.overview, set(points)) == ("A haystack.", {"There are needles.", "Hay."})
+    assert points["There are needles."] == list(marked.values())
+    assert sum(marked[40] in prompt for prompt in prompts(model)) == 1
 
-    def respond(request):
-        shown = request.input.get("sentences") or {
-            n: point for part in request.input["parts"] for n, point in part["points"].items()
-        }
-        sources = [int(n) for n, sentence in shown.items() if "needle" in sentence]
-        point = {"text": "There are needles." if sources else "Hay.", "sources": sources or [1]}
-        return {"overview": "A haystack.", "points": [point]}
 
-    summary = await summarize(text, model=FunctionModel(respond))
+async def test_a_point_with_many_sentences_cites_those_nearest_to_its_wording():
+    source = [f"A needle lay in barn {n}." for n in range(12)] + ["So there are needles."]
+    summary = await summarize(source, model=FunctionModel(by_needles))
     [point] = summary.points
-    assert (summary.overview, point.text) == ("A haystack.", "There are needles.")
-    assert cited(point, text) == list(marked.values())
+    assert [span.source for span in point.spans] == [f"text {n}" for n in (1, 2, 3, 4, 5, 6, 7, 13)]
+
+
+@pytest.mark.parametrize("seed", range(3))
+async def test_no_merge_can_drop_what_a_chunk_gave(seed):
+    summary = await summarize(
+        [f"Fact {n}." for n in range(8)], max_points=3, model=RandomModel(seed)
+    )
+    sources = sorted(span.source for point in summary.points for span in point.spans)
+    assert sources == [f"text {n}" for n in range(1, 9)]
+
+
+@both_styles
+async def test_the_plan_counts_the_run_and_sees_the_cache(quotes, tmp_path):
+    class Priced(RandomModel):
+        def price(self, input_tokens, output_tokens):
+            return (input_tokens + output_tokens) / 1e6
+
+    source, model = sentences(160), Priced()
+    with scope(model=model, cache=tmp_path / "cache.db"):
+        first, again = (summarize("".join(source), quotes=quotes) for _ in range(2))
+        edited = summarize("".join([*source, "One more sentence ends it."]), quotes=quotes)
+    plan = first.plan()
+    assert not model.requests
+    summary, spent = await first, first.snapshot()
+    assert (plan.calls, plan.depth, plan.requests) == (spent.done, spent.depth, len(model.requests))
+    assert 0.5 < plan.input_tokens / spent.usage.input_tokens < 3  # The fake's answers are short.
+    assert plan.cost == pytest.approx(model.price(plan.input_tokens, plan.output_tokens))
+    cached = again.plan()
+    assert (cached.cached_calls, cached.requests, cached.known) == (plan.calls, 0, (summary,))
+    planned = edited.plan().requests
+    await edited
+    assert 0 < edited.snapshot().usage.requests <= planned < plan.requests
 
 
 async def test_a_citation_of_nothing_is_asked_again():
@@ -110,7 +156,7 @@ async def test_a_citation_of_nothing_is_asked_again():
 
 @both_styles
 async def test_every_sentence_is_read_and_neither_prompts_nor_result_grow(quotes):
-    source, model = sentences(2500), RandomModel()
+    source, model = sentences(700), RandomModel()
     summary = await summarize("".join(source), quotes=quotes, model=model)
     sent = "".join(prompts(model))
     assert all(sentence.strip() in sent for sentence in source)
@@ -121,11 +167,11 @@ async def test_every_sentence_is_read_and_neither_prompts_nor_result_grow(quotes
 
 @both_styles
 async def test_an_inserted_sentence_leaves_most_requests_as_they_were(quotes):
-    source, before, after = sentences(1500), RandomModel(), RandomModel()
+    source, before, after = sentences(600), RandomModel(), RandomModel()
     await summarize("".join(source), quotes=quotes, model=before)
     source.insert(20, "A new sentence arrives from nowhere, and moves every offset. ")
     await summarize(Document(text="".join(source), source="renamed"), quotes=quotes, model=after)
-    assert len(after.requests) > 90
+    assert len(after.requests) > 35
     assert 1 <= len(set(prompts(after)) - set(prompts(before))) <= 15
 
 

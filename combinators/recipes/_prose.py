@@ -1,85 +1,102 @@
-"""Summaries in the model's own words. It cites by number, and code carries the spans."""
+"""Summaries in the model's own words. The merge is just a type, `Digest`, and its rules."""
 
+import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import count, zip_longest
 from typing import Annotated, Any
 
-from pydantic import BaseModel, Field, StringConstraints, create_model
+from pydantic import BaseModel, Field, create_model
 
-from agent_turn import Turn, TurnOptions
-from combinators.recipes._document import Span
-from combinators.recipes._summary import Point, Summary, one_line
+from agent_turn import TurnOptions
+from combinators import Distinct, Group, combiner
+from combinators.extend import Ask, Question
+from combinators.recipes._salience import by_overlap
+from combinators.recipes._summary import (
+    MAX_SPANS,
+    Overview,
+    Point,
+    Statement,
+    Summary,
+    numbers,
+    one_line,
+)
 
+FAN_IN = 6
 POINTS_PER_CHUNK = 5
-MAX_SPANS = 8
 
 READ = """\
 Summarize this passage, which is given as numbered sentences and may be part of a longer text.
-Cite the sentences that each point rests on."""
+Give at most {} points, and cite the sentences that each rests on, in `sources` only."""
 
 MERGE = """\
 These are summaries of consecutive parts of a text. Merge them into one summary of the whole.
-Join points that say the same thing, keep the central claim and any disagreement, and drop minor
-detail first. Cover every part. Cite the numbered points that each new point rests on."""
+Group the points by their subject, and word each group as one point. Lead with the central claim,
+keep any disagreement, and drop minor detail first."""
 
-RULES = """
-Give at most {} points, each one sentence of under 40 words that can be read on its own, and an
-overview of at most three sentences. State what the text says, in its language, and add nothing.
-Keep names and figures exact. Put numbers that cite in `sources` only."""
-
-# Far above what the rules ask for: models count characters badly, and a re-ask costs a request.
-_Statement = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=500)]
-_Overview = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=1200)]
+WORDING = """
+A point is one sentence of under 40 words that can be read on its own. The overview has at most
+three sentences. State what the text says, in its language, and add nothing. Keep names and figures
+exact."""
 
 
-@dataclass(frozen=True)
+class Claim(BaseModel):
+    text: Statement  # No rule, so the model writes it.
+    sentences: Annotated[list[Point], Distinct]  # Code unites these, and no prompt shows them.
+
+
+@functools.lru_cache(maxsize=64)
+def digest_type(max_points: int) -> type[Any]:
+    class Digest(BaseModel):
+        # The model says which claims belong together, and code puts each in exactly one group.
+        points: Annotated[list[Claim], Group(max=max_points)]
+        overview: Overview
+
+    return Digest
+
+
 class Prose:
-    max_points: int
-    options: TurnOptions
+    fan_in = FAN_IN
 
-    async def read(self, sentences: Sequence[Point]) -> Summary:
+    def __init__(self, max_points: int, options: TurnOptions) -> None:
+        self._most = min(POINTS_PER_CHUNK, max_points)
+        self._options = options
+        self.merge = combiner(
+            digest_type(max_points), instructions=MERGE + WORDING, **options | {"name": "merge"}
+        )
+
+    def read(self, sentences: Sequence[Point]) -> Ask[Any]:
+        """The digest of one chunk. The model cites by number, so it can cite only what is there."""
+
+        def finish(draft: Any) -> Any:
+            claims = [
+                Claim(text=one.text, sentences=[sentences[n - 1] for n in sorted(set(one.sources))])
+                for one in sorted(draft.points, key=lambda one: min(one.sources))
+            ]
+            return self.merge.type(points=claims, overview=draft.overview)
+
+        most = min(self._most, len(sentences))
         shown = {"sentences": {n: one_line(one.text) for n, one in enumerate(sentences, 1)}}
-        most = min(POINTS_PER_CHUNK, self.max_points)
-        return await self._write("read", READ, shown, sentences, most)
+        options = self._options | {"name": "read"}
+        return Ask(
+            READ.format(most) + WORDING, options, shown, _draft(len(sentences), most), finish
+        )
 
-    async def merge(self, *parts: Summary) -> Summary:
-        numbers = count(1)
-        shown = [
-            {"overview": part.overview, "points": {next(numbers): p.text for p in part.points}}
-            for part in parts
-        ]
-        points = [point for part in parts for point in part.points]
-        return await self._write("merge", MERGE, {"parts": shown}, points, self.max_points)
-
-    async def _write(
-        self, name: str, task: str, shown: dict[str, Any], sources: Sequence[Point], most: int
-    ) -> Summary:
-        """Ask for up to `most` points on `sources`, which `shown` numbers from 1."""
-        most = min(most, len(sources))
-        options: TurnOptions = {**self.options, "name": name}
-        answer = _draft(len(sources), most)
-        turn = Turn(dict[str, Any], answer, instructions=task + RULES.format(most), **options)
-        draft: Any = await turn(shown)
-        points = [
-            Point(text=point.text, spans=_spans([sources[n - 1] for n in sorted(point.sources)]))
-            for point in sorted(draft.points, key=lambda point: min(point.sources))
-        ]
-        return Summary(overview=draft.overview, points=points)
+    def finish(self, digest: Any) -> Summary:
+        return Summary(overview=digest.overview, points=list(map(_point, digest.points)))
 
 
-def _draft(sources: int, most: int) -> type[BaseModel]:
-    """A schema under which no point can cite nothing, or something that was not shown."""
-    number = Annotated[int, Field(ge=1, le=sources)]
-    cited = (list[number], Field(min_length=1, max_length=max(sources, MAX_SPANS)))
-    point: Any = create_model("DraftPoint", sources=cited, text=_Statement)
+def _point(claim: Claim) -> Point:
+    """A claim may have gathered hundreds of sentences. It cites those nearest to its wording."""
+    nearest = by_overlap(claim.sentences, claim.text)[:MAX_SPANS]
+    spans = [span for one in nearest for span in one.spans]
+    sources = list(dict.fromkeys(span.source for one in claim.sentences for span in one.spans))
+    spans.sort(key=lambda span: (sources.index(span.source), span.start))
+    return Point(text=claim.text, spans=spans)
+
+
+@functools.lru_cache(maxsize=256)
+def _draft(sentences: int, most: int) -> Question:
+    point: Any = create_model("DraftPoint", sources=numbers(sentences), text=Statement)
     points = (list[point], Field(min_length=1, max_length=most))
-    return create_model("Draft", __doc__="Deliver the summary.", points=points, overview=_Overview)
-
-
-def _spans(cited: Sequence[Point]) -> list[Span]:
-    """The spans of the cited points. Where there are too many, the points take turns."""
-    in_turns = (span for row in zip_longest(*(p.spans for p in cited)) for span in row if span)
-    kept = list(dict.fromkeys(in_turns))[:MAX_SPANS]
-    sources = [span.source for span in kept]
-    return sorted(kept, key=lambda span: (sources.index(span.source), span.start))
+    return Question(
+        create_model("Draft", __doc__="Deliver the summary.", points=points, overview=Overview)
+    )

@@ -1,14 +1,15 @@
 """Summaries made only of the source's sentences. The model chooses, and writes nothing."""
 
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
 from typing import Any, Literal
 
-from pydantic import create_model
+from pydantic import BaseModel, create_model
 
-from agent_turn import Turn, TurnOptions
+from agent_turn import Plan, TurnOptions
+from agent_turn.extend import plan_request, resolve_model
+from combinators.extend import ABSENT, Ask, Merge, Question
 from combinators.recipes._salience import by_centrality, stands_alone
 from combinators.recipes._summary import Point, Summary, one_line
 
@@ -16,49 +17,87 @@ CHOOSE = "Choose the sentence that best states the main point of the text."
 THIN = " Then, for each part, choose the sentence that a summary most needs."
 
 SHORTLIST = 6
+FAN_IN = 4
+"""Four full summaries fit the context of a small model."""
+
+_SENTENCE = 200
+_OPENING = 50
+"""Typical lengths, for a plan."""
 
 
-@dataclass(frozen=True)
 class Quotes:
-    max_points: int
-    options: TurnOptions
+    fan_in = FAN_IN
 
-    async def read(self, sentences: Sequence[Point]) -> Summary:
+    def __init__(self, max_points: int, options: TurnOptions) -> None:
+        self._options = options
+        self.merge = _Thinning(max_points, options)
+
+    def read(self, sentences: Sequence[Point]) -> Ask[Summary]:
         """The one sentence that speaks for a chunk."""
         quotable = [one for one in sentences if stands_alone(one)] or sentences
-        choices = {"main_point": by_centrality(quotable, sentences)[:SHORTLIST]}
-        [main] = await self._choose("read", CHOOSE, {"text": _joined(sentences)}, choices)
-        return Summary(overview=main.text, points=[main])
+        return _choose(
+            CHOOSE,
+            self._options | {"name": "read"},
+            {"text": _joined(sentences)},
+            {"main_point": by_centrality(quotable, sentences)[:SHORTLIST]},
+            lambda main: Summary(overview=main.text, points=[main]),
+        )
 
-    async def merge(self, *parts: Summary) -> Summary:
-        """One part's overview leads. Too many points are thinned evenly, to cover all the text."""
+    def finish(self, summary: Summary) -> Summary:
+        return summary
+
+
+class _Thinning(Merge):
+    """One part's overview leads. Too many points are thinned evenly, to cover all the text."""
+
+    def __init__(self, max_points: int, options: TurnOptions) -> None:
+        super().__init__(lambda *parts: self._ask(parts).answer())
+        self._max_points = max_points
+        self._options = options | {"name": "merge"}
+
+    def plan(self, parts: Sequence[Any], items: int) -> Plan:
+        if not any(part is ABSENT for part in parts):
+            return self._ask(parts).plan()
+        points = min(items, self._max_points * len(parts))
+        contests = min(max(points - self._max_points, 0), self._max_points)
+        read = (points + len(parts)) * _SENTENCE + (len(parts) + 3 * contests) * _OPENING + 400
+        model = resolve_model(self._options.get("model"))
+        return plan_request(model, read, (1 + contests) * _OPENING)
+
+    def _ask(self, parts: Sequence[Summary]) -> Ask[Summary]:
         points = [point for part in parts for point in part.points]
         leads = [next(p for p in part.points if p.text == part.overview) for part in parts]
         leads = by_centrality(leads, points)
-        runs = _runs(points, min(len(points), self.max_points))
+        runs = _runs(points, min(len(points), self._max_points))
         contests = {f"part_{n}": run for n, run in enumerate(runs, 1) if len(run) > 1}
-        instructions = CHOOSE + THIN if contests else CHOOSE
-        choices = {"main_point": leads, **contests}
-        shown = {"main_points": _joined(leads), "text": _joined(points)}
-        main, *winners = await self._choose("merge", instructions, shown, choices)
-        kept = [next((p for p in (main, *winners) if p in run), run[0]) for run in runs]
-        return Summary(overview=main.text, points=kept)
 
-    async def _choose(
-        self,
-        name: str,
-        instructions: str,
-        shown: dict[str, str],
-        choices: Mapping[str, Sequence[Point]],
-    ) -> list[Point]:
-        """One sentence from each of `choices`. Every answer that fits the schema is usable."""
-        menus = {key: _by_opening(points) for key, points in choices.items()}
-        fields: dict[str, Any] = {key: Literal[*menu] for key, menu in menus.items()}
-        answer = create_model("Choice", __doc__="Name a sentence by its opening words.", **fields)
-        options: TurnOptions = {**self.options, "name": name}
-        turn = Turn(dict[str, str], answer, instructions=instructions, **options)
-        chosen = await turn(shown)
-        return [menus[key][opening] for key, opening in chosen]
+        def finish(main: Point, *winners: Point) -> Summary:
+            kept = [next((p for p in (main, *winners) if p in run), run[0]) for run in runs]
+            return Summary(overview=main.text, points=kept)
+
+        instructions = CHOOSE + THIN if contests else CHOOSE
+        shown = {"main_points": _joined(leads), "text": _joined(points)}
+        return _choose(
+            instructions, self._options, shown, {"main_point": leads, **contests}, finish
+        )
+
+
+def _choose(
+    instructions: str,
+    options: TurnOptions,
+    shown: dict[str, str],
+    choices: Mapping[str, Sequence[Point]],
+    finish: Callable[..., Summary],
+) -> Ask[Summary]:
+    """`finish` of one sentence from each of `choices`. Every answer within the schema is usable."""
+    menus = {key: _by_opening(points) for key, points in choices.items()}
+    fields: dict[str, Any] = {key: Literal[*menu] for key, menu in menus.items()}
+    answer = create_model("Choice", __doc__="Name a sentence by its opening words.", **fields)
+
+    def chosen(openings: BaseModel) -> Summary:
+        return finish(*(menus[key][opening] for key, opening in openings))
+
+    return Ask(instructions, options, shown, Question(answer), chosen)
 
 
 def _joined(sentences: Sequence[Point]) -> str:

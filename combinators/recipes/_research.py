@@ -3,6 +3,7 @@
 import asyncio
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import accumulate
 from typing import Unpack
 
 from agent_turn import InputError, Plan, Run, TurnOptions, UsageError, workflow
@@ -18,6 +19,7 @@ from combinators.recipes._topics import Search, Topic, key, split
 
 FAN_IN = 4
 LONGEST_QUESTION = 4000
+MAX_SEARCHES = 1000
 
 _UNPLANNED = (
     "The searches are found by running. This is a full tree, in which each search returns one "
@@ -55,6 +57,8 @@ def research(
         )
     require_count("breadth", breadth, 1)
     require_count("depth", depth, 0)
+    if any(total > MAX_SEARCHES for total in accumulate(breadth**n for n in range(depth + 1))):
+        raise UsageError(f"That could make over {MAX_SEARCHES:,} searches. Lower breadth or depth.")
     require_count("max_results", max_results, 1)
     require_count("max_findings", max_findings, 1)
     options["model"] = resolve_model(Settings.of(options).model)
@@ -99,7 +103,8 @@ class _Job:
         for count, reads, writes in steps:
             together = plan_request(model, count * (reads + asked), count * writes)
             plan += replace(together, calls=count, requests=count)
-        return replace(plan, depth=2 * depth + 2)
+        # Finding that a search is a leaf is a call too, though it needs no request.
+        return replace(plan, calls=plan.calls + searches, depth=2 * depth + 2)
 
     def _search_once(self, topic: Topic) -> Run[Notes]:
         """Branches that cannot see each other may reach the same query. They share its run."""

@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Mapping
+from hashlib import blake2b
 from itertools import islice
 from typing import Any, TypeAlias
 
@@ -33,8 +34,7 @@ Retriever: TypeAlias = Callable[
 async def excerpts(retrieve: Retriever, query: str, most: int) -> list[Excerpt]:
     """The first `most` results for `query`."""
     try:
-        results = await _first(retrieve, query, most)
-        return [_excerpt(result, f"{query} [{n}]") for n, result in enumerate(results, 1)]
+        return list(map(_excerpt, await _first(retrieve, query, most)))
     except Exception as error:
         error.add_note(f"While retrieving {query!r}.")
         raise
@@ -61,13 +61,12 @@ async def _first(retrieve: Retriever, query: str, most: int) -> list[object]:
     return await asyncio.to_thread(list, islice(results, most))  # A generator works as it is read.
 
 
-def _excerpt(result: object, name: str) -> Excerpt:
-    """`name` stands in for a source that is not given."""
+def _excerpt(result: object) -> Excerpt:
     if isinstance(result, str):
         result = Document(text=result)
     if isinstance(result, Document):
-        source = result.source if "source" in result.model_fields_set else name
-        result = Excerpt(text=result.text, source=source)
+        is_named = "source" in result.model_fields_set
+        result = Excerpt(text=result.text, source=result.source if is_named else _name(result))
     if not isinstance(result, Excerpt):
         raise InputError(
             f"retrieve returned a {type(result).__name__}. Give each result as a Document, an "
@@ -75,3 +74,8 @@ def _excerpt(result: object, name: str) -> Excerpt:
         )
     check_document(Document(text=result.text, source=result.source))
     return result
+
+
+def _name(document: Document) -> str:
+    """From the content, so that one text is one source, whichever searches return it."""
+    return f"text {blake2b(check_document(document).text.encode(), digest_size=4).hexdigest()}"

@@ -20,14 +20,25 @@ def stands_alone(sentence: Point) -> bool:
 
 def by_centrality(candidates: Sequence[Point], context: Sequence[Point]) -> list[Point]:
     """Some sentences of `context`, beginning with those that share most words with the rest."""
-    uses = Counter(stem for sentence in context for stem in _stems(sentence))
+    uses = Counter(stem for sentence in context for stem in _stems(sentence.text))
 
     def centrality(sentence: Point) -> float:
-        stems = _stems(sentence)
+        stems = _stems(sentence.text)
         return fsum(log(uses[stem]) for stem in stems) / sqrt(len(stems) + 1)
 
     return sorted(candidates, key=centrality, reverse=True)
 
 
-def _stems(sentence: Point) -> set[str]:
-    return {word[:6] for word in _WORD.findall(sentence.text.lower())}
+def by_overlap(sentences: Sequence[Point], statement: str) -> list[Point]:
+    """The sentences, beginning with those that share most words with `statement`."""
+    wanted = _stems(statement)
+
+    def overlap(sentence: Point) -> float:
+        stems = _stems(sentence.text)
+        return len(stems & wanted) / sqrt(len(stems) + 1)
+
+    return sorted(sentences, key=overlap, reverse=True)
+
+
+def _stems(text: str) -> set[str]:
+    return {word[:6] for word in _WORD.findall(text.lower())}

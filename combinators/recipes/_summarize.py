@@ -2,21 +2,20 @@
 
 import asyncio
 from collections.abc import Iterable, Sequence
-from typing import Unpack
+from dataclasses import replace
+from typing import Any, Unpack
 
 from pydantic import BaseModel, Field
 
-from agent_turn import InputError, Run, TurnOptions, workflow
+from agent_turn import InputError, Plan, Run, TurnOptions, workflow
 from agent_turn.extend import Settings, require_count, resolve_model
 from combinators import fold
+from combinators.extend import Asking
 from combinators.recipes._chunk import CHUNK_SIZE, chunk_sentences
 from combinators.recipes._document import Document, Span, check_documents
 from combinators.recipes._prose import Prose
 from combinators.recipes._quotes import Quotes
 from combinators.recipes._summary import Point, Summary
-
-FAN_IN = 4
-"""Four full summaries fit the context of a small model."""
 
 
 class _Passage(BaseModel):
@@ -56,19 +55,20 @@ def summarize(
     require_count("max_points", max_points, 1)
     options["model"] = resolve_model(Settings.of(options).model)
     name, on_event = options.pop("name", None), options.pop("on_event", None)
-    style = (Quotes if quotes else Prose)(max_points, options)
+    style = Quotes(max_points, options) if quotes else Prose(max_points, options)
+    read = Asking("read", lambda passage: style.read(passage.points()))
+
+    def folded(passages: list[_Passage]) -> Run[Any]:
+        return fold(passages, style.merge, leaf=read, fan_in=style.fan_in, shape="stable")
 
     async def body() -> Summary:
-        summary: Summary = await fold(
-            await asyncio.to_thread(_passages, checked, chunk_size),
-            style.merge,
-            leaf=lambda passage: style.read(passage.points()),
-            fan_in=FAN_IN,
-            shape="stable",
-        )
-        return summary
+        return style.finish(await folded(await asyncio.to_thread(_passages, checked, chunk_size)))
 
-    return workflow(name or "summarize", body, on_event=on_event)
+    def plan() -> Plan:
+        plan = folded(_passages(checked, chunk_size)).plan()
+        return replace(plan, known=tuple(map(style.finish, plan.known)))
+
+    return workflow(name or "summarize", body, plan=plan, on_event=on_event)
 
 
 def _size_for_quotes(documents: list[Document]) -> int:

@@ -1,0 +1,145 @@
+import json
+from dataclasses import dataclass
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from agent_turn import InputError, ProviderError, UsageError, scope
+from agent_turn.testing import FunctionModel, RandomModel, ScriptedModel
+from combinators.recipes import themes
+
+
+def by_first_word(request):
+    """Names a theme for each first word but "misc", and groups and assigns by it."""
+    shown = request.input
+    if isinstance(shown, list):
+        names = dict.fromkeys(item.split()[0] for item in shown if not item.startswith("misc"))
+        return {"themes": [{"name": name, "description": f"On {name}."} for name in names]}
+    if "parts" in shown:
+        entries = {k: v["name"] for part in shown["parts"] for k, v in part["themes"].items()}
+        names = list(dict.fromkeys(entries.values()))
+        assignment = {key: names.index(name) + 1 for key, name in entries.items()}
+        return {"themes": {"groups": [], "assignment": assignment}}
+    words = {key: item.split()[0] for key, item in shown["items"].items()}
+    return {key: word if word in shown["themes"] else "other" for key, word in words.items()}
+
+
+def named(*names):
+    return {"themes": [{"name": name, "description": ""} for name in names]}
+
+
+def ids(result):
+    return {theme.name: theme.ids for theme in result.themes}
+
+
+def tickets(count):
+    kinds = ["fees", "card", "card", "misc", "card", "fees", "pin"]
+    return [f"{kinds[n % 7]} ticket {n}" for n in range(count)]
+
+
+async def test_each_theme_holds_its_own_items_and_the_largest_is_first():
+    items = tickets(300)
+    result = await themes(items, model=FunctionModel(by_first_word))
+    assert list(ids(result)) == ["card", "fees", "pin", "other"]
+    for theme in result.themes:
+        word = "misc" if theme.name == "other" else theme.name
+        assert theme.ids == [n for n, item in enumerate(items) if item.startswith(word)]
+    assert result.themes[0].description == "On card."
+
+
+@settings(max_examples=15)
+@given(st.lists(st.text(max_size=4)), st.integers(0, 120), st.integers(1, 6), st.integers(0, 99))
+def test_any_answer_within_the_schema_counts_each_item_once(odd, plain, most, seed):
+    items = [*odd, *tickets(plain), *odd]
+    result = themes(items, max=most, model=RandomModel(seed), reasks=0).wait()
+    assert sorted(n for theme in result.themes for n in theme.ids) == list(range(len(items)))
+    assert all(theme.count == len(theme.ids) > 0 for theme in result.themes)
+    assert result.total == len(items)
+    assert len(set(ids(result)) - {"other"}) <= most
+
+
+async def test_names_that_clash_are_one_theme_and_unused_ones_are_left_out():
+    answer = {"item_1": "Cards", "item_2": "other", "item_3": "Cards", "item_4": "other"}
+    model = ScriptedModel(named("Cards", "cards ", "Other", "Loans"), answer)
+    assert ids(await themes(list("abcd"), model=model)) == {"Cards": [0, 2], "other": [1, 3]}
+    assert list(model.requests[1].input["themes"]) == ["Cards", "Loans", "other"]
+
+
+async def test_if_the_only_name_is_other_nothing_is_left_to_ask():
+    assert ids(await themes(["a", "b"], model=ScriptedModel(named("other")))) == {"other": [0, 1]}
+
+
+async def test_a_missed_item_or_an_invented_name_is_asked_again():
+    wrong = [{"item_1": "A"}, {"item_1": "A", "item_2": "Z"}]
+    model = ScriptedModel(named("A"), *wrong, {"item_1": "A", "item_2": "A"})
+    assert ids(await themes(["a", "b"], model=model)) == {"A": [0, 1]}
+
+
+async def test_a_failed_batch_fails_the_run_and_never_becomes_other():
+    with pytest.raises(ProviderError):
+        await themes(["a"], model=ScriptedModel(named("A"), ProviderError("Down.")), retries=0)
+
+
+async def test_no_items_and_blank_items_need_no_model():
+    assert themes([]).plan().requests == 0
+    assert (await themes([])).themes == []
+    assert ids(await themes(["", " \n", None])) == {"other": [0, 1, 2]}
+
+
+async def test_equal_items_are_asked_about_once_and_each_is_counted():
+    model = FunctionModel(by_first_word)
+    result = await themes(["card lost", "pin", "card\n lost"] * 500, model=model)
+    assert [(theme.name, theme.count) for theme in result.themes] == [("card", 1000), ("pin", 500)]
+    assert list(model.requests[-1].input["items"].values()) == ["card lost", "pin"]
+
+
+async def test_items_may_be_data_and_by_reaches_every_request():
+    @dataclass
+    class Ticket:
+        text: str
+
+    model = RandomModel()
+    await themes(iter([{"text": "café"}, Ticket("b"), *range(60)]), by="the cause", model=model)
+    assert any('{"text": "café"}' in request.input for request in model.requests)
+    assert all("the cause" in request.messages[0]["content"] for request in model.requests)
+
+
+async def test_prompts_are_bounded_and_a_shortened_item_is_reported():
+    items = [*tickets(400), *(f"{n} " + "long " * 300 for n in range(30))]
+    items.append("Begins " + "word " * 20_000 + "ends.")
+    result = await themes(items, model=(model := RandomModel()))
+    prompts = [json.dumps([request.messages, request.output_schema]) for request in model.requests]
+    assert max(map(len, prompts)) < 15_000
+    assert result.shortened == [430]
+    assert sum("Begins word" in prompt and "word ends." in prompt for prompt in prompts) == 2
+
+
+async def test_the_plan_counts_the_run_and_sees_the_cache(tmp_path):
+    items, model = tickets(400), FunctionModel(by_first_word)
+    with scope(model=model, cache=tmp_path / "cache.db"):
+        first, again = themes(items), themes(items)
+    plan = first.plan()
+    assert not model.requests
+    await first
+    spent = first.snapshot()
+    assert plan.calls == spent.done > 25
+    assert plan.requests == len(model.requests) + spent.cache_hits  # Two merges may be alike.
+    assert (again.plan().cached_calls, again.plan().requests) == (plan.calls, 0)
+
+
+@pytest.mark.parametrize(
+    ("items", "options", "error", "message"),
+    [
+        ("one text", {}, InputError, "sequence of items"),
+        ({"a", "b"}, {}, InputError, "no order"),
+        (["a", object()], {}, InputError, "Item 1"),
+        (["\ud800"], {}, InputError, "Item 0"),
+        (["a"], {"max": 0}, UsageError, "max"),
+        (["a"], {"by": " "}, UsageError, "by must"),
+        (["a"], {"most": 3}, UsageError, "no option most"),
+    ],
+)
+def test_bad_arguments_raise_from_the_call(items, options, error, message):
+    with pytest.raises(error, match=message):
+        themes(items, model=RandomModel(), **options)
