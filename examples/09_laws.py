@@ -1,6 +1,6 @@
 """The same surveys merged as prose and as ruled fields, and how far each drifts with the grouping.
 
-It merges up to 400 times, on the embedded model unless AGENT_TURN_MODEL names another.
+It makes up to 240 requests, on the embedded model unless AGENT_TURN_MODEL names another.
 """
 
 import os
@@ -34,11 +34,11 @@ AS_FIELDS = [Ruled(birds=birds, species={species}) for birds, species in SURVEYS
 
 def compare() -> None:
     for combiner, samples in ((Prose, AS_PROSE), (Ruled, AS_FIELDS)):
-        run = check_laws(combiner, samples, laws=["associative"])
+        run = check_laws(combiner, samples, max_calls=240)
         print(f"{combiner.__name__}\n{run.wait()}\n{run.snapshot().usage.requests} requests\n")
 
 
 if __name__ == "__main__":
-    embedded = Local("HuggingFaceTB/SmolLM2-135M-Instruct", temperature=0.2)
+    embedded = Local("HuggingFaceTB/SmolLM2-135M-Instruct", temperature=0.7)
     with scope(model=os.environ.get("AGENT_TURN_MODEL") or embedded):
         compare()

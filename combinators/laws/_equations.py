@@ -72,7 +72,8 @@ class Experiment:
                 if not suspect.noise:
                     (rerun,) = await self._trials([suspect.parts], RERUNS - 1)
                     if rerun.is_noisy or not self._differs(rerun):
-                        return await self._measure([])
+                        result = await self._measure([])
+                        return replace(result, trials=result.trials + len(trials))
                 return self._violation(await self._shrink(suspect), len(trials))
             batch = await self._fresh(BATCH, 1, reserve)
             trials += batch

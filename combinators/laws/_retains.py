@@ -43,7 +43,7 @@ async def retains(lab: Lab) -> LawResult:
     paths = _unruled_fields(lab)
     worded = {path for sample in lab.samples for path, _, _ in _wording(lab, sample)}
     if not paths and not worded:
-        return LawResult("retains", "holds")
+        return LawResult("retains", "holds", cause="every field that varies has a built-in rule")
     trials: list[_Trial] = []
     result = LawResult("retains", "inconclusive", more_calls=2 * FEWEST_TRIALS * _COST - lab.left)
     while count := min(BATCH, lab.left // _COST):

@@ -1,0 +1,32 @@
+"""Kills, deadlines and width, with a process for each role on a real nats-server."""
+
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+sys.path.append(str(Path(__file__).parent.parent / "tests"))
+from nats_stage import Performance, Stage, eventually, with_a_kill
+
+DEADLINE = 5
+
+with tempfile.TemporaryDirectory() as folder, Stage(Path(folder)) as stage:
+    for victim, times in ((None, 20), ("server", 5)):
+        runs = [with_a_kill(stage, seed, victim) for seed in range(times)]
+        right = sum(outcomes == {"a": {"value": 30}, "b": {}} for outcomes, _ in runs)
+        most = max(repeated for _, repeated in runs)
+        print(f"SIGKILL of {victim or 'a role'}: {right} of {times} right, at most {most} repeated")
+
+    run = Performance(stage, "hangs", DEADLINE)
+    eventually(run.effects)
+    time.sleep(2)
+    run.roles["b"].kill()
+    killed = time.perf_counter()
+    blamed = {run.outcome(role)["role"] for role in "acd"}
+    waited = (time.perf_counter() - killed) / DEADLINE
+    print(f"A role never comes back: all peers name {blamed} after {waited:.2f} of the deadline")
+
+    one, eight = (
+        Performance(stage, f"{n} wide").outcomes()["a"]["value"] for n in ("one", "eight")
+    )
+    print(f"each over 8 roles, a step of 1 s: {eight / one:.2f} times one role's time")

@@ -1,0 +1,66 @@
+"""parallel, scatter and gather: `each` with a run or a send in it."""
+
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from types import GenericAlias
+from typing import Any, TypeVar, get_args, overload
+
+from agent_turn import InputError
+from combinators._steps import ABSENT
+from combinators.choreography._choreo import Choreo
+from combinators.choreography._located import Faceted, Located
+from combinators.choreography._roles import Held, Role, Roles, Step
+
+L = TypeVar("L")
+R = TypeVar("R")
+T = TypeVar("T")
+
+
+@overload
+def parallel(
+    c: Choreo[L],
+    roles: Roles[L],
+    f: Callable[..., Awaitable[T]],
+    *held: Held[L],
+    returns: Any = ...,
+) -> Step[Faceted[T, L]]: ...
+@overload
+def parallel(
+    c: Choreo[L], roles: Roles[L], f: Callable[..., T], *held: Held[L], returns: Any = ...
+) -> Step[Faceted[T, L]]: ...
+def parallel(
+    c: Choreo[L], roles: Iterable[Role[L]], f: Any, *held: Any, returns: Any = ABSENT
+) -> Step[Faceted[Any, L]]:
+    """Each role runs `f` at once. Of a faceted argument, each gets its own facet."""
+    return c.each(roles, lambda c, role: role.run(c, f, *held, returns=returns))
+
+
+def scatter(
+    c: Choreo[L | R], sender: Role[L], values: Located[Sequence[T], L], *, to: Roles[R]
+) -> Step[Faceted[T, R]]:
+    """Send each role its own element of `values`, in order."""
+    c.require_owners(values, [sender.name])
+    positions = {role: position for position, role in enumerate(to)}
+    schema = (get_args(values.schema) or [Any])[0]
+    is_sender = c.mailbox.me == sender.name
+    if is_sender and len(values.value) != len(positions):
+        raise InputError(f"scatter has {len(values.value)} values for {len(positions)} roles.")
+
+    def share(c: Choreo[L | R], role: Role[R]) -> Step[Located[T, R]]:
+        element = values.value[positions[role]] if is_sender else ABSENT
+        return sender.send(c, sender.has(element, schema), to=role)
+
+    return c.each(to, share)
+
+
+def gather(c: Choreo[L | R], faceted: Faceted[T, L], *, to: Roles[R]) -> Step[Located[list[T], R]]:
+    """Send every facet to `to`, which gets them as a list in the roles' order."""
+    sending = c.each(faceted, lambda c, role: role.send(c, faceted, to=to))
+
+    async def run() -> Located[list[T], R]:
+        sent = list((await sending).facets.values())
+        schema: Any = GenericAlias(list, sent[0].schema if sent else Any)
+        if c.mailbox.me not in to.names:
+            return to.elsewhere(schema)
+        return to.has([facet.value for facet in sent], schema)
+
+    return run()

@@ -1,0 +1,62 @@
+"""Drawing a run as a Mermaid sequence diagram."""
+
+import re
+import weakref
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+from agent_turn import Run, UsageError
+
+Path: TypeAlias = tuple[int, ...]
+"""A step's number within each piece of the protocol that holds it, outermost first."""
+
+MOST_STEPS = 1000
+
+
+def dotted(path: Path) -> str:
+    return ".".join(map(str, path))
+
+
+class Steps:
+    """The first steps of a run. Every role that passes a step records the same lines for it."""
+
+    def __init__(self, census: Sequence[str]) -> None:
+        # A role may be called "end" or "a-b", which mean something to Mermaid.
+        self._ids = {name: f"r{number}" for number, name in enumerate(census, 1)}
+        self._lines: dict[Path, list[str]] = {}
+        self._is_cut = False
+
+    def arrows(self, path: Path, sender: str, receivers: Sequence[str], label: str) -> None:
+        source, text = self._ids[sender], _text(re.sub(r"[\w<>]+\.", "", label))
+        self._add(path, [f"{source}->>{self._ids[name]}: {text}" for name in receivers])
+
+    def note(self, path: Path, roles: Sequence[str], label: str) -> None:
+        over = [id for name, id in self._ids.items() if name in roles]
+        ends = ",".join(dict.fromkeys(over[:1] + over[-1:]))
+        self._add(path, [f"Note over {ends}: {_text(label)}"] if over else [])
+
+    def mermaid(self) -> str:
+        lines = [f"participant {id} as {name}" for name, id in self._ids.items()]
+        lines += [line for path in sorted(self._lines) for line in self._lines[path]]
+        lines += ["Note over r1: later steps are left out"] * self._is_cut
+        return "\n    ".join(["sequenceDiagram", *lines])
+
+    def _add(self, path: Path, lines: list[str]) -> None:
+        if path in self._lines or len(self._lines) < MOST_STEPS:
+            self._lines[path] = lines
+        else:
+            self._is_cut = True
+
+
+recorded: weakref.WeakKeyDictionary[Run[Any], Steps] = weakref.WeakKeyDictionary()
+
+
+def sequence_diagram(run: Run[Any]) -> str:
+    """The steps so far of a run from `simulate` or `project`, with types and no values."""
+    if run not in recorded:
+        raise UsageError("sequence_diagram takes the run that simulate or project returned.")
+    return recorded[run].mermaid()
+
+
+def _text(label: str) -> str:
+    return re.sub(r"[^\w \[\],|.]", lambda match: f"#{ord(match[0])};", label[:80])

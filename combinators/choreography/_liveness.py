@@ -1,0 +1,106 @@
+"""Heartbeats: telling a slow peer from a dead one, and both from a deadlock."""
+
+import asyncio
+import secrets
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NoReturn
+
+from pydantic import BaseModel
+
+from combinators.choreography._errors import PeerFailed, ProtocolError, TransportError
+from combinators.choreography._mailbox import Mailbox
+
+_FAREWELL_SECONDS = 2
+
+
+class Status(BaseModel):
+    life: str = ""
+    """New at each start of the role."""
+    beat: int = 0
+    moves: int = 0
+    blocked: bool = False
+    """It can do nothing until a message arrives."""
+    done: bool = False
+    culprit: str | None = None
+    cause: str = ""
+
+
+class Liveness:
+    def __init__(self, mailbox: Mailbox, peers: Sequence[str], deadline: float) -> None:
+        self._mailbox, self._peers, self._deadline = mailbox, peers, deadline
+        self._mine = Status(life=secrets.token_hex(8))
+        self._seen: dict[str, Status] = {}
+
+    async def begin(self) -> None:
+        """Note what peers said before this start. An old failure may be about to be mended."""
+        self._seen = await self._read()
+        await self._write()
+
+    async def watch(self) -> NoReturn:
+        """Beat and listen, until a peer fails or nothing can move."""
+        pause = min(self._deadline / 10, 1.0)
+        silence, stalled = dict.fromkeys(self._peers, 0.0), 0.0
+        while True:
+            # Counting pauses, not the clock, blames no peer for an outage or a stall of our own.
+            await asyncio.sleep(pause)
+            moves, before = self._mine.moves, self._seen
+            await self._write()
+            self._seen = await self._read()
+            for peer, status in self._seen.items():
+                is_news = status != before[peer]
+                silence[peer] = 0 if is_news or status.done else silence[peer] + pause
+                is_silent = silence[peer] >= self._deadline - 2 * pause
+                if is_silent or (is_news and status.culprit not in (None, self._mailbox.me)):
+                    raise self._failure(peer, status)
+            is_stuck = (
+                self._mine.blocked
+                and self._mine.moves == moves
+                and all(
+                    now.done or (now.blocked and now.moves == before[peer].moves)
+                    for peer, now in self._seen.items()
+                )
+            )
+            stalled = stalled + pause if is_stuck else 0
+            if stalled > 1.5 * self._deadline:  # Later than silence, which names a cause.
+                raise ProtocolError(
+                    "Every role is waiting for another. They run different code, or branched on "
+                    "something that was not broadcast."
+                )
+
+    async def end(self, error: BaseException | None) -> None:
+        """Tell the peers. Only the error's class is shared: its message may hold private data."""
+        if isinstance(error, PeerFailed) and error.role in self._peers:
+            self._mine.culprit, self._mine.cause = error.role, self._cause(error.role)
+        elif error:
+            is_cancel = isinstance(error, asyncio.CancelledError)
+            cause = "was cancelled" if is_cancel else f"raised {type(error).__name__}"
+            self._mine.culprit, self._mine.cause = self._mailbox.me, cause
+        self._mine.done = error is None
+        with suppress(TimeoutError, TransportError):  # Then they learn it from the silence.
+            async with asyncio.timeout(_FAREWELL_SECONDS):
+                await self._write()
+
+    def _failure(self, peer: str, status: Status) -> PeerFailed:
+        culprit = status.culprit if status.culprit in self._peers else peer
+        return PeerFailed(
+            f"{culprit} {self._cause(culprit)}. Start the roles again with the run id "
+            f"{self._mailbox.run} to resume.",
+            role=culprit,
+        )
+
+    def _cause(self, culprit: str) -> str:
+        causes = (status.cause for status in self._seen.values() if status.culprit == culprit)
+        silent = "fell silent" if self._seen[culprit].life else "never started"
+        return next(causes, f"{silent} (deadline={self._deadline:g})")
+
+    async def _write(self) -> None:
+        box, mine = self._mailbox, self._mine
+        mine.beat, mine.moves = mine.beat + 1, box.moves
+        mine.blocked = box.waiting > 0 and box.working == 0
+        await box.transport.set_status(box.run, box.me, mine.model_dump_json().encode())
+
+    async def _read(self) -> dict[str, Status]:
+        box = self._mailbox
+        found = {peer: await box.transport.status(box.run, peer) for peer in self._peers}
+        return {peer: Status.model_validate_json(data or "{}") for peer, data in found.items()}

@@ -1,0 +1,83 @@
+"""Values that only some roles hold."""
+
+from collections.abc import Iterator, Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar
+
+from agent_turn import UsageError
+from combinators._steps import ABSENT
+
+if TYPE_CHECKING:
+    from combinators.choreography._roles import Role
+
+T_co = TypeVar("T_co", covariant=True)
+Owners = TypeVar("Owners", contravariant=True)
+L = TypeVar("L")
+
+acting_role: ContextVar[str | None] = ContextVar("agent_turn.role", default=None)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Located(Generic[T_co, Owners]):
+    """A value that the `Owners` hold. Every other role holds only its type."""
+
+    schema: Any
+    """The type under which it is sent, or ABSENT where that is not declared."""
+    owners: frozenset[str] | None
+    """Their names, or None for a role outside the conclave that made the value."""
+    _value: Any = ABSENT
+
+    @property
+    def value(self) -> T_co:
+        """The value, for an owner. For any other role it raises."""
+        if not self.is_held_by(acting_role.get()):
+            raise UsageError(f"This is {self!r}, so this role cannot read it. Send it here first.")
+        value: T_co = self._value
+        return value
+
+    def is_held_by(self, role: str | None) -> bool:
+        return self._value is not ABSENT and (role is None or role in (self.owners or ()))
+
+    def seen_by(self, role: str) -> "Located[T_co, Owners]":
+        return self if self.is_held_by(role) else replace(self, _value=ABSENT)
+
+    def __bool__(self) -> NoReturn:
+        raise UsageError("Only its owners know a located value. To branch on it, broadcast it.")
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or bool(self)
+
+    def __hash__(self) -> int:
+        return id(self)
+
+    def __repr__(self) -> str:
+        return f"a value at {', '.join(sorted(self.owners or ['other roles']))}"
+
+
+@dataclass(frozen=True, eq=False)
+class Faceted(Generic[T_co, L]):
+    """One value for each of several roles, each held by that role."""
+
+    facets: Mapping["Role[L]", Located[T_co, L]]
+
+    @property
+    def value(self) -> T_co:
+        """This role's own facet. For a role that has none it raises."""
+        me = acting_role.get()
+        held = [facet for role, facet in self.facets.items() if me in (None, role.name)]
+        held = [facet for facet in held if facet.is_held_by(me)]
+        if len(held) != 1:
+            raise UsageError("This role has no one facet of this value. Name one: faceted[role].")
+        return held[0].value
+
+    def __getitem__(self, role: "Role[L]") -> Located[T_co, L]:
+        if role not in self.facets:
+            raise UsageError(f"{role.name} has no facet of this value.")
+        return self.facets[role]
+
+    def __iter__(self) -> Iterator["Role[L]"]:
+        return iter(self.facets)
+
+    def __bool__(self) -> NoReturn:
+        raise UsageError("Each role knows only its own facet. To branch, gather and broadcast.")

@@ -1,0 +1,244 @@
+"""The mailbox on NATS JetStream: one stream, with one subject for each message."""
+
+import asyncio
+import hashlib
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any, Self, TypeVar
+from urllib.parse import urlsplit
+
+from agent_turn import UsageError
+from combinators.choreography._errors import TransportError, require_safe
+
+T = TypeVar("T")
+
+_PIECES = "Agent-Turn-Pieces"
+_WRITE_ONCE = {"Nats-Expected-Last-Subject-Sequence": "0"}  # Nats-Msg-Id lasts only two minutes.
+_ALREADY_WRITTEN = 10071
+_REQUEST_SECONDS = 3
+_CONNECT_SECONDS = 5
+_SWEEP_SECONDS = 60
+
+
+class NatsTransport:
+    """Use it with `async with`. `server` is a URL, or a connected client with your auth and TLS.
+
+    It rides out an absent server for `patience` seconds. A finished run can be replayed for
+    `keep_finished` seconds and is then purged; an unfinished one stays until you purge it.
+    """
+
+    def __init__(
+        self,
+        server: Any,
+        *,
+        stream: str = "agent_turn",
+        patience: float = 60,
+        keep_finished: float = 86_400,
+    ) -> None:
+        require_safe("stream name", stream)
+        self._server, self._stream = server, stream
+        self._patience, self._keep_finished = patience, keep_finished
+        self._client: Any = None
+        self._next_sweep = 0.0
+
+    async def __aenter__(self) -> Self:
+        try:
+            import nats
+        except ImportError as error:
+            raise UsageError("NatsTransport needs the nats extra, agent-turn[nats].") from error
+        self._errors, self._js_errors = nats.errors, nats.js.errors
+        self._client = await self._connect(nats) if isinstance(self._server, str) else self._server
+        self._js = self._client.jetstream(timeout=_REQUEST_SECONDS)
+        try:
+            await self._ensure_stream()
+        except BaseException:
+            await self.__aexit__()
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        client, self._client = self._client, None
+        if client is not self._server:
+            with suppress(OSError):  # The server has gone, and there is nothing to flush to.
+                await client.close()
+
+    async def put(self, run: str, box: str, path: str, data: bytes) -> bytes:
+        subject = self._subject(run, box, _digest(path.encode()))
+        body, headers = data, dict(_WRITE_ONCE)
+        # A message over the server's limit, headers included, closes the connection for good.
+        size = min(self._connected().max_payload // 2, 2**19)
+        if len(data) > size:
+            body, starts = _digest(data).encode(), range(0, len(data), size)
+            headers[_PIECES] = str(len(starts))
+            for number, start in enumerate(starts):
+                await self._publish(
+                    f"{subject}.{body.decode()}.{number}", data[start : start + size]
+                )
+        if await self._publish(subject, body, headers):
+            return data
+        return await self.wait(run, box, path)
+
+    async def get(self, run: str, box: str, path: str) -> bytes | None:
+        subject = self._subject(run, box, _digest(path.encode()))
+        if (message := await self._last(subject)) is None:
+            return None
+        data: bytes = message.data or b""
+        if count := int((message.headers or {}).get(_PIECES, 0)):
+            pieces = [await self._last(f"{subject}.{data.decode()}.{n}") for n in range(count)]
+            digest, data = data.decode(), b"".join(piece.data for piece in pieces if piece)
+            if _digest(data) != digest:
+                raise TransportError(f"Part of a large value of run {run} is gone from the stream.")
+        return data
+
+    async def wait(self, run: str, box: str, path: str) -> bytes:
+        """A plain subscription is only a wake-up: consumers are slow to resume after a restart."""
+        subject, woken = self._subject(run, box, _digest(path.encode())), asyncio.Event()
+
+        async def wake(_: object) -> None:
+            woken.set()
+
+        subscription = await self._patiently(lambda: self._client.subscribe(subject, cb=wake))
+        try:
+            pause = 1.0
+            while (data := await self.get(run, box, path)) is None:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(pause):
+                        await woken.wait()
+                # The wake-up can arrive before the stream has stored the message.
+                pause = 0.002 if woken.is_set() else min(2 * pause, 1.0)
+                woken.clear()
+            return data
+        finally:
+            with suppress(self._errors.Error):
+                await subscription.unsubscribe()
+
+    async def set_status(self, run: str, role: str, status: bytes) -> None:
+        await self._publish(self._subject(run, role, "status"), status)
+
+    async def status(self, run: str, role: str) -> bytes | None:
+        message = await self._last(self._subject(run, role, "status"))
+        return message and message.data  # type: ignore[no-any-return]
+
+    async def finish(self, run: str) -> None:
+        expiry = time.time() + self._keep_finished
+        await self._publish(self._subject(run, "_finished"), repr(expiry).encode())
+        if time.monotonic() >= self._next_sweep:
+            self._next_sweep = time.monotonic() + _SWEEP_SECONDS
+            await self._sweep(but=run)
+
+    async def purge(self, run: str) -> None:
+        subject = self._subject(run, ">")
+        await self._patiently(lambda: self._js.purge_stream(self._stream, subject=subject))
+
+    async def _sweep(self, but: str) -> None:
+        """Purge the finished runs whose time is up, oldest first."""
+        markers = f"{self._stream}.*._finished"
+        while marker := await self._read(seq=1, subject=markers, next=True, direct=True):
+            run = marker.subject.split(".")[1]
+            if run == but or float(marker.data) > time.time():
+                return
+            await self.purge(run)
+
+    async def _connect(self, nats: Any) -> Any:
+        client, last = nats.NATS(), "no answer"
+
+        async def note(error: Exception) -> None:
+            nonlocal last
+            last = str(error) or type(error).__name__
+
+        try:
+            async with asyncio.timeout(min(self._patience, _CONNECT_SECONDS)):
+                await client.connect(
+                    self._server, error_cb=note, max_reconnect_attempts=-1, reconnect_time_wait=0.2
+                )
+        except (OSError, self._errors.Error) as error:
+            address = urlsplit(self._server).netloc.rpartition("@")[2] or "that address"
+            raise TransportError(
+                f"Cannot connect to NATS at {address} ({str(error) or last}). Check the address, "
+                "and that nats-server -js is running."
+            ) from None
+        return client
+
+    async def _ensure_stream(self) -> None:
+        try:
+            with suppress(self._js_errors.NotFoundError):
+                await self._js.stream_info(self._stream)
+                return
+            # Interest retention would drop what is sent before its reader has started.
+            await self._js.add_stream(
+                name=self._stream,
+                subjects=[f"{self._stream}.>"],
+                max_msgs_per_subject=1,
+                allow_direct=True,
+            )
+        except self._js_errors.ServiceUnavailableError as error:
+            message = "This NATS server has no JetStream. Start it with nats-server -js."
+            raise TransportError(message) from error
+        except self._errors.Error as error:
+            raise TransportError(f"NATS refused the stream {self._stream}: {error}") from error
+
+    async def _publish(
+        self, subject: str, data: bytes, headers: dict[str, str] | None = None
+    ) -> bool:
+        """False if write-once refused it, perhaps because an attempt that timed out had landed."""
+
+        async def publish() -> bool:
+            try:
+                await self._js.publish(subject, data, headers=headers)
+            except self._js_errors.APIError as error:
+                if error.err_code == _ALREADY_WRITTEN:
+                    return False
+                raise
+            return True
+
+        return await self._patiently(publish)
+
+    async def _last(self, subject: str) -> Any:
+        return await self._read(subject=subject)
+
+    async def _read(self, **which: Any) -> Any:
+        async def read() -> Any:
+            with suppress(self._js_errors.NotFoundError):
+                return await self._js.get_msg(self._stream, **which)
+
+        return await self._patiently(read)
+
+    async def _patiently(self, request: Callable[[], Awaitable[T]]) -> T:
+        give_up, errors = time.monotonic() + self._patience, self._errors
+        passing = (
+            TimeoutError,
+            errors.NoRespondersError,
+            errors.OutboundBufferLimitError,
+            self._js_errors.NoStreamResponseError,
+            self._js_errors.ServiceUnavailableError,
+        )
+        while True:
+            try:
+                if not self._connected().is_reconnecting:
+                    return await request()
+                cause = "the connection is lost"
+            except passing as error:
+                cause = str(error)
+            except errors.Error as error:
+                raise TransportError(f"NATS refused a request: {error}") from error
+            if time.monotonic() > give_up:
+                raise TransportError(
+                    f"NATS did not serve for {self._patience:g} s ({cause}). Once it does, run "
+                    "again with the same run id to resume."
+                )
+            await asyncio.sleep(0.1)
+
+    def _connected(self) -> Any:
+        if self._client is None:
+            raise UsageError("Use NatsTransport inside `async with`, around the whole run.")
+        return self._client
+
+    def _subject(self, run: str, *parts: str) -> str:
+        self._connected()
+        require_safe("run id", run)
+        return ".".join([self._stream, run, *parts])
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()

@@ -1,0 +1,173 @@
+"""Running a choreography: one role of it over a transport, or all of its roles in memory."""
+
+import asyncio
+import json
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeVar, TypeVarTuple
+
+from agent_turn import Run, UsageError, workflow
+from agent_turn.extend import Listener, progress, shared_trace
+from combinators._schedule import together
+from combinators.choreography._choreo import Choreo
+from combinators.choreography._diagram import Steps, recorded
+from combinators.choreography._errors import ProtocolError, require_safe
+from combinators.choreography._liveness import Liveness
+from combinators.choreography._located import Located, acting_role
+from combinators.choreography._mailbox import EVERYONE, Mailbox
+from combinators.choreography._roles import Role, Roles
+from combinators.choreography._schemas import fingerprint, name_of
+from combinators.choreography._transport import MemoryTransport, Transport
+
+L = TypeVar("L")
+T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
+
+DEADLINE = 60.0
+
+
+def project(
+    choreography: Callable[[Choreo[L], *Ts], Awaitable[T]],
+    census: Roles[L],
+    *args: *Ts,
+    me: Role[Any],
+    transport: Transport,
+    run_id: str,
+    deadline: float = DEADLINE,
+    on_event: Listener | None = None,
+) -> Run[T]:
+    """Play the role `me`. It returns once every role has ended.
+
+    The same `run_id` resumes from the journal. A peer that fails, or is silent for `deadline`
+    seconds, raises PeerFailed.
+    """
+    require_safe("run id", run_id)
+    play = _Play.of(choreography, census, args, deadline)
+    if me not in list(census):
+        raise UsageError(f"me is {me!r}, which is not in the census {census!r}.")
+    play.require_arguments(me.name)
+    mailbox = Mailbox(transport, run_id, me.name)
+
+    async def agree(traceparent: str) -> str:
+        found = await mailbox.put(EVERYONE, "trace", "trace", traceparent.encode(), EVERYONE)
+        return found.decode()
+
+    async def run() -> T:
+        async with shared_trace(play.name, agree):
+            value: T = await play.role(mailbox)
+            return value
+
+    return play.drawn(workflow(play.name, run, on_event=on_event, span=False))
+
+
+def simulate(
+    choreography: Callable[[Choreo[L], *Ts], Awaitable[T]],
+    census: Roles[L],
+    *args: *Ts,
+    deadline: float = DEADLINE,
+    on_event: Listener | None = None,
+) -> Run[dict[Role[Any], T]]:
+    """Project every role over a mailbox in memory. A role that fails raises its own error."""
+    play = _Play.of(choreography, census, args, deadline)
+    for name in census.names:
+        play.require_arguments(name)
+
+    async def run() -> dict[Role[Any], T]:
+        transport = MemoryTransport()
+        roles = [partial(play.role, Mailbox(transport, "memory", name)) for name in census.names]
+        return dict(zip(census, await together(roles, len(roles)), strict=True))
+
+    return play.drawn(workflow(play.name, run, on_event=on_event))
+
+
+@dataclass(frozen=True)
+class _Play:
+    choreography: Callable[..., Awaitable[Any]]
+    name: str
+    census: Sequence[str]
+    args: Sequence[Any]
+    deadline: float
+    steps: Steps
+
+    @classmethod
+    def of(cls, choreography: Any, census: Any, args: Sequence[Any], deadline: float) -> "_Play":
+        if not isinstance(census, Roles) or not census:
+            raise UsageError("The census is one or more roles, as in buyer | seller.")
+        if not deadline > 0:
+            raise UsageError(f"deadline must be a positive number of seconds, not {deadline!r}.")
+        names = census.names
+        return cls(choreography, name_of(choreography), names, args, deadline, Steps(names))
+
+    def drawn(self, run: Run[T]) -> Run[T]:
+        recorded[run] = self.steps
+        return run
+
+    def require_arguments(self, me: str) -> None:
+        for arg in self.args:
+            if isinstance(arg, Located) and me in (arg.owners or ()) and not arg.is_held_by(me):
+                raise UsageError(
+                    f"{me} runs here, so pass its argument with has(), not elsewhere()."
+                )
+
+    def role(self, mailbox: Mailbox) -> Run[Any]:
+        return workflow(mailbox.me, partial(self._live, mailbox))
+
+    async def _live(self, mailbox: Mailbox) -> Any:
+        """Play the part, beside a heartbeat. Whichever ends first ends the other."""
+        acting_role.set(mailbox.me)
+        progress().advance()
+        peers = [name for name in self.census if name != mailbox.me]
+        liveness = Liveness(mailbox, peers, self.deadline)
+        await self._require_same_run(mailbox)
+        await liveness.begin()
+        tasks = asyncio.create_task(self._part(mailbox)), asyncio.create_task(liveness.watch())
+        try:
+            try:
+                ended, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            finally:
+                for task in tasks:
+                    task.cancel()
+                await asyncio.gather(*tasks, return_exceptions=True)
+            value = min(ended, key=tasks.index).result()
+        except BaseException as error:
+            await liveness.end(error)
+            raise
+        await liveness.end(None)
+        await mailbox.transport.finish(mailbox.run)
+        return value
+
+    async def _part(self, mailbox: Mailbox) -> Any:
+        choreo: Choreo[Any] = Choreo(mailbox, self.steps, self.census, ())
+        args = [arg.seen_by(mailbox.me) if isinstance(arg, Located) else arg for arg in self.args]
+        value = await choreo.enter(self.choreography, *args)
+        steps = str(choreo.count()).encode()
+        await mailbox.put(EVERYONE, f"end {mailbox.me}", "end", steps)
+        for peer in self.census:
+            if await mailbox.receive(EVERYONE, f"end {peer}", "end", peer) != steps:
+                raise ProtocolError(
+                    f"{peer} and {mailbox.me} took different numbers of steps. They run different "
+                    "code, or branched on something that was not broadcast."
+                )
+        return value
+
+    async def _require_same_run(self, mailbox: Mailbox) -> None:
+        """Before any heartbeat, so that a mistaken start cannot disturb another run."""
+        public = [_public(arg) for arg in self.args]
+        held = [arg for arg in self.args if isinstance(arg, Located) and arg.is_held_by(mailbox.me)]
+        records = {
+            EVERYONE: [self.name, self.census, public],
+            mailbox.me: [fingerprint(arg.value) for arg in held],
+        }
+        for box, record in records.items():
+            mine = json.dumps(record).encode()
+            if await mailbox.put(box, "arguments", "start", mine, box) != mine:
+                raise UsageError(
+                    f"Run {mailbox.run} was started with another choreography, census or "
+                    "arguments. Pass the same ones to resume it, or choose a new run id."
+                )
+
+
+def _public(arg: Any) -> str:
+    """What every role knows of an argument."""
+    return repr(arg) if isinstance(arg, Located | Roles) else fingerprint(arg)

@@ -1,0 +1,217 @@
+"""Roles, and the operators that a role or a set of roles performs.
+
+An operator numbers its step when it is called and does its work when it is awaited, so several
+may be gathered.
+"""
+
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Sequence
+from typing import Any, Generic, TypeAlias, TypeVar, TypeVarTuple, get_args, get_origin, overload
+
+from typing_extensions import TypeForm
+
+from agent_turn import UsageError
+from agent_turn.extend import type_name
+from combinators._steps import ABSENT
+from combinators.choreography._choreo import Choreo
+from combinators.choreography._errors import require_safe
+from combinators.choreography._located import Faceted, Located
+from combinators.choreography._moves import compute, transmit
+from combinators.choreography._schemas import name_of, require_schema, result_type
+
+L = TypeVar("L")
+R = TypeVar("R")
+T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
+
+Step: TypeAlias = Coroutine[Any, Any, T]
+Held: TypeAlias = Located[Any, L] | Faceted[Any, L]
+
+
+class Roles(Generic[L]):
+    """An ordered set of roles: `a | b`, or `Roles(voters)`."""
+
+    def __init__(self, roles: Iterable["Role[L]"]) -> None:
+        self._roles = list(dict.fromkeys(roles))
+        if not all(isinstance(role, Role) for role in self._roles):
+            raise UsageError("Roles takes Role objects, such as Role(Buyer).")
+        if len(set(self.names)) < len(self._roles):
+            raise UsageError(f"Two of these roles share a name: {', '.join(self.names)}.")
+
+    @property
+    def names(self) -> Sequence[str]:
+        return [role.name for role in self]
+
+    def __iter__(self) -> Iterator["Role[L]"]:
+        return iter(self._roles)
+
+    def __len__(self) -> int:
+        return len(self._roles)
+
+    def __or__(self, other: "Roles[R]") -> "Roles[L | R]":
+        both: list[Any] = [*self, *other]
+        return Roles(both)
+
+    def __repr__(self) -> str:
+        return " | ".join(self.names)
+
+    def has(self, value: T, schema: TypeForm[T] | None = None) -> Located[T, L]:
+        """An argument that these roles start with. `schema` defaults to the value's class."""
+        return Located(type(value) if schema is None else schema, frozenset(self.names), value)
+
+    def elsewhere(self, schema: TypeForm[T]) -> Located[T, L]:
+        """An argument that these roles start with, as another role's process passes it."""
+        return Located(schema, frozenset(self.names))
+
+    @overload
+    def conclave(
+        self,
+        c: Choreo[L],
+        body: Callable[[Choreo[L], *Ts], Awaitable[Located[T, R]]],
+        *args: *Ts,
+        returns: Any = ...,
+    ) -> Step[Located[T, R]]: ...
+    @overload
+    def conclave(
+        self,
+        c: Choreo[L],
+        body: Callable[[Choreo[L], *Ts], Awaitable[T]],
+        *args: *Ts,
+        returns: Any = ...,
+    ) -> Step[Located[T, L]]: ...
+    def conclave(self, c: Choreo[L], body: Any, *args: Any, returns: Any = ABSENT) -> Step[Any]:
+        """Run `body(c, *args)` among these roles alone. The others skip it and learn nothing.
+
+        A plain result is located at all of these roles; a located one stays where it is.
+        """
+        schema = result_type(body) if returns is ABSENT else returns
+        is_located = get_origin(schema) is Located
+        schema = get_args(schema)[0] if is_located else schema
+        path = c.step(*self.names)
+        c.log.note(path, self.names, f"conclave {name_of(body)}")
+
+        async def run() -> Located[Any, Any]:
+            if c.mailbox.me not in self.names:
+                return Located(schema, None)
+            result = await c.inner(self.names, path).enter(body, *args)
+            if isinstance(result, Located):
+                return result
+            return Located(schema, frozenset(self.names), result)
+
+        return run()
+
+
+class Role(Roles[L]):
+    """A participant. `kind` is a marker class, and names the role unless there are several."""
+
+    def __init__(self, kind: type[L], name: str | None = None) -> None:
+        if not isinstance(kind, type):
+            raise UsageError(f"A role's kind is a marker class, as in Role(Buyer), not {kind!r}.")
+        self.kind = kind
+        self.name = kind.__name__ if name is None else name
+        require_safe("role name", self.name)
+        super().__init__([self])
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Role) and (self.kind, self.name) == (other.kind, other.name)
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+    @overload
+    def run(
+        self, c: Choreo[L], f: Callable[[], Awaitable[T]], *, returns: Any = ...
+    ) -> Step[Located[T, L]]: ...
+    @overload
+    def run(
+        self, c: Choreo[L], f: Callable[[], T], *, returns: Any = ...
+    ) -> Step[Located[T, L]]: ...
+    @overload
+    def run(
+        self,
+        c: Choreo[L],
+        f: Callable[[R], Awaitable[T]],
+        x: Located[R, L] | Faceted[R, L],
+        /,
+        *,
+        returns: Any = ...,
+    ) -> Step[Located[T, L]]: ...
+    @overload
+    def run(
+        self,
+        c: Choreo[L],
+        f: Callable[[R], T],
+        x: Located[R, L] | Faceted[R, L],
+        /,
+        *,
+        returns: Any = ...,
+    ) -> Step[Located[T, L]]: ...
+    @overload
+    def run(
+        self,
+        c: Choreo[L],
+        f: Callable[..., Awaitable[T]],
+        x: Held[L],
+        y: Held[L],
+        /,
+        *more: Held[L],
+        returns: Any = ...,
+    ) -> Step[Located[T, L]]: ...
+    @overload
+    def run(
+        self,
+        c: Choreo[L],
+        f: Callable[..., T],
+        x: Held[L],
+        y: Held[L],
+        /,
+        *more: Held[L],
+        returns: Any = ...,
+    ) -> Step[Located[T, L]]: ...
+    def run(self, c: Choreo[L], f: Any, *held: Any, returns: Any = ABSENT) -> Step[Any]:
+        """Call `f` at this role on values that it holds, and journal the result.
+
+        `f` may be sync, async or a Turn. Its return annotation, or `returns`, is the result's type.
+        """
+        schema = result_type(f) if returns is ABSENT else returns
+        require_schema(schema, f"what {name_of(f)} returns")
+        args = [self._own(c, value) for value in held]
+        path = c.step(self.name)
+        c.log.note(path, [self.name], name_of(f))
+
+        async def run() -> Located[Any, L]:
+            if c.mailbox.me != self.name:
+                return self.elsewhere(schema)
+            value = await compute(c.mailbox, path, f, [arg.value for arg in args], schema)
+            return Located(schema, frozenset(self.names), value)
+
+        return run()
+
+    def send(
+        self, c: Choreo[L | R], x: Located[T, L] | Faceted[T, L], *, to: Roles[R]
+    ) -> Step[Located[T, L | R]]:
+        """Send `x`. The result is located at the receivers and the sender."""
+        return self._send(c, x, to.names, "send")
+
+    def broadcast(self, c: Choreo[L], x: Located[T, L] | Faceted[T, L]) -> Step[T]:
+        """Send `x` to the whole census, which can then branch on the plain value."""
+        sending = self._send(c, x, c.census, "broadcast")
+
+        async def run() -> T:
+            return c.naked(await sending)
+
+        return run()
+
+    def _send(
+        self, c: Choreo[Any], x: Any, to: Sequence[str], operator: str
+    ) -> Step[Located[T, Any]]:
+        located = self._own(c, x)
+        require_schema(located.schema, f"what {self.name} sends")
+        receivers = [name for name in to if name != self.name]
+        path = c.step(self.name, *receivers)
+        c.log.arrows(path, self.name, receivers, type_name(located.schema))
+        return transmit(c.mailbox, path, operator, located, self.name, receivers)
+
+    def _own(self, c: Choreo[Any], x: Any) -> Located[Any, Any]:
+        located: Located[Any, Any] = x[self] if isinstance(x, Faceted) else x
+        c.require_owners(located, [self.name])
+        return located
