@@ -1,5 +1,6 @@
 import asyncio
 import copy
+import itertools
 import json
 import random
 import runpy
@@ -216,6 +217,11 @@ def test_misuse_is_refused_at_the_call(options):
 def test_bad_items_are_refused_at_the_call(items):
     with pytest.raises(InputError):
         sort(items, "best", model=RandomModel())
+
+
+def test_endless_items_are_refused():
+    with pytest.raises(InputError, match="at most"):
+        sort(itertools.repeat(0), judge=sorted)
 
 
 def test_ndcg_discounts_by_place():

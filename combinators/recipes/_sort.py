@@ -5,6 +5,7 @@ import os
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
 from random import Random
 from typing import Generic, TypeAlias, TypeVar, Unpack
 
@@ -21,6 +22,8 @@ from combinators.recipes._swiss import swiss
 T = TypeVar("T")
 
 JudgeFunction: TypeAlias = Callable[[list[T]], Sequence[T] | Awaitable[Sequence[T]]]
+
+MAX_ITEMS = 1_000_000
 
 _GUESSED = (
     "Later rounds depend on the verdicts: this counts a noisy judge, which usually needs most."
@@ -87,7 +90,9 @@ def _listed(items: Iterable[T]) -> list[T]:
     single = isinstance(items, str | bytes | os.PathLike | BaseModel)
     if single or isinstance(items, set | frozenset | Mapping) or not isinstance(items, Iterable):
         raise InputError(f"Expected a list of items, not one {type(items).__name__}.")
-    return list(items)
+    if len(values := list(islice(items, MAX_ITEMS + 1))) > MAX_ITEMS:
+        raise InputError(f"One run ranks at most {MAX_ITEMS:,} items. Filter them first.")
+    return values
 
 
 def _judge(

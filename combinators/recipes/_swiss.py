@@ -44,13 +44,13 @@ def swiss(count: int, size: int, rng: Random) -> Method:
         return order
 
     for later in reversed(range(left)):
-        order = _fit(order, verdicts)
-        # Without a jitter, the same items would meet in every round.
-        place = _places(order)
-        mixed = sorted(order, key=lambda item: place[item] + size * rng.uniform(-1, 1))
+        order, noise = _fit(order, verdicts)
+        # Rivals are drawn from as far as the judge errs: among closer ones it only guesses.
+        place, reach = _places(order), size + 3 * sqrt(noise)
+        mixed = sorted(order, key=lambda item: place[item] + rng.uniform(-reach, reach))
         windows = [shuffled(window, rng) for window in split(mixed, size) if len(window) > 1]
         verdicts += yield Round(windows, later * len(windows))
-    return _fit(order, verdicts)
+    return _fit(order, verdicts)[0]
 
 
 def _places(order: Sequence[int]) -> list[int]:
@@ -93,13 +93,13 @@ def _chains(order: Sequence[int], before: Sequence[Sequence[int]]) -> list[int]:
     return length
 
 
-def _fit(order: list[int], verdicts: Sequence[Window]) -> list[int]:
-    """An order that better explains noisy verdicts.
+def _fit(order: list[int], verdicts: Sequence[Window]) -> tuple[list[int], float]:
+    """An order that better explains noisy verdicts, and the variance of the judge's errors.
 
     A verdict deals its members' places out again in its own order, spread wider by the judge's
     noise. Each item moves to the mean of what it is dealt, and the misfit estimates the noise.
     """
-    noise = 1.0  # A variance, in places.
+    noise = 1.0
     for _ in range(SWEEPS):
         place = _places(order)
         sums, weights = [p * 1e-9 for p in place], [1e-9] * len(order)
@@ -118,4 +118,4 @@ def _fit(order: list[int], verdicts: Sequence[Window]) -> list[int]:
             evidence += weight * len(seats)
         noise = min(misfit / evidence, len(order) ** 2)
         order = sorted(order, key=lambda item: sums[item] / weights[item])
-    return order
+    return order, noise
