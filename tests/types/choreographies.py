@@ -78,7 +78,7 @@ async def not_owned(c: Choreo[A | B], x: Located[str, A], xs: Faceted[str, A]) -
     await b.send(c, x, to=a)  # type: ignore[arg-type]
     await b.broadcast(c, x)  # type: ignore[arg-type]
     await b.conclave(c, at_b, x)  # type: ignore[arg-type]
-    await parallel(c, b, measure, xs)  # type: ignore[arg-type]
+    await parallel(c, b, measure, xs)  # type: ignore
     measure(x)  # type: ignore[arg-type]
     await simulate(between, a | b, b.has(""))  # type: ignore[arg-type]
 
