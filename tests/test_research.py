@@ -49,7 +49,8 @@ def sources(citations):
 async def test_findings_gather_their_sources_and_only_real_comparisons_stand():
     model = researcher(
         {QUESTION: ["masons", "records"]},
-        agreements=[{"quotes": [1, 2], "text": "1821."}, {"quotes": [3, 3], "text": "Alone."}],
+        agreements=[{"quotes": [1, 2], "text": "1821."}] * 2
+        + [{"quotes": [3, 3], "text": "Alone."}],
         contradictions=[
             {"one_side": [1, 2], "other_side": [3], "text": "The year."},
             {"one_side": [1], "other_side": [1], "text": "With itself."},

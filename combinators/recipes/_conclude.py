@@ -55,7 +55,7 @@ def conclude(question: str, notes: Notes, options: TurnOptions) -> Ask[Answer]:
             if (these := cited(one.one_side, but=one.other_side))
             and (those := cited(one.other_side, but=one.one_side))
         ]
-        written = {"agreements": agreements, "contradictions": contradictions}
+        written = {"agreements": _once(agreements), "contradictions": _once(contradictions)}
         return outline.model_copy(update={"summary": answer.summary, **written})
 
     def view(one: Citation) -> dict[str, object]:
@@ -74,6 +74,10 @@ def _nothing_found(notes: Notes) -> str:
     if notes.retrieved:
         return "Nothing was found: no retrieved passage was judged to bear on the question."
     return "Nothing was found: no search returned any text."
+
+
+def _once(entries: Sequence[object]) -> list[object]:
+    return [one for n, one in enumerate(entries) if one not in entries[:n]]
 
 
 def _sources(citations: Iterable[Citation]) -> list[str]:
