@@ -136,7 +136,7 @@ class Journal:
             self._rank = label.level
             self._place = Place(parent._name, min(label.level, TOP_LEVEL), self._name)
         elif parent._place.level is not None:
-            self._place = parent._place
+            self._rank, self._place = parent._place.level, parent._place
         else:
             self._rank = 0.5  # A step of the program: above a fold's leaves, below its merges.
             self._place = Place(parent._name, None, self._name)
@@ -176,9 +176,21 @@ class Journal:
             if arose_here and self._kept.failures <= MOST_FAILURES:
                 self._rank = math.inf
             self._entry = Entry(
-                *(self._rank, next(_ids), self._id, parent._id if parent else 0),
-                *(self._name, self._label, self._place, status, error),
-                *(self._began or ended, self._asked, ended, total, drift, noise),
+                rank=self._rank,
+                order=next(_ids),
+                id=self._id,
+                parent=parent._id if parent else 0,
+                name=self._name,
+                label=self._label,
+                place=self._place,
+                status=status,
+                error=error,
+                began=self._began or ended,
+                asked=self._asked,
+                ended=ended,
+                total=total,
+                drift=drift,
+                noise=noise,
             )
             if parent:
                 parent._take(self._entry, self._places)

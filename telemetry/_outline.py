@@ -57,10 +57,12 @@ class Outline:
         while stack:
             path.append(run := stack.pop())
             if run.id in self._tops:
-                for node in self._last_inputs(self._tops[run.id]):
+                tops = [node for node in self._tops[run.id] if _decided(run, node.runs[-1])]
+                for node in self._last_inputs(tops):
                     stack.extend(_back_to_back(node.runs))
             else:
-                chain = _back_to_back(self._children.get(run.id, []))
+                children = self._children.get(run.id, [])
+                chain = _back_to_back([child for child in children if _decided(run, child)])
                 self.inferred |= len(chain) > 1
                 stack.extend(chain)
         return sorted(path, key=lambda run: run.began)
@@ -100,6 +102,11 @@ def _as_fold(runs: Sequence[Entry]) -> list[_Node]:
 def _feeds(node: _Node, merge: _Node) -> bool:
     nested = node.label.level < merge.label.level and node.label.stop <= merge.label.stop
     return nested and node.ended <= merge.runs[0].began
+
+
+def _decided(run: Entry, child: Entry) -> bool:
+    """A failure cancels the other children, which end later but did not cause the end."""
+    return not (run.status == "failed" and child.status == "cancelled")
 
 
 def _back_to_back(runs: Sequence[Entry]) -> list[Entry]:

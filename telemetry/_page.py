@@ -93,7 +93,8 @@ class _Figures:
 
         def row(run: Entry, depth: int) -> list[object]:
             place = self._place(run.place if run.place in self._account.places else ELSEWHERE)
-            band = -1 if self._children(run) else bands.setdefault(place[:2], len(bands))
+            key = (place.stage or place.name, place.level)
+            band = -1 if self._children(run) else bands.setdefault(key, len(bands))
             total = run.total._replace(cost=round(run.total.cost, 8))
             return [
                 *(depth, printable(run.name), self._items(run), band, int(run.id in critical)),

@@ -12,7 +12,7 @@ const runs = data.rows.map((row, index) => {
   return (lineage[depth] = {
     index, parent, depth, name, items, band, critical, status, error, drift, noise, began, asked,
     ended, requests, read, written, cost, hits, reasks, retries, failures, skipped,
-    branches: false, open: depth < 2,
+    branches: false, open: depth < 2 || data.rows.length <= 40,
   });
 });
 const whole = Math.max(runs[0].ended, 1e-4);

@@ -14,9 +14,10 @@
     run.lane = free < 0 ? ends.length : free;
     ends[run.lane] = run.ended;
   }
+  const tallest = Math.max(24, Math.min(120, 600 / bands.length));
   const order = (a, b) => stages.indexOf(a.stage) - stages.indexOf(b.stage) || a.level - b.level;
   for (const band of [...bands].sort(order)) {
-    band.pitch = Math.min(10, 112 / band.ends.length);
+    band.pitch = Math.min(10, tallest / band.ends.length);
     band.top = height;
     height += band.pitch * band.ends.length + 2 * PAD;
   }

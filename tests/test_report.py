@@ -1,0 +1,400 @@
+"""The journal that runs keep, the critical path through it, and the page in Chromium."""
+
+import asyncio
+import contextlib
+import gc
+import itertools
+import math
+import operator
+import random
+import shutil
+import weakref
+from typing import Annotated
+
+import pytest
+from clock import in_virtual_time, now
+from playwright.sync_api import expect, sync_playwright
+from pydantic import BaseModel
+
+import telemetry
+from agent_turn import (
+    AgentTurnError,
+    ProviderError,
+    Reply,
+    ToolCall,
+    Turn,
+    UsageError,
+    _journal,
+    scope,
+    workflow,
+)
+from agent_turn.extend import ELSEWHERE, TOP_LEVEL, Tally, account
+from agent_turn.models import _wrappers
+from agent_turn.testing import FunctionModel, RandomModel, ScriptedModel
+from combinators import Sum, _tree, extractor, fold, hylo, pmap
+from telemetry._outline import Outline
+
+
+class Digest(BaseModel):
+    """Merge digests."""
+
+    count: Annotated[int, Sum]
+    overview: str
+
+
+class Priced(RandomModel):
+    def price(self, input_tokens, output_tokens):
+        return 0.25
+
+
+def step(value, name="step", seconds=0):
+    async def body():
+        if seconds:
+            await asyncio.sleep(seconds)
+        if isinstance(value, Exception):
+            raise value
+        return value
+
+    return workflow(name, body)
+
+
+def add(a, b):
+    return step(a + b, "add")
+
+
+def digests(count, **options):
+    read = extractor(Digest, given=lambda item: {"count": 1}, name="read")
+    return fold([f"secret {n}" for n in range(count)], Digest, leaf=read, fan_in=4, **options)
+
+
+def ended(run):
+    with contextlib.suppress(AgentTurnError, ValueError):
+        run.wait()
+    return run
+
+
+def path_of(run):
+    return Outline(account(run)).path[1:]
+
+
+@pytest.fixture(autouse=True)
+def _no_pauses(monkeypatch):
+    monkeypatch.setattr(_wrappers, "FIRST_PAUSE", 0)
+
+
+# The journal.
+
+
+async def test_cost_by_level_adds_up_to_the_usage():
+    with scope(model=Priced()):
+        await (run := digests(16, name="all"))
+    found, usage = account(run), run.snapshot().usage
+    spent = {place: (t.requests, t.cost) for place, t in found.places.items() if t.requests}
+    assert spent == {
+        ("all", 0, "read"): (16, 4.0),
+        ("all", 1, "Digest"): (4, 1.0),
+        ("all", 2, "Digest"): (1, 0.25),
+    }
+    assert found.run.total[1:5] == (21, usage.input_tokens, usage.output_tokens, usage.cost)
+
+
+async def test_reasks_retries_and_tool_steps_are_told_apart():
+    def look() -> str:
+        """Look."""
+        return "Try again."
+
+    busy, looks = ProviderError("busy", transient=True), Reply((ToolCall("look", "{}"),))
+    script = [busy, looks, "no number", busy, busy, Reply((), text="hm"), looks, looks, 7]
+    turn = Turn(str, int, instructions="Go.", tools=[look], max_steps=2, reasks=3)
+    with scope(model=ScriptedModel(*script)):
+        run = turn("x")
+    assert await run == 7
+    total = account(run).run.total
+    assert (total.requests, total.retries, total.reasks) == (9, 3, 3)
+
+
+async def test_a_nested_run_has_a_report_of_its_own():
+    inner = [fold(range(count), add) for count in (4, 9)]
+    await pmap(inner, lambda run: run)
+    outlines = [Outline(account(run)) for run in inner]
+    assert [(len(outline.rows), outline.omitted) for outline in outlines] == [(4, 0), (9, 0)]
+
+
+async def test_the_journal_keeps_no_value_alive():
+    parts = [Digest(count=1, overview="x") for _ in range(2)]
+    alive = weakref.ref(parts[0])
+    await (run := fold(parts, lambda a, b: step(b)))
+    del parts
+    await asyncio.sleep(0)
+    gc.collect()
+    assert alive() is None
+    assert account(run).run.total.runs == 2
+
+
+async def test_past_the_bound_the_top_and_the_failures_stay_and_totals_are_exact(monkeypatch):
+    monkeypatch.setattr(_journal, "MOST_ENTRIES", 40)
+
+    async def leaf(n):
+        return await workflow("outer", lambda: step(ValueError() if n == 3 else 1, "inner"))
+
+    await (run := fold(range(256), add, leaf=leaf, on_error="skip")).result()
+    found, outline = account(run), Outline(account(run))
+    assert sum(map(len, found.children.values())) == 40
+    assert (len(outline.rows), outline.omitted) == (41, 2 * 256 + 254 - 40)
+    assert [entry.name for entry, _ in outline.rows if entry.error] == ["outer", "inner"]
+    by_level = [found.places["fold", level, "add"].runs for level in range(1, 9)]
+    assert by_level == [127, 64, 32, 16, 8, 4, 2, 1]
+    assert (found.run.total.failures, found.run.total.skipped) == (1, 1)
+    # Levels 4 to 8 have 31 merges, which leaves room for the last seven of level 3.
+    assert [entry.label.level for entry in outline.path[1:]] == [3, 4, 5, 6, 7, 8]
+
+
+async def test_many_names_and_many_levels_are_bounded_too():
+    await (named := pmap(range(300), lambda n: step(n, f"step {n}")))
+    places = account(named).places
+    assert len(places) == _journal.MOST_PLACES + 1
+    assert places[ELSEWHERE] == Tally(runs=301 - _journal.MOST_PLACES)
+
+    await (left := fold(range(1500), add, shape="left"))
+    assert account(left).places["fold", TOP_LEVEL, "add"].runs == 1500 - TOP_LEVEL
+    assert len(path_of(left)) == 1499
+
+
+# The critical path.
+
+
+@pytest.mark.parametrize("shape", ["balanced", "stable", "left"])
+@pytest.mark.parametrize("seed", range(5))
+def test_the_critical_path_is_the_chain_of_last_inputs(shape, seed):
+    rng, finished = random.Random(seed), {}
+
+    async def work(start, stop):
+        await step(None, seconds=rng.lognormvariate(0, 1))
+        finished[start, stop] = now()
+        return start, stop
+
+    async def main():
+        with scope(concurrency=5):  # So the run that ended just before is often no dependency.
+            run = fold(
+                range(37), lambda a, b: work(a[0], b[1]), leaf=lambda n: work(n, n + 1), shape=shape
+            )
+            await run
+        return run
+
+    run, chain = in_virtual_time(main()), [_tree.build(range(37), shape, 2)]
+    while not isinstance(chain[0], int):
+        chain.insert(0, max(chain[0].children, key=lambda child: finished[_tree.span(child)]))
+    assert [entry.label[1:] for entry in path_of(run)] == list(map(_tree.span, chain))
+
+
+def test_the_path_of_a_failed_fold_ends_at_the_failure():
+    def leaf(n):
+        return step(ValueError(), seconds=1) if n == 2 else step(n, seconds=9)
+
+    async def main():
+        with pytest.raises(ValueError, match="item 2"):
+            await (run := fold(range(4), operator.add, leaf=leaf))
+        return run
+
+    (last,) = path_of(in_virtual_time(main()))
+    assert (last.label.start, last.error) == (2, "ValueError")
+
+
+def test_outside_a_fold_the_path_follows_the_timing():
+    async def body():
+        await asyncio.gather(step(0, "quick", 1), step(0, "slow", 2))
+        await step(0, "last", 1)
+
+    async def main():
+        await (run := workflow("all", body))
+        return run
+
+    outline = Outline(account(in_virtual_time(main())))
+    assert [entry.name for entry in outline.path] == ["all", "slow", "last"]
+    assert outline.inferred
+
+
+async def test_the_labels_of_a_hylo_are_not_taken_for_a_fold(tmp_path):
+    await (run := hylo(8, lambda n: [n // 2] * 2 if n > 1 else None, add))
+    outline = Outline(account(run))
+    assert (outline.not_folds, len(outline.rows)) == ({"hylo"}, 8)
+    assert all(a.ended <= b.began for a, b in itertools.pairwise(outline.path[1:]))
+    assert "level 1" not in telemetry.report(run, tmp_path / "r.html").read_text("utf-8")
+
+
+# The file.
+
+
+async def test_misuse_names_the_fix(tmp_path):
+    with pytest.raises(UsageError, match="has not ended"):
+        telemetry.report(run := step(1), tmp_path / "r.html")
+    with pytest.raises(UsageError, match="the Run itself"):
+        telemetry.report(await run, tmp_path / "r.html")
+    with pytest.raises(UsageError, match="cannot be written"):
+        telemetry.report(run, tmp_path)
+    assert telemetry.report(run, str(tmp_path / "new" / "r.html")).is_file()
+
+
+async def test_the_page_holds_no_content_unless_messages_are_asked_for(tmp_path):
+    def respond(request):
+        refuses = "secret 2" in str(request.messages)
+        return Reply((), "secret reason", "content_filter") if refuses else {"overview": "secret"}
+
+    with scope(model=FunctionModel(respond)):
+        await (run := digests(5, on_error="skip")).result()
+    assert "secret" not in telemetry.report(run, tmp_path / "r.html").read_text("utf-8")
+    page = telemetry.report(run, tmp_path / "r.html", messages=True).read_text("utf-8")
+    assert "secret reason" in page
+
+
+# The page, in a browser.
+
+
+@pytest.fixture(scope="module")
+def _chromium():
+    if not (found := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("needs Chromium on PATH")
+    return found
+
+
+@pytest.fixture
+def browse(_chromium, tmp_path):
+    """`browse(run)` opens its report. Any script error, refusal by the policy or fetch fails."""
+    quiet = ["background-networking", "component-update", "sync", "quic", "gpu"]
+    flags = [*(f"--disable-{name}" for name in quiet), "--host-resolver-rules=MAP * ~NOTFOUND"]
+    trouble = []
+
+    def open_report(run, **options):
+        url = telemetry.report(ended(run), tmp_path / "report.html", **options).as_uri()
+        page.on("request", lambda request: request.url == url or trouble.append(request.url))
+        page.goto(url)
+        return page
+
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=_chromium, args=flags)
+        page = browser.new_page(offline=True)
+        page.on("pageerror", lambda error: trouble.append(error))
+        page.on("console", lambda message: trouble.append(message.text))
+        open_report.trouble = trouble
+        yield open_report
+        browser.close()
+    assert not trouble
+
+
+def figures(page, *names):
+    return [page.inner_text(f"#{name} b") for name in names]
+
+
+def pixels(page, colour):
+    """Where the timeline has exactly that colour of the theme."""
+    return page.evaluate(
+        """(name) => {
+          const canvas = document.getElementById("timeline"), { width, height } = canvas;
+          const ink = getComputedStyle(canvas).getPropertyValue(name).slice(1);
+          const copy = new OffscreenCanvas(width, height).getContext("2d");
+          copy.drawImage(canvas, 0, 0);
+          const view = new DataView(copy.getImageData(0, 0, width, height).data.buffer), found = [];
+          for (let at = 0; at < width * height; at++)
+            if (view.getUint32(4 * at) === parseInt(ink + "ff", 16) && found.length < 20)
+              found.push({ x: at % width, y: Math.floor(at / width) });
+          return found;
+        }""",
+        f"--{colour}",
+    )
+
+
+def test_the_page_shows_what_happened(browse, tmp_path):
+    class Troubled(Priced):
+        async def request(self, request):
+            await asyncio.sleep(0.01)
+            text = str(request.messages)
+            if "secret 5" in text:
+                return Reply((), finish="content_filter")
+            if "secret 6" in text and len(request.messages) == 2:
+                return Reply((), text="no call")
+            if "secret 7" in text and next(attempts) == 0:
+                raise ProviderError("busy", transient=True)
+            return await super().request(request)
+
+    attempts = itertools.count()
+    with scope(model=Troubled(), cache=tmp_path / "cache.db"):
+        digests(2).wait()
+        page = browse(run := digests(16, on_error="skip", audit=0.2))
+    snapshot = run.snapshot()
+    assert figures(page, "cache-hits", "reasks", "retries", "failures", "skipped") == list("21111")
+    assert figures(page, "requests", "drift") == [
+        str(snapshot.usage.requests),
+        f"{snapshot.drift:.2f}",
+    ]
+    assert math.isnan(account(run).run.total.cost)  # Two replies gave no usage.
+    assert page.inner_text("#cost b") == "unknown"
+    assert (
+        page.inner_text("#levels tbody tr:has-text('level 2'):has-text('Digest')").split()[-1]
+        == "$0.2500"
+    )
+    assert page.inner_text("#skipped-list table").split() == ["item", "5", "OutputError"]
+    assert page.locator("#audits button").count() == 1
+
+    page.select_option("#filter", "reasks")
+    expect(page.locator("#tree .items")).to_have_text(["item 6"])
+    page.click("#failure-list button")
+    expect(page.locator("[aria-selected=true]")).to_contain_text("item 5OutputError")
+    page.keyboard.press("ArrowDown")
+    expect(page.locator("#selected")).to_contain_text("read item 6")
+
+    page.click("#timeline", position=pixels(page, "failed")[-1])
+    expect(page.locator("#selected")).to_contain_text("read item 5")
+
+    box = page.locator("#timeline").bounding_box()
+    page.mouse.move(box["x"] + 300, box["y"] + 30)
+    page.mouse.down()
+    page.mouse.move(box["x"] + 600, box["y"] + 30)
+    page.mouse.up()
+    page.click("#reset")
+    expect(page.locator("#reset")).to_be_disabled()
+
+    background = "getComputedStyle(document.body).backgroundColor"
+    light = page.evaluate(background)
+    page.emulate_media(color_scheme="dark")
+    page.evaluate("new Promise((done) => requestAnimationFrame(() => setTimeout(done)))")
+    assert page.evaluate(background) != light
+    assert pixels(page, "critical")
+
+
+def test_text_stays_text_and_the_policy_refuses_other_scripts(browse):
+    odd = '</script></title><!--<img src=x onerror="window.ran=1">{{ 7*7 }}&amp;'
+    run = fold([1, 2], add, leaf=lambda _: step(ValueError(odd + "\ud800"), odd), name=odd)
+    page = browse(run, messages=True)
+    assert page.inner_text("h1") == odd
+    assert page.inner_text("#status") == "failed"
+    assert odd in page.inner_text("#error")
+    assert set(page.locator("#tree .title").all_inner_texts()) == {odd}
+    assert page.locator("img").count() == 0
+    assert not browse.trouble
+    with page.expect_console_message(lambda said: "Content Security Policy" in said.text):
+        page.evaluate(
+            "document.body.append(Object.assign(document.createElement('script'), "
+            "{ text: 'window.ran = 1' }))"
+        )
+    assert page.evaluate("window.ran") is None
+    browse.trouble.clear()
+
+
+def test_a_run_that_was_cancelled_before_it_began_has_a_page(browse):
+    (run := step(1)).close()
+    page = browse(run)
+    assert page.inner_text("#status") == "cancelled"
+    assert page.inner_text("#shown") == "1 of 1 run"
+
+
+def test_ten_thousand_runs_stay_few_elements_and_the_page_says_what_it_lacks(browse, monkeypatch):
+    monkeypatch.setattr(_journal, "MOST_ENTRIES", 10_000)
+    page = browse(fold(range(10_101), add))
+    assert "leave out 100 of 10,101 runs" in page.inner_text("#omitted")
+    page.click("#expand")
+    assert page.inner_text("#shown") == "10,001 of 10,001 runs"
+    page.locator("#tree").press("End")
+    expect(page.locator("[aria-selected=true]")).to_contain_text("\N{EN DASH}10,100")
+    assert page.locator("*").count() < 1000
+    page.fill("#search", "10,100")
+    expect(page.locator("#tree .row")).to_have_count(14)
