@@ -1,5 +1,8 @@
 """One model call as a typed function: input validated, answer through a named tool, all traced."""
 
+import importlib
+from typing import TYPE_CHECKING
+
 from agent_turn._cache import Cache
 from agent_turn._errors import (
     AgentTurnError,
@@ -19,9 +22,23 @@ from agent_turn._scope import scope
 from agent_turn._settings import TurnOptions
 from agent_turn._snapshot import Result, Snapshot, Usage
 from agent_turn._turn import Turn, agent_turn
-from agent_turn.models._litellm import LiteLLM
-from agent_turn.models._local import Local
 from agent_turn.models._protocol import Model, ModelBase, Reply, Request, ToolCall, ToolSpec
+
+if TYPE_CHECKING:
+    from agent_turn.models._litellm import LiteLLM
+    from agent_turn.models._local import Local
+    from agent_turn.models._openai_server import OpenAIServer
+else:  # A program needs one of these at most, so each is imported when it is first named.
+    _MODELS = {"LiteLLM": "_litellm", "Local": "_local", "OpenAIServer": "_openai_server"}
+
+    def __getattr__(name: str) -> object:
+        if name not in _MODELS:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module(f"agent_turn.models.{_MODELS[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return [*globals(), *_MODELS]
+
 
 __all__ = [
     "AgentTurnError",
@@ -35,6 +52,7 @@ __all__ = [
     "Local",
     "Model",
     "ModelBase",
+    "OpenAIServer",
     "OutputError",
     "Plan",
     "ProviderError",

@@ -1,4 +1,4 @@
-"""The Anthropic and Gemini protocols, for replies written with `servers.completion`."""
+"""Each protocol and client, for replies written with `servers.completion`."""
 
 import base64
 import json
@@ -6,6 +6,8 @@ import re
 
 from aiohttp import web
 from servers import KEY, TOOL_NAME, OpenAIProtocol, pieces, unresolved
+
+from agent_turn import OpenAIServer
 
 THOUGHT = "Let me count the birds."
 SIGNATURE = base64.b64encode(b"signed by the provider").decode()
@@ -230,4 +232,13 @@ class GeminiProtocol(OpenAIProtocol):
         yield {**whole, "candidates": [{**candidate, "content": empty}]}
 
 
-PROTOCOLS = [OpenAIProtocol, AnthropicProtocol, GeminiProtocol]
+class DirectProtocol(OpenAIProtocol):
+    """OpenAI's protocol, reached without litellm."""
+
+    def model(self, name=None, **options):
+        name = (name or self.NAME).removeprefix("openai/")
+        return OpenAIServer(name, **{"base_url": self.url, "api_key": KEY, **options})
+
+
+OPENAI = [OpenAIProtocol, DirectProtocol]
+PROTOCOLS = [*OPENAI, AnthropicProtocol, GeminiProtocol]

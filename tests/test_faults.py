@@ -1,4 +1,4 @@
-"""What providers are known to do wrong, over HTTP and through litellm."""
+"""What providers are known to do wrong, over HTTP and through each client."""
 
 import asyncio
 import itertools
@@ -9,9 +9,9 @@ from email.utils import formatdate
 
 import pytest
 from aiohttp import web
-from dialects import PROTOCOLS, AnthropicProtocol, GeminiProtocol
+from dialects import OPENAI, PROTOCOLS, AnthropicProtocol, GeminiProtocol
 from pydantic import BaseModel
-from servers import OpenAIProtocol, call, chunk, completion, failure, script
+from servers import call, chunk, completion, failure, script
 
 from agent_turn import ContextOverflow, LimitExceeded, OutputError, ProviderError, Turn, scope
 from agent_turn.models import _wrappers
@@ -43,9 +43,9 @@ def server(request):
         yield server
 
 
-@pytest.fixture
-def openai():
-    with OpenAIProtocol() as server:
+@pytest.fixture(params=OPENAI)
+def openai(request):
+    with request.param() as server:
         yield server
 
 
@@ -213,7 +213,7 @@ async def test_a_hang_is_a_transient_error(server, ask):
     assert (error.transient, "did not answer" in str(error)) == (True, True)
 
 
-@pytest.mark.parametrize("protocol", [OpenAIProtocol, AnthropicProtocol])
+@pytest.mark.parametrize("protocol", [*OPENAI, AnthropicProtocol])
 async def test_no_usage_is_not_free(protocol, ask):
     silent = {**GOOD, "usage": None}
     with protocol() as server, scope(max_cost=1.5):

@@ -3,6 +3,7 @@ import json
 import socket
 
 import pytest
+from dialects import OPENAI
 from pydantic import BaseModel
 from servers import KEY, OpenAIProtocol, call, completion, failure, script
 
@@ -24,6 +25,12 @@ def short_pauses(monkeypatch):
     monkeypatch.setattr(_wrappers, "FIRST_PAUSE", 0.001)
 
 
+@pytest.fixture(params=OPENAI)
+def protocol(request):
+    """For what OpenAIServer must do too."""
+    return request.param
+
+
 def ask(model, **options):
     return Turn(str, Sighting, instructions="Count.", model=model, **options)("two wrens")
 
@@ -41,8 +48,8 @@ async def test_the_call_is_forced_and_priced():
     assert usage.cost > 0
 
 
-async def test_an_unknown_price_is_not_zero():
-    with OpenAIProtocol(script(GOOD)) as server:
+async def test_an_unknown_price_is_not_zero(protocol):
+    with protocol(script(GOOD)) as server:
         result = await ask(server.model()).result()
     assert result.telemetry.usage.cost is None
     assert server.model().price(1, 1) is None
@@ -52,15 +59,15 @@ async def test_an_unknown_price_is_not_zero():
     ("status", "message", "requests"),
     [(503, "Overloaded", 5), (429, "Slow down", 5), (400, "No", 1), (429, "insufficient_quota", 1)],
 )
-async def test_retries_do_not_multiply(status, message, requests):
-    with OpenAIProtocol(lambda body: failure(status, message)) as server:
+async def test_retries_do_not_multiply(protocol, status, message, requests):
+    with protocol(lambda body: failure(status, message)) as server:
         with pytest.raises(ProviderError) as caught:
             await ask(server.model())
         assert len(server.requests) == caught.value.telemetry.usage.requests == requests
 
 
-async def test_a_wrong_key_gets_one_request_and_is_not_repeated_in_the_error():
-    with OpenAIProtocol() as server, pytest.raises(ProviderError, match="API key") as caught:
+async def test_a_wrong_key_gets_one_request_and_is_not_repeated_in_the_error(protocol):
+    with protocol() as server, pytest.raises(ProviderError, match="API key") as caught:
         await ask(server.model(api_key="sk-wrong-0123456789"))
     assert (len(server.requests), caught.value.status, caught.value.fatal) == (1, 401, True)
     assert "sk-wrong" not in str(caught.value)
@@ -74,24 +81,24 @@ async def test_an_unreachable_server_is_named():
             await ask(LiteLLM("openai/m", api_base=f"http://{address}/v1", api_key=KEY))
 
 
-async def test_an_overflow_has_its_own_class():
+async def test_an_overflow_has_its_own_class(protocol):
     reply = failure(400, "This model's maximum context length is 8192 tokens.")
-    with OpenAIProtocol(script(reply)) as server, pytest.raises(ContextOverflow):
+    with protocol(script(reply)) as server, pytest.raises(ContextOverflow):
         await ask(server.model())
 
 
-async def test_refused_forcing_falls_back_and_is_remembered():
+async def test_refused_forcing_falls_back_and_is_remembered(protocol):
     def respond(body):
         return failure(400, "tool_choice is not supported") if "tool_choice" in body else GOOD
 
-    with OpenAIProtocol(respond) as server:
+    with protocol(respond) as server:
         assert await ask(server.model("openai/stubborn"), retries=0) == WREN
         assert await ask(server.model("openai/stubborn"), retries=0) == WREN
     assert ["tool_choice" in body for body in server.requests] == [True, False, False]
 
 
-def test_one_event_loop_after_another():
-    with OpenAIProtocol(lambda body: GOOD) as server:
+def test_one_event_loop_after_another(protocol):
+    with protocol(lambda body: GOOD) as server:
         model = server.model()
         assert [asyncio.run(ask(model)), ask(model).wait(), asyncio.run(ask(model))] == [WREN] * 3
 
@@ -101,8 +108,8 @@ def test_parameters_that_would_multiply_retries_are_refused():
         LiteLLM("openai/m", num_retries=3)
 
 
-async def test_given_prices_count_for_budgets_and_replies():
-    with OpenAIProtocol(script(GOOD)) as server, scope(max_cost=1):
+async def test_given_prices_count_for_budgets_and_replies(protocol):
+    with protocol(script(GOOD)) as server, scope(max_cost=1):
         model = server.model(prices=(2, 10))
         result = await ask(model).result()
     assert result.telemetry.usage.cost == model.price(20, 5) == pytest.approx(90e-6)
@@ -135,8 +142,8 @@ def test_limits_on_output_and_context():
     assert offline().context_window() is offline("ollama/llama3").context_window() is None
 
 
-async def test_the_turns_limit_replaces_the_models_under_either_name():
-    with OpenAIProtocol(script(GOOD)) as server:
+async def test_the_turns_limit_replaces_the_models_under_either_name(protocol):
+    with protocol(script(GOOD)) as server:
         await ask(server.model(max_completion_tokens=500), max_output_tokens=99)
     limits = {name: value for name, value in server.requests[0].items() if "tokens" in name}
     assert limits == {"max_completion_tokens": 99}
@@ -187,10 +194,10 @@ async def test_a_span_names_the_provider_and_a_server_from_the_environment(spans
 
 
 @pytest.mark.parametrize("stream", [False, True])
-async def test_json_schema_mode_takes_the_text_and_reasks(stream, monkeypatch):
+async def test_json_schema_mode_takes_the_text_and_reasks(protocol, stream, monkeypatch):
     monkeypatch.setenv("AGENT_TURN_MODE", "json_schema")
     replies = completion(content='{"bird": "wren"}'), completion(content=WREN.model_dump_json())
-    with OpenAIProtocol(script(*replies)) as server:
+    with protocol(script(*replies)) as server:
         result = await ask(server.model(), stream=stream).result()
     body = server.requests[1]
     assert (result.value, "tools" in body) == (WREN, False)
@@ -199,11 +206,11 @@ async def test_json_schema_mode_takes_the_text_and_reasks(stream, monkeypatch):
     assert isinstance(result.telemetry.partial, Sighting) == stream
 
 
-async def test_json_schema_mode_refuses_tools():
+async def test_json_schema_mode_refuses_tools(protocol):
     def look() -> str:
         """Look."""
 
-    with OpenAIProtocol() as server, pytest.raises(UsageError, match="cannot call look"):
+    with protocol() as server, pytest.raises(UsageError, match="cannot call look"):
         await ask(server.model(mode="json_schema"), tools=[look])
     assert not server.requests
 

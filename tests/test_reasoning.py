@@ -1,5 +1,5 @@
 import pytest
-from dialects import SIGNATURE, THINKING, AnthropicProtocol, GeminiProtocol
+from dialects import OPENAI, SIGNATURE, THINKING, AnthropicProtocol, GeminiProtocol
 from servers import OpenAIProtocol, call, completion, failure, script
 
 from agent_turn import ProviderError, Turn, UsageError, scope
@@ -91,7 +91,8 @@ async def test_openai_gets_the_nearest_level(name, level, effort):
 
 
 @pytest.mark.parametrize("stream", [False, True])
-async def test_forcing_that_is_refused_while_thinking_stays_for_other_requests(stream):
+@pytest.mark.parametrize("protocol", OPENAI)
+async def test_forcing_that_is_refused_while_thinking_stays_for_other_requests(protocol, stream):
     signed = {"extra_content": {"google": {"thought_signature": SIGNATURE}}}
     thought = completion(call("answer", {}) | signed, reasoning_content="Hm, wrens.")
     replies = script(thought, GOOD, GOOD)
@@ -101,7 +102,7 @@ async def test_forcing_that_is_refused_while_thinking_stays_for_other_requests(s
             return failure(400, "Thinking mode does not support this tool_choice")
         return replies(body)
 
-    with OpenAIProtocol(respond) as server:
+    with protocol(respond) as server:
         model = server.model(f"openai/thinker-{stream}")
         assert await ask(model, reasoning="low", retries=0, stream=stream) == 2
         assert await ask(model) == 2

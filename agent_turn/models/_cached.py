@@ -31,7 +31,7 @@ class Cached:
     """A context manager for one turn: its replies are stored only if it ends without an error."""
 
     def __init__(self, sender: Model, model: ModelBase, cache: Cache) -> None:
-        self._sender, self._model, self._cache, self._file = sender, model, cache, cache.file
+        self._sender, self._model, self._cache, self._store = sender, model, cache, cache.store
         self._fresh: dict[bytes, Reply] = {}
         self._hits: list[bytes] = []
         self._led: list[bytes] = []
@@ -42,17 +42,17 @@ class Cached:
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         try:
             if kind is None and self._fresh:
-                self._file.put(self._fresh)
+                self._store.put(self._fresh)
             elif kind is OutputError and self._hits and self._cache.mode == "record":
                 # A stricter validator now rejects them, and would on every later run.
-                self._file.forget(self._hits)
+                self._store.forget(self._hits)
         finally:
             for key in self._led:
-                del self._file.in_flight[key]
+                del self._store.in_flight[key]
 
     async def request(self, request: Request) -> Reply:
         key = request_key(self._model, request)
-        while not (reply := self._file.get(key)):
+        while not (reply := self._store.get(key)):
             if self._cache.mode == "replay":
                 raise UsageError(
                     f"This request is not in {self._cache.path}: its prompt, schema or model has "
@@ -60,7 +60,7 @@ class Cached:
                 )
             mine: Future[Reply | None] = Future()
             mine.set_running_or_notify_cancel()
-            if (leader := self._file.in_flight.setdefault(key, mine)) is mine:
+            if (leader := self._store.in_flight.setdefault(key, mine)) is mine:
                 return await self._lead(key, request, mine)
             if reply := await asyncio.wrap_future(leader):
                 self._fresh[key] = reply
@@ -74,7 +74,7 @@ class Cached:
         try:
             reply = await self._sender.request(request)
         except BaseException:
-            del self._file.in_flight[key]
+            del self._store.in_flight[key]
             shared.set_result(None)
             raise
         self._fresh[key] = reply
@@ -90,6 +90,6 @@ class Recorded:
         self._model, self._cache = model, cache
 
     async def request(self, request: Request) -> Reply:
-        if reply := self._cache.file.get(request_key(self._model, request)):
+        if reply := self._cache.store.get(request_key(self._model, request)):
             return reply
         raise LookupError

@@ -102,7 +102,7 @@ def provider_error(
         message = f"{model}: no provider is known for this name. Write it as in openai/{model}."
         return ProviderError(message, status=status, fatal=True)
     if _NO_TOOLS.search(text):
-        fix = 'Use LiteLLM(..., mode="json_schema"), or set AGENT_TURN_MODE=json_schema.'
+        fix = 'Give the model mode="json_schema", or set AGENT_TURN_MODE=json_schema.'
         return failure("it cannot call tools", fix)
     if rejected and _NO_REASONING.search(text) and not _FORCING.search(text):
         return failure("it cannot reason as asked", "Change reasoning=, or leave it out.")

@@ -4,7 +4,6 @@ import os
 
 from agent_turn._errors import UsageError
 from agent_turn._scope import current_scope
-from agent_turn.models._litellm import LiteLLM
 from agent_turn.models._protocol import Model, ModelBase, Reply, Request
 
 NO_MODEL = """\
@@ -34,6 +33,8 @@ def _named(name: str) -> ModelBase:
         from agent_turn.models._local import Local
 
         return Local(name.removeprefix("local/"))
+    from agent_turn.models._litellm import LiteLLM
+
     return LiteLLM(name)
 
 

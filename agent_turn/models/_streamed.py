@@ -1,10 +1,10 @@
-"""One reply from the chunks of a litellm stream."""
+"""Tool calls and previews from the deltas of a streamed reply."""
 
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from agent_turn.models._catalog import litellm
 from agent_turn.models._protocol import Stream
 from agent_turn.models._wire import Wire
 
@@ -25,7 +25,7 @@ class _Call:
         return True
 
 
-class Calls:
+class _Calls:
     """Tool calls from deltas. Some servers send no index, or always 0, so ids come first."""
 
     def __init__(self) -> None:
@@ -59,60 +59,30 @@ class Calls:
         ]
 
 
-async def collect(stream: Any, wire: Wire, shown: Stream) -> tuple[Any, dict[str, Any]]:
-    """The response and its message, or None for a stream that was no reply. Closes the stream."""
-    name = wire.request.output_tool
-    calls, chunks, dropped = Calls(), [], _Dropped(stream)
-    showing: object = None
+class Deltas:
+    """Gathers one reply's calls, and shows the answer as it arrives."""
 
-    def show(source: object, text: str) -> None:
-        nonlocal showing
-        if source is not showing:
-            showing = source
-            shown.restart(wire.schemas[name])
-        shown.add(text)
+    def __init__(self, wire: Wire, shown: Stream) -> None:
+        self._wire, self._shown, self._calls = wire, shown, _Calls()
+        self._showing: object = None
 
-    try:
-        async for chunk in stream:
-            chunks.append(chunk)
-            for delta in (choice.delta for choice in chunk.choices):
-                if wire.as_format and delta.content:
-                    show(stream, delta.content)
-                for part in delta.tool_calls or ():
-                    call, text = calls.add(part.model_dump(exclude_none=True))
-                    if call.name == name and text and (call is showing or text == call.pieces[0]):
-                        show(call, text)
-    finally:
-        await stream.aclose()
-        # The stream's finalizer would set context variables wherever the collector happens to run.
-        # In Python 3.11 that can be in the middle of copying a context for an unrelated task.
-        stream._restore_consumer_correlation_context = lambda **_: None
-    if showing:
-        shown.end()
-    # litellm makes up a finish reason and token counts where the server sent none.
-    if not stream.received_any_finish_reason:
-        return None, {}
-    response = litellm().stream_chunk_builder(chunks)
-    if not any(getattr(chunk, "usage", None) for chunk in stream.chunks):
-        response.usage = None
-    if dropped.truncated:
-        response.choices[0].finish_reason = "length"
-    message = response.choices[0].message.model_dump(exclude_none=True, exclude={"tool_calls"})
-    message["tool_calls"] = calls.whole()
-    return response, message | ({"refusal": dropped.refusal} if dropped.refusal else {})
+    def add(self, content: str | None, parts: Iterable[dict[str, Any]]) -> None:
+        if self._wire.as_format and content:
+            self._show(self._wire, content)
+        for part in parts:
+            call, text = self._calls.add(part)
+            is_answer = call.name == self._wire.request.output_tool
+            if is_answer and text and (call is self._showing or text == call.pieces[0]):
+                self._show(call, text)
 
+    def end(self) -> list[dict[str, Any]]:
+        """The whole calls."""
+        if self._showing:
+            self._shown.end()
+        return self._calls.whole()
 
-class _Dropped:
-    """Listens to a stream for what litellm leaves out of its chunks."""
-
-    def __init__(self, stream: Any) -> None:
-        self.refusal = ""
-        self.truncated = False
-        self._convert, stream.chunk_creator = stream.chunk_creator, self._listen
-
-    def _listen(self, chunk: Any) -> Any:
-        for choice in getattr(chunk, "choices", None) or ():
-            self.refusal += getattr(getattr(choice, "delta", None), "refusal", None) or ""
-            fields = getattr(choice, "provider_specific_fields", None) or {}
-            self.truncated |= fields.get("native_finish_reason") == "MAX_TOKENS"
-        return self._convert(chunk=chunk)
+    def _show(self, source: object, text: str) -> None:
+        if source is not self._showing:
+            self._showing = source
+            self._shown.restart(self._wire.schemas[self._wire.request.output_tool])
+        self._shown.add(text)

@@ -1,11 +1,12 @@
-"""Between our requests and replies and the messages that litellm takes and gives."""
+"""Between our requests and replies and the messages of OpenAI's chat protocol."""
 
 import copy
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
+from agent_turn._snapshot import Usage
 from agent_turn.models._plain import plain_chat
 from agent_turn.models._protocol import Message, Reply, Request, ToolCall
 from agent_turn.models._reshape import unmarked
@@ -13,6 +14,16 @@ from agent_turn.models._restore import Schema, restore_text
 
 AS_WRITTEN = "calls_as_written"
 """In `Reply.replay`: for each call, the fields that the provider must get back as they were."""
+
+
+class Completion(NamedTuple):
+    """A reply as the server wrote it."""
+
+    message: Mapping[str, Any]
+    finish: str | None
+    usage: Usage | None
+    id: str | None
+    model: str | None
 
 
 @dataclass(frozen=True)

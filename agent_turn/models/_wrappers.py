@@ -63,10 +63,10 @@ class Metered:
     async def request(self, request: Request) -> Reply:
         limits = current_scope.get().limits()
         claim = Claim(self.model.name)
-        if any(budget.max_cost is not None for budget in limits.budgets):
+        if limits.counts_cost:
             async with self.model.ready():  # Prices may need loading.
                 request, claim.cost = _bounded(self.model, request)
-        if any(limiter.tpm for limiter in limits.limiters):
+        if limits.counts_tokens:
             claim.tokens = _likely_tokens(request)
         async with limits.admit(claim), self.model.ready():
             try:
@@ -81,6 +81,7 @@ class Metered:
             except ForcingRefused:
                 claim.cost = 0
                 raise
+            claim.usage = reply.usage or Usage(cost=None)
             if usage := reply.usage:
                 claim.tokens = usage.input_tokens + usage.output_tokens
                 claim.cost = claim.cost if usage.cost is None else usage.cost
