@@ -7,6 +7,7 @@ import os
 import threading
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
+from contextlib import suppress
 from types import ModuleType
 from typing import Any, TypeVar
 
@@ -55,10 +56,10 @@ async def outlast(event: Future[None]) -> None:
 
 async def in_background(call: Callable[[], Coroutine[Any, Any, T]]) -> T:
     """Await `call()` on the background loop. A cancellation returns once the call has ended."""
-    loop = background_loop()
-    if loop is running_loop():
+    loop, here = background_loop(), asyncio.get_running_loop()
+    if loop is here:
         return await call()
-    ended = signal()
+    ended = asyncio.Event()  # Every request comes this way, and a `signal` costs more.
     task: asyncio.Task[T]
 
     def begin() -> None:
@@ -69,14 +70,17 @@ async def in_background(call: Callable[[], Coroutine[Any, Any, T]]) -> T:
     def end(task: asyncio.Task[T]) -> None:
         if not task.cancelled():
             task.exception()  # Marks it as seen, for a caller that was cancelled meanwhile.
-        ended.set_result(None)
+        with suppress(RuntimeError):  # The caller's loop has been closed.
+            here.call_soon_threadsafe(ended.set)
 
     loop.call_soon_threadsafe(begin)
     try:
-        await asyncio.wrap_future(ended)
+        await ended.wait()
     except asyncio.CancelledError:
         loop.call_soon_threadsafe(lambda: task.cancel())
-        await outlast(ended)
+        while not ended.is_set():
+            with suppress(asyncio.CancelledError):
+                await ended.wait()
         raise
     return task.result()
 

@@ -19,6 +19,8 @@ from agent_turn.models._openai_reply import Body, Price, from_chunks, from_whole
 from agent_turn.models._wire import Completion, Wire
 
 _JSON = {"Accept": "application/json", "Content-Type": "application/json"}
+# The turn retries, sets the deadline and brings the key. The SDK deep-copies each option left out.
+_OPTIONS: openai.RequestOptions = {"max_retries": 0, "timeout": None, "security": {}, "params": {}}
 _CLOSING_TIME = 1.0
 
 
@@ -45,10 +47,9 @@ class _Failure(Exception):
 def _client(loop: asyncio.AbstractEventLoop) -> _Client:
     """One pool for all servers. Each request brings its own URL and key."""
     client = _Client(
-        api_key="unused",  # Or the SDK takes these two from the environment.
+        base_url="http://unused.invalid",  # Or the SDK takes these three from the environment.
+        api_key="unused",
         admin_api_key="unused",
-        max_retries=0,
-        timeout=None,  # The turn sets the deadline.
         http_client=openai.DefaultAioHttpClient(),
     )
     atexit.register(_close, client, loop, os.getpid())
@@ -68,7 +69,7 @@ async def complete(
         _client(asyncio.get_running_loop()).post,
         url,
         content=json.dumps(body).encode(),
-        options={"headers": {"Authorization": openai.omit, **headers}},
+        options={**_OPTIONS, "headers": {"Authorization": openai.omit, **headers}},
     )
     try:
         if wire.request.stream:

@@ -18,12 +18,13 @@ _KEPT_SIZES = ("minLength", "maxLength", "minItems", "maxItems")
 
 def unmarked(schema: Schema) -> dict[str, Any]:
     """A copy to send. litellm changes the schemas that it is given."""
+    return {key: _copied(part) for key, part in schema.items() if key not in (NAMES, PAIRS, TEXT)}
 
-    def drop(node: dict[str, Any]) -> dict[str, Any]:
-        return {key: value for key, value in node.items() if key not in (NAMES, PAIRS, TEXT)}
 
-    copy: dict[str, Any] = json.loads(json.dumps(dict(schema)), object_hook=drop)
-    return copy
+def _copied(part: object) -> object:
+    if isinstance(part, dict):
+        return unmarked(part)
+    return [_copied(item) for item in part] if isinstance(part, list | tuple) else part
 
 
 def renamed(schema: Schema) -> Schema:

@@ -90,7 +90,11 @@ def says_truncated(body: Any) -> bool:
 
 
 def _as_written(message: Message) -> dict[str, Any]:
-    sent = copy.deepcopy(dict(message))  # litellm changes messages in place.
+    # litellm changes messages in place.
+    sent: dict[str, Any] = {
+        key: value if isinstance(value, str) else copy.deepcopy(value)
+        for key, value in message.items()
+    }
     for call, kept in zip(sent.get("tool_calls", ()), sent.pop(AS_WRITTEN, ()), strict=False):
         call["function"]["arguments"] = kept.pop("arguments", call["function"]["arguments"])
         call.update(kept)
