@@ -3,7 +3,7 @@ EMBEDDED := local/HuggingFaceTB/SmolLM2-135M-Instruct
 BIN := .venv/bin
 READY := .venv/ready
 
-.PHONY: demo test lint install constraints
+.PHONY: bench demo test lint install constraints
 
 demo: $(READY)
 	$(BIN)/agent-turn summarize examples/lighthouses.txt --quotes --model "$${AGENT_TURN_MODEL:-$(EMBEDDED)}"
@@ -16,6 +16,15 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
+
+bench: $(READY) .tools/peers/ready
+	$(BIN)/python benchmarks/peers/bench.py .tools/peers/bin/python $(ARGS)
+
+.tools/peers/ready: benchmarks/peers/requirements.txt
+	$(BIN)/python -m venv --clear .tools/peers
+	@echo "Installing the peers into .tools/peers."
+	.tools/peers/bin/pip install --quiet --disable-pip-version-check --no-deps --requirement $<
+	touch $@
 
 install: $(READY)
 

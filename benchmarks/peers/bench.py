@@ -1,0 +1,127 @@
+"""A turn and a fold beside the peers. Exits with 1 if a target is missed. See README.md."""
+
+import argparse
+import json
+import os
+import sys
+from contextlib import ExitStack
+from statistics import mean, median
+
+from processes import HERE, Figures, next_round, process
+
+TURNS = {
+    "bare aiohttp": "bare_aiohttp",
+    "bare litellm": "bare_litellm",
+    "ours, LiteLLM": "ours_litellm",
+    "instructor": "with_instructor",
+    "pydantic-ai": "with_pydantic_ai",
+    "ours, OpenAIServer": "ours_server",
+}
+FOLDS = {
+    "ours, OpenAIServer": "ours_server",
+    "ours, LiteLLM": "ours_litellm",
+    "asyncio.gather": "with_gather",
+    "LangGraph": "with_langgraph",
+    "DocETL": "with_docetl",
+}
+TURN_TARGETS = [("ours, LiteLLM", "bare litellm", 1.2), ("ours, OpenAIServer", "pydantic-ai", 0.2)]
+PEERS = {"aiohttp", "docetl", "instructor", "langgraph", "litellm", "openai", "pydantic-ai-slim"}
+TURNS_A_ROUND, TURNS_AT_ONCE, LEAVES = 256, 64, 1024
+
+Rounds = dict[str, list[Figures]]
+
+
+def measure(options, server, kind, contenders, size, concurrency, **latency) -> Rounds:
+    """Contenders take turns, so a change in the machine's load falls on all of them alike."""
+    with ExitStack() as stack:
+        workers = {}
+        for name, function in contenders.items():
+            python = sys.executable if name.startswith("ours") else options.python
+            arguments = kind, function, f"{server}/v1", options.fan_in, concurrency
+            workers[name] = stack.enter_context(process(python, "worker.py", *arguments))
+        next_round(server)
+        for ask in workers.values():
+            ask(size // 4)  # Warm-up: imports, schemas and connections.
+        rounds: Rounds = {name: [] for name in workers}
+        for seed in range(options.rounds):
+            for name, ask in workers.items():
+                next_round(server, seed=seed, **latency)
+                rounds[name].append(json.loads(ask(size)) | next_round(server))
+        return rounds
+
+
+def column(rounds: list[Figures], figure: str) -> list[float]:
+    return [each[figure] for each in rounds]
+
+
+def ratios(rounds: Rounds, figure: str, one: str, other: str) -> list[float]:
+    return [a[figure] / b[figure] for a, b in zip(rounds[one], rounds[other], strict=True)]
+
+
+def verdict(what: str, found: list[float], target: str, met: bool) -> bool:
+    spread = f"{median(found):.2f} ({min(found):.2f} to {max(found):.2f})"
+    print(f"{what:<42}{spread}, target {target}: {'met' if met else 'MISSED'}")
+    return met
+
+
+def turn(options, server: str) -> list[bool]:
+    rounds = measure(options, server, "turn", TURNS, TURNS_A_ROUND, TURNS_AT_ONCE)
+    print(f"\nA turn: {options.rounds} rounds of {TURNS_A_ROUND}, {TURNS_AT_ONCE} at once")
+    print(f"{'':<20}{'CPU ms':>8}{'/ aiohttp':>11}{'peak MB':>9}{'server ms':>11}")
+    for name, own in rounds.items():
+        if not all(each["ordered"] and each["requests"] == TURNS_A_ROUND for each in own):
+            sys.exit(f"{name} did not get each answer with one request.")
+        cpu, served = (median(column(own, of)) * 1000 / TURNS_A_ROUND for of in ("cpu", "server"))
+        ratio = median(ratios(rounds, "cpu", name, "bare aiohttp"))
+        print(f"{name:<20}{cpu:8.2f}{ratio:11.1f}{own[-1]['megabytes']:9.0f}{served:11.2f}")
+    met = []
+    for ours, peer, most in TURN_TARGETS:
+        found = ratios(rounds, "cpu", ours, peer)
+        met.append(verdict(f"{ours} / {peer}", found, f"at most {most}", median(found) <= most))
+    return met
+
+
+def fold(options, server: str) -> list[bool]:
+    latency = {"median": options.median, "sigma": options.sigma}
+    rounds = measure(options, server, "fold", FOLDS, LEAVES, options.concurrency, **latency)
+    print(
+        f"\nA fold: {options.rounds} rounds of {LEAVES:,} leaves, fan-in {options.fan_in}, "
+        f"{options.concurrency} at once, median latency {options.median} s, sigma {options.sigma}"
+    )
+    print(f"{'':<20}{'seconds':>8}{'CPU s':>7}{'requests':>10}{'at once':>9}  all kept  in order")
+    for name, own in rounds.items():
+        seconds, cpu, requests = (mean(column(own, of)) for of in ("seconds", "cpu", "requests"))
+        kept = "".join(f"{sum(column(own, of)):>8}/{len(own)}" for of in ("whole", "ordered"))
+        peak = max(column(own, "peak"))
+        print(f"{name:<20}{seconds:8.2f}{cpu:7.2f}{requests:10.0f}{peak:9}{kept}")
+    met = []
+    for ours in (name for name in FOLDS if name.startswith("ours")):
+        right = all(column(rounds[ours], "ordered"))
+        for peer in (name for name in FOLDS if not name.startswith("ours")):
+            found = ratios(rounds, "seconds", ours, peer)
+            met.append(verdict(f"{ours} / {peer}", found, "below 1", right and median(found) < 1))
+    return met
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("python", type=os.path.abspath, help="of the peers' environment")
+    parser.add_argument("--only", choices=["turn", "fold"])
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--fan-in", type=int, default=8)
+    parser.add_argument("--concurrency", type=int, default=16, help="of the fold")
+    parser.add_argument("--median", type=float, default=0.2, help="latency, in seconds")
+    parser.add_argument("--sigma", type=float, default=0.75, help="of the latency's logarithm")
+    options = parser.parse_args()
+    pins = (HERE / "requirements.txt").read_text().splitlines()
+    print(*(pin for pin in pins if pin.partition("==")[0] in PEERS))
+    print(f"Python {sys.version.split()[0]}, {os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}")
+    with process(sys.executable, "server.py") as read:
+        server = read()
+        parts = [part for part in (turn, fold) if options.only in (None, part.__name__)]
+        met = [each for part in parts for each in part(options, server)]
+    return int(not all(met))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
