@@ -7,9 +7,9 @@ import threading
 import weakref
 from collections.abc import Collection, Iterator, Mapping
 from concurrent.futures import Future
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import Literal, Protocol, TypeAlias
 
 from agent_turn._errors import UsageError
 from agent_turn.models._protocol import Reply, ToolCall
@@ -20,6 +20,21 @@ FORMAT = 1
 _APPLICATION = int.from_bytes(b"AgTn")
 _TABLE = "CREATE TABLE IF NOT EXISTS replies (key BLOB PRIMARY KEY, reply TEXT NOT NULL)"
 _BUSY_SECONDS = 30
+
+
+class Store(Protocol):
+    """Where a cache keeps its replies."""
+
+    in_flight: dict[bytes, Future[Reply | None]]
+
+    def held(self) -> AbstractContextManager[object]:
+        """Entered for the length of each block that uses the store."""
+
+    def get(self, key: bytes) -> Reply | None: ...
+
+    def put(self, replies: Mapping[bytes, Reply]) -> None: ...
+
+    def forget(self, keys: Collection[bytes]) -> None: ...
 
 
 class Cache:
@@ -41,7 +56,7 @@ class Cache:
         return f"Cache({str(self.path)!r}, mode={self.mode!r})"
 
     @property
-    def file(self) -> "CacheFile":
+    def store(self) -> Store:
         if self._file.pid != os.getpid():  # SQLite's connections do not survive a fork.
             self._file = _open(self.path, self.mode == "record")
         return self._file
@@ -89,10 +104,10 @@ class CacheFile:
     def get(self, key: bytes) -> Reply | None:
         with self._connected() as db:
             row = db.execute("SELECT reply FROM replies WHERE key = ?", (key,)).fetchone()
-            return _decode(row[0]) if row else None
+            return decode_reply(row[0]) if row else None
 
     def put(self, replies: Mapping[bytes, Reply]) -> None:
-        rows = [(key, _encode(reply)) for key, reply in replies.items()]
+        rows = [(key, encode_reply(reply)) for key, reply in replies.items()]
         with self._connected() as db, _transaction(db):
             db.executemany("INSERT OR REPLACE INTO replies VALUES (?, ?)", rows)
 
@@ -108,7 +123,7 @@ class CacheFile:
                     self._db = _connect(self.path, self._writable)
                     self._close = weakref.finalize(self, _close, self._db, self.pid)
                 yield self._db
-        except sqlite3.OperationalError as error:
+        except (sqlite3.OperationalError, OSError) as error:
             raise UsageError(f"The cache {self.path} cannot be used: {error}.") from error
         except (sqlite3.DatabaseError, ValueError, KeyError, TypeError) as error:
             raise UsageError(
@@ -118,6 +133,8 @@ class CacheFile:
 
 
 def _connect(path: Path, writable: bool) -> sqlite3.Connection:
+    if path.stat().st_size == 1:  # SQLite would take it for empty, and overwrite it.
+        raise ValueError("it is one byte long")
     address = f"{path.as_uri()}?mode=rw"
     db = sqlite3.connect(
         address, timeout=_BUSY_SECONDS, uri=True, isolation_level=None, check_same_thread=False
@@ -127,6 +144,7 @@ def _connect(path: Path, writable: bool) -> sqlite3.Connection:
         if _is_new(db, path):
             if not writable:
                 raise UsageError(f"There is nothing to replay in {path}. Record it first.")
+            path.chmod(0o600)  # It may have been made empty by something else, such as mktemp.
             with _transaction(db):
                 db.execute(_TABLE)
                 db.execute(f"PRAGMA application_id = {_APPLICATION}")
@@ -187,14 +205,14 @@ def _close(db: sqlite3.Connection, pid: int) -> None:
         _inherited.append(db)
 
 
-def _encode(reply: Reply) -> str:
+def encode_reply(reply: Reply) -> str:
     calls = [[call.name, call.arguments, call.id] for call in reply.calls]
     return json.dumps(
         {"calls": calls, "text": reply.text, "finish": reply.finish, "replay": reply.replay}
     )
 
 
-def _decode(text: str) -> Reply:
+def decode_reply(text: str) -> Reply:
     data = json.loads(text)
     calls = tuple(ToolCall(*call) for call in data["calls"])
     return Reply(calls, data["text"], data["finish"], replay=data["replay"])

@@ -80,18 +80,18 @@ def _members(value: Any) -> Mapping[Any, Any]:
     return dict(enumerate(value)) if isinstance(value, _COLLECTIONS) else {}
 
 
-def _everything(value: object) -> Iterator[Any]:
+def everything(value: object) -> Iterator[Any]:
     """`value` and all that it holds, leaving out plain scalars."""
     if isinstance(value, str | int | float | type | None):
         return
     yield value
     for member in _members(value).values():
-        yield from _everything(member)
+        yield from everything(member)
 
 
 def _revalidate(data: object) -> None:
     """Pydantic trusts an instance, so rebuild each one from its fields and discard the copy."""
-    for instance in _everything(data):
+    for instance in everything(data):
         if isinstance(instance, RootModel):
             fields = instance.root
         elif isinstance(instance, BaseModel) or dataclasses.is_dataclass(instance):
@@ -115,7 +115,7 @@ def to_data(value: object, validator: TypeAdapter[Any] | None = None) -> Any:
     """`value` as JSON data, with its sets sorted."""
     validator = validator or adapter(object)
     try:
-        if any(isinstance(member, Iterator) for member in _everything(value)):
+        if any(isinstance(member, Iterator) for member in everything(value)):
             raise ValueError("reading an iterator or an open file would use it up")
         data = validator.dump_python(value, mode="json", by_alias=True, warnings="error")
     except (ValueError, RecursionError) as error:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from agent_turn._snapshot import Status, Usage
 
-MOST_ENTRIES = 20_000
+MOST_ENTRIES = 12_000
 MOST_FAILURES = 1_000
 """So many failed runs are kept ahead of all others."""
 MOST_PLACES = 200

@@ -5,16 +5,18 @@ import math
 import threading
 from collections import deque
 from collections.abc import AsyncIterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext
 from dataclasses import dataclass
+from typing import Any, Protocol
 
 from agent_turn._background import signal
 from agent_turn._errors import LimitExceeded, UsageError, require_count
 from agent_turn._gate import Gate
+from agent_turn._snapshot import Usage
 
 MINUTE = 60.0
 
-_ledger = threading.Lock()  # A request is entered in all of its limits at once, or in none.
+_books = threading.Lock()  # A request is entered in all of its limits at once, or in none.
 
 
 @dataclass
@@ -24,6 +26,31 @@ class Claim:
     model: str
     tokens: int = 0
     cost: float = 0.0
+    usage: Usage = Usage()  # noqa: RUF009
+
+
+@dataclass
+class Allowance:
+    """The tightest of each limit, for other processes to keep. None is no limit."""
+
+    concurrency: int | None = None
+    rpm: int | None = None
+    tpm: int | None = None
+    max_requests: int | None = None
+    max_cost: float | None = None
+    requests: int = 0
+    spent: float = 0.0
+    """The borrower keeps these two up to date, and the budgets are charged them at the end."""
+
+
+class Ledger(Protocol):
+    """Limits that are kept outside this process."""
+
+    allowance: Allowance
+
+    def admit(self, claim: Claim) -> AbstractAsyncContextManager[None]: ...
+
+    def pause(self, seconds: float) -> None: ...
 
 
 class _Window:
@@ -100,13 +127,16 @@ class Budget:
         self.requests, self.spent = 0, 0.0
         self.reserved: dict[int, float] = {}
         self.settled = signal()
+        self.is_lent = False
 
     def has_room(self, claim: Claim) -> bool:
         """False if the claim must wait for others to settle. Raises if it can never fit."""
+        if self.is_lent:
+            return False
         if self.max_requests is not None and self.requests >= self.max_requests:
             raise LimitExceeded(
-                f"All of max_requests={self.max_requests} are spent. Raise it; with a cache, the "
-                "same run then goes on from here.",
+                f"All of max_requests={self.max_requests} are spent. Raise it; with a cache, "
+                "turns that have finished are not paid for again.",
                 limit="max_requests",
             )
         if self.max_cost is None:
@@ -127,6 +157,9 @@ class Budget:
     def settle(self, claim: Claim) -> None:
         del self.reserved[id(claim)]
         self.spent += claim.cost
+        self.wake()
+
+    def wake(self) -> None:
         settled, self.settled = self.settled, signal()
         settled.set_result(None)
 
@@ -137,6 +170,37 @@ class Limits:
 
     limiters: Sequence[Limiter]
     budgets: Sequence[Budget]
+    ledger: Ledger | None = None
+
+    @property
+    def counts_cost(self) -> bool:
+        is_remote = self.ledger is not None and self.ledger.allowance.max_cost is not None
+        return is_remote or any(budget.max_cost is not None for budget in self.budgets)
+
+    @property
+    def counts_tokens(self) -> bool:
+        is_remote = self.ledger is not None and self.ledger.allowance.tpm is not None
+        return is_remote or any(limiter.tpm for limiter in self.limiters)
+
+    @asynccontextmanager
+    async def lent(self) -> AsyncIterator[Allowance]:
+        """All that is left of the budgets. Requests from here wait until it is given back."""
+        while True:
+            with _books:
+                busy = [each.settled for each in self.budgets if each.is_lent or each.reserved]
+                if not busy:
+                    allowance = self._lend()
+                    break
+            await asyncio.wrap_future(busy[0])
+        try:
+            yield allowance
+        finally:
+            with _books:
+                for budget in self.budgets:
+                    budget.requests += allowance.requests
+                    budget.spent += allowance.spent
+                    budget.is_lent = False
+                    budget.wake()
 
     @asynccontextmanager
     async def admit(self, claim: Claim) -> AsyncIterator[None]:
@@ -151,21 +215,36 @@ class Limits:
                 if (entries := self._enter(claim)) is None:
                     continue
                 try:
-                    yield
+                    async with self.ledger.admit(claim) if self.ledger else nullcontext():
+                        yield
                 finally:
                     self._settle(claim, entries)
                 return
 
     def pause(self, model: str, seconds: float) -> None:
         """Hold back every request to `model`, in each block that this request is in."""
+        if self.ledger:
+            self.ledger.pause(seconds)
         until = _now() + seconds
-        with _ledger:
+        with _books:
             for limiter in self.limiters:
                 limiter._paused_until[model] = max(until, limiter._paused_until.get(model, until))
 
+    def _lend(self) -> Allowance:
+        for budget in self.budgets:
+            budget.is_lent = True
+        rates: dict[str, Any] = {
+            name: min(filter(None, (getattr(each, name) for each in self.limiters)), default=None)
+            for name in ("concurrency", "rpm", "tpm")
+        }
+        requests = [b.max_requests - b.requests for b in self.budgets if b.max_requests is not None]
+        dollars = [b.max_cost - b.spent for b in self.budgets if b.max_cost is not None]
+        most_requests, most_dollars = min(requests, default=None), min(dollars, default=None)
+        return Allowance(**rates, max_requests=most_requests, max_cost=most_dollars)
+
     async def _until_room(self, claim: Claim) -> None:
         while True:
-            with _ledger:
+            with _books:
                 full = [budget.settled for budget in self.budgets if not budget.has_room(claim)]
                 wait = self._wait(claim)
             if full:
@@ -181,7 +260,7 @@ class Limits:
 
     def _enter(self, claim: Claim) -> list[tuple[_Window, list[float]]] | None:
         """The claim's entries in the token windows, or None if another took the room."""
-        with _ledger:
+        with _books:
             if not all(budget.has_room(claim) for budget in self.budgets) or self._wait(claim) > 0:
                 return None
             for budget in self.budgets:
@@ -192,7 +271,7 @@ class Limits:
             return [(window, window.enter(claim.tokens, _now())) for window in windows]
 
     def _settle(self, claim: Claim, entries: list[tuple[_Window, list[float]]]) -> None:
-        with _ledger:
+        with _books:
             for budget in self.budgets:
                 budget.settle(claim)
             for window, entry in entries:

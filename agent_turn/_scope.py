@@ -1,13 +1,18 @@
 """The model, the cache and the limits that a block of code runs under."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import (
+    AbstractAsyncContextManager,
+    AbstractContextManager,
+    contextmanager,
+    nullcontext,
+)
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 
 from agent_turn._cache import Cache, CacheOption, as_cache
 from agent_turn._errors import UsageError
-from agent_turn._limits import Budget, Limiter, Limits
+from agent_turn._limits import Allowance, Budget, Ledger, Limiter, Limits
 from agent_turn.models._protocol import Model
 
 DEFAULT_CONCURRENCY = 16
@@ -22,6 +27,7 @@ class Scope:
     default_limiter: Limiter | None = None
     """Shared by one tree of runs, and used where no block sets a concurrency."""
     rerun: tuple[int, ...] = ()
+    ledger: Ledger | None = None
 
     def started_in(self, other: "Scope") -> "Scope":
         """The scope of a run that was created here and starts in `other`."""
@@ -36,7 +42,7 @@ class Scope:
         limiters = list(self.limiters)
         if self.default_limiter and not any(limiter.concurrency for limiter in limiters):
             limiters.append(self.default_limiter)
-        return Limits(limiters, list(self.budgets))
+        return Limits(limiters, list(self.budgets), self.ledger)
 
 
 current_scope: ContextVar[Scope] = ContextVar("agent_turn.scope", default=Scope())  # noqa: B039
@@ -77,8 +83,19 @@ def scope(
         limiters=outer.limiters | {own, limiter or own},
         budgets=outer.budgets if unbudgeted else outer.budgets | {Budget(max_requests, max_cost)},
     )
-    with entered(inner), inner.cache.file.held() if inner.cache else nullcontext():
+    with entered(inner), inner.cache.store.held() if inner.cache else nullcontext():
         yield
+
+
+def lend_limits() -> AbstractAsyncContextManager[Allowance]:
+    """Hand the limits that hold here to other processes, for the length of the block."""
+    here = current_scope.get()
+    return Limits(list(here.limiters), list(here.budgets)).lent()
+
+
+def under_ledger(ledger: Ledger) -> AbstractContextManager[None]:
+    """Inside this block, every request must also be admitted by `ledger`."""
+    return entered(replace(current_scope.get(), ledger=ledger))
 
 
 def rerun(number: int) -> AbstractContextManager[None]:

@@ -1,12 +1,14 @@
 """For writing a combinator: what `combinators` itself uses beyond the names in `agent_turn`."""
 
+from agent_turn._cache import Store, decode_reply, encode_reply
 from agent_turn._errors import explain, require_count
-from agent_turn._input import adapter, check_input, to_data, type_name
+from agent_turn._input import adapter, check_input, everything, to_data, type_name
 from agent_turn._journal import ELSEWHERE, TOP_LEVEL, Account, Entry, Label, Place, Tally
+from agent_turn._limits import Allowance, Claim, Ledger
 from agent_turn._plan import guess_characters, plan_request
 from agent_turn._progress import Listener, Progress
 from agent_turn._run import account, progress
-from agent_turn._scope import concurrency, rerun
+from agent_turn._scope import concurrency, lend_limits, rerun, under_ledger
 from agent_turn._settings import Settings
 from agent_turn._spans import continued_from, label_node, shared_trace, traceparent
 from agent_turn.models._resolve import resolve_model
@@ -15,21 +17,29 @@ __all__ = [
     "ELSEWHERE",
     "TOP_LEVEL",
     "Account",
+    "Allowance",
+    "Claim",
     "Entry",
     "Label",
+    "Ledger",
     "Listener",
     "Place",
     "Progress",
     "Settings",
+    "Store",
     "Tally",
     "account",
     "adapter",
     "check_input",
     "concurrency",
     "continued_from",
+    "decode_reply",
+    "encode_reply",
+    "everything",
     "explain",
     "guess_characters",
     "label_node",
+    "lend_limits",
     "plan_request",
     "progress",
     "require_count",
@@ -39,4 +49,5 @@ __all__ = [
     "to_data",
     "traceparent",
     "type_name",
+    "under_ledger",
 ]

@@ -76,7 +76,7 @@ class Audit:
         child = _opened_child(node)
         if not child or not (inner := self._parts.pop(_tree.span(child), None)):
             return None  # Skipped leaves left too few parts.
-        if child is node.children[0]:
+        if child.start == node.start:
             return [*inner[:-1], _Inner([inner[-1], parts[1]])]
         return [_Inner([parts[0], inner[0]]), *inner[1:]]
 

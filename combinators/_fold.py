@@ -1,30 +1,26 @@
 """fold: many values to one, in order."""
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any, Literal, Never, TypedDict, Unpack, get_args, overload
+from typing import TYPE_CHECKING, Any, Literal, Never, TypedDict, Unpack, get_args, overload
 
 from pydantic import BaseModel
 from typing_extensions import TypeVar
 
 from agent_turn import (
     InputError,
-    LimitExceeded,
-    Plan,
-    ProviderError,
     Run,
     UsageError,
     workflow,
 )
-from agent_turn.extend import Listener, concurrency, label_node, progress, require_count
+from agent_turn.extend import Listener, require_count
 from combinators import _tree
-from combinators._audit import Audit
+from combinators._folding import Folding
 from combinators._items import listed
-from combinators._schedule import evaluate
-from combinators._steps import ABSENT, MaybeAwaitable, Merge, Step, as_step
+from combinators._steps import ABSENT, MaybeAwaitable, as_step
 from combinators._typed.combiner import Combiner, as_merge
-from combinators._walk import Solved, Walk
+
+if TYPE_CHECKING:
+    from combinators.cluster import Cluster
 
 A = TypeVar("A")
 T = TypeVar("T")
@@ -41,6 +37,16 @@ class FoldOptions(TypedDict, total=False):
     on_event: Listener | None
 
 
+@overload
+def fold(
+    items: Iterable[Any],
+    combine: str,
+    *,
+    on: "Cluster",
+    leaf: str | None = ...,
+    empty: Any = ...,
+    **options: Unpack[FoldOptions],
+) -> Run[Any]: ...
 @overload
 def fold(
     items: Iterable[M | Mapping[str, Any]],
@@ -88,7 +94,8 @@ def fold(
     items: Iterable[Any],
     combine: Any,
     *,
-    leaf: Callable[[Any], Any] | None = None,
+    leaf: Any = None,
+    on: "Cluster | None" = None,
     empty: Any = ABSENT,
     fan_in: int | None = None,
     shape: _tree.Shape = "balanced",
@@ -103,6 +110,7 @@ def fold(
     each item into a value. A failure cancels the rest and raises the original error, unless it
     is a leaf's and `on_error="skip"`. `empty` is the result for no items. `audit` is the share of
     merges to repeat in another grouping, which measures drift and never changes the value.
+    With `on`, workers do the work, and `combine` and `leaf` are named as in "jobs.py:Report".
     """
     if shape not in get_args(_tree.Shape):
         raise UsageError(f'shape must be "balanced", "stable" or "left", not {shape!r}.')
@@ -112,6 +120,9 @@ def fold(
         raise UsageError(f"audit is a share of the merges, from 0 to 1, not {audit!r}.")
     if fan_in is not None:
         require_count("fan_in", fan_in, 2)
+    job_names = combine, leaf
+    if on is not None:
+        combine, leaf = on.load(combine, leaf)
     merge, values = as_merge(combine), listed(items)
     step = None if leaf is None else as_step("leaf", leaf)
     skip = on_error == "skip"
@@ -119,95 +130,9 @@ def fold(
         raise InputError("There are no items to fold. Pass empty= to give a result for none.")
     if not step and not skip:
         values = [merge.check(value, f"Item {index}") for index, value in enumerate(values)]
+    job = Folding(values, merge, step, empty, merge.fan_in(fan_in), shape, skip, audit)
+    if on is not None and values:
+        return on.run(job, *job_names, name=name or merge.name, on_event=on_event)
     if len(values) > 1:
         merge.prepare()
-    job = _Fold(values, merge, step, empty, merge.fan_in(fan_in), shape, skip, audit)
     return workflow(name or merge.name, job.run, plan=job.plan, on_event=on_event)
-
-
-@dataclass(frozen=True)
-class _Fold:
-    items: list[Any]
-    merge: Merge
-    leaf: Step | None
-    empty: Any
-    fan_in: int
-    shape: _tree.Shape
-    skip: bool
-    audit: float
-
-    async def run(self) -> Any:
-        if not self.items:
-            return self.empty
-        tree, report = _tree.build(self.items, self.shape, self.fan_in), progress()
-        leaves = len(self.items) if self.leaf else 0
-        report.advance(total=leaves + sum(1 for _ in _tree.merges(tree)))
-        audit = Audit(tree, self.audit, self.merge) if self.audit else None
-        walk = Walk(self._solve, self.merge, report, audit=audit)
-        value, _ = await evaluate(partial(walk.visit, tree), concurrency())
-        report.missing = dict(sorted(report.missing.items()))
-        if value is ABSENT and self.empty is ABSENT:
-            report.missing[0].add_note(f"All {len(self.items)} items failed, so none was skipped.")
-            raise report.missing[0]
-        return self.empty if value is ABSENT else value
-
-    async def _solve(self, index: int) -> Solved:
-        value = self.items[index]
-        try:
-            if self.leaf:
-                label_node(0, index, index + 1)
-                value = self.merge.check(await self.leaf.apply(value), "The leaf's value")
-            elif self.skip:
-                value = self.merge.check(value, f"Item {index}")
-        except Exception as error:
-            error.add_note(f"While working on item {index}.")
-            if not self.skip or _affects_every_item(error):
-                raise
-            progress().missing[index], value = error, ABSENT
-        if not self.leaf:
-            return Solved(value, 0)
-        progress().advance(done=1, depth=1)
-        return Solved(value, 1)
-
-    def plan(self) -> Plan:
-        if not self.items:
-            return Plan()
-        tree = _tree.build(self.items, self.shape, self.fan_in)
-        plan = Plan()
-        known: list[Any] = []  # The values that wait for their merge: ABSENT where not cached.
-        for step in _tree.bottom_up(tree):
-            if isinstance(step, int):
-                found = self._plan_leaf(step)
-            else:
-                parts, known[-len(step.children) :] = known[-len(step.children) :], []
-                found = self.merge.plan(parts, step.stop - step.start)
-            plan += found
-            known.append(found.known[0] if found.known else ABSENT)
-        if self.audit:
-            plan += Audit(tree, self.audit, self.merge).plan()
-        depth = _tree.height(tree) + bool(self.leaf)
-        return replace(plan, depth=depth, known=found.known)
-
-    def _plan_leaf(self, index: int) -> Plan:
-        try:
-            plan = (
-                self.leaf.plan(self.items[index]) if self.leaf else Plan(known=(self.items[index],))
-            )
-            return replace(
-                plan, known=tuple(self.merge.check(v, f"Item {index}") for v in plan.known)
-            )
-        except Exception as error:
-            if not self.skip or _affects_every_item(error):
-                raise
-            note = "Some items are not valid, and will be skipped."
-            return Plan(calls=bool(self.leaf), unknown=(note,))
-
-
-def _affects_every_item(error: BaseException) -> bool:
-    """A limit, a bad key or a misuse, also when the leaf has wrapped it."""
-    if isinstance(error, LimitExceeded | UsageError):
-        return True
-    if isinstance(error, ProviderError):
-        return error.fatal or error.status in (401, 403)
-    inner = error.exceptions if isinstance(error, BaseExceptionGroup) else [error.__cause__]
-    return any(_affects_every_item(cause) for cause in inner if cause and cause is not error)

@@ -3,8 +3,9 @@
 import hashlib
 import itertools
 import json
-from collections.abc import Callable, Iterator, Sequence
-from typing import Literal, NamedTuple, TypeAlias
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from agent_turn.extend import to_data
 
@@ -14,7 +15,7 @@ Shape = Literal["balanced", "stable", "left"]
 class Node(NamedTuple):
     """One merge, which covers the items from `start` up to but not including `stop`."""
 
-    children: tuple["Tree", ...]
+    children: Sequence["Tree"]
     start: int
     stop: int
     level: int
@@ -34,12 +35,42 @@ def build(items: Sequence[object], shape: Shape, fan_in: int) -> Tree:
 
 def balanced(count: int, fan_in: int) -> Tree:
     """The least depth, with merges of nearly equal size at each level."""
+    widths = [count]
+    while widths[-1] > 1:
+        widths.append(-(-widths[-1] // fan_in))
+    return _balanced_at(tuple(widths), len(widths) - 1, 0)
 
-    def cuts(row: Sequence[Tree], level: int) -> list[int]:
-        groups = -(-len(row) // fan_in)
-        return [len(row) * group // groups for group in range(groups + 1)]
 
-    return _by_levels(count, cuts)
+def _balanced_at(widths: tuple[int, ...], level: int, position: int) -> Tree:
+    """`widths` is how many subtrees each level has. They share out the level below evenly."""
+    if not level:
+        return position
+    bounds = [(position, position + 1)]
+    for above in range(level, 0, -1):
+        below, here = widths[above - 1], widths[above]
+        bounds.append((bounds[-1][0] * below // here, bounds[-1][1] * below // here))
+    positions = range(*bounds[1])
+    if len(positions) == 1:
+        return _balanced_at(widths, level - 1, positions[0])
+    return Node(_Row(widths, level - 1, positions) if level > 1 else positions, *bounds[-1], level)
+
+
+@dataclass(frozen=True, slots=True)
+class _Row(Sequence[Tree]):
+    """Subtrees that are worked out when asked for, so that a balanced tree takes no memory."""
+
+    widths: tuple[int, ...]
+    level: int
+    positions: range
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def __getitem__(self, index: Any) -> Any:
+        return _balanced_at(self.widths, self.level, self.positions[index])
+
+    def __iter__(self) -> Iterator[Tree]:
+        return (_balanced_at(self.widths, self.level, position) for position in self.positions)
 
 
 def left(count: int, fan_in: int) -> Tree:
@@ -71,7 +102,12 @@ def stable(items: Sequence[object], fan_in: int) -> Tree:
                 kept.append(gap)
         return sorted(kept)
 
-    return _by_levels(len(items), cuts)
+    row: Sequence[Tree] = range(len(items))
+    level = 0
+    while len(row) > 1:
+        row = [join(row[a:b]) for a, b in itertools.pairwise(cuts(row, level))]
+        level += 1
+    return row[0]
 
 
 def join(children: Sequence[Tree]) -> Tree:
@@ -107,15 +143,6 @@ def bottom_up(tree: Tree) -> Iterator[Tree]:
         if isinstance(top, Node):
             stack.extend(top.children)
     return reversed(order)
-
-
-def _by_levels(count: int, cuts: Callable[[Sequence[Tree], int], list[int]]) -> Tree:
-    row: Sequence[Tree] = range(count)
-    level = 0
-    while len(row) > 1:
-        row = [join(row[a:b]) for a, b in itertools.pairwise(cuts(row, level))]
-        level += 1
-    return row[0]
 
 
 def _hash(data: bytes) -> bytes:

@@ -42,7 +42,8 @@ class Walk:
         if len(parts) < 2:
             self.progress.advance(total=-1)
             return Solved(parts[0] if parts else ABSENT, depth)
-        label_node(node.level, node.start, node.stop)
+        if self.subject is ABSENT:  # In a hylomorphism the numbers count siblings, not items.
+            label_node(node.level, node.start, node.stop)
         audited = self.audit and self.audit.before(node, parts)
         try:
             value = await self.merge.merge(parts, self.subject)

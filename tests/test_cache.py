@@ -11,7 +11,16 @@ import pytest
 from pydantic import BaseModel
 from servers import KEY, OpenAIProtocol
 
-from agent_turn import Cache, OutputError, ProviderError, Turn, UsageError, scope
+from agent_turn import (
+    Cache,
+    OutputError,
+    ProviderError,
+    Reply,
+    ToolCall,
+    Turn,
+    UsageError,
+    scope,
+)
 from agent_turn.testing import FunctionModel, RandomModel, ScriptedModel
 from combinators import extractor, fold, pmap
 from combinators.laws import check_laws
@@ -66,6 +75,21 @@ async def test_a_models_settings_are_in_the_key_and_its_secrets_are_not(path):
     stored = b"".join(file.read_bytes() for file in path.parent.iterdir())
     assert KEY.encode() not in stored
     assert b"a private prompt" not in stored
+
+
+async def test_two_models_of_your_own_do_not_share_answers(path):
+    class Mine:
+        def __init__(self, size):
+            self.size = size
+
+        async def request(self, request):
+            return Reply((ToolCall("answer", f'{{"value": "{self.size}"}}'),))
+
+    for model, answer in [(Mine("small"), "small"), (Mine("large"), "large")] + [
+        (ScriptedModel(word), word) for word in ("one", "two")
+    ]:
+        with scope(model=model, cache=path):
+            assert await echo("a") == answer
 
 
 async def test_only_a_turn_that_succeeded_is_stored(path):
@@ -174,6 +198,7 @@ def filled(path):
     ("spoil", "message"),
     [
         (lambda path: path.write_text("my notes\n" * 200), "not a cache"),
+        (lambda path: path.write_text("x"), "not a cache"),
         (lambda path: path.write_bytes(path.read_bytes()[:9000]), "damaged"),
         (lambda path: sql(path, "UPDATE replies SET reply = '{'"), "damaged"),
         (lambda path: sql(path, "PRAGMA user_version = 2"), "has format 2"),

@@ -5,6 +5,7 @@ import json
 import runpy
 import threading
 from datetime import date
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -235,6 +236,57 @@ def test_a_role_that_never_starts_is_named_within_the_deadline():
     errors, waited = in_virtual_time(main())
     assert [(error.role, "never started" in str(error)) for error in errors] == [("b", True)] * 2
     assert waited <= 20
+
+
+def test_a_short_deadline_allows_for_a_peer_that_beats_slowly():
+    options = {"transport": MemoryTransport(), "run_id": "r"}
+    program = flaky([], fail=False)
+    runs = [project(program, a | b, 0, me=me, deadline=d, **options) for me, d in ((a, 1), (b, 60))]
+    assert in_virtual_time(outcomes(runs)) == [2, 2]
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        (a.has(b"\xff"), a.has(b"\xfe")),
+        ([a.has(7)], [a.has(8)]),
+        (partial(pow, 2), partial(pow, 3)),
+        (echo, Turn(str, str, instructions="Shout.")),
+    ],
+)
+async def test_other_arguments_never_get_the_old_answer(first, second):
+    async def program(c, argument):
+        pass
+
+    transport = MemoryTransport()
+    for argument in (first, first):
+        await projections(program, a, argument, transport=transport)[a]
+    with pytest.raises(UsageError, match="arguments"):
+        await projections(program, a, second, transport=transport)[a]
+
+
+async def test_a_replay_cannot_send_something_else():
+    async def program(c):
+        return await a.broadcast(c, a.has(setting))
+
+    transport, setting = MemoryTransport(), True
+    await outcomes(projections(program, a | b, transport=transport).values())
+    setting = False
+    at_a, _ = await outcomes(projections(program, a | b, transport=transport).values())
+    assert isinstance(at_a, ProtocolError)
+
+
+async def test_bytes_infinity_and_unset_fields_arrive():
+    class Patch(BaseModel):
+        name: str | None = None
+        email: str | None = None
+
+    async def program(c):
+        values = b"\x89\xff", float("inf"), Patch(name="x")
+        return [await a.broadcast(c, a.has(value)) for value in values]
+
+    data, number, patch = (await simulate(program, a | b))[b]
+    assert (data, number, patch.model_fields_set) == (b"\x89\xff", float("inf"), {"name"})
 
 
 async def sends(c):

@@ -214,10 +214,10 @@ def test_outside_a_fold_the_path_follows_the_timing():
     assert outline.inferred
 
 
-async def test_the_labels_of_a_hylo_are_not_taken_for_a_fold(tmp_path):
+async def test_a_hylo_is_not_taken_for_a_fold(tmp_path):
     await (run := hylo(8, lambda n: [n // 2] * 2 if n > 1 else None, add))
     outline = Outline(account(run))
-    assert (outline.not_folds, len(outline.rows)) == ({"hylo"}, 8)
+    assert (outline.not_folds, len(outline.rows)) == (set(), 8)
     assert all(a.ended <= b.began for a, b in itertools.pairwise(outline.path[1:]))
     assert "level 1" not in telemetry.report(run, tmp_path / "r.html").read_text("utf-8")
 

@@ -21,6 +21,7 @@ def test_a_tree_holds_every_item_once_and_in_order(items, shape, fan_in):
     assert leaves(tree) == list(range(len(items)))
     for node in _tree.merges(tree):
         assert 2 <= len(node.children) <= fan_in
+        assert node.level == 1 + max(map(_tree.height, node.children))
         assert leaves(node) == list(range(node.start, node.stop))
 
 

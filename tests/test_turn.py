@@ -102,6 +102,7 @@ TWO_ANSWERS = Reply(
         (calling("answer", {"bird": "wren"}), "invalid", 3),
         (Reply((ToolCall("answer", '{"bird": '),)), "invalid", 3),
         (TWO_ANSWERS, "invalid", 3),
+        (Reply((ToolCall("answer", '{"bird": "a", "count": 1, "count": 2}'),)), "invalid", 3),
         (Reply(text=WREN.model_dump_json()), "no_call", 3),
         (calling("read", WREN.model_dump()), "no_call", 3),
         (calling("answer", WREN.model_dump(), finish="length"), "truncated", 1),

@@ -133,8 +133,15 @@ class ModelBase:
         return None
 
     def identity(self) -> object:
-        """JSON data with all that decides this model's replies, for cache keys. No secrets."""
-        return [self.provider, self.name]
+        """JSON data with all that decides this model's replies, for cache keys."""
+        return [self.name, settings_of(self)]
+
+
+def settings_of(model: object) -> object:
+    """A model's class and plain attributes. One too many costs a miss; one too few, a wrong hit."""
+    plain = (str, int, float, tuple, dict, type(None))
+    attributes = getattr(model, "__dict__", {}).items()
+    return [type(model).__qualname__, {k: repr(v) for k, v in attributes if isinstance(v, plain)}]
 
 
 class ForcingRefused(Exception):

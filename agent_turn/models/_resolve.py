@@ -4,7 +4,7 @@ import os
 
 from agent_turn._errors import UsageError
 from agent_turn._scope import current_scope
-from agent_turn.models._protocol import Model, ModelBase, Reply, Request
+from agent_turn.models._protocol import Model, ModelBase, Reply, Request, settings_of
 
 NO_MODEL = """\
 No model is named. Pass model=, create the run inside scope(model=...), or set one of these:
@@ -46,7 +46,7 @@ class _Custom(ModelBase):
         self._model = model
 
     def identity(self) -> object:
-        return [type(self._model).__qualname__, self.name]
+        return getattr(self._model, "identity", lambda: settings_of(self._model))()
 
     async def request(self, request: Request) -> Reply:
         return await self._model.request(request)

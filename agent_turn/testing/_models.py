@@ -31,7 +31,8 @@ class FunctionModel(ModelBase):
         self._respond = respond
 
     def identity(self) -> object:
-        return [self.name, getattr(self._respond, "__qualname__", "")]
+        line = getattr(getattr(self._respond, "__code__", None), "co_firstlineno", 0)
+        return [self.name, getattr(self._respond, "__qualname__", ""), line]
 
     def price(self, input_tokens: int, output_tokens: int) -> float | None:
         return 0.0
@@ -61,6 +62,9 @@ class ScriptedModel(FunctionModel):
     def __init__(self, *script: object) -> None:
         super().__init__(self._next)
         self._script = script
+
+    def identity(self) -> object:
+        return [self.name, repr(self._script)]
 
     def _next(self, request: Request) -> object:
         if len(self.requests) > len(self._script):

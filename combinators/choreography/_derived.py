@@ -2,10 +2,12 @@
 
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from types import GenericAlias
-from typing import Any, TypeVar, get_args, overload
+from typing import Any, TypeVar, overload
 
 from agent_turn import InputError
 from combinators._steps import ABSENT
+from combinators._typed.annotations import peel
+from combinators._typed.exact import is_sequence
 from combinators.choreography._choreo import Choreo
 from combinators.choreography._located import Faceted, Located
 from combinators.choreography._roles import Held, Role, Roles, Step
@@ -40,7 +42,8 @@ def scatter(
     """Send each role its own element of `values`, in order."""
     c.require_owners(values, [sender.name])
     positions = {role: position for position, role in enumerate(to)}
-    schema = (get_args(values.schema) or [Any])[0]
+    whole = peel(values.schema)
+    schema: Any = whole.args[0] if whole.args and is_sequence(whole) else Any
     is_sender = c.mailbox.me == sender.name
     if is_sender and len(values.value) != len(positions):
         raise InputError(f"scatter has {len(values.value)} values for {len(positions)} roles.")

@@ -17,6 +17,8 @@ _FAREWELL_SECONDS = 2
 class Status(BaseModel):
     life: str = ""
     """New at each start of the role."""
+    deadline: float = 0
+    """It sets the pace of the beats, so a peer with a shorter one must allow for it."""
     beat: int = 0
     moves: int = 0
     blocked: bool = False
@@ -29,7 +31,7 @@ class Status(BaseModel):
 class Liveness:
     def __init__(self, mailbox: Mailbox, peers: Sequence[str], deadline: float) -> None:
         self._mailbox, self._peers, self._deadline = mailbox, peers, deadline
-        self._mine = Status(life=secrets.token_hex(8))
+        self._mine = Status(life=secrets.token_hex(8), deadline=deadline)
         self._seen: dict[str, Status] = {}
 
     async def begin(self) -> None:
@@ -39,7 +41,7 @@ class Liveness:
 
     async def watch(self) -> NoReturn:
         """Beat and listen, until a peer fails or nothing can move."""
-        pause = min(self._deadline / 10, 1.0)
+        pause = _pace(self._deadline)
         silence, stalled = dict.fromkeys(self._peers, 0.0), 0.0
         while True:
             # Counting pauses, not the clock, blames no peer for an outage or a stall of our own.
@@ -50,7 +52,9 @@ class Liveness:
             for peer, status in self._seen.items():
                 is_news = status != before[peer]
                 silence[peer] = 0 if is_news or status.done else silence[peer] + pause
-                is_silent = silence[peer] >= self._deadline - 2 * pause
+                is_silent = silence[peer] >= max(
+                    self._deadline - 2 * pause, 3 * _pace(status.deadline)
+                )
                 if is_silent or (is_news and status.culprit not in (None, self._mailbox.me)):
                     raise self._failure(peer, status)
             is_stuck = (
@@ -82,7 +86,7 @@ class Liveness:
                 await self._write()
 
     def _failure(self, peer: str, status: Status) -> PeerFailed:
-        culprit = status.culprit if status.culprit in self._peers else peer
+        culprit = next((name for name in self._peers if name == status.culprit), peer)
         return PeerFailed(
             f"{culprit} {self._cause(culprit)}. Start the roles again with the run id "
             f"{self._mailbox.run} to resume.",
@@ -104,3 +108,7 @@ class Liveness:
         box = self._mailbox
         found = {peer: await box.transport.status(box.run, peer) for peer in self._peers}
         return {peer: Status.model_validate_json(data or "{}") for peer, data in found.items()}
+
+
+def _pace(deadline: float) -> float:
+    return min(deadline / 10, 1.0)

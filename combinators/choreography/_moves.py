@@ -8,13 +8,14 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import Any
 
-from agent_turn import InputError, UsageError, workflow
+from agent_turn import InputError, Turn, UsageError, workflow
 from agent_turn.extend import adapter, explain, progress, type_name
-from combinators._steps import resolved
+from combinators._crossing import decode, encode, fingerprint, name_of
+from combinators._steps import Merge, Step, resolved
 from combinators.choreography._diagram import Path, dotted
+from combinators.choreography._errors import ProtocolError
 from combinators.choreography._located import Located
 from combinators.choreography._mailbox import Mailbox
-from combinators.choreography._schemas import decode, encode, fingerprint, name_of
 
 
 async def transmit(
@@ -30,12 +31,17 @@ async def transmit(
     if mailbox.me == sender:
         data = encode(located.value, schema, what)
         for receiver in receivers:
-            await mailbox.put(receiver, dotted(path), operator, data)
+            sent = await mailbox.put(receiver, dotted(path), operator, data)
+            if sent != data and decode(sent, schema, what, ProtocolError) != located.value:
+                raise ProtocolError(
+                    f"{what} is not what it sent before the restart. Compute it inside role.run, "
+                    "or choose a new run id."
+                )
     elif mailbox.me in receivers:
         data = await mailbox.receive(mailbox.me, dotted(path), operator, sender)
     else:
         return Located(schema, owners)
-    return Located(schema, owners, decode(data, schema, what))
+    return Located(schema, owners, decode(data, schema, what, ProtocolError))
 
 
 async def compute(
@@ -57,12 +63,12 @@ async def compute(
     finally:
         mailbox.working -= 1
     progress().advance(done=1)
-    return decode(data, schema, what)
+    return decode(data, schema, what, ProtocolError)
 
 
 async def _call(function: Callable[..., Any], args: list[Any]) -> Any:
     before = list(map(fingerprint, args))
-    is_async = inspect.iscoroutinefunction(function)
+    is_async = inspect.iscoroutinefunction(function) or isinstance(function, Turn | Step | Merge)
     value = await resolved(function(*args) if is_async else await _in_thread(function, args))
     if list(map(fingerprint, args)) != before:
         raise UsageError(

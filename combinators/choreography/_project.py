@@ -8,16 +8,16 @@ from functools import partial
 from typing import Any, TypeVar, TypeVarTuple
 
 from agent_turn import Run, UsageError, workflow
-from agent_turn.extend import Listener, progress, shared_trace
+from agent_turn.extend import Listener, everything, progress, shared_trace
+from combinators._crossing import fingerprint, name_of, require_safe
 from combinators._schedule import together
 from combinators.choreography._choreo import Choreo
 from combinators.choreography._diagram import Steps, recorded
-from combinators.choreography._errors import ProtocolError, require_safe
+from combinators.choreography._errors import ProtocolError
 from combinators.choreography._liveness import Liveness
 from combinators.choreography._located import Located, acting_role
 from combinators.choreography._mailbox import EVERYONE, Mailbox
 from combinators.choreography._roles import Role, Roles
-from combinators.choreography._schemas import fingerprint, name_of
 from combinators.choreography._transport import MemoryTransport, Transport
 
 L = TypeVar("L")
@@ -153,11 +153,10 @@ class _Play:
 
     async def _require_same_run(self, mailbox: Mailbox) -> None:
         """Before any heartbeat, so that a mistaken start cannot disturb another run."""
-        public = [_public(arg) for arg in self.args]
-        held = [arg for arg in self.args if isinstance(arg, Located) and arg.is_held_by(mailbox.me)]
+        located = [arg for arg in everything(self.args) if isinstance(arg, Located)]
         records = {
-            EVERYONE: [self.name, self.census, public],
-            mailbox.me: [fingerprint(arg.value) for arg in held],
+            EVERYONE: [self.name, self.census, [fingerprint(arg, _public) for arg in self.args]],
+            mailbox.me: [fingerprint(arg.value) for arg in located if arg.is_held_by(mailbox.me)],
         }
         for box, record in records.items():
             mine = json.dumps(record).encode()
@@ -168,6 +167,6 @@ class _Play:
                 )
 
 
-def _public(arg: Any) -> str:
-    """What every role knows of an argument."""
-    return repr(arg) if isinstance(arg, Located | Roles) else fingerprint(arg)
+def _public(arg: object) -> str | None:
+    """What every role knows of an argument that is not plain data."""
+    return repr(arg) if isinstance(arg, Located | Roles) else None

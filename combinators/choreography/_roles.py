@@ -11,12 +11,11 @@ from typing_extensions import TypeForm
 
 from agent_turn import UsageError
 from agent_turn.extend import type_name
+from combinators._crossing import name_of, require_safe, require_schema, result_type
 from combinators._steps import ABSENT
 from combinators.choreography._choreo import Choreo
-from combinators.choreography._errors import require_safe
 from combinators.choreography._located import Faceted, Located
 from combinators.choreography._moves import compute, transmit
-from combinators.choreography._schemas import name_of, require_schema, result_type
 
 L = TypeVar("L")
 R = TypeVar("R")
@@ -78,7 +77,7 @@ class Roles(Generic[L]):
         *args: *Ts,
         returns: Any = ...,
     ) -> Step[Located[T, L]]: ...
-    def conclave(self, c: Choreo[L], body: Any, *args: Any, returns: Any = ABSENT) -> Step[Any]:
+    def conclave(self, c: Choreo[L], body: Any, *args: *Ts, returns: Any = ABSENT) -> Step[Any]:
         """Run `body(c, *args)` among these roles alone. The others skip it and learn nothing.
 
         A plain result is located at all of these roles; a located one stays where it is.
@@ -194,7 +193,7 @@ class Role(Roles[L]):
 
     def broadcast(self, c: Choreo[L], x: Located[T, L] | Faceted[T, L]) -> Step[T]:
         """Send `x` to the whole census, which can then branch on the plain value."""
-        sending = self._send(c, x, c.census, "broadcast")
+        sending: Step[Located[T, Any]] = self._send(c, x, c.census, "broadcast")
 
         async def run() -> T:
             return c.naked(await sending)

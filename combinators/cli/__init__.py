@@ -16,6 +16,7 @@ from combinators.cli._sort import sort
 from combinators.cli._summarize import summarize
 from combinators.cli._terminal import note
 from combinators.cli._themes import themes
+from combinators.cli._worker import worker
 
 __all__ = ["main"]
 
@@ -28,7 +29,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for _command in (summarize, search, sort, themes, research, fold, laws, read):
+for _command in (summarize, search, sort, themes, research, fold, laws, read, worker):
     app.command(cls=Command)(flattened(one_line_errors()(_command)))
 
 

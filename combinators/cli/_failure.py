@@ -10,8 +10,8 @@ import typer
 
 from agent_turn import AgentTurnError
 from agent_turn.extend import explain
+from combinators._user_code import loaded
 from combinators.cli._terminal import note
-from combinators.cli._user_code import loaded
 
 _AS_FLAGS = {
     "Pass model=, create the run inside scope(model=...), or": "Pass --model, or",

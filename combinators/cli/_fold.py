@@ -8,12 +8,12 @@ from pydantic import BaseModel
 import combinators
 from agent_turn import Run, UsageError
 from agent_turn.extend import to_data
+from combinators._user_code import load
 from combinators.cli._failure import placed
 from combinators.cli._flags import flag
 from combinators.cli._input import EachOption, Files, Reader
 from combinators.cli._runner import Runner
 from combinators.cli._terminal import show
-from combinators.cli._user_code import load
 
 CombinerName = Annotated[
     str,

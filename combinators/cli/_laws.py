@@ -5,13 +5,13 @@ from typing import Annotated, Any
 
 import typer
 
+from combinators._user_code import REFERENCE, load
 from combinators.cli._failure import placed
 from combinators.cli._flags import flag
 from combinators.cli._fold import CombinerName
 from combinators.cli._input import EachOption, Reader
 from combinators.cli._runner import Runner
 from combinators.cli._terminal import show
-from combinators.cli._user_code import REFERENCE, load
 from combinators.laws import LawReport, check_laws
 
 NOT_ALL_HOLD = 3

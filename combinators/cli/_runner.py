@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Runner:
+class ModelFlags:
     model: Annotated[
         str,
         flag(
@@ -42,6 +42,20 @@ class Runner:
         str | None,
         flag("Model", "--prices IN,OUT", "Dollars for a million tokens, as in 0.25,1.25."),
     ] = None
+
+    def chosen_model(self) -> LiteLLM | str:
+        name = self.model.strip()
+        served = {"--api-base": self.api_base, "--mode": self.mode, "--prices": self.prices}
+        if name.startswith("local/") and (given := [key for key in served if served[key]]):
+            raise UsageError(f"A local/ model runs in this process: leave out {given[0]}.")
+        if not name or name.startswith("local/"):
+            return name
+        prices = None if self.prices is None else _prices(self.prices)
+        return LiteLLM(name, api_base=self.api_base, mode=self.mode, prices=prices)
+
+
+@dataclass(frozen=True)
+class Runner(ModelFlags):
     plan: Annotated[
         bool, flag("Spending", "--plan", "Say what the run would cost, and spend nothing.")
     ] = False
@@ -72,7 +86,7 @@ class Runner:
         if not self.plan:
             telemetry.setup()  # It flushes when the process exits.
         # What a user's own code prints is no part of the result.
-        with scope(model=self._model()), limits, redirect_stdout(sys.stderr):
+        with scope(model=self.chosen_model()), limits, redirect_stdout(sys.stderr):
             run = job()
             outcome = _Planned(run.plan()) if self.plan else self._wait(run)
         if isinstance(outcome, _Planned):
@@ -106,16 +120,6 @@ class Runner:
                     telemetry.report(run, self.report)
             except AgentTurnError as error:
                 note(f"No report was written. {error}")
-
-    def _model(self) -> LiteLLM | str:
-        name = self.model.strip()
-        served = {"--api-base": self.api_base, "--mode": self.mode, "--prices": self.prices}
-        if name.startswith("local/") and (given := [key for key in served if served[key]]):
-            raise UsageError(f"A local/ model runs in this process: leave out {given[0]}.")
-        if not name or name.startswith("local/"):
-            return name
-        prices = None if self.prices is None else _prices(self.prices)
-        return LiteLLM(name, api_base=self.api_base, mode=self.mode, prices=prices)
 
     def _check_report(self) -> None:
         """Before anything is spent. The suffix keeps a slip from overwriting the input."""

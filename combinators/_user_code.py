@@ -9,7 +9,6 @@ from types import ModuleType
 from typing import Any
 
 from agent_turn import InputError, UsageError
-from combinators.cli._terminal import some
 
 REFERENCE = re.compile(r"(.+\.py):(\w+)")
 
@@ -28,7 +27,9 @@ def load(reference: str) -> Any:
             for key, value in vars(module).items()
             if key[0] != "_" and getattr(value, "__module__", None) == module.__name__
         ]
-        raise UsageError(f"{file} has no {name}." + f" It defines {some(names)}." * bool(names))
+        raise UsageError(
+            f"{file} has no {name}." + f" It defines {', '.join(names[:8])}." * bool(names)
+        )
     return getattr(module, name)
 
 

@@ -1,0 +1,73 @@
+"""Typed merges on a fake model, with tracing and the cache on. Each size has its own process."""
+
+import json
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from typing import Annotated
+
+from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
+from pydantic import BaseModel
+
+import telemetry
+from agent_turn import Reply, ToolCall, Usage, scope
+from combinators import Sum, fold
+
+SIZES = [10_000, 30_000, 100_000]
+
+
+class Note(BaseModel):
+    """Merge the notes."""
+
+    total: Annotated[int, Sum]
+    text: str
+
+
+class Instant:
+    """Keeps nothing, and gives each prompt its own answer, so that no merge hits the cache."""
+
+    async def request(self, request):
+        answer = json.dumps({"text": str(hash(request.messages[1]["content"]))})
+        return Reply((ToolCall("answer", answer),), usage=Usage(input_tokens=50, output_tokens=5))
+
+
+class Counting(SpanExporter):
+    spans = 0
+
+    def export(self, spans):
+        self.spans += len(spans)
+        return SpanExportResult.SUCCESS
+
+
+def peak_megabytes():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024  # Linux counts kilobytes.
+
+
+def measure(merges, folder):
+    telemetry.setup(exporter := Counting())
+    with scope(model=Instant(), cache=f"{folder}/cache.db"):
+        fold([Note(total=0, text="warm"), Note(total=0, text="up")], Note).wait()
+        notes = [Note(total=1, text=str(n)) for n in range(merges + 1)]
+        before, began = peak_megabytes(), time.perf_counter()
+        run = fold(notes, Note, fan_in=2)
+        assert (run.wait().total, run.snapshot().usage.requests) == (merges + 1, merges)
+        telemetry.flush()
+    assert exporter.spans == 2 * merges + 4
+    return time.perf_counter() - began, peak_megabytes() - before
+
+
+if __name__ == "__main__":
+    if sys.argv[1:]:
+        with tempfile.TemporaryDirectory() as folder:
+            print(json.dumps(measure(int(sys.argv[1]), folder)))
+    else:
+        rows = [
+            json.loads(subprocess.check_output([sys.executable, __file__, str(n)])) for n in SIZES
+        ]
+        for merges, (seconds, megabytes) in zip(SIZES, rows, strict=True):
+            ratio = seconds / rows[0][0]
+            print(
+                f"{merges:7,} merges {seconds:6.1f} s {ratio:5.1f} times {megabytes:5.0f} MB more"
+            )

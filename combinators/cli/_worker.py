@@ -1,0 +1,42 @@
+"""agent-turn worker."""
+
+import os
+import signal
+from typing import Annotated
+
+import typer
+
+import telemetry
+from combinators.cli._flags import flag
+from combinators.cli._runner import ModelFlags
+from combinators.cli._terminal import note
+
+
+def worker(
+    file: Annotated[str, typer.Argument(metavar="JOBS.py", help="Defines the combiners.")],
+    database: Annotated[
+        str, flag(None, "--database URL", "postgresql://...", envvar="AGENT_TURN_DATABASE")
+    ],
+    model: ModelFlags,
+    concurrency: Annotated[
+        int, flag(None, "--concurrency N", "The most requests under way here at once.", min=1)
+    ] = 16,
+    deadline: Annotated[
+        float,
+        flag(None, "--deadline SECONDS", "Others take over after so long a silence.", min=0.5),
+    ] = 15,
+) -> None:
+    """Do the work of folds that run on a cluster."""
+    from combinators.cluster._cluster import require_usable
+
+    require_usable(database)
+    from combinators.cluster._worker import Worker
+
+    telemetry.setup()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    serving = Worker(file, database, model.chosen_model() or None, concurrency)
+    try:
+        serving.serve(deadline, on_ready=lambda: note(f"Worker {serving.name} is ready."))
+    except KeyboardInterrupt:
+        telemetry.flush()
+        os._exit(130)  # As after a kill, other workers finish its units.

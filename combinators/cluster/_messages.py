@@ -1,0 +1,98 @@
+"""What crosses between a coordinator and its workers: Pydantic JSON, and never code."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+import agent_turn
+from agent_turn import AgentTurnError
+
+
+class WorkerError(AgentTurnError):
+    """Your own code raised on a worker. The message names the original class."""
+
+
+class Names(BaseModel):
+    """In the jobs file."""
+
+    combine: str
+    leaf: str | None
+    item_type: str | None
+
+
+class Job(BaseModel):
+    """What all the units of one attempt at a run share."""
+
+    run: str
+    attempt: int
+    source: str
+    """A hash of the jobs file."""
+    names: Names
+    model: str | None
+    skip: bool
+    traceparent: str
+
+
+class Item(BaseModel):
+    kind: Literal["item"] = "item"
+    index: int
+    data: str
+
+
+class Value(BaseModel):
+    kind: Literal["value"] = "value"
+    data: str | None
+    """None where every item under it was skipped."""
+    depth: int
+
+
+class Join(BaseModel):
+    """Merges the last `parts` values."""
+
+    kind: Literal["join"] = "join"
+    parts: int
+    start: int
+    stop: int
+    level: int
+
+
+class Unit(BaseModel):
+    """A subtree, in postfix order."""
+
+    job: Job
+    steps: list[Item | Value | Join]
+
+
+class Failure(BaseModel):
+    name: str
+    message: str
+    notes: list[str]
+    details: dict[str, str | float | bool | int | None]
+
+    @classmethod
+    def of(cls, error: BaseException) -> "Failure":
+        is_ours = type(error) is getattr(agent_turn, type(error).__name__, None)
+        names = ("reason", "limit", "status", "transient", "fatal") if is_ours else ()
+        return cls(
+            name=type(error).__name__ if is_ours else WorkerError.__name__,
+            message=str(error) if is_ours else repr(error),
+            notes=getattr(error, "__notes__", []),
+            details={name: getattr(error, name) for name in names if hasattr(error, name)},
+        )
+
+    def error(self) -> Exception:
+        kind = getattr(agent_turn, self.name, None)
+        is_ours = isinstance(kind, type) and issubclass(kind, AgentTurnError)
+        error: Exception = kind(self.message) if kind and is_ours else WorkerError(self.message)
+        vars(error).update(self.details, __notes__=self.notes)
+        return error
+
+
+class Outcome(BaseModel):
+    value: Value | None = None
+    failure: Failure | None = None
+    missing: dict[int, Failure] = {}
+    calls: int = 0
+    uncalled: int = 0
+    """Merges that skipped leaves made needless."""
+    cache_hits: int = 0

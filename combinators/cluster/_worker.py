@@ -1,0 +1,178 @@
+"""A worker: takes subtrees from the queue, and rescues those of workers that have died."""
+
+import logging
+import socket
+import time
+import uuid
+from collections.abc import Callable
+from functools import partial
+from typing import NoReturn
+
+from dbos import DBOS
+
+from agent_turn import Limiter, Model, UsageError, scope, workflow
+from agent_turn.extend import concurrency, continued_from, progress, resolve_model, under_ledger
+from combinators._crossing import decode, encode
+from combinators._folding import Folding
+from combinators._schedule import evaluate
+from combinators._steps import ABSENT, as_step
+from combinators._tree import Node, Tree
+from combinators._typed.combiner import as_merge
+from combinators._walk import Solved, Walk
+from combinators.cluster._database import APPLICATION, FORMAT, Database, JsonOnly
+from combinators.cluster._jobs import WORKFLOW, JobsFile
+from combinators.cluster._messages import Failure, Item, Job, Join, Outcome, Unit, Value
+from combinators.cluster._shared import RunLedger, RunReplies
+
+UNITS_AT_ONCE = 3
+"""Enough that the narrow top of one subtree overlaps the wide bottom of the next."""
+
+log = logging.getLogger("agent_turn")
+
+
+class Worker:
+    def __init__(self, file: str, url: str, model: Model | str | None, concurrency: int) -> None:
+        self._jobs, self._url, self._model = JobsFile(file), url, model
+        self._source = self._jobs.source_hash()
+        self._jobs.find("__name__")  # Import it now, so that a fault in it shows at once.
+        self._limiter = Limiter(concurrency=concurrency)
+        self._database = Database(url)
+        self.name = f"{socket.gethostname()}-{uuid.uuid4().hex[:8]}"
+
+    def serve(self, deadline: float, on_ready: Callable[[], object]) -> NoReturn:
+        """Work until interrupted. Silence for `deadline` seconds gives our units to the others."""
+        DBOS(
+            config={
+                "name": APPLICATION,
+                "system_database_url": self._url,
+                "application_version": str(FORMAT),
+                "executor_id": self.name,
+                "serializer": JsonOnly(),
+                "enable_otlp": False,
+                "log_level": "ERROR",
+            }
+        )
+
+        @DBOS.step(name="fold", preemptible=True)
+        async def fold_step(unit: str) -> str:
+            return (await self._outcome(Unit.model_validate_json(unit))).model_dump_json()
+
+        @DBOS.workflow(name=WORKFLOW)
+        async def fold_unit(unit: str) -> str:
+            return await fold_step(unit)
+
+        DBOS.listen_queues([self._jobs.queue])
+        DBOS.launch()
+        self._beat(deadline)  # Before the first unit, or another worker would rescue it from us.
+        DBOS.register_queue(
+            self._jobs.queue, worker_concurrency=UNITS_AT_ONCE, polling_interval_sec=0.05
+        )
+        on_ready()
+        while True:
+            try:
+                self._beat(deadline)
+                self._rescue()
+            except UsageError as error:  # The database is away; it may come back.
+                log.warning("%s", error)
+            time.sleep(min(deadline / 5, 1))
+
+    def _beat(self, deadline: float) -> None:
+        self._database.query(
+            "INSERT INTO agent_turn.workers"
+            " VALUES (%(name)s, %(queue)s, now() + make_interval(secs => %(deadline)s))"
+            " ON CONFLICT (name) DO UPDATE SET alive_until = excluded.alive_until",
+            name=self.name,
+            queue=self._jobs.queue,
+            deadline=deadline,
+        )
+
+    def _rescue(self) -> None:
+        """Without its hosted service, DBOS does not notice that an executor is gone for good."""
+        query, queue = self._database.query, self._jobs.queue
+        with self._database.exclusive():
+            for (name,) in query(
+                "SELECT name FROM agent_turn.workers"
+                " WHERE alive_until < now() AND queue = %(queue)s",
+                queue=queue,
+            ):
+                orphans = DBOS.list_workflows(status="PENDING", executor_id=name, load_input=False)
+                query(
+                    "UPDATE agent_turn.requests SET worker = NULL WHERE worker = %(name)s",
+                    name=name,
+                )
+                DBOS.resume_workflows([each.workflow_id for each in orphans], queue_name=queue)
+                query("DELETE FROM agent_turn.workers WHERE name = %(name)s", name=name)
+            query(
+                "DELETE FROM agent_turn.requests"
+                " WHERE worker IS NULL AND sent < now() - interval '1 minute'"
+            )
+
+    async def _outcome(self, unit: Unit) -> Outcome:
+        job = unit.job
+        try:
+            with (
+                scope(
+                    model=self._model,
+                    limiter=self._limiter,
+                    cache=RunReplies(self._database, job.run),
+                ),
+                under_ledger(RunLedger(self._database, job, self.name)),
+                continued_from(job.traceparent),
+            ):
+                self._require_same(job)
+                result = await workflow("subtree", partial(self._fold, unit)).result()
+        except Exception as error:
+            return Outcome(failure=Failure.of(error))
+        seen = result.telemetry
+        return Outcome(
+            value=result.value,
+            missing={index: Failure.of(error) for index, error in result.missing.items()},
+            calls=seen.done,
+            uncalled=-seen.total,
+            cache_hits=seen.cache_hits,
+        )
+
+    def _require_same(self, job: Job) -> None:
+        if job.source != self._source:
+            raise UsageError(
+                f"Worker {self.name} was started with another {self._jobs.path} than the "
+                "coordinator has. Restart the workers with the same file."
+            )
+        if job.model and job.model != (mine := resolve_model().name):
+            raise UsageError(
+                f"The fold names the model {job.model}, and worker {self.name} has {mine}. Start "
+                "the workers with that --model."
+            )
+
+    async def _fold(self, unit: Unit) -> Value:
+        names, find = unit.job.names, self._jobs.find
+        merge = as_merge(find(names.combine))
+        leaf = as_step("leaf", find(names.leaf)) if names.leaf else None
+        item_type, value_type = self._jobs.types(names)
+        folding = Folding([], merge, leaf, skip=unit.job.skip)
+
+        async def solve(position: int) -> Solved:
+            step = unit.steps[position]
+            if isinstance(step, Item):
+                return await folding.solve(step.index, decode(step.data, item_type, "An item"))
+            assert isinstance(step, Value)
+            value = ABSENT if step.data is None else decode(step.data, value_type, "A value")
+            return Solved(value, step.depth)
+
+        progress().advance()
+        walk = Walk(solve, merge, progress())
+        value, depth = await evaluate(partial(walk.visit, _rebuilt(unit)), concurrency())
+        data = None if value is ABSENT else encode(value, value_type, "A merged value").decode()
+        return Value(data=data, depth=depth)
+
+
+def _rebuilt(unit: Unit) -> Tree:
+    """The subtree, whose leaves are positions in the unit's steps."""
+    stack: list[Tree] = []
+    for position, step in enumerate(unit.steps):
+        if isinstance(step, Join):
+            children = tuple(stack[-step.parts :])
+            stack[-step.parts :] = [Node(children, step.start, step.stop, step.level)]
+        else:
+            stack.append(position)
+    return stack[0]
