@@ -6,6 +6,7 @@ import stat
 import subprocess
 import sys
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 from pydantic import BaseModel
@@ -13,6 +14,7 @@ from servers import KEY, OpenAIProtocol
 
 from agent_turn import (
     Cache,
+    LiteLLM,
     OutputError,
     ProviderError,
     Reply,
@@ -236,3 +238,12 @@ with scope(model=RandomModel(), cache={str(path)!r}):
         run = pmap([f"{name} {n}" for name in "abc" for n in range(200)], echo)
     run.wait()
     assert run.snapshot().cache_hits == 600
+
+
+async def test_a_format_1_file_still_answers(tmp_path):
+    """Fails if the table, the key or a plain turn's prompt changes: users' caches would miss."""
+    with closing(sqlite3.connect(path := tmp_path / "stored.db")) as db:
+        db.executescript((Path(__file__).parent / "formats" / "cache_1.sql").read_text())
+    model = LiteLLM("openai/test-model", api_base="http://127.0.0.1:1/v1", temperature=0)
+    with scope(model=model, cache=Cache(path, mode="replay")):
+        assert await Turn(str, Note, instructions="Echo.")("stored") == Note(text="stored")

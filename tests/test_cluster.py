@@ -1,6 +1,7 @@
 """Folds on a real PostgreSQL, with two worker processes and a loopback model server."""
 
 import asyncio
+import hashlib
 import json
 import subprocess
 import sys
@@ -19,8 +20,12 @@ from test_jaeger import jaeger, poll  # noqa: F401
 
 from agent_turn import InputError, LimitExceeded, ProviderError, Turn, UsageError, scope
 from agent_turn.testing import RandomModel
-from combinators import _tree, fold
+from combinators import _tree, cluster, fold
+from combinators._folding import Folding
+from combinators._steps import Merge
 from combinators.cluster import Cluster, WorkerError
+from combinators.cluster._messages import Outcome, Unit
+from combinators.cluster._submission import Submission
 from combinators.cluster._units import Piece, cut
 
 sys.path.append(str(Path(__file__).parent.parent / "benchmarks"))
@@ -241,3 +246,14 @@ def test_the_run_is_one_trace(url, server, jaeger):  # noqa: F811
     ids = {span["spanID"] for span in trace["spans"]}
     orphans = [s for s in trace["spans"] if not ids & {r["spanID"] for r in s["references"]}]
     assert [span["operationName"] for span in orphans] == ["invoke_workflow Report"]
+
+
+def test_format_1_is_unchanged():
+    """Fails if the tables, the fingerprint or the messages change: stored runs would be lost."""
+    stored = json.loads((Path(__file__).parent / "formats" / "cluster_1.json").read_text())
+    schema = (Path(cluster.__file__).parent / "schema.sql").read_bytes()
+    assert hashlib.sha256(schema).hexdigest() == stored["schema"]
+    assert Unit.model_validate(stored["unit"]).model_dump() == stored["unit"]
+    assert Outcome.model_validate(stored["outcome"]).model_dump(mode="json") == stored["outcome"]
+    folding = Folding(["a", "b"], Merge(bracket), None)
+    assert Submission(folding, f"{JOBS}:bracket", None, "", 64).fingerprint == stored["fingerprint"]

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from agent_turn import (
     Limiter,
     LimitExceeded,
+    LiteLLM,
     ProviderError,
     Reply,
     ToolCall,
@@ -188,3 +189,8 @@ async def test_the_web_handler_example():
             replies = await asyncio.gather(*(client.post("/digest", json=b) for b in bodies))
             assert [reply.status for reply in replies] == [200, 413, 200, 400]
             assert (await replies[0].json())["messages"] == 5
+
+
+def test_an_output_limit_cannot_hide_from_a_budget():
+    with pytest.raises(UsageError, match="budget"):
+        LiteLLM("openai/m", extra_body={"max_tokens": 50_000})

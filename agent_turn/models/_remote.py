@@ -43,6 +43,11 @@ class Remote(ModelBase):
         if taken := sorted(_OURS & params.keys()):
             kind = type(self).__name__
             raise UsageError(f"The turn sets {taken[0]} itself: do not pass it to {kind}.")
+        hidden = (params.get("extra_body") or {}).keys()
+        if limit := hidden & {"max_tokens", "max_completion_tokens", "n"}:
+            raise UsageError(
+                f"In extra_body, {min(limit)} would escape a budget. Pass it directly."
+            )
         self.mode = mode or os.environ.get("AGENT_TURN_MODE") or "tools"
         if self.mode not in get_args(Mode):
             source = "mode" if mode else "AGENT_TURN_MODE"
