@@ -1,4 +1,5 @@
 import random
+import time
 from itertools import pairwise
 
 import pytest
@@ -98,3 +99,11 @@ def test_bad_arguments_are_named():
         chunk(b"Text.")
     with pytest.raises(InputError, match="surrogate"):
         chunk("Text \udc80.")
+
+
+def test_text_without_spaces_takes_linear_time():
+    text = "東京の灯台。" * 50_000
+    began = time.process_time()
+    spans = chunk(text)
+    assert time.process_time() - began < 8
+    assert all(text[span.end - 1] == "。" for span in spans)

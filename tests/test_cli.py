@@ -314,3 +314,8 @@ def test_ctrl_c_stops_cleanly_and_the_same_command_resumes(server):
     server.requests.clear()
     assert server.cli(*job).json == whole
     assert len(server.requests) == needed - 3
+
+
+def test_a_limit_blames_no_item(server):
+    ended = server.cli("sort", "--by", "size", "-", "--prices=1,1", "--max-cost=0", stdin=b"a\nb")
+    assert ended.error.endswith("run the command again.")

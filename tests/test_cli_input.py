@@ -10,7 +10,7 @@ import pytest
 from pypdf import PdfWriter
 from pypdf.generic import DecodedStreamObject, DictionaryObject, NameObject
 
-from combinators.cli._input import _files
+from combinators.recipes._input import _files
 
 cli = cli_fixtures.cli
 
@@ -85,6 +85,57 @@ def test_a_text_is_cut_as_asked(cli, items):
 )
 def test_a_table_reads_the_same_however_it_was_saved(items, content):
     assert items("t.csv", content).json == ROWS
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "1,Late,2024-01-02\n2,Lost,2024-01-03",
+        "My card is late.\nWhere is it?",
+        "Still waiting,arrival\nWhere is it,arrival\nWhy a fee,fee",
+        "ann@example.com,Late\nbob@example.com,Lost",
+        "1,late,,,\n2,fee,,,\n3,x,a,b,c\n4,y,a,b,c",
+    ],
+)
+def test_a_table_with_no_header_keeps_every_row(items, content):
+    ended = items("t.csv", content)
+    assert [",".join(row.values()) for row in ended.json] == content.splitlines()
+    assert "no header" in ended.err
+
+
+@pytest.mark.parametrize(
+    ("content", "names"),
+    [
+        ("Tickets\n\ntext\nlate", ["text"]),
+        ("Export,2024-01-05,\nid,text,who\n1,late,a", ["id", "text", "who"]),
+        ("Report:,Tickets,\nDate:,2024-01-05,\n,,\nNr,Was,Wer\n1,a,b", ["Nr", "Was", "Wer"]),
+        ("# made by x, v1\nid,text\n1,late", ["id", "text"]),
+        ("name;price, eur\nA;1,5", ["name", "price, eur"]),
+        ("Timestamp,How was it?\n2024-01-02 10:00,Fine", ["Timestamp", "How was it?"]),
+    ],
+)
+def test_the_header_is_found_under_titles(items, content, names):
+    assert [list(row) for row in items("t.csv", content).json] == [names]
+
+
+@pytest.mark.parametrize("content", ["Wrong item\nLate\nLost", "land,2020\nFrance,1\nSpain,2"])
+def test_a_row_that_could_be_either_is_never_dropped_on_a_guess(cli, items, content):
+    first = content.splitlines()[0].split(",")[0]
+    assert "Pass --header or --no-header" in items("t.csv", content).error
+    assert len(items("t.csv", content, "--header").json) == 2
+    assert len(items("t.csv", content, "--no-header").json) == 3
+    assert len(items("t.csv", content, "--column", first).json) == 2
+    assert f"1: {first}" in cli("read", "t.csv").out
+
+
+def test_data_is_not_taken_for_a_title(items):
+    assert "has 4 fields" in items("t.csv", "id,text,,\n1,a,,\n2,b,c,d\n3,e,f,g").error
+    assert "has 2 fields" in items("t.csv", "text\nHello, late\nHi, lost\nThanks, bye").error
+
+
+def test_an_array_may_be_wrapped_in_an_object(items):
+    assert items("t.json", '{"tickets": ["a", "b"]}').json == ["a", "b"]
+    assert "it is one item" in items("t.json", '{"n": 2, "tickets": ["a", "b"]}').err
 
 
 def test_a_table_says_how_it_was_read(items):

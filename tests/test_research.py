@@ -220,14 +220,17 @@ def test_the_index_takes_a_language():
         KeywordIndex("Text.", language="klingon")
 
 
-def test_a_folder_is_its_visible_text_files(tmp_path):
-    for name in ["a.txt", "sub/b.MD", ".git/c.txt", ".d.txt", "e.png"]:
+def test_a_folder_is_read_as_the_command_reads_it(tmp_path, caplog):
+    for name in ["a.txt", "sub/b.MD", "t.csv", ".git/c.txt", ".d.txt", "e.png"]:
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text("A tower.")
-    assert sources(KeywordIndex.of_folder(tmp_path)("tower")) == ["a.txt", "sub/b.MD"]
-    (tmp_path / "old.txt").write_bytes(b"caf\xe9")
+    (tmp_path / "link.txt").symlink_to(".d.txt")
+    (tmp_path / "old.txt").write_bytes(b"caf\xe9 tower")
+    found = KeywordIndex.of_folder(tmp_path)("tower")
+    assert sources(found) == ["a.txt", "sub/b.MD", "t.csv:1"]
+    assert all(name in caplog.text for name in [".git", ".d.txt", "e.png", "link.txt", "old.txt"])
     (tmp_path / "empty").mkdir()
-    for name, message in [(".", "not UTF-8"), ("empty", "no file"), ("a.txt", "not a folder")]:
+    for name, message in [("empty", "no file"), ("a.txt", "not a folder")]:
         with pytest.raises(InputError, match=message):
             KeywordIndex.of_folder(tmp_path / name)
 

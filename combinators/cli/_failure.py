@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 import typer
 
-from agent_turn import AgentTurnError
+from agent_turn import AgentTurnError, ContextOverflow, LimitExceeded, ProviderError
 from agent_turn.extend import explain
 from combinators._user_code import loaded
 from combinators.cli._terminal import note
@@ -22,6 +22,10 @@ _AS_FLAGS = {
     "api_base must": "--api-base must",
     'mode="json_schema"': "--mode json_schema",
     "pass empty=": "pass --empty",
+    "pass language=None": "pass --language none",
+    "Give either by=,": "Give --by",
+    ", or judge=, a function that puts a list in order": "",
+    ", or raise retries=": "",
 }
 
 
@@ -48,7 +52,10 @@ def _describe(error: BaseException) -> str:
         detail = explain(error) if isinstance(error, ValueError) else str(error)
         message = " ".join(f"{_origin(error)}{type(error).__name__}: {detail}".split())
         message = f"{message.rstrip(':.')}."
-    return " ".join([message, *getattr(error, "__notes__", ())])
+    notes = getattr(error, "__notes__", ())
+    if isinstance(error, ProviderError | LimitExceeded) and not isinstance(error, ContextOverflow):
+        notes = ()  # They say which item was in hand, and no item is at fault.
+    return " ".join([message, *notes])
 
 
 @contextmanager

@@ -8,9 +8,10 @@ import typer
 from agent_turn import Run
 from combinators import recipes
 from combinators.cli._flags import flag
-from combinators.cli._input import Folders, Reader, cite
+from combinators.cli._input import Folders, Reader
 from combinators.cli._runner import Runner
 from combinators.cli._terminal import show, show_entry, wrap
+from combinators.recipes._input import cite
 
 
 def research(

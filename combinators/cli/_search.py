@@ -4,9 +4,10 @@ from typing import Annotated
 
 from combinators import recipes
 from combinators.cli._flags import flag
-from combinators.cli._input import Files, Reader, cite
+from combinators.cli._input import Files, Reader
 from combinators.cli._runner import Runner
 from combinators.cli._terminal import note, show, show_entry
+from combinators.recipes._input import cite
 
 
 def search(

@@ -5,7 +5,6 @@ import re
 import shutil
 import sys
 import textwrap
-from collections.abc import Sequence
 
 import typer
 
@@ -50,16 +49,6 @@ def wrap(text: str, bullet: str = "") -> str:
         subsequent_indent=" " * len(bullet),
         break_on_hyphens=False,
     )
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
-def some(names: Sequence[str], most: int = 10) -> str:
-    """As in `a, b, c and 12 more`, on one line."""
-    listed = ", ".join(names[:most]).replace("\n", " ")
-    return f"{listed} and {len(names) - most:,} more" if len(names) > most else listed
 
 
 def _safe(text: str) -> str:

@@ -6,7 +6,8 @@ from combinators import recipes
 from combinators.cli._flags import flag
 from combinators.cli._input import EachOption, Files, Reader
 from combinators.cli._runner import Runner
-from combinators.cli._terminal import count, note, show, show_entry, some
+from combinators.cli._terminal import note, show, show_entry
+from combinators.recipes._input import count, some
 
 EXAMPLES = 2
 

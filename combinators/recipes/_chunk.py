@@ -18,6 +18,7 @@ LONGEST_SENTENCE = 1000
 Range = tuple[int, int]
 
 _TRIMMED = re.compile(r"\S(?:.*\S)?", re.DOTALL)
+_UNSPACED = re.compile(r"(\S{500}\w)\w")
 
 
 def chunk(document: Document | str, size: int = CHUNK_SIZE) -> list[Span]:
@@ -41,7 +42,9 @@ def chunk_sentences(text: str, size: int) -> list[Sequence[Range]]:
 
 def _sentences(text: str, longest: int) -> Iterator[Range]:
     word = re.compile(rf"\S{{1,{longest}}}")
-    ends = (boundary["end_index"] for boundary in get_sentence_boundaries("en", text))
+    # sentencex takes quadratic time over text with no spaces, such as Chinese. Offsets are kept.
+    spaced = _UNSPACED.sub(r"\1 ", text)
+    ends = (boundary["end_index"] for boundary in get_sentence_boundaries("en", spaced))
     for start, end in pairwise([0, *ends, len(text)]):
         for sentence in _TRIMMED.finditer(text, start, end):
             if len(sentence[0]) <= longest:

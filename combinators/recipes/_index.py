@@ -1,7 +1,8 @@
 """A retriever over your own documents: BM25, by tantivy, in memory."""
 
+import logging
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
@@ -9,13 +10,13 @@ from agent_turn import InputError, UsageError
 from agent_turn.extend import require_count
 from combinators.recipes._chunk import chunk
 from combinators.recipes._document import Document, check_documents
+from combinators.recipes._input import File, Reading, read
 from combinators.recipes._retrieve import Excerpt
 
 if TYPE_CHECKING:
     from tantivy import TextAnalyzer
 
 PASSAGE_SIZE = 1500
-SUFFIXES = (".txt", ".md", ".markdown", ".rst")
 
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}"
 _TERM = rf"[{_UNSPACED}]|[\w--[{_UNSPACED}_]]+"
@@ -60,13 +61,18 @@ class KeywordIndex:
     def of_folder(
         cls, folder: str | os.PathLike[str], *, k: int = 5, language: str | None = "english"
     ) -> Self:
-        """Index the text and Markdown files under `folder`, each cited by its path from there."""
-        root = Path(folder)
+        """Index the files under `folder` as the command would, each cited by its path from there.
+
+        Whatever is left out is logged as a warning.
+        """
+        root = Path(folder).absolute()
         if not root.is_dir():
-            raise InputError(f"{root} is not a folder.")
-        documents = [_read(path, root) for path in _text_files(root)]
-        if not documents:
-            raise InputError(f"{root} holds no file that ends in {', '.join(SUFFIXES)}.")
+            raise InputError(f"{folder} is not a folder.")
+        documents = [
+            Document(text=one.document.text, source=_relative(one.name, root))
+            for _, content in read([root], Reading(logging.getLogger(__name__).warning))
+            for one in content.rows_apart()
+        ]
         return cls(documents, k=k, language=language)
 
     def __call__(self, query: str) -> list[Excerpt]:
@@ -94,23 +100,5 @@ def _analyzer(language: str | None) -> "TextAnalyzer":
     return steps.filter(Filter.ascii_fold()).build()
 
 
-def _text_files(root: Path) -> Iterator[Path]:
-    def refuse(error: OSError) -> None:
-        raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from error
-
-    for folder, folders, names in os.walk(root, onerror=refuse):
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
-        for path in (Path(folder, name) for name in sorted(names) if not name.startswith(".")):
-            if path.suffix.lower() in SUFFIXES and path.is_file():
-                yield path
-
-
-def _read(path: Path, root: Path) -> Document:
-    try:
-        return Document(text=path.read_text("utf-8-sig"), source=path.relative_to(root).as_posix())
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
-    except UnicodeDecodeError:
-        raise InputError(
-            f"{path} is not UTF-8. Convert it, or read it yourself and pass Documents."
-        ) from None
+def _relative(name: str, root: Path) -> str:
+    return Path(name).relative_to(File(root).name).as_posix()

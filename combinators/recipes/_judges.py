@@ -32,7 +32,7 @@ class Judge(Protocol):
 
 class ModelJudge:
     def __init__(self, items: Sequence[object], by: str, options: TurnOptions) -> None:
-        self._items = [_as_data(index, item) for index, item in enumerate(items)]
+        self._items = [as_data(index, item) for index, item in enumerate(items)]
         self._by = by
         self._model = resolve_model(Settings.of(options).model)
         self._options: TurnOptions = {**options, "model": self._model, "name": "rank"}
@@ -94,7 +94,7 @@ def _no_permutation(fault: str) -> UsageError:
     return UsageError(f"judge must return a list of the items it was given, each once: {fault}.")
 
 
-def _as_data(index: int, item: object) -> object:
+def as_data(index: int, item: object) -> object:
     try:
         data: object = to_data(item)
         json.dumps(data, ensure_ascii=False).encode()

@@ -1,19 +1,16 @@
 """sort and top_k: any number of items in order, from a judge that sees a few at a time."""
 
 import asyncio
-import os
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import islice
 from random import Random
 from typing import Generic, TypeAlias, TypeVar, Unpack
-
-from pydantic import BaseModel
 
 from agent_turn import ContextOverflow, InputError, Plan, Run, TurnOptions, UsageError, workflow
 from agent_turn.extend import Progress, Settings, progress, require_count
 from combinators import pmap
+from combinators.extend import listed
 from combinators.recipes._judges import FunctionJudge, Judge, ModelJudge
 from combinators.recipes._knockout import knockout
 from combinators.recipes._rounds import Method, Round, Window, resume, shuffled
@@ -87,10 +84,7 @@ def _rank(
 
 
 def _listed(items: Iterable[T]) -> list[T]:
-    single = isinstance(items, str | bytes | os.PathLike | BaseModel)
-    if single or isinstance(items, set | frozenset | Mapping) or not isinstance(items, Iterable):
-        raise InputError(f"Expected a list of items, not one {type(items).__name__}.")
-    if len(values := list(islice(items, MAX_ITEMS + 1))) > MAX_ITEMS:
+    if len(values := listed(items)) > MAX_ITEMS:
         raise InputError(f"One run ranks at most {MAX_ITEMS:,} items. Filter them first.")
     return values
 

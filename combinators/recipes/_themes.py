@@ -9,9 +9,10 @@ from typing import Unpack
 
 from pydantic import BaseModel
 
-from agent_turn import InputError, Plan, Run, TurnOptions, UsageError, workflow
-from agent_turn.extend import Settings, require_count, resolve_model, to_data
+from agent_turn import Plan, Run, TurnOptions, UsageError, workflow
+from agent_turn.extend import Settings, require_count, resolve_model
 from combinators.extend import listed
+from combinators.recipes._judges import as_data
 from combinators.recipes._labels import OTHER, Label, assign, distinct, find_labels, stand_ins
 from combinators.recipes._runs import batches
 from combinators.recipes._summary import one_line
@@ -106,12 +107,8 @@ class _Job:
 
 
 def _text(index: int, item: object) -> str:
-    try:
-        data = to_data(item)
-        text = data if isinstance(data, str) else json.dumps(data, ensure_ascii=False)
-        text.encode()
-    except (InputError, UnicodeEncodeError) as error:
-        raise InputError(f"Item {index} cannot be shown to a model. {error}") from None
+    data = as_data(index, item)
+    text = data if isinstance(data, str) else json.dumps(data, ensure_ascii=False)
     return "" if item is None else one_line(text)
 
 

@@ -9,7 +9,8 @@ from functools import cached_property
 from itertools import accumulate
 from typing import Any, Literal
 
-from combinators.recipes import Document, Span, chunk
+from combinators.recipes._chunk import chunk
+from combinators.recipes._document import Document, Span
 
 Each = Literal["line", "paragraph", "chunk", "file"]
 

@@ -1,18 +1,26 @@
 """The options that say how to read, and the two views of what was read: contents and items."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
 import typer
 
-from agent_turn import InputError, UsageError
+from agent_turn import UsageError
 from combinators.cli._flags import flag
-from combinators.cli._input._content import Content, Each, Piece
-from combinators.cli._input._files import MAX_MEGABYTES, File, find, require_room, room
-from combinators.cli._input._formats import SUFFIXES, Format, parse, select
-from combinators.cli._terminal import note, some
+from combinators.cli._terminal import note
+from combinators.recipes._input import (
+    MAX_MEGABYTES,
+    Content,
+    Each,
+    File,
+    Format,
+    Header,
+    Piece,
+    Reading,
+    read,
+)
 
 Files = Annotated[
     list[Path],
@@ -41,8 +49,6 @@ EachOption = Annotated[
     ),
 ]
 
-_IN_FOLDERS = SUFFIXES.keys() - {".json"}  # Those are mostly settings, and may hold secrets.
-
 
 class Item(NamedTuple):
     place: str
@@ -63,9 +69,16 @@ class Reader:
         list[str] | None,
         flag("Input", "--column NAME", "Use only this CSV column or JSON field. Repeatable."),
     ] = None
-    no_header: Annotated[
-        bool, flag("Input", "--no-header", "A CSV file's first row is data. Columns are 1, 2, ...")
-    ] = False
+    header: Annotated[
+        bool | None,
+        flag(
+            "Input",
+            "--header/--no-header",
+            "Whether a CSV file names its columns; if not, they are 1, 2, ... By default, as its "
+            "rows show.",
+            show_default=False,
+        ),
+    ] = None
     format: Annotated[
         Format | None,
         flag("Input", "--format NAME", "text, pdf, csv, jsonl or json. By default, by the suffix."),
@@ -77,46 +90,26 @@ class Reader:
 
     def contents(self, paths: Sequence[Path], *, rows_apart: bool = False) -> list[Content]:
         """One text for each file or, with `rows_apart`, for each row of a table."""
-        contents = [content for _, content in self._read(paths)]
+        contents = [content for _, content in self._read(paths, counted=False)]
         return [one for whole in contents for one in whole.rows_apart()] if rows_apart else contents
 
     def items(self, paths: Sequence[Path], each: Each | None = None) -> list[Item]:
         """A table's rows, and each text cut as `each` says."""
         return [
             Item(content.place(piece.number), piece.value, piece.text)
-            for file, content in self._read(paths)
+            for file, content in self._read(paths, counted=True)
             for piece in _pieces(content, each or ("file" if file.in_folder else None))
         ]
 
-    def _read(self, paths: Sequence[Path]) -> list[tuple[File, Content]]:
-        found = list(self._files(paths))
-        if not found:
-            raise InputError(f"There is no file to read in {some(list(map(str, paths)))}.")
+    def _read(self, paths: Sequence[Path], *, counted: bool) -> list[tuple[File, Content]]:
+        """A header that is kept as a row does no harm to a text, but it would count as an item."""
+        header: Header = "tell" if counted else "tell or keep"
+        if self.header is not None:
+            header = "yes" if self.header else "no"
+        found = read(paths, Reading(note, self.columns or (), header, self.format, self.encoding))
         if self.columns and all(content.kind != "rows" for _, content in found):
             raise UsageError("--column needs a table. Pass --format csv or --format jsonl.")
         return found
-
-    def _files(self, paths: Sequence[Path]) -> Iterator[tuple[File, Content]]:
-        """A file that was named must be good. A folder's bad files are left out, and listed."""
-        skipped: dict[str, list[str]] = {}
-        files = find(paths, _IN_FOLDERS, lambda name, why: skipped.setdefault(why, []).append(name))
-        for why, names in skipped.items():
-            note(f"Skipped ({why}): {some(names, 20)}.")
-        used = 0
-        for file in files:
-            data = file.read(room(used))
-            require_room(used := used + len(data), file)
-            try:
-                yield file, self._content(file, data)
-            except InputError as error:
-                if not file.in_folder:
-                    raise
-                note(f"Skipped: {error}")
-
-    def _content(self, file: File, data: bytes) -> Content:
-        format = self.format or SUFFIXES.get(file.path.suffix.lower(), "text")
-        content = parse(file.name, data, format, self.encoding, not self.no_header)
-        return select(content, self.columns) if self.columns and content.kind == "rows" else content
 
 
 def _pieces(content: Content, each: Each | None) -> Sequence[Piece]:

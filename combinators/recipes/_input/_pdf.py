@@ -4,11 +4,11 @@ import io
 import logging
 
 from agent_turn import InputError
-from combinators.cli._input._content import Piece
-from combinators.cli._terminal import note, some
+from combinators.recipes._input._content import Piece
+from combinators.recipes._input._notes import Note, some
 
 
-def read_pdf(name: str, data: bytes) -> list[Piece]:
+def read_pdf(name: str, data: bytes, note: Note) -> list[Piece]:
     pages = [Piece(number, text.strip()) for number, text in enumerate(_texts(name, data), 1)]
     blank = [str(page.number) for page in pages if not page.value]
     if len(blank) == len(pages):

@@ -1,13 +1,12 @@
-"""From the paths on a command line to bytes."""
+"""From paths to bytes."""
 
 import os
+import re
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-
-import typer
 
 from agent_turn import InputError
 
@@ -27,7 +26,9 @@ class File:
 
     @property
     def name(self) -> str:
-        return "stdin" if self.path == STANDARD_INPUT else typer.format_filename(self.path)
+        if self.path == STANDARD_INPUT:
+            return "stdin"
+        return re.sub(r"[\ud800-\udfff]", "\N{REPLACEMENT CHARACTER}", str(self.path))
 
     def read(self, room: int) -> bytes:
         with _explained(self.name):

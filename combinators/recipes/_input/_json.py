@@ -4,7 +4,8 @@ import json
 from typing import Any
 
 from agent_turn import InputError
-from combinators.cli._input._content import Piece
+from combinators.recipes._input._content import Piece
+from combinators.recipes._input._notes import Note
 
 
 def read_json_lines(name: str, text: str) -> list[Piece]:
@@ -12,8 +13,14 @@ def read_json_lines(name: str, text: str) -> list[Piece]:
     return [Piece(number, _parse(name, line, number)) for number, line in lines if line.strip()]
 
 
-def read_json(name: str, text: str) -> list[Piece]:
+def read_json(name: str, text: str, note: Note) -> list[Piece]:
     value = _parse(name, text, 1)
+    if isinstance(value, dict):
+        match list(value.values()):
+            case [list() as wrapped]:
+                value = wrapped
+            case _:
+                note(f"{name}: one object and not an array, so it is one item.")
     return [Piece(*each) for each in enumerate(value if isinstance(value, list) else [value], 1)]
 
 
