@@ -11,7 +11,7 @@ from typing_extensions import TypeForm
 from agent_turn import _spans
 from agent_turn._background import preload
 from agent_turn._cache import Cache, as_cache
-from agent_turn._errors import OutputError, UsageError
+from agent_turn._errors import InputError, OutputError, UsageError
 from agent_turn._input import adapter, check_input, delimit, to_data, type_name
 from agent_turn._loop import converse
 from agent_turn._output import OutputTool, output_tool
@@ -56,6 +56,8 @@ class Turn(Generic[In, Out]):
     ) -> None:
         if not isinstance(instructions, str) or not instructions.strip():
             raise UsageError("instructions must be a string that says what the model is to do.")
+        if instructions != instructions.encode(errors="replace").decode():
+            raise InputError("The instructions hold a lone surrogate: decode their source again.")
         self.input_type = input_type
         self.output_type = output_type
         self.instructions = instructions

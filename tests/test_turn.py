@@ -304,3 +304,10 @@ async def test_a_model_needs_only_a_request_method():
 def test_bad_options_are_refused(options):
     with pytest.raises(UsageError):
         Turn(str, str, instructions="Echo.", **options)
+
+
+def test_text_that_cannot_be_sent_is_refused():
+    with pytest.raises(InputError, match="surrogate"):
+        Turn(str, str, instructions="\udce9")
+    with pytest.raises(InputError):
+        ask(ScriptedModel(), "\udce9")
