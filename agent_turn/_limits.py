@@ -130,25 +130,26 @@ class Budget:
         self.is_lent = False
 
     def has_room(self, claim: Claim) -> bool:
-        """False if the claim must wait for others to settle. Raises if it can never fit."""
-        if self.is_lent:
-            return False
-        if self.max_requests is not None and self.requests >= self.max_requests:
+        """False if the claim must wait for others to settle. Raises if it can never fit.
+
+        It raises only once nothing is in flight, since the error cancels what is already paid for.
+        """
+        has_requests = self.max_requests is None or self.requests < self.max_requests
+        cost = self.spent + sum(self.reserved.values()) + claim.cost
+        fits = has_requests and (self.max_cost is None or cost <= self.max_cost)
+        if fits or self.reserved or self.is_lent:
+            return fits and not self.is_lent
+        if not has_requests:
             raise LimitExceeded(
                 f"All of max_requests={self.max_requests} are spent. Raise it; with a cache, "
                 "turns that have finished are not paid for again.",
                 limit="max_requests",
             )
-        if self.max_cost is None:
-            return True
-        if self.spent + claim.cost > self.max_cost:
-            raise LimitExceeded(
-                f"${self.spent:.4f} is spent and the next request could cost ${claim.cost:.4f}, "
-                f"which would pass max_cost={self.max_cost:g}. Raise it, or lower "
-                "max_output_tokens.",
-                limit="max_cost",
-            )
-        return self.spent + sum(self.reserved.values()) + claim.cost <= self.max_cost
+        raise LimitExceeded(
+            f"${self.spent:.4f} is spent and the next request could cost ${claim.cost:.4f}, which "
+            f"would pass max_cost={self.max_cost:g}. Raise it, or lower max_output_tokens.",
+            limit="max_cost",
+        )
 
     def reserve(self, claim: Claim) -> None:
         self.requests += 1

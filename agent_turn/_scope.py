@@ -87,6 +87,12 @@ def scope(
         yield
 
 
+def scope_choices() -> tuple[Model | str | None, Cache | None]:
+    """The model and the cache that the enclosing blocks name."""
+    here = current_scope.get()
+    return here.model, here.cache
+
+
 def lend_limits() -> AbstractAsyncContextManager[Allowance]:
     """Hand the limits that hold here to other processes, for the length of the block."""
     here = current_scope.get()

@@ -8,7 +8,7 @@ from agent_turn._limits import Allowance, Claim, Ledger
 from agent_turn._plan import guess_characters, plan_request
 from agent_turn._progress import Listener, Progress
 from agent_turn._run import account, progress
-from agent_turn._scope import concurrency, lend_limits, rerun, under_ledger
+from agent_turn._scope import concurrency, lend_limits, rerun, scope_choices, under_ledger
 from agent_turn._settings import Settings
 from agent_turn._spans import continued_from, label_node, shared_trace, traceparent
 from agent_turn.models._resolve import resolve_model
@@ -45,6 +45,7 @@ __all__ = [
     "require_count",
     "rerun",
     "resolve_model",
+    "scope_choices",
     "shared_trace",
     "to_data",
     "traceparent",

@@ -41,6 +41,17 @@ def result_type(function: Any) -> Any:
     return ABSENT if declared is inspect.Signature.empty else declared
 
 
+def argument_type(function: Any) -> Any:
+    """What `function` is declared to take first, or Any."""
+    if isinstance(function, Turn):
+        return function.input_type
+    try:
+        first, *_ = inspect.signature(function, eval_str=True).parameters.values()
+    except (NameError, ValueError):
+        return Any
+    return Any if first.annotation in (first.empty, object) else first.annotation
+
+
 def name_of(function: Callable[..., Any]) -> str:
     if isinstance(function, functools.partial):
         return name_of(function.func)

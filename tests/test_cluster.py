@@ -123,6 +123,22 @@ async def test_the_tree_is_the_same_and_skipped_items_are_named(url, server, sha
     assert (there.telemetry.done, there.telemetry.total) == (here.telemetry.done,) * 2
 
 
+async def test_items_that_are_no_parts_are_skipped_without_a_leaf(url, server):
+    parts = [{"ids": [n], "total": 1, "text": ""} for n in range(2)]
+    run = fold([parts[0], None, parts[1]], f"{JOBS}:Report", on=Cluster(url), on_error="skip")
+    result = await run.result()
+    assert (result.value.ids, list(result.missing)) == ([0, 1], [1])
+
+
+async def test_a_run_outlasts_the_loss_of_every_connection(url, server):
+    server.pause = 0.1
+    run = on_cluster(url, 64).start()
+    await asyncio.to_thread(eventually, lambda: len(server.requests) > 10)
+    others = "pid <> pg_backend_pid() AND datname = current_database()"
+    sql(url, f"SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE {others}")
+    assert (await run).ids == list(range(64))
+
+
 async def test_errors_come_back_with_their_class_and_notes(url, server):
     with pytest.raises(WorkerError, match=r"(?s)ZeroDivisionError.*item 7"):
         await fold(range(9), f"{JOBS}:bracket", leaf=f"{JOBS}:spell", on=Cluster(url))
@@ -142,7 +158,7 @@ async def test_limits_hold_over_all_workers_and_a_larger_budget_resumes(url, ser
     assert len(server.requests) <= 30
     assert server.peak <= 3
     assert (await on_cluster(url, 64, run_id)).ids == list(range(64))
-    assert repeats(server) <= 3
+    assert repeats(server) == 0
     with pytest.raises(UsageError, match="other items"):
         await on_cluster(url, 65, run_id)
     assert sql(url, "SELECT DISTINCT serialization FROM dbos.workflow_status") == [
@@ -201,10 +217,17 @@ def test_a_killed_coordinator_reattaches_and_nothing_repeats(url, server):
 async def test_workers_with_other_code_or_another_model_refuse(url, server, tmp_path):
     with scope(model="openai/other"), pytest.raises(UsageError, match="--model"):
         await on_cluster(url, 2)
+    warm = server.model(temperature=0.25)
+    with scope(model=warm), pytest.raises(UsageError, match="other settings"):
+        await on_cluster(url, 2)
+    with scope(cache=tmp_path / "cache.db"), pytest.raises(UsageError, match="cache"):
+        on_cluster(url, 2)
+    named = Cluster(url, run_id="edited")
+    assert await fold(["a", "b"], f"{JOBS}:bracket", on=named) == "(a b)"
     edited = tmp_path / Path(JOBS).name
     edited.write_text(f"{Path(JOBS).read_text()}\n# edited\n")
     with pytest.raises(UsageError, match="same file"):
-        await fold(["a", "b"], f"{edited}:bracket", on=Cluster(url))
+        await fold(["a", "b"], f"{edited}:bracket", on=named)  # And not the stored value.
 
 
 async def test_what_cannot_run_is_refused(url, tmp_path):

@@ -82,6 +82,15 @@ def test_a_request_budget_is_never_passed(most):
     assert len(model.requests) == caught.value.telemetry.usage.requests == most
 
 
+def test_a_spent_budget_wastes_no_request_in_flight(tmp_path):
+    items, model = [str(n) for n in range(30)], Meter()
+    with scope(model=model, cache=tmp_path / "cache.db"):
+        with scope(max_requests=10), pytest.raises(LimitExceeded):
+            in_virtual_time(pmap(items, echo))
+        in_virtual_time(pmap(items, echo))
+    assert len(model.requests) == 30
+
+
 def test_a_budget_holds_across_threads():
     model = Meter()
     with scope(model=model, max_requests=50):

@@ -86,7 +86,8 @@ class _Coordinator:
         return Fork(jobs, partial(self._solve, piece))
 
     async def _solve(self, piece: Piece, values: list[Value]) -> Value:
-        id = f"{self._job.run}/{self._job.attempt}/{piece.start}-{piece.stop}"
+        job = self._job  # After an edit, units are done again, from the stored replies.
+        id = f"{job.run}/{job.attempt}/{job.source[:12]}/{piece.start}-{piece.stop}"
         async with self._writing:
             await in_thread(self._stored.enqueue, self._queue, id, self._unit(piece, values))
         self._awaited[id] = None
@@ -113,11 +114,10 @@ class _Coordinator:
                 return Join(
                     parts=len(step.children), start=step.start, stop=step.stop, level=step.level
                 )
-            return (
-                next(inputs)
-                if isinstance(step, Piece)
-                else Item(index=step, data=self._items[step])
-            )
+            if isinstance(step, Piece):
+                return next(inputs)
+            data = self._items[step]
+            return Value(data=None, depth=0) if data is None else Item(index=step, data=data)
 
         return Unit(job=self._job, steps=list(map(message, piece.steps)))
 

@@ -1,20 +1,23 @@
 """The connection to PostgreSQL, and the tables that stand beside those of DBOS."""
 
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
+import time
+from collections.abc import Callable
 from importlib.resources import files
-from typing import Any
+from typing import Any, TypeVar
 
 import sqlalchemy
 from dbos import Serializer
 
 from agent_turn import UsageError
 
+T = TypeVar("T")
+
 FORMAT = 1
 """Of schema.sql and of the messages."""
 
 APPLICATION = "agent-turn"
+_OUTAGE_SECONDS = 60
 _LOCK = int.from_bytes(b"AgTn")
 
 
@@ -40,45 +43,60 @@ class Database:
         self._engine = sqlalchemy.create_engine(
             address, isolation_level="AUTOCOMMIT", connect_args={"connect_timeout": 10}
         )
+        self._patience = 0
         try:
             self._prepare()
+            self._patience = _OUTAGE_SECONDS
         except BaseException:
             self.close()
             raise
 
     def query(self, statement: str, **values: Any) -> list[Any]:
-        with self._connection() as connection:
-            result = connection.exec_driver_sql(statement, values)
-            return list(result) if result.returns_rows else []
+        def execute() -> list[Any]:
+            with self._engine.connect() as connection:
+                result = connection.exec_driver_sql(statement, values)
+                return list(result) if result.returns_rows else []
 
-    @contextmanager
-    def exclusive(self) -> Iterator[None]:
-        """One process at a time, in the whole cluster."""
-        with self._connection() as connection:
-            connection.exec_driver_sql(f"SELECT pg_advisory_lock({_LOCK})")
+        return self.patiently(execute)
+
+    def patiently(self, call: Callable[[], T]) -> T:
+        """Ride out a restart of the database, once it has answered at all."""
+        give_up = time.monotonic() + self._patience
+        while True:
             try:
-                yield
-            finally:
-                connection.exec_driver_sql(f"SELECT pg_advisory_unlock({_LOCK})")
+                return call()
+            except sqlalchemy.exc.DBAPIError as error:
+                is_passing = isinstance(error, sqlalchemy.exc.OperationalError)
+                if not is_passing or time.monotonic() >= give_up:
+                    cause = str(error.orig).partition("\n")[0]
+                    raise UsageError(f"The cluster's database cannot be used: {cause}.") from error
+            time.sleep(0.25)
+
+    def unless_busy(self, work: Callable[[], object]) -> None:
+        """Do `work` unless another process is at such work, which may be frozen in it."""
+
+        def attempt() -> None:
+            with self._engine.connect() as connection:
+                if connection.exec_driver_sql(f"SELECT pg_try_advisory_lock({_LOCK})").scalar():
+                    try:
+                        work()
+                    finally:
+                        connection.exec_driver_sql(f"SELECT pg_advisory_unlock({_LOCK})")
+
+        self.patiently(attempt)
 
     def close(self) -> None:
         self._engine.dispose()
 
     def _prepare(self) -> None:
-        with self.exclusive():
-            if not self.query("SELECT to_regclass('agent_turn.format')")[0][0]:
-                self.query(files(__package__).joinpath("schema.sql").read_text("utf-8"))
+        def is_ready() -> bool:
+            return bool(self.query("SELECT to_regclass('agent_turn.format')")[0][0])
+
+        schema = files(__package__).joinpath("schema.sql").read_text("utf-8")
+        while not is_ready():
+            self.unless_busy(lambda: is_ready() or self.query(schema))
         if (version := self.query("SELECT version FROM agent_turn.format")[0][0]) != FORMAT:
             raise UsageError(
                 f"The cluster's database has format {version}, and this version of agent-turn "
                 f"reads {FORMAT}. Upgrade agent-turn."
             )
-
-    @contextmanager
-    def _connection(self) -> Iterator[sqlalchemy.Connection]:
-        try:
-            with self._engine.connect() as connection:
-                yield connection
-        except sqlalchemy.exc.DBAPIError as error:
-            cause = str(error.orig).partition("\n")[0]
-            raise UsageError(f"The cluster's database cannot be used: {cause}.") from error

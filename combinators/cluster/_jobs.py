@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from agent_turn import InputError, UsageError
-from combinators._crossing import result_type
+from combinators._crossing import argument_type, result_type
 from combinators._steps import ABSENT
 from combinators._user_code import REFERENCE, load
 from combinators.cluster._messages import Names
@@ -48,4 +48,4 @@ class JobsFile:
             raise UsageError(f"Annotate what {names.combine} returns, so that it can be sent.")
         if names.item_type:
             return self.find(names.item_type), value
-        return Any if names.leaf else value, value
+        return argument_type(self.find(names.leaf)) if names.leaf else value, value

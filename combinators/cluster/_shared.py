@@ -34,8 +34,8 @@ FROM settled WHERE id = run
 
 
 class RunLedger:
-    def __init__(self, database: Database, job: Job, worker: str) -> None:
-        self._database, self._job, self._worker = database, job, worker
+    def __init__(self, database: Database, job: Job, worker: str, flying: set[int]) -> None:
+        self._database, self._job, self._worker, self._flying = database, job, worker, flying
         self._asking = asyncio.Lock()  # So that only the first in line polls.
         rows = database.query(
             "SELECT tpm, max_cost FROM agent_turn.runs WHERE id = %(run)s", run=job.run
@@ -52,9 +52,11 @@ class RunLedger:
         if not answer.isdigit():
             message = f"The next request would pass {answer}, over all the workers. Raise it."
             raise LimitExceeded(message, limit=answer)
+        self._flying.add(int(answer))
         try:
             yield
         finally:
+            self._flying.remove(int(answer))
             used = {"tokens": claim.tokens, "charged": claim.cost, **asdict(claim.usage)}
             self._database.query(_SETTLE, id=int(answer), **used)
 

@@ -69,7 +69,8 @@ class StoredRun:
 
     def enqueue(self, queue: str, id: str, unit: Unit) -> None:
         """Once only: an id that DBOS knows already is left as it is."""
-        self._client.enqueue(
+        self._dbos(
+            "enqueue",
             {
                 "workflow_name": WORKFLOW,
                 "queue_name": queue,
@@ -80,13 +81,13 @@ class StoredRun:
         )
 
     def ended(self, ids: list[str]) -> list[Any]:
-        return self._client.list_workflows(workflow_ids=ids, status=_ENDED, load_input=False)
+        return self._dbos("list_workflows", workflow_ids=ids, status=_ENDED, load_input=False)
 
     def stop(self) -> None:
         """No more requests are admitted, and those in flight end."""
         self._query("UPDATE agent_turn.runs SET attempt = attempt + 1 WHERE id = %(run)s")
         if ids := self._workflows(status=["ENQUEUED", "PENDING"]):
-            self._client.cancel_workflows(ids)
+            self._dbos("cancel_workflows", ids)
         give_up = time.monotonic() + _STOP_SECONDS
         flying = "SELECT 1 FROM agent_turn.requests WHERE run = %(run)s AND worker IS NOT NULL"
         while self._query(flying) and time.monotonic() < give_up:
@@ -94,7 +95,7 @@ class StoredRun:
 
     def purge(self) -> None:
         if ids := self._workflows():
-            self._client.delete_workflows(ids)
+            self._dbos("delete_workflows", ids)
         self._query("DELETE FROM agent_turn.runs WHERE id = %(run)s")
 
     def close(self) -> None:
@@ -102,10 +103,17 @@ class StoredRun:
             self._client.destroy()
         self._database.close()
 
+    def _dbos(self, method: str, *args: Any, **options: Any) -> Any:
+        return self._database.patiently(lambda: getattr(self._client, method)(*args, **options))
+
     def _workflows(self, **which: Any) -> list[str]:
         if not self._query("SELECT to_regclass('dbos.workflow_status')")[0][0]:
             return []  # No worker has ever started.
-        found = self._client.list_workflows(
-            workflow_id_prefix=f"{self.id}/", load_input=False, load_output=False, **which
+        found = self._dbos(
+            "list_workflows",
+            workflow_id_prefix=f"{self.id}/",
+            load_input=False,
+            load_output=False,
+            **which,
         )
         return [each.workflow_id for each in found]

@@ -6,8 +6,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from agent_turn import UsageError
-from agent_turn.extend import resolve_model, traceparent
+from agent_turn import InputError, ModelBase, UsageError
+from agent_turn.extend import progress, resolve_model, scope_choices, traceparent
 from combinators._crossing import decode, encode, fingerprint
 from combinators._folding import Folding
 from combinators._steps import ABSENT
@@ -16,31 +16,54 @@ from combinators.cluster._messages import Job, Names, Value
 from combinators.cluster._units import Piece, cut
 
 
+def describe_model(model: ModelBase) -> tuple[str, str]:
+    """By its name alone, and with its settings."""
+    return model.name, fingerprint(model.identity())
+
+
 class Submission:
     def __init__(
         self, folding: Folding, combine: str, leaf: str | None, name: str, unit: int
     ) -> None:
         if folding.audit:
             raise UsageError("audit does not run on a cluster. Audit a sample on one machine.")
+        model, cache = scope_choices()
+        if cache:
+            raise UsageError(
+                "Workers cannot reach this scope's cache. Use scope(cache=False), and a run_id to "
+                "keep the replies in the database."
+            )
         self.name, self.jobs = name, JobsFile.named_in(combine, leaf)
         self._folding, self._unit, self._source = folding, unit, self.jobs.source_hash()
         self._model, kind = None, type(folding.items[0])
         with suppress(UsageError):  # With none named here, the workers' own model serves.
-            self._model = resolve_model().name
+            by_name, whole = describe_model(resolve_model())
+            self._model = by_name if isinstance(model, str | None) else whole
         self._names = Names(
             combine=combine.rpartition(":")[2],
             leaf=leaf and leaf.rpartition(":")[2],
             item_type=kind.__name__ if leaf and issubclass(kind, BaseModel) else None,
         )
         item_type, self._value_type = self.jobs.types(self._names)
-        self.items = [
-            encode(x, item_type, f"Item {n}").decode() for n, x in enumerate(folding.items)
-        ]
+        self._refused: dict[int, Exception] = {}
+        self.items = [self._encoded(index, item_type) for index in range(len(folding.items))]
         options = [self.jobs.queue, *self._names.model_dump().values(), self._model, folding.skip]
         digest = hashlib.sha256(repr([*options, folding.shape, folding.fan_in, unit]).encode())
         for item in folding.items:
             digest.update(fingerprint(item).encode())
         self.fingerprint = digest.hexdigest()
+
+    def _encoded(self, index: int, item_type: Any) -> str | None:
+        """None for an item that is skipped because it is no valid part."""
+        folding, what = self._folding, f"Item {index}"
+        item = folding.items[index]
+        if folding.skip and not folding.leaf:
+            try:
+                item = folding.merge.check(item, what)
+            except InputError as error:
+                self._refused[index] = error
+                return None
+        return encode(item, item_type, what).decode()
 
     def job(self, run: str, attempt: int) -> Job:
         return Job(
@@ -58,4 +81,5 @@ class Submission:
 
     def conclude(self, root: Value) -> Any:
         value = ABSENT if root.data is None else decode(root.data, self._value_type, "The result")
+        progress().missing.update(self._refused)
         return self._folding.conclude(value)

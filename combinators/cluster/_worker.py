@@ -23,6 +23,7 @@ from combinators.cluster._database import APPLICATION, FORMAT, Database, JsonOnl
 from combinators.cluster._jobs import WORKFLOW, JobsFile
 from combinators.cluster._messages import Failure, Item, Job, Join, Outcome, Unit, Value
 from combinators.cluster._shared import RunLedger, RunReplies
+from combinators.cluster._submission import describe_model
 
 UNITS_AT_ONCE = 3
 """Enough that the narrow top of one subtree overlaps the wide bottom of the next."""
@@ -37,6 +38,7 @@ class Worker:
         self._jobs.find("__name__")  # Import it now, so that a fault in it shows at once.
         self._limiter = Limiter(concurrency=concurrency)
         self._database = Database(url)
+        self._flying: set[int] = set()
         self.name = f"{socket.gethostname()}-{uuid.uuid4().hex[:8]}"
 
     def serve(self, deadline: float, on_ready: Callable[[], object]) -> NoReturn:
@@ -71,7 +73,7 @@ class Worker:
         while True:
             try:
                 self._beat(deadline)
-                self._rescue()
+                self._database.unless_busy(self._rescue)
             except UsageError as error:  # The database is away; it may come back.
                 log.warning("%s", error)
             time.sleep(min(deadline / 5, 1))
@@ -85,27 +87,26 @@ class Worker:
             queue=self._jobs.queue,
             deadline=deadline,
         )
+        self._database.query(  # An outage can swallow the record of a request's end.
+            "UPDATE agent_turn.requests SET worker = NULL WHERE worker = %(name)s"
+            " AND id <> ALL(%(flying)s::bigint[]) AND sent < now() - interval '5 seconds'",
+            name=self.name,
+            flying=list(self._flying),
+        )
 
     def _rescue(self) -> None:
         """Without its hosted service, DBOS does not notice that an executor is gone for good."""
         query, queue = self._database.query, self._jobs.queue
-        with self._database.exclusive():
-            for (name,) in query(
-                "SELECT name FROM agent_turn.workers"
-                " WHERE alive_until < now() AND queue = %(queue)s",
-                queue=queue,
-            ):
-                orphans = DBOS.list_workflows(status="PENDING", executor_id=name, load_input=False)
-                query(
-                    "UPDATE agent_turn.requests SET worker = NULL WHERE worker = %(name)s",
-                    name=name,
-                )
-                DBOS.resume_workflows([each.workflow_id for each in orphans], queue_name=queue)
-                query("DELETE FROM agent_turn.workers WHERE name = %(name)s", name=name)
-            query(
-                "DELETE FROM agent_turn.requests"
-                " WHERE worker IS NULL AND sent < now() - interval '1 minute'"
-            )
+        dead = "SELECT name FROM agent_turn.workers WHERE alive_until < now() AND queue = %(queue)s"
+        for (name,) in query(dead, queue=queue):
+            orphans = DBOS.list_workflows(status="PENDING", executor_id=name, load_input=False)
+            query("UPDATE agent_turn.requests SET worker = NULL WHERE worker = %(name)s", name=name)
+            DBOS.resume_workflows([each.workflow_id for each in orphans], queue_name=queue)
+            query("DELETE FROM agent_turn.workers WHERE name = %(name)s", name=name)
+        query(
+            "DELETE FROM agent_turn.requests"
+            " WHERE worker IS NULL AND sent < now() - interval '1 minute'"
+        )
 
     async def _outcome(self, unit: Unit) -> Outcome:
         job = unit.job
@@ -116,7 +117,7 @@ class Worker:
                     limiter=self._limiter,
                     cache=RunReplies(self._database, job.run),
                 ),
-                under_ledger(RunLedger(self._database, job, self.name)),
+                under_ledger(RunLedger(self._database, job, self.name, self._flying)),
                 continued_from(job.traceparent),
             ):
                 self._require_same(job)
@@ -138,10 +139,10 @@ class Worker:
                 f"Worker {self.name} was started with another {self._jobs.path} than the "
                 "coordinator has. Restart the workers with the same file."
             )
-        if job.model and job.model != (mine := resolve_model().name):
+        if job.model and job.model not in describe_model(resolve_model()):
             raise UsageError(
-                f"The fold names the model {job.model}, and worker {self.name} has {mine}. Start "
-                "the workers with that --model."
+                f"The fold's model is not that of worker {self.name}, or has other settings. Start "
+                "the workers with the same --model, or give the combiner its model= in the file."
             )
 
     async def _fold(self, unit: Unit) -> Value:

@@ -53,23 +53,25 @@ CREATE FUNCTION agent_turn.admit(run_id text, try integer, who text, size bigint
 RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
     r agent_turn.runs;
-    flying record;
+    flying bigint;
     minute record;
     admitted bigint;
 BEGIN
     SELECT * INTO r FROM agent_turn.runs WHERE id = run_id AND attempt = try FOR NO KEY UPDATE;
     IF NOT FOUND THEN RETURN 'stopped'; END IF;
-    SELECT count(*) AS requests, coalesce(sum(reserved), 0) AS reserved INTO flying
-        FROM agent_turn.requests WHERE run = run_id AND worker IS NOT NULL;
+    SELECT count(*) INTO flying FROM agent_turn.requests WHERE run = run_id AND worker IS NOT NULL;
     SELECT count(*) AS requests, coalesce(sum(tokens), 0) AS tokens INTO minute
         FROM agent_turn.requests
         WHERE coalesce(r.rpm, r.tpm) IS NOT NULL
             AND run = run_id AND sent > clock_timestamp() - interval '1 minute';
     -- A comparison with a limit that is NULL is never true.
-    IF r.requests >= r.max_requests THEN RETURN 'max_requests'; END IF;
-    IF r.spent - flying.reserved + price > r.max_cost THEN RETURN 'max_cost'; END IF;
+    IF r.requests >= r.max_requests OR r.spent + price > r.max_cost THEN
+        -- Those in flight may give back some of their reservations, and are paid for already.
+        RETURN CASE WHEN flying > 0 THEN 'wait'
+            WHEN r.requests >= r.max_requests THEN 'max_requests' ELSE 'max_cost' END;
+    END IF;
     IF size > r.tpm THEN RETURN 'tpm'; END IF;
-    IF r.spent + price > r.max_cost OR flying.requests >= r.concurrency OR minute.requests >= r.rpm
+    IF flying >= r.concurrency OR minute.requests >= r.rpm
         OR minute.tokens + size > r.tpm OR clock_timestamp() < r.paused_until
     THEN RETURN 'wait'; END IF;
     UPDATE agent_turn.runs SET requests = requests + 1, spent = spent + price WHERE id = run_id;
