@@ -80,7 +80,7 @@ class StoredRun:
             unit.model_dump_json(),
         )
 
-    def ended(self, ids: list[str]) -> list[Any]:
+    def ended(self, ids: list[str]) -> Any:
         return self._dbos("list_workflows", workflow_ids=ids, status=_ENDED, load_input=False)
 
     def stop(self) -> None:
