@@ -1,7 +1,8 @@
-"""Typed merges on a fake model, with tracing and the cache on. Each size has its own process."""
+"""Typed merges on a fake model, with tracing and the cache on. Each run has its own process."""
 
 import json
 import resource
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -15,7 +16,9 @@ import telemetry
 from agent_turn import Reply, ToolCall, Usage, scope
 from combinators import Sum, fold
 
-SIZES = [10_000, 30_000, 100_000]
+SMALL, LARGE = 10_000, 100_000
+ORDER = [SMALL, SMALL, LARGE, SMALL, SMALL, LARGE, SMALL, SMALL]
+"""One short run varies by a third, so several stand around each long one."""
 
 
 class Note(BaseModel):
@@ -63,11 +66,13 @@ if __name__ == "__main__":
         with tempfile.TemporaryDirectory() as folder:
             print(json.dumps(measure(int(sys.argv[1]), folder)))
     else:
-        rows = [
-            json.loads(subprocess.check_output([sys.executable, __file__, str(n)])) for n in SIZES
-        ]
-        for merges, (seconds, megabytes) in zip(SIZES, rows, strict=True):
-            ratio = seconds / rows[0][0]
-            print(
-                f"{merges:7,} merges {seconds:6.1f} s {ratio:5.1f} times {megabytes:5.0f} MB more"
-            )
+        runs = {SMALL: [], LARGE: []}
+        for merges in ORDER:
+            printed = subprocess.check_output([sys.executable, __file__, str(merges)])
+            runs[merges].append(json.loads(printed))
+        for merges, found in runs.items():
+            times = ", ".join(f"{seconds:.1f}" for seconds, _ in found)
+            megabytes = max(megabytes for _, megabytes in found)
+            print(f"{merges:7,} merges: {times} s; {megabytes:.0f} MB beyond the input")
+        small, large = (statistics.mean(seconds for seconds, _ in runs[n]) for n in (SMALL, LARGE))
+        print(f"ratio of the mean times: {large / small:.1f}")
