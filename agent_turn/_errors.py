@@ -9,6 +9,8 @@ from agent_turn._snapshot import Snapshot
 
 Reason = Literal["invalid", "no_call", "truncated", "refused"]
 
+_MOST_PROBLEMS = 10
+
 
 class AgentTurnError(Exception):
     """The base of every error raised here."""
@@ -89,7 +91,7 @@ def require_count(name: str, value: object, least: int) -> None:
         raise UsageError(f"{name} must be a whole number of at least {least}, not {value!r}.")
 
 
-def explain(error: ValueError, most: int = 10) -> str:
+def explain(error: ValueError) -> str:
     """One line that gives each problem with its path, and leaves out the rejected data."""
     if not isinstance(error, ValidationError):
         return str(error)
@@ -97,6 +99,6 @@ def explain(error: ValueError, most: int = 10) -> str:
         f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}".removeprefix(": ")
         for problem in error.errors()
     ]
-    if len(problems) > most:
-        problems[most:] = [f"and {len(problems) - most} more"]
+    if len(problems) > _MOST_PROBLEMS:
+        problems[_MOST_PROBLEMS:] = [f"and {len(problems) - _MOST_PROBLEMS} more"]
     return "; ".join(problems)

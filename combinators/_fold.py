@@ -123,6 +123,10 @@ def fold(
     job_names = combine, leaf
     if on is not None:
         combine, leaf = on.load(combine, leaf)
+    elif isinstance(combine, str):
+        raise UsageError(
+            "A combiner is named only for a cluster. Pass on=, or the combiner itself."
+        )
     merge, values = as_merge(combine), listed(items)
     step = None if leaf is None else as_step("leaf", leaf)
     skip = on_error == "skip"

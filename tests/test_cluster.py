@@ -233,6 +233,10 @@ async def test_workers_with_other_code_or_another_model_refuse(url, server, tmp_
 async def test_what_cannot_run_is_refused(url, tmp_path):
     with pytest.raises(UsageError, match="by name"):
         fold(["a"], bracket, on=Cluster(url))
+    with pytest.raises(UsageError, match="on="):
+        fold(["a"], f"{JOBS}:bracket")
+    with pytest.raises(UsageError, match="patience"):
+        Cluster(url, patience=-1)
     with pytest.raises(InputError, match="Item 1"):
         fold([1, {2}], f"{JOBS}:bracket", leaf=f"{JOBS}:spell", on=Cluster(url))
     with pytest.raises(UsageError, match="postgresql://"):

@@ -27,7 +27,8 @@ Files = Annotated[
     typer.Argument(
         metavar="FILE...",
         readable=False,
-        help="Text, Markdown, PDF, CSV or JSON Lines files, folders, or - for standard input. "
+        help="Text, Markdown, PDF, CSV, JSON or JSON Lines files, folders, or - for standard "
+        "input. "
         f"Up to {MAX_MEGABYTES} MB in all.",
     ),
 ]

@@ -27,6 +27,8 @@ class Cluster:
     ) -> None:
         require_usable(url)
         require_count("unit", unit, 2)
+        if not (isinstance(patience, int | float) and patience >= 0):
+            raise UsageError(f"patience must be a number of seconds, 0 or more, not {patience!r}.")
         if run_id is not None:
             require_safe("run id", run_id)
         self._url, self._run_id, self._unit, self._patience = url, run_id, unit, patience
