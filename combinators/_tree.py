@@ -1,13 +1,13 @@
 """The tree of a fold: a pure value that depends only on the items, the shape and the fan-in."""
 
 import hashlib
-import itertools
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from agent_turn.extend import to_data
+from combinators._runs import runs
 
 Shape = Literal["balanced", "stable", "left"]
 
@@ -89,23 +89,18 @@ def stable(items: Sequence[object], fan_in: int) -> Tree:
     """
     digests = [_hash(json.dumps(to_data(item), sort_keys=True).encode()) for item in items]
 
-    def cuts(row: Sequence[Tree], level: int) -> list[int]:
+    def groups(row: Sequence[Tree], level: int) -> list[Sequence[Tree]]:
         salt = level.to_bytes(4)
-        gaps = sorted(range(1, len(row)), key=lambda gap: _hash(salt + digests[span(row[gap])[0]]))
-        far_end = list(range(len(row)))  # Kept true for the first and last member of each group.
-        kept = [0, len(row)]
-        for gap in gaps:
-            first, last = far_end[gap - 1], far_end[gap]
-            if last - first < fan_in:
-                far_end[first], far_end[last] = last, first
-            else:
-                kept.append(gap)
-        return sorted(kept)
+        return runs(
+            row,
+            strength=lambda gap: _hash(salt + digests[span(row[gap])[0]]),
+            fits=lambda first, last: last - first < fan_in,
+        )
 
     row: Sequence[Tree] = range(len(items))
     level = 0
     while len(row) > 1:
-        row = [join(row[a:b]) for a, b in itertools.pairwise(cuts(row, level))]
+        row = [join(group) for group in groups(row, level)]
         level += 1
     return row[0]
 

@@ -11,9 +11,9 @@ from agent_turn import TurnOptions
 from combinators import Distinct, Group
 from combinators.extend import Ask, Question
 from combinators.recipes._answer import Citation
+from combinators.recipes._batches import batches
 from combinators.recipes._chunk import CHUNK_SIZE, chunk_sentences
 from combinators.recipes._retrieve import Excerpt
-from combinators.recipes._runs import batches
 from combinators.recipes._summary import Statement, numbers, one_line
 
 PAGE_CHARACTERS = 8000

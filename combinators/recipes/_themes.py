@@ -12,9 +12,9 @@ from pydantic import BaseModel
 from agent_turn import Plan, Run, TurnOptions, UsageError, workflow
 from agent_turn.extend import Settings, require_count, resolve_model
 from combinators.extend import listed
+from combinators.recipes._batches import batches
 from combinators.recipes._judges import as_data
 from combinators.recipes._labels import OTHER, Label, assign, distinct, find_labels, stand_ins
-from combinators.recipes._runs import batches
 from combinators.recipes._summary import one_line
 
 BATCH_ITEMS = 40

@@ -1,8 +1,7 @@
 """Cut a sequence into runs whose boundaries follow its content, so that an edit moves few."""
 
 from collections.abc import Callable, Sequence
-from hashlib import blake2b
-from itertools import accumulate, pairwise
+from itertools import pairwise
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -25,16 +24,3 @@ def runs(
         else:
             cuts.add(gap)
     return [pieces[start:end] for start, end in pairwise(sorted(cuts))]
-
-
-def batches(
-    items: Sequence[T], text: Callable[[T], str], *, most: int, characters: int
-) -> list[Sequence[T]]:
-    """Runs of at most `most` items, whose texts have at most so many characters together."""
-    texts = [text(item) for item in items]
-    before = [0, *accumulate(map(len, texts))]
-    return runs(
-        items,
-        lambda gap: blake2b(texts[gap].encode(), digest_size=8).digest(),
-        lambda first, last: last - first < most and before[last + 1] - before[first] <= characters,
-    )
