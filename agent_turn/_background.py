@@ -38,9 +38,9 @@ def _loop_of(pid: int) -> asyncio.AbstractEventLoop:
     return loop
 
 
-def signal() -> Future[None]:
-    """A one-time event that any loop or thread can wait for, and that no waiter can cancel."""
-    event: Future[None] = Future()
+def signal() -> Future[Any]:
+    """A one-time result that any loop or thread can wait for, and that no waiter can cancel."""
+    event: Future[Any] = Future()
     event.set_running_or_notify_cancel()
     return event
 

@@ -1,5 +1,6 @@
 """For writing a combinator: what `combinators` itself uses beyond the names in `agent_turn`."""
 
+from agent_turn._background import signal
 from agent_turn._cache import Store, decode_reply, encode_reply
 from agent_turn._errors import explain, require_count
 from agent_turn._input import adapter, check_input, everything, to_data, type_name
@@ -47,6 +48,7 @@ __all__ = [
     "resolve_model",
     "scope_choices",
     "shared_trace",
+    "signal",
     "to_data",
     "traceparent",
     "type_name",

@@ -30,7 +30,7 @@ class Outline:
         self.rows: list[tuple[Entry, int]] = []
         """Each run and its depth, parents first. A merge's inputs stand under it."""
         self.not_folds: set[str] = set()
-        """The names of runs whose children's labels make no tree, such as a hylo's."""
+        """The names of runs whose children's labels make no tree."""
         stack = [(account.run, 0)]
         while stack:
             run, depth = stack.pop()

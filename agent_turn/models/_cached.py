@@ -6,6 +6,7 @@ import json
 from concurrent.futures import Future
 from typing import Self
 
+from agent_turn._background import signal
 from agent_turn._cache import Cache
 from agent_turn._errors import OutputError, UsageError
 from agent_turn._run import progress
@@ -58,8 +59,7 @@ class Cached:
                     f"This request is not in {self._cache.path}: its prompt, schema or model has "
                     "changed since the recording. Record it again."
                 )
-            mine: Future[Reply | None] = Future()
-            mine.set_running_or_notify_cancel()
+            mine: Future[Reply | None] = signal()
             if (leader := self._store.in_flight.setdefault(key, mine)) is mine:
                 return await self._lead(key, request, mine)
             if reply := await asyncio.wrap_future(leader):

@@ -9,7 +9,7 @@ from concurrent.futures import Future
 from typing import Any
 
 from agent_turn import InputError, Turn, UsageError, workflow
-from agent_turn.extend import adapter, explain, progress, type_name
+from agent_turn.extend import adapter, explain, progress, signal, type_name
 from combinators._crossing import decode, encode, fingerprint, name_of
 from combinators._steps import Merge, Step, resolved
 from combinators.choreography._diagram import Path, dotted
@@ -80,8 +80,7 @@ async def _call(function: Callable[..., Any], args: list[Any]) -> Any:
 
 async def _in_thread(function: Callable[..., Any], args: list[Any]) -> Any:
     """On the loop it would stop the heartbeats, and in a pool it could wait behind other roles."""
-    outcome: Future[tuple[Any, BaseException | None]] = Future()
-    outcome.set_running_or_notify_cancel()
+    outcome: Future[tuple[Any, BaseException | None]] = signal()
 
     def work() -> None:
         try:

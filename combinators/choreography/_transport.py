@@ -5,6 +5,8 @@ from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from typing import Protocol
 
+from agent_turn.extend import signal
+
 
 class Transport(Protocol):
     """A durable, write-once mailbox. `combinators.choreography.testing` holds its contract.
@@ -66,6 +68,4 @@ class MemoryTransport:
         self._statuses.pop(run, None)
 
     def _slot(self, run: str, box: str, path: str) -> Future[bytes]:
-        slot: Future[bytes] = Future()
-        slot.set_running_or_notify_cancel()  # So that a waiter that gives up cannot cancel it.
-        return self._mail.setdefault(run, {}).setdefault((box, path), slot)
+        return self._mail.setdefault(run, {}).setdefault((box, path), signal())
