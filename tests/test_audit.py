@@ -3,7 +3,10 @@ import operator
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from pydantic import BaseModel
 
+from agent_turn import LimitExceeded, scope
+from agent_turn.testing import RandomModel
 from combinators import fold
 
 
@@ -49,3 +52,16 @@ async def test_audits_go_together_with_skipped_leaves():
     run = fold(list("1x3x5678"), operator.add, leaf=int, on_error="skip", audit=1)
     result = await run.result()
     assert (result.value, result.telemetry.drift) == (30, 0)
+
+
+async def test_audits_count_against_the_budget():
+    class Note(BaseModel):
+        text: str
+
+    notes = [Note(text=str(n)) for n in range(9)]
+    with scope(model=RandomModel(), max_requests=4):
+        await fold(notes, Note, fan_in=3)
+    model = RandomModel()
+    with scope(model=model, max_requests=4, concurrency=1), pytest.raises(LimitExceeded):
+        await fold(notes, Note, fan_in=3, audit=1)
+    assert len(model.requests) == 4
