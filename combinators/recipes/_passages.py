@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from pydantic import BaseModel, Field
 
-from combinators.recipes import _runs
+from combinators.recipes import _batches
 from combinators.recipes._chunk import chunk
 from combinators.recipes._document import Document, Span
 
@@ -28,6 +28,6 @@ def batches(documents: Sequence[Document], size: int) -> list[Sequence[Passage]]
         for document in documents
         for span in chunk(document, size)
     ]
-    return _runs.batches(
+    return _batches.batches(
         passages, lambda one: one.words, most=BATCH_PASSAGES, characters=BATCH_CHARACTERS
     )
