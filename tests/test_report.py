@@ -286,8 +286,8 @@ def figures(page, *names):
 
 
 def pixels(page, colour):
-    """Where the timeline has exactly that colour of the theme."""
-    return page.evaluate(
+    """Where the timeline has exactly that colour of the theme. Waits until it is drawn."""
+    return page.wait_for_function(
         """(name) => {
           const canvas = document.getElementById("timeline"), { width, height } = canvas;
           const ink = getComputedStyle(canvas).getPropertyValue(name).slice(1);
@@ -297,10 +297,10 @@ def pixels(page, colour):
           for (let at = 0; at < width * height; at++)
             if (view.getUint32(4 * at) === parseInt(ink + "ff", 16) && found.length < 20)
               found.push({ x: at % width, y: Math.floor(at / width) });
-          return found;
+          return found.length && found;
         }""",
-        f"--{colour}",
-    )
+        arg=f"--{colour}",
+    ).json_value()
 
 
 def test_the_page_shows_what_happened(browse, tmp_path):
@@ -353,11 +353,9 @@ def test_the_page_shows_what_happened(browse, tmp_path):
     page.click("#reset")
     expect(page.locator("#reset")).to_be_disabled()
 
-    background = "getComputedStyle(document.body).backgroundColor"
-    light = page.evaluate(background)
+    light = page.evaluate("getComputedStyle(document.body).backgroundColor")
     page.emulate_media(color_scheme="dark")
-    page.evaluate("new Promise((done) => requestAnimationFrame(() => setTimeout(done)))")
-    assert page.evaluate(background) != light
+    expect(page.locator("body")).not_to_have_css("background-color", light)
     assert pixels(page, "critical")
 
 
