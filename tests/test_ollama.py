@@ -11,7 +11,7 @@ from typing import Annotated, Literal
 import pytest
 from pydantic import BaseModel, Field
 
-from agent_turn import ContextOverflow, LiteLLM, ProviderError, Turn, scope
+from agent_turn import ContextOverflow, LiteLLM, OpenAIServer, ProviderError, Turn, scope
 from combinators import Sum, fold
 
 REPO = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -68,6 +68,13 @@ def native(address, monkeypatch):
     return lambda **options: LiteLLM("ollama_chat/smol", api_base=address, temperature=0, **options)
 
 
+@pytest.fixture(params=["LiteLLM", "OpenAIServer"])
+def model(request, native, address):
+    if request.param == "LiteLLM":
+        return native(mode="json_schema")
+    return OpenAIServer("smol", base_url=f"{address}/v1", temperature=0, mode="json_schema")
+
+
 def ask(model, text="The red lamp is lit.", output=Lamp, **options):
     return Turn(str, output, instructions="Describe the lamp.", model=model, **options)(text)
 
@@ -83,15 +90,15 @@ async def test_a_model_that_cannot_reason_says_so(native):
         await ask(native(mode="json_schema"), reasoning="minimal")
 
 
-async def test_a_streamed_turn(native):
-    result = await ask(native(mode="json_schema"), stream=True, reasks=0).result()
+async def test_a_streamed_turn(model):
+    result = await ask(model, stream=True, reasks=0).result()
     assert result.telemetry.partial.colour == result.value.colour
     assert result.telemetry.usage.input_tokens > result.telemetry.usage.output_tokens > 5
 
 
-async def test_a_fold(native):
+async def test_a_fold(model):
     logs = [Log(ships=n, weather=weather) for n, weather in enumerate(["fog", "rain", "fog"], 1)]
-    with scope(model=native(mode="json_schema")):
+    with scope(model=model):
         result = await fold(logs, Log).result()
     assert (result.value.ships, result.telemetry.usage.requests) == (6, 1)
 
