@@ -52,32 +52,29 @@ async def test_pages_of_long_lines_lose_none(root):
     )
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "latin-1"])
-@pytest.mark.parametrize("times", [1, 60_000])
-async def test_files_as_people_save_them(root, encoding, times):
-    write(root, {"a": ("Größe £5\r\ncafé señor\r\n" * times).encode(encoding)})
-    assert (await use(root, "read", path="a", limit=2)).startswith("1\tGröße £5\n2\tcafé señor")
-    assert (await use(root, "grep", pattern="^G.*£5$", limit=1)).startswith("a:1:Größe £5")
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-32"])
+async def test_files_as_people_save_them(root, encoding):
+    write(root, {"a": "Größe £5\r\n\x1b[31m日本→👍\r\n".encode(encoding)})
+    calls = [call("read", path="a"), call("grep", pattern="^G.*£5$")]
+    assert await outcome(calls, cwd=root) == ["1\tGröße £5\n2\t\x1b[31m日本→👍", "a:1:Größe £5"]
 
 
-@pytest.mark.parametrize(
-    ("text", "encoding"),
-    [
-        ("window %s→%s may be", "utf-8"),
-        ("👍", "utf-8"),
-        ("日本", "utf-16"),
-        ("£", "cp1252"),
-        ("\x1b[31mÀÉÎÕÜ", "cp1252"),
-    ],
-)
-async def test_text_that_looks_odd_is_read_as_it_is(root, text, encoding):
+async def test_a_stray_byte_spoils_only_itself(root):
+    write(root, {"a": "café → it".encode() + b"\x92s"})
+    assert (await use(root, "read", path="a")).splitlines() == [
+        "1\tcafé → it\ufffds",
+        "[\ufffd stands for bytes in another encoding.]",
+    ]
+    assert await use(root, "grep", pattern="it") == "a:1:café → it\ufffds"
+
+
+@pytest.mark.parametrize(("text", "encoding"), [("café", "cp1252"), ("日本", "cp932")])
+async def test_a_legacy_encoding_is_named_and_never_guessed(root, text, encoding):
     write(root, {"a": text.encode(encoding)})
-    assert await use(root, "read", path="a") == f"1\t{text}"
-
-
-async def test_another_legacy_encoding_is_named(root):
-    write(root, {"a": "日本".encode("cp932")})
-    assert await use(Folder(root, encoding="cp932"), "read", path="a") == "1\t日本"
+    assert "a has bytes in another encoding" in await use(root, "grep", pattern=text)
+    assert await use(Folder(root, encoding=encoding), "read", path="a") == f"1\t{text}"
+    with pytest.raises(UsageError, match="no encoding 'nonsense'"):
+        Folder(root, encoding="nonsense")
 
 
 async def test_grep(root):

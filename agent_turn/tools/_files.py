@@ -23,6 +23,7 @@ FIND_RESULTS = 1000
 LS_ENTRIES = 500
 
 _PAGE_BYTES = RESULT_BYTES - 300  # Leaves room to say how to go on.
+_BAD_BYTE = "\N{REPLACEMENT CHARACTER}"
 
 Place = Annotated[str, Field(max_length=4096, description="Relative to the working folder.")]
 Count = Annotated[int, Field(ge=1)]
@@ -48,6 +49,8 @@ class Files:
             min(limit, READ_LINES),
             lambda shown: f"There is more: continue with offset={offset + shown}.",
         )
+        if _BAD_BYTE in page:
+            page += f"\n[{_BAD_BYTE} stands for bytes in another encoding.]"
         return page or ("The file is empty." if offset == 1 else f"There is no line {offset}.")
 
     def grep(
@@ -113,6 +116,7 @@ def _matches(file: Path, lines: Iterable[str], wanted: Pattern, context: int) ->
     """One entry for each match, with the lines around it that no other entry shows."""
     name, entry, after = file.as_posix(), list[str](), 0
     before: deque[str] = deque(maxlen=context)
+    is_garbled = False
     for number, line in enumerate(lines, 1):
         match = wanted.search(line)
         if entry and (match or not after):
@@ -126,8 +130,11 @@ def _matches(file: Path, lines: Iterable[str], wanted: Pattern, context: int) ->
             after = max(after - 1, 0)
         if not match and len(line) >= LONGEST_LINE - 1:
             yield f"[Only the start of the very long line {number} of {name} was searched.]"
+        is_garbled = is_garbled or _BAD_BYTE in line
     if entry:
         yield "\n".join(entry)
+    if is_garbled and not wanted.is_ascii:
+        yield f"[{name} has bytes in another encoding, which could hide a match. Use . for them.]"
 
 
 def _around(line: str, position: int) -> str:

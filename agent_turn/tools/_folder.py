@@ -1,6 +1,5 @@
 """Which files a model may see."""
 
-import codecs
 import os
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -18,8 +17,8 @@ class Folder:
     """Globs, in any letter case, for the files and folders that the model never sees."""
     gitignore: bool = True
     """Whether to hide what the .gitignore files in the folder ignore."""
-    encoding: str = "cp1252"
-    """For files that are not Unicode. The default also reads Latin-1."""
+    encoding: str | None = None
+    """Of every file, such as "cp1252". By default each is UTF-8, UTF-16 or UTF-32."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.path, str | os.PathLike) or not os.fspath(self.path):
@@ -30,7 +29,7 @@ class Folder:
         if isinstance(self.hide, str):
             raise UsageError(f"hide must be a list of globs, as in [{self.hide!r}].")
         try:
-            codecs.lookup(self.encoding)
+            "".encode(self.encoding or "utf-8")
         except LookupError:
             raise UsageError(f"There is no encoding {self.encoding!r}.") from None
         object.__setattr__(self, "path", root)  # A later chdir must not move it.

@@ -38,6 +38,7 @@ class Pattern:
         counts = re.findall(r"\\.|\{(\d+)[,}]", "".join(source.split()))
         if math.prod(int(count) or 1 for count in counts if count) > MOST_REPEATS:
             raise ToolError("The pattern's repeat counts are too large. Use + or *.")
+        self.is_ascii = source.isascii()
         regex = load("regex")
         try:
             self._compiled = regex.compile(source, regex.IGNORECASE if ignore_case else 0)
