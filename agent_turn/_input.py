@@ -15,6 +15,7 @@ from agent_turn._errors import InputError, UsageError, explain
 T = TypeVar("T")
 
 _COLLECTIONS = (list, tuple, deque, set, frozenset)
+_SCALARS = (str, int, float, type, type(None))
 
 
 def adapter(form: Any) -> TypeAdapter[Any]:
@@ -67,6 +68,10 @@ def _holds(value: object, path: tuple[int | str, ...]) -> bool:
 
 def _members(value: Any) -> Mapping[Any, Any]:
     """What a container holds, under the keys that its JSON uses."""
+    if type(value) is dict:  # Most data is plain, and the checks below are slow.
+        return value
+    if type(value) is list:
+        return dict(enumerate(value))
     if isinstance(value, RootModel):
         return _members(value.root)
     if isinstance(value, BaseModel):
@@ -82,16 +87,17 @@ def _members(value: Any) -> Mapping[Any, Any]:
 
 def everything(value: object) -> Iterator[Any]:
     """`value` and all that it holds, leaving out plain scalars."""
-    if isinstance(value, str | int | float | type | None):
-        return
-    yield value
-    for member in _members(value).values():
-        yield from everything(member)
+    if not isinstance(value, _SCALARS):
+        yield value
+        for member in _members(value).values():
+            yield from everything(member)
 
 
 def _revalidate(data: object) -> None:
     """Pydantic trusts an instance, so rebuild each one from its fields and discard the copy."""
     for instance in everything(data):
+        if type(instance) in (dict, list):
+            continue
         if isinstance(instance, RootModel):
             fields = instance.root
         elif isinstance(instance, BaseModel) or dataclasses.is_dataclass(instance):
@@ -128,7 +134,7 @@ def to_data(value: object, validator: TypeAdapter[Any] | None = None) -> Any:
 
 def _sort_sets(value: object, data: Any) -> Any:
     """Walk the value beside its dump, since the dump no longer says which lists were sets."""
-    if not isinstance(data, list | dict):
+    if not isinstance(data, (list, dict)):
         return data
     members = _members(value)
     if isinstance(data, dict):
