@@ -56,8 +56,15 @@ def test_encodings_and_line_ends_make_no_difference(cli, encoding, newline):
 def test_a_legacy_encoding_is_named_and_never_guessed(items):
     data = TEXT.encode("cp1252")
     assert "--encoding cp1252" in items("a.txt", data).error
+    assert "line 5 has the byte 0x92" in items("a.txt", TEXT.encode() + b"It\x92s late.").error
     assert "nonsense" in items("a.txt", data, "--encoding", "nonsense").error
     assert items("a.txt", data, "--encoding", "windows-1252", "--each=file").json == [TEXT.strip()]
+
+
+@pytest.mark.parametrize("named", ["utf-8-sig", "utf-8"])
+@pytest.mark.parametrize("saved", ["utf-8-sig", "utf-8"])
+def test_utf_8_may_be_named_with_or_without_its_mark(items, saved, named):
+    assert items("t.csv", CSV.encode(saved), "--encoding", named).json == ROWS
 
 
 def test_a_text_is_cut_as_asked(cli, items):
@@ -81,6 +88,7 @@ def test_a_text_is_cut_as_asked(cli, items):
         CSV.replace("\n", ",,\n"),
         CSV.replace("id,text", " id , text ").replace(',"', ', "'),
         CSV.replace("\n2,", "\nid,text\n2,"),
+        f"```csv\n{CSV}```\n",
     ],
 )
 def test_a_table_reads_the_same_however_it_was_saved(items, content):
@@ -110,6 +118,7 @@ def test_a_table_with_no_header_keeps_every_row(items, content):
         ("Export,2024-01-05,\nid,text,who\n1,late,a", ["id", "text", "who"]),
         ("Report:,Tickets,\nDate:,2024-01-05,\n,,\nNr,Was,Wer\n1,a,b", ["Nr", "Was", "Wer"]),
         ("# made by x, v1\nid,text\n1,late", ["id", "text"]),
+        ("Details,,Values\nid,text,n\n1,late,3", ["id", "text", "n"]),
         ("name;price, eur\nA;1,5", ["name", "price, eur"]),
         ("Timestamp,How was it?\n2024-01-02 10:00,Fine", ["Timestamp", "How was it?"]),
     ],
@@ -126,6 +135,65 @@ def test_a_row_that_could_be_either_is_never_dropped_on_a_guess(cli, items, cont
     assert len(items("t.csv", content, "--no-header").json) == 3
     assert len(items("t.csv", content, "--column", first).json) == 2
     assert f"1: {first}" in cli("read", "t.csv").out
+
+
+@pytest.mark.parametrize("separator", [",", "\t", ", "])
+@pytest.mark.parametrize(
+    "table",
+    [
+        'id|text\n1|"Late\n2|Lost\n3|It is 5"',
+        'id|text|note\n1|"Late|\n2|Lost|\n3|Small|5"',
+        'id|text\n1|"Late\n\n2|Lost"',
+    ],
+)
+def test_stray_quotation_marks_never_merge_rows(cli, items, table, separator):
+    names, *rows = [line.split("|") for line in table.splitlines() if line]
+    content = table.replace("|", separator)
+    assert "lines 2 to 4, could be one row, or several" in items("t.csv", content).error
+    assert "--no-quoting" in cli("read", "t.csv").error
+    assert items("t.csv", content, "--no-quoting").json == [
+        dict(zip(names, row, strict=True)) for row in rows
+    ]
+
+
+def test_lines_that_could_be_rows_are_one_cell_on_request(items):
+    content = 'text\n"Late\nand lost"\nWet'
+    assert "Pass --quoting" in items("t.csv", content).error
+    assert items("t.csv", content, "--quoting", "--column=text").json == ["Late\nand lost", "Wet"]
+
+
+@pytest.mark.parametrize("text", ["Hello,\nit is late", "Hi, Ann\nIt is late", "Run\n```\nls\n```"])
+def test_a_letter_in_a_cell_is_not_taken_for_rows(items, text):
+    assert items("t.csv", f'text,label\n"{text}",a').json == [{"text": text, "label": "a"}]
+
+
+@pytest.mark.parametrize(
+    ("content", "line"),
+    [
+        ("item,n\na,1\nb,2\nTotal,3", 4),
+        ("item,n\na,1\nSubtotal:,$1.00\nb,2", 3),
+        ("item,n\n,kg\na,1\nb,2", 2),
+        ("item,n\na,1\nb,2\n\nExported on Monday", 5),
+    ],
+)
+def test_an_odd_row_is_neither_counted_nor_dropped_on_a_guess(cli, items, content, line):
+    assert f"Line {line} of t.csv could be totals" in items("t.csv", content).error
+    skipped = items("t.csv", content, "--skip-odd-rows")
+    assert skipped.json == [{"item": "a", "n": "1"}, {"item": "b", "n": "2"}]
+    assert f"footers, on line {line}." in skipped.err
+    assert len(items("t.csv", content, "--keep-odd-rows").json) == 3
+    assert "3 rows" in cli("read", "t.csv").err
+
+
+def test_the_word_total_may_be_data(items):
+    assert len(items("t.csv", "name,text\nTotal,Sells oil\nTotal loss,5").json) == 2
+
+
+@pytest.mark.parametrize(
+    ("name", "body"), [("a.txt", "a\nb"), ("a.jsonl", '"a"\n"b"'), ("a.json", '["a", "b"]')]
+)
+def test_a_code_fence_is_no_item(items, name, body):
+    assert items(name, f"\n```text\n{body}\n```\n").json == ["a", "b"]
 
 
 def test_data_is_not_taken_for_a_title(items):
@@ -147,7 +215,7 @@ def test_a_table_says_how_it_was_read(items):
 
 def test_a_field_may_be_huge_and_hold_line_breaks(cli, items):
     long = "One more line.\n" * 20_000 + "The end."
-    assert items("t.csv", f'text\n"{long}"\nNext\n', "--column", "text").json == [long, "Next"]
+    assert items("t.csv", f'id,text\n1,"{long}"\n2,Next', "--column=text").json == [long, "Next"]
     assert cli("read", "t.csv", "--items").out.endswith("(t.csv:20003)\n")
 
 
@@ -192,6 +260,7 @@ BAD = [
     ("a.txt", b"", "a.txt is empty"),
     ("a.txt", b"\xef\xbb\xbf \r\n", "a.txt is empty"),
     ("a.txt", bytes(range(256)) * 20, "a.txt is not a text file"),
+    ("a.txt", bytes(512), "full of zero bytes"),
     ("a.docx", b"PK\x03\x04...", "a.docx is an Office file"),
     ("a.pdf", b"", "a.pdf is empty"),
     ("a.pdf", pdf("", ""), "probably a scan"),
@@ -205,6 +274,7 @@ BAD = [
     ("a.jsonl", '{"a": 1, "a": 2}', "the key 'a' has two values"),
     ("a.jsonl", '"\\ud83d"', "half of a surrogate pair"),
     ("a.jsonl", "[" * 200_000, "nested too deeply"),
+    ("a.jsonl", "[\n1,\n2]", "pass --format json"),
     ("a.json", "[\n1,\n2 3]", "a.json, line 3, is not valid JSON"),
 ]
 

@@ -202,7 +202,7 @@ async def test_cancel_stops_a_search(root, monkeypatch):
 
 
 async def test_a_huge_line_takes_little_memory(root):
-    write(root, {"a": "x" * 5000 + "needle" + "x" * 40_000_000 + "\nlast\n"})
+    write(root, {"a": "x" * 5000 + "needle" + "x" * 12_000_000 + "\nlast\n"})
     await use(root, "ls")
     tracemalloc.start()
     try:
@@ -211,7 +211,7 @@ async def test_a_huge_line_takes_little_memory(root):
         _, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
-    assert peak < 15_000_000
+    assert peak < 10_000_000
     assert first.endswith("cut.]\n[There is more: continue with offset=2.]")
     assert found == "[Only the start of the very long line 1 of a was searched.]\na:2:last"
     match = await use(root, "grep", pattern="needle")

@@ -1,7 +1,7 @@
 """The options that say how to read, and the two views of what was read: contents and items."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
@@ -16,7 +16,6 @@ from combinators.recipes._input import (
     Each,
     File,
     Format,
-    Header,
     Piece,
     Reading,
     read,
@@ -28,8 +27,7 @@ Files = Annotated[
         metavar="FILE...",
         readable=False,
         help="Text, Markdown, PDF, CSV, JSON or JSON Lines files, folders, or - for standard "
-        "input. "
-        f"Up to {MAX_MEGABYTES} MB in all.",
+        f"input. Up to {MAX_MEGABYTES} MB in all.",
     ),
 ]
 Folders = Annotated[
@@ -80,13 +78,32 @@ class Reader:
             show_default=False,
         ),
     ] = None
+    quoting: Annotated[
+        bool | None,
+        flag(
+            "Input",
+            "--quoting/--no-quoting",
+            "Whether quotation marks enclose CSV fields, or are text. By default they enclose, "
+            "unless that could merge rows.",
+            show_default=False,
+        ),
+    ] = None
+    skip_odd_rows: Annotated[
+        bool | None,
+        flag(
+            "Input",
+            "--skip-odd-rows/--keep-odd-rows",
+            "What to do with CSV rows that look like totals, units or a footer.",
+            show_default=False,
+        ),
+    ] = None
     format: Annotated[
         Format | None,
         flag("Input", "--format NAME", "text, pdf, csv, jsonl or json. By default, by the suffix."),
     ] = None
     encoding: Annotated[
         str | None,
-        flag("Input", "--encoding NAME", "Of files that are not Unicode, such as cp1252."),
+        flag("Input", "--encoding NAME", "Of every file, such as cp1252. By default, Unicode."),
     ] = None
 
     def contents(self, paths: Sequence[Path], *, rows_apart: bool = False) -> list[Content]:
@@ -103,11 +120,7 @@ class Reader:
         ]
 
     def _read(self, paths: Sequence[Path], *, counted: bool) -> list[tuple[File, Content]]:
-        """A header that is kept as a row does no harm to a text, but it would count as an item."""
-        header: Header = "tell" if counted else "tell or keep"
-        if self.header is not None:
-            header = "yes" if self.header else "no"
-        found = read(paths, Reading(note, self.columns or (), header, self.format, self.encoding))
+        found = read(paths, Reading(note, counted, **asdict(self)))
         if self.columns and all(content.kind != "rows" for _, content in found):
             raise UsageError("--column needs a table. Pass --format csv or --format jsonl.")
         return found

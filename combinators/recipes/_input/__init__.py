@@ -1,10 +1,10 @@
 """The one place where files and folders are read, for the command and for `KeywordIndex`."""
 
 from combinators.recipes._input._content import Content, Each, Piece, cite
-from combinators.recipes._input._csv import Header
 from combinators.recipes._input._files import MAX_MEGABYTES, File
-from combinators.recipes._input._formats import Format, Reading, read
+from combinators.recipes._input._formats import read
 from combinators.recipes._input._notes import count, some
+from combinators.recipes._input._reading import Format, Reading
 
 __all__ = [
     "MAX_MEGABYTES",
@@ -12,7 +12,6 @@ __all__ = [
     "Each",
     "File",
     "Format",
-    "Header",
     "Piece",
     "Reading",
     "cite",

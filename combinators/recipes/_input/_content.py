@@ -14,6 +14,9 @@ from combinators.recipes._document import Document, Span
 
 Each = Literal["line", "paragraph", "chunk", "file"]
 
+FENCE = r"```+[\w-]*"
+"""The line around a code block, which comes along when text is copied from a chat."""
+
 _PATTERNS = {"line": r"\S.*", "paragraph": r"\S.*(?:\n[^\S\n]*\S.*)*", "file": r"(?s)\S.*"}
 
 
@@ -68,7 +71,8 @@ class Content:
         else:
             found = re.finditer(_PATTERNS[each], text)
             spans = [Span(source=self.name, start=one.start(), end=one.end()) for one in found]
-        return (Piece(self.number(span), text[span.start : span.end].strip()) for span in spans)
+        pieces = (Piece(self.number(span), text[span.start : span.end].strip()) for span in spans)
+        return (piece for piece in pieces if not re.fullmatch(FENCE, piece.value))
 
     @cached_property
     def _starts(self) -> list[int]:

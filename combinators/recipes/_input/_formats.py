@@ -1,20 +1,19 @@
 """From files to their contents."""
 
-import io
+import json
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-from agent_turn import InputError
-from combinators.recipes._input._content import Content, Piece, is_blank
-from combinators.recipes._input._csv import Header, read_csv
+from agent_turn import InputError, UsageError
+from combinators.recipes._input._content import FENCE, Content, Piece, is_blank
+from combinators.recipes._input._csv import read_csv
 from combinators.recipes._input._files import File, find, require_room, room
 from combinators.recipes._input._json import read_json, read_json_lines
 from combinators.recipes._input._notes import Note, some
 from combinators.recipes._input._pdf import read_pdf
-
-Format = Literal["text", "pdf", "csv", "jsonl", "json"]
+from combinators.recipes._input._reading import Format, Reading
 
 SUFFIXES: dict[str, Format] = {
     **dict.fromkeys([".txt", ".text", ".md", ".markdown", ".rst"], "text"),
@@ -28,19 +27,7 @@ SUFFIXES: dict[str, Format] = {
 
 _IN_FOLDERS = SUFFIXES.keys() - {".json"}  # Those are mostly settings, and may hold secrets.
 
-_UNICODE = ["utf_8", "utf_16", "utf_32"]
-"""Any other encoding could only be guessed, and a wrong guess changes letters in silence."""
-
-
-@dataclass(frozen=True)
-class Reading:
-    """How to read. `note` is told whatever is left out."""
-
-    note: Note
-    columns: Sequence[str] = ()
-    header: Header = "tell or keep"
-    format: Format | None = None
-    encoding: str | None = None
+_OUTER_FENCES = re.compile(rf"(?m)\A(\s*){FENCE} *$|^{FENCE}(?=\s*\Z)")
 
 
 def read(paths: Sequence[Path], how: Reading) -> list[tuple[File, Content]]:
@@ -76,8 +63,9 @@ def _parse(file: File, data: bytes, how: Reading) -> Content:
         raise InputError(f"{name} is empty.")
     if format == "text":
         return Content(name, "text", [Piece(1, text)])
+    text = _OUTER_FENCES.sub(r"\1", text)
     if format == "csv":
-        rows = read_csv(name, text, how.header, how.columns, how.note)
+        rows = read_csv(name, text, how)
     else:
         rows = read_json(name, text, how.note) if format == "json" else read_json_lines(name, text)
     if not rows:
@@ -106,15 +94,22 @@ def _select(table: Content, columns: Sequence[str], note: Note) -> Content:
 
 
 def _decode(name: str, data: bytes, encoding: str | None) -> str:
-    from charset_normalizer import from_bytes
-
-    decoded = from_bytes(data, cp_isolation=[encoding] if encoding else _UNICODE).best()
-    if decoded is None:
+    """Other encodings than UTF-8, 16 and 32 could only be guessed, which changes letters."""
+    encoding = encoding or json.detect_encoding(data)
+    try:
+        text = data.decode(encoding)
+    except LookupError:
+        raise UsageError(f"There is no encoding {encoding!r}.") from None
+    except UnicodeDecodeError as error:
+        line = error.object[: error.start].decode(encoding, "replace").count("\n") + 1
         raise InputError(
-            f"{name} is not a text file in {encoding or 'Unicode'}. Save it as UTF-8, or name its "
-            "encoding, as in --encoding cp1252."
-        )
-    return io.StringIO(str(decoded), newline=None).read()  # Line ends, as `open` reads them.
+            f"{name} is not a text file in {encoding}: line {line} has the byte "
+            f"{error.object[error.start]:#04x}. Mend that, or name the file's encoding, as in "
+            "--encoding cp1252."
+        ) from None
+    if 10 * text.count("\0") > len(text):
+        raise InputError(f"{name} is not a text file: it is full of zero bytes.")
+    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _fields(row: Piece) -> dict[str, Any]:

@@ -1,28 +1,24 @@
-"""Which row of a table names its columns, if any does. A row is never dropped on a guess.
+"""Which rows of a table are not data: its header, and odd rows. None is dropped on a guess.
 
 csv.Sniffer.has_header always guesses, and knows nothing of titles.
 """
 
 import re
 from collections.abc import Collection, Iterator, Sequence
-from typing import Literal, NamedTuple
+from typing import Literal
+
+from combinators.recipes._input._rows import Row
 
 _SAMPLE = 20
 _FIGURE = re.compile(r"[-+$€£#(]{0,2}\d[\d\s.,:/%+TZ)-]*|[^\s@]+@\S+\.\w+|https?://\S+")
+_DIGIT = re.compile(r"\d")
 _YEAR = re.compile(r"(19|20)\d\d\b")
 _USUAL_NAME = re.compile(
     r"(?i)([a-z]+_)?(id|name|text|title|label|category|type|status|date|time|timestamp|email"
     r"|url|description|comment|message|body|content|subject|summary|note|review|feedback|question"
     r"|answer|response|item|value)s?"
 )
-
-
-class Row(NamedTuple):
-    line: int
-    cells: list[str]
-    """Up to the last one that is filled."""
-    width: int
-    follows_gap: bool
+_TOTAL = re.compile(r"(?i)(grand |sub-?)?(total|sum)s?\b[\W\d]*")
 
 
 def find_header(rows: Sequence[Row], asked: Collection[str]) -> int | None:
@@ -41,16 +37,27 @@ def is_data(rows: Sequence[Row], index: int) -> bool:
     return "value" in signs and "name" not in signs
 
 
+def odd_rows(rows: Sequence[Row], has_header: bool) -> Iterator[Row]:
+    """Those that may be units under the header, totals, or a footer with no separator."""
+    end = max((index for index, row in enumerate(rows) if row.width > 1), default=len(rows))
+    for index, row in enumerate(rows):
+        label, *others = filled = [cell for cell in row.cells if cell]
+        is_units = has_header and index == 0 and _signs(rows, 0, ()).count("name") == len(filled)
+        is_total = _TOTAL.fullmatch(label) and all(map(_DIGIT.search, others))
+        if is_units or is_total or index > end:
+            yield row
+
+
 def _openings(rows: Sequence[Row]) -> Iterator[int]:
-    """Where a table could begin: a title is narrower than its table, or stands apart from it."""
-    widest = 0
+    """Where a table could begin: a title is narrower than its table, sparse, or apart from it."""
+    widest, follows_sparse = 0, False
     for index, row in enumerate(rows[:_SAMPLE]):
-        is_wider = len(row.cells) > widest
-        if is_wider or row.follows_gap or rows[index - 1].cells[0].startswith("# "):
+        follows_title = follows_sparse or rows[index - 1].cells[0].startswith("# ")
+        if opens := len(row.cells) > widest or row.follows_gap or follows_title:
             yield index
             if len(row.cells) > 1 and is_data(rows, index) and _is_full(rows, index):
                 return
-        widest = max(widest, len(row.cells))
+        widest, follows_sparse = max(widest, len(row.cells)), opens and "" in row.cells[1:]
 
 
 def _is_full(rows: Sequence[Row], index: int) -> bool:

@@ -9,6 +9,8 @@ from combinators.recipes._input._notes import Note
 
 
 def read_json_lines(name: str, text: str) -> list[Piece]:
+    if text.lstrip().partition("\n")[0].rstrip() in ("[", "{"):
+        raise InputError(f"{name} has a value over several lines. For JSON, pass --format json.")
     lines = enumerate(text.split("\n"), 1)  # Not splitlines: a string may hold U+2028.
     return [Piece(number, _parse(name, line, number)) for number, line in lines if line.strip()]
 
