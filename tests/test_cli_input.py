@@ -1,5 +1,6 @@
 """What the commands read, as `agent-turn read` shows it."""
 
+import functools
 import io
 import os
 import sys
@@ -7,6 +8,7 @@ from pathlib import Path
 
 import cli_fixtures
 import pytest
+import typer
 from pypdf import PdfWriter
 from pypdf.generic import DecodedStreamObject, DictionaryObject, NameObject
 
@@ -17,6 +19,14 @@ cli = cli_fixtures.cli
 TEXT = "Título\n\nThe café on the quay opens at dawn, and the crews\nwait there for the tide.\n"
 CSV = 'id,text\n1,"Late, again; it\'s bad"\n2,"He said ""café"""\n'
 ROWS = [{"id": "1", "text": "Late, again; it's bad"}, {"id": "2", "text": 'He said "café"'}]
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _one_parser():
+    """Typer builds every command's parser anew on each run, which takes longer than the run."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(typer.main, "get_command", functools.cache(typer.main.get_command))
+        yield
 
 
 @pytest.fixture

@@ -165,10 +165,14 @@ async def test_slow_patterns_time_out(root, monkeypatch):
     assert "Timed out" in await use(root, "grep", pattern="(a|aa)+$")
     # With `re`, this glob would take years. `regex` either sees through it or times out.
     assert (await use(root, "find", glob=glob)).startswith(("No matches", "Error: Timed out"))
+    write(root, {".gitignore": glob + "\n{999999999}"})
+    listed = await use(root, "ls")
+    assert listed.startswith(".gitignore\naaa") or "Timed out" in listed
+
+
+async def test_patterns_that_would_fill_the_memory_are_refused(root):
     assert "too large" in await use(root, "grep", pattern="(a{9999}){9999}")
     assert "limit" in await use(root, "find", glob="{1..999999999}")
-    write(root, {".gitignore": glob + "\n{999999999}"})
-    assert (await use(root, "ls")).startswith((".gitignore\naaa", ".gitignore\n[Incomplete"))
 
 
 async def test_a_call_has_a_deadline(root, monkeypatch):
