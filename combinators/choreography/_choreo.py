@@ -17,13 +17,21 @@ if TYPE_CHECKING:
     from combinators.choreography._roles import Role
 
 Census = TypeVar("Census", contravariant=True)
+Others = TypeVar("Others", contravariant=True)
 L = TypeVar("L")
 T = TypeVar("T")
 
 _innermost: ContextVar[object] = ContextVar("agent_turn.choreo", default=None)
 
 
-class Choreo(Generic[Census]):
+class Including(Generic[Census, Others]):
+    """A Choreo whose census includes both sets of roles.
+
+    `Choreo[L | R]` would say the same, but pyright pairs the members of two unions by position.
+    """
+
+
+class Choreo(Including[Census, Census]):
     """A piece of a protocol as one role runs it. `Census` is the roles that run this piece."""
 
     def __init__(self, mailbox: Mailbox, log: Steps, census: Sequence[str], path: Path) -> None:

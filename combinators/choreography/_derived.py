@@ -2,13 +2,13 @@
 
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from types import GenericAlias
-from typing import Any, TypeVar, overload
+from typing import Any, TypeVar, cast, overload
 
 from agent_turn import InputError
 from combinators._steps import ABSENT
 from combinators._typed.annotations import peel
 from combinators._typed.exact import is_sequence
-from combinators.choreography._choreo import Choreo
+from combinators.choreography._choreo import Choreo, Including
 from combinators.choreography._located import Faceted, Located
 from combinators.choreography._roles import Held, Role, Roles, Step
 
@@ -37,9 +37,10 @@ def parallel(
 
 
 def scatter(
-    c: Choreo[L | R], sender: Role[L], values: Located[Sequence[T], L], *, to: Roles[R]
+    c: Including[L, R], sender: Role[L], values: Located[Sequence[T], L], *, to: Roles[R]
 ) -> Step[Faceted[T, R]]:
     """Send each role its own element of `values`, in order."""
+    c = cast(Choreo[L | R], c)
     c.require_owners(values, [sender.name])
     positions = {role: position for position, role in enumerate(to)}
     whole = peel(values.schema)
@@ -55,8 +56,11 @@ def scatter(
     return c.each(to, share)
 
 
-def gather(c: Choreo[L | R], faceted: Faceted[T, L], *, to: Roles[R]) -> Step[Located[list[T], R]]:
+def gather(
+    c: Including[L, R], faceted: Faceted[T, L], *, to: Roles[R]
+) -> Step[Located[list[T], R]]:
     """Send every facet to `to`, which gets them as a list in the roles' order."""
+    c = cast(Choreo[L | R], c)
     sending = c.each(faceted, lambda c, role: role.send(c, faceted, to=to))
 
     async def run() -> Located[list[T], R]:

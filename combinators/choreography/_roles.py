@@ -13,7 +13,7 @@ from agent_turn import UsageError
 from agent_turn.extend import type_name
 from combinators._crossing import name_of, require_safe, require_schema, result_type
 from combinators._steps import ABSENT
-from combinators.choreography._choreo import Choreo
+from combinators.choreography._choreo import Choreo, Including
 from combinators.choreography._located import Faceted, Located
 from combinators.choreography._moves import compute, transmit
 
@@ -53,9 +53,9 @@ class Roles(Generic[L]):
     def __repr__(self) -> str:
         return " | ".join(self.names)
 
-    def has(self, value: T, schema: TypeForm[T] | None = None) -> Located[T, L]:
+    def has(self, value: T, schema: TypeForm[T] = ABSENT) -> Located[T, L]:
         """An argument that these roles start with. `schema` defaults to the value's class."""
-        return Located(type(value) if schema is None else schema, frozenset(self.names), value)
+        return Located(type(value) if schema is ABSENT else schema, frozenset(self.names), value)
 
     def elsewhere(self, schema: TypeForm[T]) -> Located[T, L]:
         """An argument that these roles start with, as another role's process passes it."""
@@ -186,7 +186,7 @@ class Role(Roles[L]):
         return run()
 
     def send(
-        self, c: Choreo[L | R], x: Located[T, L] | Faceted[T, L], *, to: Roles[R]
+        self, c: Including[L, R], x: Located[T, L] | Faceted[T, L], *, to: Roles[R]
     ) -> Step[Located[T, L | R]]:
         """Send `x`. The result is located at the receivers and the sender."""
         return self._send(c, x, to.names, "send")
@@ -200,9 +200,7 @@ class Role(Roles[L]):
 
         return run()
 
-    def _send(
-        self, c: Choreo[Any], x: Any, to: Sequence[str], operator: str
-    ) -> Step[Located[T, Any]]:
+    def _send(self, c: Any, x: Any, to: Sequence[str], operator: str) -> Step[Located[T, Any]]:
         located = self._own(c, x)
         require_schema(located.schema, f"what {self.name} sends")
         receivers = [name for name in to if name != self.name]

@@ -67,6 +67,9 @@ async def accepted(
     assert_type(shares, Faceted[str, B])
     lengths = await parallel(c, bs, measure, shares)
     assert_type(await gather(c, lengths, to=a), Located[list[int], A])
+    assert_type(await gather(c, lengths, to=b), Located[list[int], B])
+    assert_type(await scatter(c, b, b.has([], list[int]), to=a), Faceted[int, A])
+    assert_type(await b.send(c, both, to=b), Located[str, B])
     assert_type(await simulate(between, a | b, a.has("")), dict[Role[Any], Located[str, B]])
     run = project(between, a | b, a.elsewhere(str), me=b, transport=MemoryTransport(), run_id="r")
     assert_type(await run, Located[str, B])
@@ -91,6 +94,14 @@ async def outside_the_census(c: Choreo[A | B], x: Located[str, A], y: Located[st
     await a.conclave(c, between, x)  # type: ignore[arg-type]
     await (a | b | outsider).conclave(c, between, x)  # type: ignore[arg-type]
     await simulate(between, a | outsider, a.has(""))  # type: ignore[arg-type]
+
+
+async def outside_with_facets(
+    c: Choreo[A | B], xs: Located[list[str], A], ours: Faceted[str, A], theirs: Faceted[str, C]
+) -> None:
+    await scatter(c, a, xs, to=outsider)  # type: ignore[misc]
+    await gather(c, ours, to=outsider)  # type: ignore[misc]
+    await gather(c, theirs, to=a)  # type: ignore[misc]
 
 
 async def not_known_to_all(c: Choreo[A | B], x: Located[str, A]) -> None:
