@@ -3,8 +3,8 @@
 import asyncio
 import hashlib
 import time
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, Self, TypeVar
 from urllib.parse import urlsplit
 
@@ -52,7 +52,8 @@ class NatsTransport:
         self._client = await self._connect(nats) if isinstance(self._server, str) else self._server
         self._js = self._client.jetstream(timeout=_REQUEST_SECONDS)
         try:
-            await self._ensure_stream()
+            with _cancellable():
+                await self._ensure_stream()
         except BaseException:
             await self.__aexit__()
             raise
@@ -111,7 +112,7 @@ class NatsTransport:
                 woken.clear()
             return data
         finally:
-            with suppress(self._errors.Error):
+            with _cancellable(), suppress(self._errors.Error):
                 await subscription.unsubscribe()
 
     async def set_status(self, run: str, role: str, status: bytes) -> None:
@@ -217,7 +218,8 @@ class NatsTransport:
         while True:
             try:
                 if not self._connected().is_reconnecting:
-                    return await request()
+                    with _cancellable():
+                        return await request()
                 cause = "the connection is lost"
             except passing as error:
                 cause = str(error)
@@ -239,6 +241,19 @@ class NatsTransport:
         self._connected()
         require_safe("run id", run)
         return ".".join([self._stream, run, *parts])
+
+
+@contextmanager
+def _cancellable() -> Iterator[None]:
+    """nats-py swallows a cancellation while it flushes, and on Python 3.11 as a reply arrives."""
+    task = asyncio.current_task()
+    assert task
+    before = task.cancelling()
+    try:
+        yield
+    finally:
+        if task.cancelling() > before:
+            raise asyncio.CancelledError
 
 
 def _digest(data: bytes) -> str:

@@ -41,6 +41,18 @@ async def every_waiter_wakes_though_one_gave_up(transport: Transport) -> None:
     assert await asyncio.wait_for(asyncio.gather(*waiters), 30) == [b"mail", b"mail"]
 
 
+async def a_cancellation_is_never_lost(transport: Transport) -> None:
+    """Not even one that comes together with the reply: a role would never end."""
+    run = _run()
+    calls = [asyncio.create_task(transport.status(run, "a")) for _ in range(500)]
+    cancelled = []
+    for call in calls:  # One at each turn of the loop, while the replies come in.
+        await asyncio.sleep(0)
+        cancelled += [call] * call.cancel()
+    await asyncio.wait(calls)
+    assert all(call.cancelled() for call in cancelled)
+
+
 async def bytes_of_any_size_arrive_whole(transport: Transport) -> None:
     run = _run()
     for size in (0, 1, 2**19, 2**20 - 1, 2**20, 8 * 2**20):
@@ -74,6 +86,7 @@ CONFORMANCE = [
     the_first_write_stands,
     keys_are_kept_apart,
     every_waiter_wakes_though_one_gave_up,
+    a_cancellation_is_never_lost,
     bytes_of_any_size_arrive_whole,
     a_status_is_replaced,
     a_finished_run_stays_until_it_is_purged,
