@@ -1,20 +1,19 @@
-"""Protocols with known answers. As a script, it plays one role of one of them over NATS."""
+"""Protocols with known answers, and with faults. As a script, it plays roles over NATS."""
 
 import asyncio
 import json
 import os
 import sys
 import time
+from contextvars import ContextVar
 from datetime import date
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
-from agent_turn import AgentTurnError
-from agent_turn.extend import to_data
 from combinators.choreography import (
     Located,
     NatsTransport,
-    PeerFailed,
     Role,
     Roles,
     gather,
@@ -31,10 +30,22 @@ a, b, c_, d = (Role(Party, name) for name in "abcd")
 DELIVERY = date(2030, 1, 2)
 
 
+folder = ContextVar("folder", default=None)
+"""Where a run and its test meet, whichever processes they are in."""
+
+
 def log(line):
-    """Record a side effect where the test can count it, whichever process this is."""
-    with open(os.environ["PROTOCOL_LOG"], "a") as file:
-        print(line, file=file)
+    if folder.get():
+        with open(folder.get() / "log", "a") as file:
+            print(line, file=file)
+
+
+def hold() -> int:
+    """A step that lasts until the test gives its cue. Its result differs in each process."""
+    log("holding")
+    while not (folder.get() / "cue").exists():
+        time.sleep(0.05)
+    return os.getpid()
 
 
 def add(amount: int, total: int) -> int:
@@ -154,40 +165,67 @@ def count_up(total: int) -> int:
     return total + 1
 
 
-async def ping_pong(c, rounds):
-    """Each step adds one, and is followed by a broadcast."""
+async def ping_pong(c):
+    """Thirty steps that add one, each followed by a broadcast. It cannot end before its cue."""
     total = 0
-    for role in [a, b] * rounds:
+    for role in [a, b] * 15:
         total = await role.broadcast(c, await role.run(c, count_up, role.has(total)))
-    return a.has(total)
+    await a.run(c, hold)
+    return total
 
 
-def misbehave(how: str) -> int:
-    log("misbehaving")
-    if how == "raise":
+async def roll_call(c, roles):
+    await a.broadcast(c, await gather(c, await parallel(c, roles, int), to=a))
+
+
+def fail_once() -> None:
+    log("trying")
+    if not (folder.get() / "cue").exists():
         raise KeyError("private detail")
-    time.sleep(float(how))
-    return 1
 
 
-async def troubled(c, how):
-    """`a` and `d` wait for `b`; `c` has nothing to do."""
-    return await b.send(c, await b.run(c, misbehave, b.has(how)), to=a | d)
+async def troubled(c, step):
+    """Once all are up, `a` and `d` wait for `b`'s step; `c` has nothing to do."""
+    await roll_call(c, FOUR)
+    await b.send(c, await b.run(c, step), to=a | d)
+    return "done"
+
+
+async def echo(c, number):
+    received = await a.send(c, number, to=b)
+    await b.run(c, hold)
+    return await b.broadcast(c, received)
+
+
+async def two_messages(c):
+    first = await a.broadcast(c, await a.run(c, hold))
+    return first, await a.broadcast(c, a.has("second"))
+
+
+async def misread(c):
+    """`b` runs a version of the program in which the message is a number."""
+    await roll_call(c, FOUR)
+    await a.send(c, a.elsewhere(int) if c.mailbox.me == "b" else a.has("text"), to=b)
+
+
+async def all_hold(c):
+    return await a.broadcast(c, await gather(c, await parallel(c, FOUR, hold), to=a))
 
 
 async def wide(c, roles):
-    await gather(c, await parallel(c, roles, time.time, returns=float), to=a)  # Everyone is up.
+    """The seconds from before a step of one second at every role until all have reported."""
+    await roll_call(c, roles)
     began = await a.run(c, time.time, returns=float)
-    go = await a.send(c, a.has("1"), to=roles)
-    await gather(c, await parallel(c, roles, misbehave, go), to=a)
+    go = await a.send(c, a.has(1), to=roles)
+    await gather(c, await parallel(c, roles, time.sleep, go, returns=None), to=a)
     return await a.run(c, lambda began: time.time() - began, began, returns=float)
 
 
 class Case(NamedTuple):
     choreography: object
     census: Roles
-    args: tuple
-    owner: Role
+    args: tuple = ()
+    owner: Role = a
     expected: object = None
 
 
@@ -209,27 +247,49 @@ KNOWN = {
 }
 CASES = {
     **KNOWN,
-    "ping pong": Case(ping_pong, a | b, (15,), a, 30),
-    "raises": Case(troubled, FOUR, ("raise",), a),
-    "slow": Case(troubled, FOUR, ("7",), a, 1),
-    "hangs": Case(troubled, FOUR, ("600",), a),
-    "one wide": Case(wide, Roles([a]), (Roles([a]),), a),
-    "eight wide": Case(wide, EIGHT, (EIGHT,), a),
+    **{f"echo {n}": Case(echo, a | b, (a.has(n),)) for n in range(100)},
+    "ping pong": Case(ping_pong, a | b),
+    "b raises": Case(troubled, FOUR, (fail_once,)),
+    "b holds": Case(troubled, FOUR, (hold,)),
+    "two messages": Case(two_messages, a | b),
+    "misread": Case(misread, FOUR),
+    "all hold": Case(all_hold, FOUR),
+    "one wide": Case(wide, a, (a,)),
+    "eight wide": Case(wide, EIGHT, (EIGHT,)),
 }
 
 
-async def play(name, role, url, run_id, deadline):
-    case = CASES[name]
+def outcome(result, role):
+    """What a role knows of its result. The repr tells a date from a string, as JSON would not."""
+    if not isinstance(result, Located):
+        return {"value": repr(result)}
+    return {"value": repr(result.value)} if result.is_held_by(role) else {}
+
+
+async def play(transport, name, role, deadline, report):
+    case, report = CASES[name], Path(report)
     (me,) = (each for each in case.census if each.name == role)
-    async with NatsTransport(url) as nats:
-        options = {"me": me, "transport": nats, "run_id": run_id, "deadline": float(deadline)}
-        try:
-            result = await project(case.choreography, case.census, *case.args, **options)
-        except (AgentTurnError, KeyError) as error:
-            blamed = error.role if isinstance(error, PeerFailed) else None
-            return {"error": type(error).__name__, "role": blamed, "message": str(error)}
-    return {"value": to_data(result.value)} if me == case.owner else {}
+    folder.set(report.parent)
+    options = {"transport": transport, "run_id": report.parent.name, "deadline": deadline}
+    try:
+        result = await project(case.choreography, case.census, *case.args, me=me, **options)
+        ending = outcome(result, role)
+    except Exception as error:
+        ending = {"error": f"{type(error).__name__}: {error}", "role": getattr(error, "role", None)}
+    report.write_text(json.dumps(ending))
+
+
+async def serve(url):
+    """Play a part for each line of input, all on one connection. Its end cancels them."""
+    async with NatsTransport(url) as transport:
+        print("ready", flush=True)
+        parts = []
+        while line := await asyncio.to_thread(sys.stdin.readline):
+            parts.append(asyncio.create_task(play(transport, *json.loads(line))))
+        for part in parts:
+            part.cancel()
+        await asyncio.gather(*parts, return_exceptions=True)
 
 
 if __name__ == "__main__":
-    print(json.dumps(asyncio.run(play(*sys.argv[1:]))))
+    asyncio.run(serve(sys.argv[1]))

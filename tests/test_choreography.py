@@ -12,7 +12,7 @@ import pytest
 from clock import in_virtual_time, now
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from protocols import FOUR, KNOWN, Party, a, b, c_, d, mergesort
+from protocols import FOUR, KNOWN, Party, a, b, c_, d, folder, mergesort
 from pydantic import BaseModel
 
 from agent_turn import InputError, LimitExceeded, Turn, UsageError, scope
@@ -35,12 +35,6 @@ ROOT = Path(__file__).parent.parent
 echo = Turn(str, str, instructions="Echo.")
 
 
-@pytest.fixture(autouse=True)
-def effects(tmp_path, monkeypatch):
-    monkeypatch.setenv("PROTOCOL_LOG", str(log := tmp_path / "log"))
-    return log
-
-
 def projections(choreography, census, *args, transport=None, **options):
     options = {"transport": transport or MemoryTransport(), "run_id": "r", **options}
     return {role: project(choreography, census, *args, me=role, **options) for role in census}
@@ -57,27 +51,12 @@ async def test_known_answers(name):
     assert results[case.owner].value == case.expected
 
 
-async def test_each_function_runs_once_and_only_owners_can_read(effects):
+async def test_each_function_runs_once_and_only_owners_can_read(tmp_path):
+    folder.set(tmp_path)
     results = await simulate(KNOWN["relay"].choreography, FOUR, a.has(0))
-    assert effects.read_text() == "add 1\nadd 2\nadd 4\nadd 8\n"
+    assert (tmp_path / "log").read_text() == "add 1\nadd 2\nadd 4\nadd 8\n"
     with pytest.raises(UsageError, match="a value at d"):
         results[a].value  # noqa: B018
-
-
-async def test_outsiders_of_a_conclave_are_sent_nothing():
-    class Tapped(MemoryTransport):
-        async def put(self, run, box, path, data):
-            heard.append((box, data))
-            return await super().put(run, box, path, data)
-
-    case, heard = KNOWN["two buyers"], []
-    await asyncio.gather(
-        *projections(case.choreography, case.census, *case.args, transport=Tapped()).values()
-    )
-    assert [box for box, data in heard if data.endswith(b"\ntrue")] == ["a", "b"]
-    assert [data.split(b"\n")[1] for box, data in heard if box == "c" and b'"send"' in data] == [
-        b"120"
-    ]
 
 
 @settings(max_examples=20)
@@ -311,14 +290,15 @@ def test_roles_on_different_code_fail_clearly(at_a, at_b, message):
     assert any(message in str(error) for error in errors)
 
 
-async def test_a_format_1_journal_replays(effects):
+async def test_a_format_1_journal_replays(tmp_path):
     """Fails if keys or envelopes change: users' unfinished runs would start again or break."""
+    folder.set(tmp_path)
     transport, case = MemoryTransport(), KNOWN["relay"]
     for box, path, data in json.loads((ROOT / "tests" / "formats" / "journal_1.json").read_text()):
         await transport.put("r", box, path, data.encode())
     runs = projections(case.choreography, case.census, *case.args, transport=transport)
     assert (await asyncio.gather(*runs.values()))[-1].value == 15
-    assert not effects.exists()
+    assert not (tmp_path / "log").exists()
 
 
 async def test_a_newer_journal_is_refused():

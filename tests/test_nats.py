@@ -1,21 +1,25 @@
 """Choreographies on a real nats-server, most with a process for each role."""
 
-import asyncio
 import json
-import signal
 import socket
 import sys
+import time
 from pathlib import Path
 
 import nats
 import pytest
-from nats_stage import BINARY, Performance, Stage, eventually, with_a_kill
-from protocols import KNOWN, a, b
-from servers import KEY, OpenAIProtocol
+from nats_stage import BINARY, Performance, Stage, with_a_kill
+from protocols import KNOWN, a, outcome
+from servers import KEY, OpenAIProtocol, call, completion, script
 from test_jaeger import jaeger, poll  # noqa: F401
 
-from agent_turn.extend import to_data
-from combinators.choreography import MemoryTransport, NatsTransport, TransportError, project
+from combinators.choreography import (
+    MemoryTransport,
+    NatsTransport,
+    TransportError,
+    project,
+    simulate,
+)
 from combinators.choreography.testing import CONFORMANCE
 
 pytestmark = pytest.mark.skipif(not BINARY, reason="nats-server is not installed")
@@ -35,72 +39,130 @@ async def test_both_transports_conform(check, stage):
 
 
 @pytest.mark.parametrize("name", KNOWN)
-def test_known_answers(name, stage):
-    case, run = KNOWN[name], Performance(stage, name)
-    others = {role: {} for role in case.census.names}
-    assert run.outcomes() == {**others, case.owner.name: {"value": to_data(case.expected)}}
-    assert set(run.effects().values()) <= {1}
+def test_known_answers_and_simulate_agrees(name, stage):
+    case, outcomes = KNOWN[name], Performance(stage, name).outcomes()
+    assert outcomes[case.owner.name] == {"value": repr(case.expected)}
+    simulated = simulate(case.choreography, case.census, *case.args).wait()
+    assert outcomes == {role.name: outcome(result, role.name) for role, result in simulated.items()}
+
+
+def test_each_function_runs_once_though_the_run_is_replayed(stage):
+    run = Performance(stage, "relay")
+    first = run.outcomes()
+    run.start("d")
+    assert run.outcomes() == first
+    assert run.effects() == {"add 1": 1, "add 2": 1, "add 4": 1, "add 8": 1}
+
+
+async def test_the_second_buyer_is_sent_the_price_and_never_the_decision(stage):
+    run = Performance(stage, "two buyers")
+    assert run.outcomes()["c"] == {}
+    async with await nats.connect(stage.url) as client:
+        js = client.jetstream()
+        stream = await js.stream_info("agent_turn", subjects_filter=f"agent_turn.{run.id}.>")
+        messages = [await js.get_last_msg("agent_turn", each) for each in stream.state.subjects]
+    mail = [(message.subject.split(".")[2], message.data) for message in messages]
+    assert sorted(box for box, data in mail if data.endswith(b"\ntrue")) == ["a", "b"]
+    sent = [data for box, data in mail if box == "c" and b'"send"' in data]
+    assert [data.partition(b"\n")[2] for data in sent] == [b"120"]
+
+
+def test_each_has_every_process_at_work_at_once(stage):
+    run = Performance(stage, "all hold")
+    run.await_holding(4)
+    run.cue()
+    assert run.outcome("a") == {"value": repr([player.pid for player in stage.players(*"abcd")])}
+
+
+def test_a_hundred_runs_at_once_share_each_role_s_connection(stage):
+    runs = [Performance(stage, f"echo {n}") for n in range(100)]
+    for run in runs:
+        run.await_holding()
+    for run in reversed(runs):
+        run.cue()
+    for n, run in enumerate(runs):
+        assert run.outcomes() == {role: {"value": repr(n)} for role in "ab"}
+
+
+def test_a_message_written_twice_arrives_once(stage):
+    """Two processes play `a`. Each makes a value of its own, and each writes every message."""
+    run = Performance(stage, "two messages")
+    run.start("a", player="c")
+    run.await_holding(2)
+    run.cue()
+    assert run.outcome("a") == run.outcome("b") == run.outcome("c")
+    assert run.outcome("b")["value"] in [repr((p.pid, "second")) for p in stage.players("a", "c")]
+
+
+def assert_peers_blame_b(run, cause):
+    for ending in map(run.outcome, "acd"):
+        assert ending["error"].startswith(f"PeerFailed: b {cause}")
+        assert ending["role"] == "b"
+
+
+def test_a_message_that_fails_its_schema_is_named(stage):
+    run = Performance(stage, "misread")
+    assert run.outcome("b")["error"].startswith(
+        "ProtocolError: What a sends at step 4 is not a valid int"
+    )
+    assert_peers_blame_b(run, "raised ProtocolError")
+
+
+def test_peers_name_a_role_that_raises_and_the_same_id_resumes(stage):
+    run = Performance(stage, "b raises")
+    assert_peers_blame_b(run, "raised KeyError")
+    assert run.outcome("b")["error"] == "KeyError: 'private detail'"
+    run.start("b", name="b holds")
+    assert "another choreography, census or arguments" in run.outcome("b")["error"]
+    run.cue()
+    for role in "abcd":
+        run.start(role)
+    assert run.outcomes() == {role: {"value": "'done'"} for role in "abcd"}
+
+
+def test_peers_name_a_cancelled_role(stage):
+    run = Performance(stage, "b holds")
+    run.await_holding()
+    stage.cancel("b")
+    assert_peers_blame_b(run, "was cancelled")
+
+
+def test_peers_wait_for_a_slow_role_and_name_a_dead_one(stage):
+    dead = Performance(stage, "b holds", deadline=5, b="doomed")
+    slow = Performance(stage, "b holds", deadline=5)
+    dead.await_holding()
+    slow.await_holding()
+    stage.kill("doomed")
+    time.sleep(5)
+    slow.cue()
+    assert slow.outcomes() == {role: {"value": "'done'"} for role in "abcd"}
+    assert_peers_blame_b(dead, "fell silent")
 
 
 @pytest.mark.parametrize(("seed", "victim"), [(0, "a"), (1, "b"), (2, "server")])
 def test_a_kill_and_restart_repeats_at_most_one_step(stage, seed, victim):
     outcomes, repeated = with_a_kill(stage, seed, victim)
-    assert outcomes == {"a": {"value": 30}, "b": {}}
-    assert 0 <= repeated <= (victim != "server")
-
-
-def test_every_peer_names_a_failed_role_and_none_a_slow_one(stage):
-    def begun(name):
-        run = Performance(stage, name, deadline=5)
-        eventually(run.effects)
-        return run
-
-    slow, raises, cancelled, killed = map(begun, ["slow", "raises", "hangs", "hangs"])
-    cancelled.roles["b"].send_signal(signal.SIGINT)
-    killed.roles["b"].kill()
-    causes = {raises: "b raised KeyError", cancelled: "b was cancelled", killed: "b fell silent"}
-    for run, cause in causes.items():
-        for outcome in map(run.outcome, "acd"):
-            assert (outcome["error"], outcome["role"]) == ("PeerFailed", "b")
-            assert cause in outcome["message"]
-    assert slow.outcomes() == {"a": {"value": 1}, "b": {}, "c": {}, "d": {}}
-
-
-async def there_and_back(c, x):
-    return await b.broadcast(c, await a.send(c, x, to=b))
-
-
-def pair(transport, run_id, value):
-    options = {"transport": transport, "run_id": run_id}
-    return [project(there_and_back, a | b, a.has(value), me=me, **options) for me in (a, b)]
-
-
-async def test_a_hundred_runs_share_one_client(stage):
-    client = await nats.connect(stage.url)
-    async with NatsTransport(client) as transport:
-        runs = [run for n in range(100) for run in pair(transport, f"many-{n}", n)]
-        assert await asyncio.gather(*runs) == [n // 2 for n in range(200)]
-    assert client.is_connected
-    await client.close()
+    assert outcomes == {role: {"value": "30"} for role in "ab"}
+    assert repeated <= (victim != "server")
 
 
 async def test_finished_runs_are_purged_and_unfinished_ones_kept(stage):
     for run_id in ("old", "new"):
         async with NatsTransport(stage.url, stream="brief", keep_finished=0) as transport:
             await transport.put("unfinished", "a", "1", b"mail")
-            await asyncio.gather(*pair(transport, run_id, 1))
+            await project(lambda c: a.run(c, int), a, me=a, transport=transport, run_id=run_id)
             kept = [bool(await transport.status(run, "a")) for run in ("old", "new")]
             assert await transport.get("unfinished", "a", "1") == b"mail"
     assert kept == [False, True]
 
 
-async def test_format_1_subjects_are_still_read(stage):
-    client = await nats.connect(stage.url)
-    async with NatsTransport(client) as transport:
-        sha256_of_1 = "6b86b273ff34fce19d6b804eff5a3f5747ada4eaa22f1d49c01e52ddb7875b4b"
-        await client.jetstream().publish(f"agent_turn.stored.a.{sha256_of_1}", b"mail")
-        assert await transport.get("stored", "a", "1") == b"mail"
-    await client.close()
+async def test_format_1_subjects_are_read_on_a_client_that_stays_open(stage):
+    async with await nats.connect(stage.url) as client:
+        async with NatsTransport(client) as transport:
+            sha256_of_1 = "6b86b273ff34fce19d6b804eff5a3f5747ada4eaa22f1d49c01e52ddb7875b4b"
+            await client.jetstream().publish(f"agent_turn.stored.a.{sha256_of_1}", b"mail")
+            assert await transport.get("stored", "a", "1") == b"mail"
+        assert client.is_connected
 
 
 async def test_a_server_that_cannot_serve_is_named(tmp_path):
@@ -116,7 +178,9 @@ async def test_a_server_that_cannot_serve_is_named(tmp_path):
 
 def test_ralph_in_two_terminals_is_one_trace_with_a_service_for_each_role(stage, jaeger):  # noqa: F811
     example = Path(__file__).parent.parent / "examples" / "11_ralph.py"
-    with OpenAIProtocol() as server:
+    states = [{"files": {"add.py": [line]}} for line in ("first draft", "second draft")]
+    replies = (completion(call("deliver_work_state", state)) for state in states)
+    with OpenAIProtocol(script(*replies)) as server:
         env = {
             "NATS_URL": stage.url,
             "AGENT_TURN_MODEL": "openai/test-model",
@@ -130,16 +194,19 @@ def test_ralph_in_two_terminals_is_one_trace_with_a_service_for_each_role(stage,
             for role in ("manager", "worker")
         ]
         printed = [role.communicate(timeout=120)[0] for role in roles]
-    assert (list(json.loads(printed[0])), printed[1], len(server.requests)) == (["files"], "", 2)
-    for service in ("manager", "worker"):
-        url = f"http://{jaeger['query.http-server.host-port']}/api/traces?service={service}"
-        (trace,) = poll(url, lambda found: found["data"] and len(found["data"][0]["spans"]) >= 11)[
-            "data"
-        ]
-    assert {process["serviceName"] for process in trace["processes"].values()} == {
-        "manager",
-        "worker",
-    }
-    ids = {span["spanID"] for span in trace["spans"]}
-    orphans = [s for s in trace["spans"] if not ids & {r["spanID"] for r in s["references"]}]
-    assert [span["operationName"] for span in orphans] == ["invoke_workflow ralph"]
+    assert (json.loads(printed[0]), printed[1]) == (states[-1], "")
+    first, second = (request["messages"] for request in server.requests)
+    assert [message["role"] for message in first + second] == ["system", "user"] * 2
+    assert "first draft" in second[-1]["content"]
+
+    def is_one_whole_trace(found):
+        """Jaeger stores spans one by one, so an early answer may lack some."""
+        spans = [span for trace in found["data"] for span in trace["spans"]]
+        ids = {span["spanID"] for span in spans}
+        roots = [s for s in spans if not ids & {r["spanID"] for r in s["references"]}]
+        return len(spans) >= 11 and [s["operationName"] for s in roots] == ["invoke_workflow ralph"]
+
+    url = f"http://{jaeger['query.http-server.host-port']}/api/traces?service=worker"
+    (trace,) = poll(url, is_one_whole_trace)["data"]
+    services = {process["serviceName"] for process in trace["processes"].values()}
+    assert services == {"manager", "worker"}
