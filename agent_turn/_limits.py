@@ -6,8 +6,8 @@ import threading
 from collections import deque
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext
-from dataclasses import dataclass
-from typing import Any, Protocol
+from dataclasses import dataclass, replace
+from typing import Protocol
 
 from agent_turn._background import signal
 from agent_turn._errors import LimitExceeded, UsageError, require_count
@@ -29,28 +29,15 @@ class Claim:
     usage: Usage = Usage()  # noqa: RUF009
 
 
-@dataclass
-class Allowance:
-    """The tightest of each limit, for other processes to keep. None is no limit."""
-
-    concurrency: int | None = None
-    rpm: int | None = None
-    tpm: int | None = None
-    max_requests: int | None = None
-    max_cost: float | None = None
-    requests: int = 0
-    spent: float = 0.0
-    """The borrower keeps these two up to date, and the budgets are charged them at the end."""
-
-
 class Ledger(Protocol):
     """Limits that are kept outside this process."""
 
-    allowance: Allowance
+    counts_cost: bool
+    counts_tokens: bool
 
     def admit(self, claim: Claim) -> AbstractAsyncContextManager[None]: ...
 
-    def pause(self, seconds: float) -> None: ...
+    def pause(self, model: str, seconds: float) -> None: ...
 
 
 class _Window:
@@ -127,7 +114,6 @@ class Budget:
         self.requests, self.spent = 0, 0.0
         self.reserved: dict[int, float] = {}
         self.settled = signal()
-        self.is_lent = False
 
     def has_room(self, claim: Claim) -> bool:
         """False if the claim must wait for others to settle. Raises if it can never fit.
@@ -137,8 +123,8 @@ class Budget:
         has_requests = self.max_requests is None or self.requests < self.max_requests
         cost = self.spent + sum(self.reserved.values()) + claim.cost
         fits = has_requests and (self.max_cost is None or cost <= self.max_cost)
-        if fits or self.reserved or self.is_lent:
-            return fits and not self.is_lent
+        if fits or self.reserved:
+            return fits
         if not has_requests:
             raise LimitExceeded(
                 f"All of max_requests={self.max_requests} are spent. Raise it; with a cache, "
@@ -158,9 +144,6 @@ class Budget:
     def settle(self, claim: Claim) -> None:
         del self.reserved[id(claim)]
         self.spent += claim.cost
-        self.wake()
-
-    def wake(self) -> None:
         settled, self.settled = self.settled, signal()
         settled.set_result(None)
 
@@ -175,33 +158,20 @@ class Limits:
 
     @property
     def counts_cost(self) -> bool:
-        is_remote = self.ledger is not None and self.ledger.allowance.max_cost is not None
+        is_remote = self.ledger is not None and self.ledger.counts_cost
         return is_remote or any(budget.max_cost is not None for budget in self.budgets)
 
     @property
     def counts_tokens(self) -> bool:
-        is_remote = self.ledger is not None and self.ledger.allowance.tpm is not None
+        is_remote = self.ledger is not None and self.ledger.counts_tokens
         return is_remote or any(limiter.tpm for limiter in self.limiters)
 
-    @asynccontextmanager
-    async def lent(self) -> AsyncIterator[Allowance]:
-        """All that is left of the budgets. Requests from here wait until it is given back."""
-        while True:
-            with _books:
-                busy = [each.settled for each in self.budgets if each.is_lent or each.reserved]
-                if not busy:
-                    allowance = self._lend()
-                    break
-            await asyncio.wrap_future(busy[0])
-        try:
-            yield allowance
-        finally:
-            with _books:
-                for budget in self.budgets:
-                    budget.requests += allowance.requests
-                    budget.spent += allowance.spent
-                    budget.is_lent = False
-                    budget.wake()
+    def resuming(self, requests: int, spent: float) -> "Limits":
+        """For work that has spent this much already, and whose total must fit each budget too."""
+        totals = [Budget(each.max_requests, each.max_cost) for each in self.budgets if requests]
+        for total in totals:
+            total.requests, total.spent = requests, spent
+        return replace(self, budgets=[*self.budgets, *totals])
 
     @asynccontextmanager
     async def admit(self, claim: Claim) -> AsyncIterator[None]:
@@ -225,23 +195,11 @@ class Limits:
     def pause(self, model: str, seconds: float) -> None:
         """Hold back every request to `model`, in each block that this request is in."""
         if self.ledger:
-            self.ledger.pause(seconds)
+            self.ledger.pause(model, seconds)
         until = _now() + seconds
         with _books:
             for limiter in self.limiters:
                 limiter._paused_until[model] = max(until, limiter._paused_until.get(model, until))
-
-    def _lend(self) -> Allowance:
-        for budget in self.budgets:
-            budget.is_lent = True
-        rates: dict[str, Any] = {
-            name: min(filter(None, (getattr(each, name) for each in self.limiters)), default=None)
-            for name in ("concurrency", "rpm", "tpm")
-        }
-        requests = [b.max_requests - b.requests for b in self.budgets if b.max_requests is not None]
-        dollars = [b.max_cost - b.spent for b in self.budgets if b.max_cost is not None]
-        most_requests, most_dollars = min(requests, default=None), min(dollars, default=None)
-        return Allowance(**rates, max_requests=most_requests, max_cost=most_dollars)
 
     async def _until_room(self, claim: Claim) -> None:
         while True:

@@ -1,18 +1,13 @@
 """The model, the cache and the limits that a block of code runs under."""
 
 from collections.abc import Iterator
-from contextlib import (
-    AbstractAsyncContextManager,
-    AbstractContextManager,
-    contextmanager,
-    nullcontext,
-)
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 
 from agent_turn._cache import Cache, CacheOption, as_cache
 from agent_turn._errors import UsageError
-from agent_turn._limits import Allowance, Budget, Ledger, Limiter, Limits
+from agent_turn._limits import Budget, Ledger, Limiter, Limits
 from agent_turn.models._protocol import Model
 
 DEFAULT_CONCURRENCY = 16
@@ -93,10 +88,9 @@ def scope_choices() -> tuple[Model | str | None, Cache | None]:
     return here.model, here.cache
 
 
-def lend_limits() -> AbstractAsyncContextManager[Allowance]:
-    """Hand the limits that hold here to other processes, for the length of the block."""
-    here = current_scope.get()
-    return Limits(list(here.limiters), list(here.budgets)).lent()
+def scope_limits() -> Limits:
+    """The limits that the enclosing blocks set, with no default concurrency."""
+    return replace(current_scope.get(), default_limiter=Limiter()).limits()
 
 
 def under_ledger(ledger: Ledger) -> AbstractContextManager[None]:

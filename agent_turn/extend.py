@@ -5,11 +5,11 @@ from agent_turn._cache import Store, decode_reply, encode_reply
 from agent_turn._errors import explain, require_count
 from agent_turn._input import adapter, check_input, everything, to_data, type_name
 from agent_turn._journal import ELSEWHERE, TOP_LEVEL, Account, Entry, Label, Place, Tally
-from agent_turn._limits import Allowance, Claim, Ledger
+from agent_turn._limits import Claim, Ledger, Limits
 from agent_turn._plan import guess_characters, plan_request
 from agent_turn._progress import Listener, Progress
 from agent_turn._run import account, progress
-from agent_turn._scope import concurrency, lend_limits, rerun, scope_choices, under_ledger
+from agent_turn._scope import concurrency, rerun, scope_choices, scope_limits, under_ledger
 from agent_turn._settings import Settings
 from agent_turn._spans import continued_from, label_node, shared_trace, traceparent
 from agent_turn.models._resolve import resolve_model
@@ -18,11 +18,11 @@ __all__ = [
     "ELSEWHERE",
     "TOP_LEVEL",
     "Account",
-    "Allowance",
     "Claim",
     "Entry",
     "Label",
     "Ledger",
+    "Limits",
     "Listener",
     "Place",
     "Progress",
@@ -40,13 +40,13 @@ __all__ = [
     "explain",
     "guess_characters",
     "label_node",
-    "lend_limits",
     "plan_request",
     "progress",
     "require_count",
     "rerun",
     "resolve_model",
     "scope_choices",
+    "scope_limits",
     "shared_trace",
     "signal",
     "to_data",

@@ -1,12 +1,14 @@
 """The jobs file of the cluster's tests and benchmark. As a script, it coordinates one fold."""
 
+import os
 import sys
 from typing import Annotated
 
 from pydantic import BaseModel
 
 import telemetry
-from combinators import Concat, Sum, extractor, fold
+from agent_turn import OpenAIServer
+from combinators import Concat, Sum, combiner, extractor, fold
 from combinators.cluster import Cluster
 
 
@@ -22,7 +24,15 @@ class Report(BaseModel):
     text: str
 
 
-read = extractor(Report, given=lambda ticket: {"ids": [ticket.id], "total": 1})
+def direct(url, key):
+    """A model that spares a process the seconds that litellm takes to load."""
+    return OpenAIServer("test-model", base_url=url, api_key=key, prices=(1, 1))
+
+
+address = os.environ.get("DIRECT_URL")
+model = direct(address, os.environ["OPENAI_API_KEY"]) if address else None
+merge = combiner(Report, model=model)
+read = extractor(Report, given=lambda ticket: {"ids": [ticket.id], "total": 1}, model=model)
 
 
 def tickets(count):
@@ -37,9 +47,15 @@ def spell(number: int) -> str:
     return str(number // (number % 10 != 7))
 
 
+def crash(number: int) -> str:
+    if number == 11:
+        os._exit(1)
+    return str(number)
+
+
 if __name__ == "__main__":
     url, run_id, count = sys.argv[1:]
     telemetry.setup()
     on = Cluster(url, run_id=run_id, unit=8)
-    run = fold(tickets(int(count)), f"{__file__}:Report", leaf=f"{__file__}:read", on=on)
+    run = fold(tickets(int(count)), f"{__file__}:merge", leaf=f"{__file__}:read", on=on)
     print(run.wait().model_dump_json())

@@ -41,7 +41,8 @@ def postgres():
         setup = [INITDB, "-D", "data", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-sync"]
         subprocess.run(setup, check=True, **quietly)
         serve = [Path(INITDB).with_name("postgres"), "-D", "data", "-h", "127.0.0.1", "-p", port]
-        with subprocess.Popen([*serve, "-k", ""], stderr=subprocess.DEVNULL, **quietly) as server:
+        serve += ["-k", "", "-c", "fsync=off"]
+        with subprocess.Popen(serve, stderr=subprocess.DEVNULL, **quietly) as server:
             try:
                 eventually(is_up)
                 yield url
@@ -49,11 +50,20 @@ def postgres():
                 server.send_signal(signal.SIGQUIT)
 
 
+def sql(url, statement):
+    with psycopg.connect(url, autocommit=True) as connection:
+        cursor = connection.execute(statement)
+        return cursor.fetchall() if cursor.description else None
+
+
 class Workers:
-    """A context manager. Everything that it started is killed on the way out."""
+    """A context manager. Everything that it started is killed on the way out.
+
+    No load can make a worker miss its deadline: time passes for the dead ones in `bury`.
+    """
 
     def __init__(self, url, api_base, *flags, **env):
-        self.url, self.processes = url, []
+        self.url, self.processes = url, {}
         self._flags = ["--model", "openai/test-model", "--api-base", api_base, *flags]
         self.env = os.environ | env | {"OPENAI_API_KEY": KEY}
 
@@ -61,16 +71,34 @@ class Workers:
         return self
 
     def __exit__(self, *_):
-        while self.processes:
-            self.kill()
+        for process in self.processes:
+            with process:
+                process.kill()
 
     def start(self, count=1):
-        command = [*COMMAND, "worker", JOBS, "--database", self.url, *self._flags]
-        for _ in range(count):
-            self.processes.append(subprocess.Popen(command, env=self.env, stderr=subprocess.PIPE))
-        for process in self.processes[-count:]:
-            assert b"is ready" in (line := process.stderr.readline()), line
+        command = [*COMMAND, "worker", JOBS, "--database", self.url, "--deadline", "600"]
+        options = {"env": self.env, "stderr": subprocess.PIPE, "text": True}
+        started = [subprocess.Popen([*command, *self._flags], **options) for _ in range(count)]
+        self.processes |= dict.fromkeys(started)
+        for process in started:
+            line = process.stderr.readline()
+            assert "is ready" in line, line
+            self.processes[process] = line.split()[1]
 
-    def kill(self):
-        with self.processes.pop(0) as process:
+    def kill(self, count):
+        for process in list(self.processes)[:count]:
             process.kill()
+            process.wait()
+        self.bury()
+
+    def bury(self):
+        """Let the deadline pass for the workers that have died. Returns how many they are."""
+        dead = [process for process in self.processes if process.poll() is not None]
+        for process in dead:
+            process.stderr.close()
+            sql(
+                self.url,
+                "UPDATE agent_turn.workers SET alive_until = alive_until - interval '600 s'"
+                f" WHERE name = '{self.processes.pop(process)}'",
+            )
+        return len(dead)

@@ -3,22 +3,32 @@
 import asyncio
 import hashlib
 import json
+import math
 import subprocess
 import sys
+import time
 import uuid
 from pathlib import Path
 
-import psycopg
 import pytest
-from cluster_jobs import Report, bracket, read, spell, tickets
-from cluster_stage import INITDB, JOBS, Workers, postgres
+from cluster_jobs import Report, bracket, direct, read, spell, tickets
+from cluster_stage import INITDB, JOBS, Workers, postgres, sql
 from hypothesis import given
 from hypothesis import strategies as st
 from nats_stage import eventually
-from servers import OpenAIProtocol, failure
+from servers import KEY, OpenAIProtocol, call, completion, failure
 from test_jaeger import jaeger, poll  # noqa: F401
 
-from agent_turn import InputError, LimitExceeded, ProviderError, Turn, UsageError, scope
+from agent_turn import (
+    InputError,
+    Limiter,
+    LimitExceeded,
+    ProviderError,
+    Turn,
+    Usage,
+    UsageError,
+    scope,
+)
 from agent_turn.testing import RandomModel
 from combinators import _tree, cluster, fold
 from combinators._folding import Folding
@@ -32,7 +42,7 @@ sys.path.append(str(Path(__file__).parent.parent / "benchmarks"))
 from resilience import faithful
 
 pytestmark = pytest.mark.skipif(not INITDB, reason="PostgreSQL is not installed")
-FLAGS = "--deadline", "3", "--concurrency", "4", "--prices", "1,1"
+echo = Turn(str, str, instructions="Echo.", model=RandomModel())
 
 
 @pytest.fixture(scope="module")
@@ -43,22 +53,36 @@ def url():
 
 @pytest.fixture(scope="module")
 def running(url):
-    with OpenAIProtocol() as server, Workers(url, server.url, *FLAGS) as workers:
-        workers.start(2)
+    with (
+        OpenAIProtocol() as server,
+        Workers(url, server.url, "--concurrency", "4", DIRECT_URL=server.url) as workers,
+    ):
         yield server, workers
 
 
 @pytest.fixture
-def server(running):
+def workers(running):
+    _, workers = running
+    workers.start(2 - len(workers.processes))
+    return workers
+
+
+@pytest.fixture
+def server(running, workers):
+    """Requests after the first `server.answers` are held until that number is raised."""
     server, _ = running
     server.requests.clear()
-    server.inside, server.peak, server.pause = 0, 0, 0.01
+    server.inside, server.peak, server.answers, server.reply = 0, 0, math.inf, faithful
 
     async def respond(body):
+        number = len(server.requests)
         server.inside += 1
         server.peak = max(server.peak, server.inside)
         try:
-            return await asyncio.sleep(server.pause, faithful(body))
+            await asyncio.sleep(0.01)
+            while number > server.answers:
+                await asyncio.sleep(0.01)
+            return server.reply(body)
         finally:
             server.inside -= 1
 
@@ -68,11 +92,11 @@ def server(running):
 
 def on_cluster(url, count, run_id=None, **options):
     on = Cluster(url, run_id=run_id, unit=8)
-    return fold(tickets(count), f"{JOBS}:Report", leaf=f"{JOBS}:read", on=on, **options)
+    return fold(tickets(count), f"{JOBS}:merge", leaf=f"{JOBS}:read", on=on, **options)
 
 
 def on_one_machine(server, count):
-    with scope(model=server.model(prices=(1, 1))):
+    with scope(model=direct(server.url, KEY)):
         return fold(tickets(count), Report, leaf=read)
 
 
@@ -80,10 +104,13 @@ def repeats(server):
     return len(server.requests) - len(set(map(json.dumps, server.requests)))
 
 
-def sql(url, statement):
-    with psycopg.connect(url) as connection:
-        cursor = connection.execute(statement)
-        return cursor.fetchall() if cursor.description else None
+async def until(condition):
+    await asyncio.to_thread(eventually, condition)
+
+
+def asking(url):
+    """How many workers have a request under way, or wait to send one."""
+    return sql(url, "SELECT count(DISTINCT worker) FROM agent_turn.requests")[0][0]
 
 
 @given(st.integers(1, 200), st.sampled_from(["balanced", "stable", "left"]), st.integers(2, 20))
@@ -131,36 +158,35 @@ async def test_items_that_are_no_parts_are_skipped_without_a_leaf(url, server):
 
 
 async def test_a_run_outlasts_the_loss_of_every_connection(url, server):
-    server.pause = 0.1
-    run = on_cluster(url, 64).start()
-    await asyncio.to_thread(eventually, lambda: len(server.requests) > 10)
+    server.answers = 10
+    run = on_cluster(url, 32).start()
+    await until(lambda: len(server.requests) > 10)
     others = "pid <> pg_backend_pid() AND datname = current_database()"
     sql(url, f"SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE {others}")
-    assert (await run).ids == list(range(64))
+    server.answers = math.inf
+    assert (await run).ids == list(range(32))
 
 
 async def test_errors_come_back_with_their_class_and_notes(url, server):
     with pytest.raises(WorkerError, match=r"(?s)ZeroDivisionError.*item 7"):
         await fold(range(9), f"{JOBS}:bracket", leaf=f"{JOBS}:spell", on=Cluster(url))
-    server.respond = lambda body: failure(401, "Bad key")
+    server.reply = lambda body: failure(401, "Bad key")
     with pytest.raises(ProviderError) as caught:
         await on_cluster(url, 9, on_error="skip")
     assert caught.value.status == 401
 
 
-async def test_limits_hold_over_all_workers_and_a_larger_budget_resumes(url, server):
+async def test_a_budget_counts_all_that_a_run_id_has_spent_and_a_larger_one_resumes(url, server):
     run_id = uuid.uuid4().hex
-    with scope(max_requests=30, concurrency=3):
-        with pytest.raises(LimitExceeded, match="max_requests"):
-            await on_cluster(url, 64, run_id)
-        with pytest.raises(LimitExceeded):  # The block's own budget was charged too.
-            await Turn(str, str, instructions="Echo.", model=RandomModel())("")
-    assert len(server.requests) <= 30
-    assert server.peak <= 3
-    assert (await on_cluster(url, 64, run_id)).ids == list(range(64))
+    for _ in range(2):
+        with scope(max_requests=10), pytest.raises(LimitExceeded, match="max_requests"):
+            await on_cluster(url, 16, run_id)
+        assert len(server.requests) == 10
+    with scope(max_requests=19):
+        assert (await on_cluster(url, 16, run_id)).ids == list(range(16))
     assert repeats(server) == 0
     with pytest.raises(UsageError, match="other items"):
-        await on_cluster(url, 65, run_id)
+        await on_cluster(url, 17, run_id)
     assert sql(url, "SELECT DISTINCT serialization FROM dbos.workflow_status") == [
         ("agent_turn_json",)
     ]
@@ -168,50 +194,121 @@ async def test_limits_hold_over_all_workers_and_a_larger_budget_resumes(url, ser
     assert sql(url, "SELECT count(*) FROM agent_turn.replies") == [(0,)]
 
 
-async def test_a_cost_budget_holds_over_all_workers(url, server):
-    with scope(max_cost=0.012), pytest.raises(LimitExceeded, match="max_cost") as caught:
-        await on_cluster(url, 200)
-    assert 0 < caught.value.telemetry.usage.cost <= 0.012
-    assert caught.value.telemetry.usage.requests == len(server.requests)
+async def test_a_block_is_charged_once_for_a_run_that_it_attaches_twice(url, server):
+    run_id = uuid.uuid4().hex
+    with scope(max_requests=4):
+        assert await on_cluster(url, 2, run_id) == await on_cluster(url, 2, run_id)
+        await echo("x")
+        with pytest.raises(LimitExceeded):
+            await echo("x")
+    assert len(server.requests) == 3
 
 
-async def test_a_rate_holds_over_all_workers_and_cancel_reaches_them(url, server):
-    server.pause = 600
-    with scope(rpm=6):
-        run = on_cluster(url, 200).start()
-    await asyncio.to_thread(eventually, lambda: server.inside >= 6)
-    await asyncio.sleep(0.5)
-    await run.cancel()
-    await asyncio.to_thread(eventually, lambda: not server.inside)
-    assert len(server.requests) == run.snapshot().usage.requests == 6
+@pytest.mark.parametrize(("limit", "most"), [("max_requests", 20), ("max_cost", 0.011)])
+async def test_cluster_folds_and_a_local_one_share_a_budget(url, server, limit, most):
+    with scope(**{limit: most}):
+        runs = [on_cluster(url, 32), on_cluster(url, 32), on_one_machine(server, 32)]
+    errors = await asyncio.gather(*runs, return_exceptions=True)
+    assert [error.limit for error in errors] == [limit] * 3
+    usage = sum((error.telemetry.usage for error in errors), Usage())
+    assert len(server.requests) <= usage.requests
+    assert 0 < (usage.cost if limit == "max_cost" else usage.requests) <= most
+
+
+async def test_cluster_folds_and_a_local_one_share_a_concurrency(url, server):
+    server.answers = 0
+    with scope(concurrency=3):
+        runs = [on_cluster(url, 9), on_cluster(url, 9), on_one_machine(server, 9)]
+    folds = asyncio.gather(*runs)
+    await until(lambda: server.inside >= 3 and asking(url))
+    server.answers = math.inf
+    assert [report.total for report in await folds] == [9, 9, 9]
+    assert server.peak == 3
+
+
+async def test_a_cluster_fold_holds_only_what_it_uses_and_cancel_gives_that_back(url, server):
+    server.answers = 0
+    with scope(limiter=Limiter(concurrency=2, rpm=100), max_requests=100):
+        first = on_cluster(url, 1).start()
+        await until(lambda: server.inside == 1)
+        await asyncio.wait_for(echo("x"), 60)
+        second = on_cluster(url, 1).start()
+        await until(lambda: server.inside == 2)
+        await asyncio.gather(first.cancel(), second.cancel())
+        await asyncio.wait_for(echo("x"), 60)
+    await until(lambda: not server.inside)
+    assert first.snapshot().usage.requests == 1
+
+
+@pytest.mark.parametrize("rate", [{"rpm": 5}, {"tpm": 100_000, "concurrency": 1}], ids=str)
+async def test_a_rate_holds_over_all_workers_folds_and_local_requests(
+    url, server, rate, monkeypatch
+):
+    monkeypatch.setattr("agent_turn._limits.MINUTE", 3600)
+    server.reply = lambda body: completion(call("answer", {"text": ""}), prompt_tokens=20_000)
+    with scope(**rate):
+        await on_one_machine(server, 1)
+        await on_cluster(url, 1)
+        runs = [on_cluster(url, 32).start(), on_cluster(url, 32).start()]
+        await until(lambda: len(server.requests) >= 5 and asking(url) == 2)
+        runs.append(on_one_machine(server, 1).start())
+    await asyncio.sleep(0.3)  # A chance for one too many to go out.
+    await asyncio.gather(*(run.cancel() for run in runs))
+    assert len(server.requests) == 5
+
+
+async def test_a_request_that_can_never_fit_tpm_is_refused(url, server):
+    with scope(tpm=1), pytest.raises(LimitExceeded, match=r"(?s)tpm=1.*item 0"):
+        await on_cluster(url, 1)
+    assert not server.requests
+
+
+async def test_a_429_pauses_every_worker_and_the_rest_of_the_block(url, server):
+    times = []
+
+    def reply(body):
+        times.append(time.monotonic())
+        return faithful(body) if times[1:] else failure(429, "Slow down", **{"Retry-After": "1"})
+
+    server.answers, server.reply = 0, reply
+    with scope(concurrency=1):
+        there = on_cluster(url, 32).start()
+        await until(lambda: server.inside and asking(url) == 2)
+        here = on_one_machine(server, 1).start()
+    server.answers = math.inf
+    await until(lambda: times[1:])
+    await asyncio.gather(there.cancel(), here.cancel())
+    assert times[1] - times[0] >= 1  # Load can only lengthen it.
 
 
 @pytest.mark.parametrize("victims", [1, 2])
-async def test_killed_workers_repeat_only_their_requests_in_flight(url, server, running, victims):
-    _, workers = running
-    server.pause = 0.1
-    run = on_cluster(url, 100).start()
-    await asyncio.to_thread(eventually, lambda: len(server.requests) > 30)
-    for _ in range(victims):
-        workers.kill()
-    if victims == 1:
-        await run  # The other one finishes it.
-    await asyncio.to_thread(workers.start, victims)
+async def test_killed_workers_repeat_only_their_requests_in_flight(url, server, workers, victims):
+    server.answers = 10
+    with scope(concurrency=8):  # The dead hold some of these slots.
+        run = on_cluster(url, 48).start()
+    await until(lambda: len(server.requests) == 18)
+    workers.kill(victims)
+    server.answers = math.inf
+    await asyncio.to_thread(workers.start, victims - 1)  # One is left, or else one is new.
     value = await run
-    assert repeats(server) <= 4 * victims
-    server.pause = 0
-    assert value == await on_one_machine(server, 100)
+    assert repeats(server) == 4 * victims
+    assert value == await on_one_machine(server, 48)
 
 
-def test_a_killed_coordinator_reattaches_and_nothing_repeats(url, server):
-    server.pause = 0.05
-    command = [sys.executable, JOBS, url, uuid.uuid4().hex, "100"]
-    with subprocess.Popen(command) as first:
-        eventually(lambda: len(server.requests) > 30)
-        first.kill()
-    value = Report.model_validate_json(subprocess.check_output(command, timeout=120))
+async def test_a_killed_coordinator_frees_the_workers_and_reattaches_with_no_repeat(url, server):
+    server.answers, run_id = 10, uuid.uuid4().hex
+    with subprocess.Popen([sys.executable, JOBS, url, run_id, "64"]) as first:
+        try:
+            await until(lambda: len(server.requests) == 18)
+        finally:
+            first.kill()
+    server.answers = math.inf
+    await until(lambda: not server.inside)
+    sql(url, "UPDATE agent_turn.runs SET alive_until = now()")
+    assert await fold(["a", "b"], f"{JOBS}:bracket", on=Cluster(url)) == "(a b)"
+    value = await on_cluster(url, 64, run_id)
     assert repeats(server) == 0
-    assert value == on_one_machine(server, 100).wait()
+    assert value == await on_one_machine(server, 64)
 
 
 async def test_workers_with_other_code_or_another_model_refuse(url, server, tmp_path):
@@ -252,16 +349,31 @@ async def test_what_cannot_run_is_refused(url, tmp_path):
     sql(url, "UPDATE agent_turn.format SET version = 1")
 
 
-def test_the_run_is_one_trace(url, server, jaeger):  # noqa: F811
-    with psycopg.connect(url, autocommit=True) as connection:
-        connection.execute("CREATE DATABASE traced")
+async def test_a_unit_that_kills_its_workers_fails_the_fold_and_is_named(url, workers):
+    run = fold(range(32), f"{JOBS}:bracket", leaf=f"{JOBS}:crash", on=Cluster(url, unit=8)).start()
+    deaths = 0
+
+    def supervise():
+        nonlocal deaths
+        deaths += workers.bury()
+        if deaths == 2 and not workers.processes:
+            workers.start()
+        return deaths == 3
+
+    await until(supervise)
+    with pytest.raises(WorkerError, match=r"3 workers died .* items 8 to 15"):
+        await asyncio.wait_for(run, 60)
+
+
+def test_the_run_is_one_trace_on_the_workers_own_model(url, jaeger):  # noqa: F811
+    sql(url, "CREATE DATABASE traced")
     traced = f"{url.rpartition('/')[0]}/traced"
     env = {
         "OTEL_TRACES_EXPORTER": "zipkin_json",
         "OTEL_EXPORTER_ZIPKIN_ENDPOINT": f"http://{jaeger['collector.zipkin.host-port']}/api/v2/spans",
         "OTEL_BSP_SCHEDULE_DELAY": "100",
     }
-    with Workers(traced, server.url, **env) as workers:
+    with OpenAIProtocol() as server, Workers(traced, server.url, **env) as workers:
         workers.start()
         subprocess.check_output(
             [sys.executable, JOBS, traced, "r", "16"], env=workers.env, timeout=120

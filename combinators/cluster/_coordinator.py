@@ -3,54 +3,48 @@
 import asyncio
 import logging
 import uuid
-from collections.abc import Callable
 from contextlib import closing
 from dataclasses import asdict, fields
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from agent_turn import Usage, UsageError
-from agent_turn.extend import Allowance, lend_limits, progress, shared_trace
+from agent_turn.extend import progress, scope_limits, shared_trace
 from combinators._schedule import Fork, evaluate
 from combinators._tree import Node
+from combinators.cluster._admissions import Admissions
 from combinators.cluster._messages import Item, Job, Join, Outcome, Unit, Value, WorkerError
 from combinators.cluster._stored import StoredRun
 from combinators.cluster._submission import Submission
 from combinators.cluster._units import Piece
-
-T = TypeVar("T")
+from combinators.cluster._waiting import Poll, in_thread
 
 QUEUED_AT_ONCE = 512
+MOST_DEATHS = 3
+"""Of workers, while they have one unit."""
 _POLL_SECONDS = 0.05
 
 log = logging.getLogger("agent_turn")
 
 
-async def in_thread(call: Callable[..., T], *args: Any) -> T:
-    """A write that has begun ends before a cancellation goes on, so that it can be undone."""
-    task = asyncio.ensure_future(asyncio.to_thread(call, *args))
-    try:
-        return await asyncio.shield(task)
-    finally:
-        await asyncio.gather(task, return_exceptions=True)
-
-
 async def coordinate(submission: Submission, url: str, run_id: str | None, patience: float) -> Any:
     """The value of the fold. A run with no id is purged however it ends."""
-    async with lend_limits() as allowance:
-        with closing(await in_thread(StoredRun, url, run_id or uuid.uuid4().hex)) as stored:
+    limits = scope_limits()
+    with closing(await in_thread(StoredRun, url, run_id or uuid.uuid4().hex)) as stored:
 
-            async def attach(trace: str) -> str:
-                return await in_thread(stored.attach, submission.fingerprint, trace, allowance)
+        async def attach(trace: str) -> str:
+            return await in_thread(stored.attach, submission.fingerprint, trace, limits)
 
-            try:
-                async with shared_trace(submission.name, attach):
-                    job = submission.job(stored.id, (await in_thread(stored.row)).attempt)
-                    coordinator = _Coordinator(stored, job, submission, allowance, patience)
-                    return submission.conclude(await coordinator.value(submission.pieces()))
-            finally:
-                if run_id is None:
-                    await in_thread(stored.purge)
+        try:
+            async with shared_trace(submission.name, attach):
+                row = await in_thread(stored.renew)
+                job = submission.job(stored.id, row.attempt, limits)
+                admissions = Admissions(stored, limits.resuming(row.requests, row.spent))
+                coordinator = _Coordinator(stored, job, submission, admissions, patience)
+                return submission.conclude(await coordinator.value())
+        finally:
+            if run_id is None:
+                await in_thread(stored.purge)
 
 
 class _Coordinator:
@@ -59,25 +53,27 @@ class _Coordinator:
         stored: StoredRun,
         job: Job,
         submission: Submission,
-        allowance: Allowance,
+        admissions: Admissions,
         patience: float,
     ) -> None:
-        self._stored, self._job = stored, job
-        self._queue, self._items = submission.jobs.queue, submission.items
-        self._allowance, self._patience = allowance, patience
-        self._awaited: dict[str, Any] = {}  # Each unit's status once it has ended.
+        self._stored, self._job, self._submission = stored, job, submission
+        self._jobs, self._admissions, self._patience = submission.jobs, admissions, patience
+        self._awaited: dict[str, Any] = {}  # Each unit's status once it, or its worker, has ended.
         self._writing = asyncio.Lock()  # So that units join the queue from left to right.
-        self._polled: asyncio.Event | None = None
+        self._poll = Poll(_POLL_SECONDS, self._look)
         self._usage = Usage()
 
-    async def value(self, root: Piece) -> Value:
+    async def value(self) -> Value:
         try:
             await self._until_workers()
-            value: Value = await evaluate(partial(self._visit, root), QUEUED_AT_ONCE)
+            root = partial(self._visit, self._submission.pieces())
+            value: Value = await evaluate(root, QUEUED_AT_ONCE)
         except BaseException:
+            await self._admissions.admit_no_more()
             await in_thread(self._stored.stop)
             raise
         finally:
+            await self._admissions.close()
             await self._roll_up()
         return value
 
@@ -88,15 +84,15 @@ class _Coordinator:
     async def _solve(self, piece: Piece, values: list[Value]) -> Value:
         job = self._job  # After an edit, units are done again, from the stored replies.
         id = f"{job.run}/{job.attempt}/{job.source[:12]}/{piece.start}-{piece.stop}"
-        async with self._writing:
-            await in_thread(self._stored.enqueue, self._queue, id, self._unit(piece, values))
-        self._awaited[id] = None
-        while not self._awaited[id]:
-            await self._poll()
-        status = self._awaited.pop(id)
-        if status.status != "SUCCESS":
-            raise WorkerError(f"The unit {id} ended as {status.status}: {status.error}")
-        outcome, report = Outcome.model_validate_json(status.output), progress()
+        while True:
+            async with self._writing:
+                await in_thread(
+                    self._stored.enqueue, self._jobs.queue, id, self._unit(piece, values)
+                )
+            outcome, report = await self._outcome(id, piece), progress()
+            if outcome.value or outcome.failure:
+                break
+            await in_thread(self._stored.delete, [id])  # It was given up while we were away.
         if outcome.failure:
             raise outcome.failure.error()
         assert outcome.value
@@ -105,6 +101,24 @@ class _Coordinator:
         for _ in range(outcome.cache_hits):
             report.hit_cache()
         return outcome.value
+
+    async def _outcome(self, id: str, piece: Piece) -> Outcome:
+        """Without its hosted service, DBOS does not notice that a unit's worker is gone."""
+        for deaths in range(MOST_DEATHS):
+            if deaths:
+                await in_thread(self._stored.requeue, self._jobs.rescue_queue, id)
+            self._awaited[id] = None
+            await self._poll.until(lambda: self._awaited[id])
+            status = self._awaited.pop(id)
+            if status.status == "SUCCESS":
+                return Outcome.model_validate_json(status.output)
+            if status.status != "PENDING":
+                raise WorkerError(f"The unit {id} ended as {status.status}: {status.error}")
+        raise WorkerError(
+            f"{MOST_DEATHS} workers died or fell silent while working on items {piece.start} to "
+            f"{piece.stop - 1}. Look for a crash or a lack of memory there; a smaller unit= "
+            "narrows it down."
+        )
 
     def _unit(self, piece: Piece, values: list[Value]) -> Unit:
         inputs = iter(values)
@@ -116,32 +130,28 @@ class _Coordinator:
                 )
             if isinstance(step, Piece):
                 return next(inputs)
-            data = self._items[step]
+            data = self._submission.items[step]
             return Value(data=None, depth=0) if data is None else Item(index=step, data=data)
 
         return Unit(job=self._job, steps=list(map(message, piece.steps)))
 
-    async def _poll(self) -> None:
-        """One query for all the units that wait. Whoever finds another at it waits for that one."""
-        if self._polled:
-            await self._polled.wait()
-            return
-        self._polled = polled = asyncio.Event()
-        try:
-            await asyncio.sleep(_POLL_SECONDS)
-            waiting = [id for id, status in self._awaited.items() if not status]
-            for status in await in_thread(self._stored.ended, waiting):
+    async def _look(self) -> None:
+        if self._admissions.serving.done():
+            self._admissions.serving.result()
+        waiting = [id for id, status in self._awaited.items() if not status]
+        taken = await in_thread(self._stored.taken, waiting)
+        live = await in_thread(self._stored.live_workers)
+        for status in taken:
+            if status.status != "PENDING" or status.executor_id not in live:
                 self._awaited[status.workflow_id] = status
-            await self._roll_up()
+        await self._roll_up()
+        if not any(self._awaited.values()):
             await self._until_workers()
-        finally:
-            self._polled = None
-            polled.set()
 
     async def _until_workers(self) -> None:
         waited = 0.0
-        while not await in_thread(self._stored.has_workers, self._queue):
-            file = self._queue.partition(":")[2]
+        while not await in_thread(self._stored.has_workers, self._jobs.queue):
+            file = self._jobs.queue.partition(":")[2]
             message = f"No worker is running. Start one: agent-turn worker {file} --database URL"
             if waited >= self._patience:
                 raise UsageError(message)
@@ -151,10 +161,9 @@ class _Coordinator:
             waited += 0.25
 
     async def _roll_up(self) -> None:
-        row = await in_thread(self._stored.row)
+        row = await in_thread(self._stored.renew)
         now = {field.name: getattr(row, field.name) for field in fields(Usage)}
         before, self._usage = asdict(self._usage), Usage(**now)
         if now != before:
             more = {name: None if n is None else n - before[name] for name, n in now.items()}
             progress().spend(Usage(**more))  # type: ignore[arg-type]
-        self._allowance.requests, self._allowance.spent = row.requests, row.spent

@@ -72,29 +72,16 @@ class Database:
                     raise UsageError(f"The cluster's database cannot be used: {cause}.") from error
             time.sleep(0.25)
 
-    def unless_busy(self, work: Callable[[], object]) -> None:
-        """Do `work` unless another process is at such work, which may be frozen in it."""
-
-        def attempt() -> None:
-            with self._engine.connect() as connection:
-                if connection.exec_driver_sql(f"SELECT pg_try_advisory_lock({_LOCK})").scalar():
-                    try:
-                        work()
-                    finally:
-                        connection.exec_driver_sql(f"SELECT pg_advisory_unlock({_LOCK})")
-
-        self.patiently(attempt)
-
     def close(self) -> None:
         self._engine.dispose()
 
     def _prepare(self) -> None:
-        def is_ready() -> bool:
-            return bool(self.query("SELECT to_regclass('agent_turn.format')")[0][0])
-
-        schema = files(__package__).joinpath("schema.sql").read_text("utf-8")
-        while not is_ready():
-            self.unless_busy(lambda: is_ready() or self.query(schema))
+        if not self.query("SELECT to_regclass('agent_turn.format')")[0][0]:
+            schema = files(__package__).joinpath("schema.sql").read_text("utf-8")
+            self.query(
+                f"DO $$ BEGIN PERFORM pg_advisory_xact_lock({_LOCK}); {schema}"
+                " EXCEPTION WHEN duplicate_schema THEN NULL; END $$"  # Another process was first.
+            )
         if (version := self.query("SELECT version FROM agent_turn.format")[0][0]) != FORMAT:
             raise UsageError(
                 f"The cluster's database has format {version}, and this version of agent-turn "

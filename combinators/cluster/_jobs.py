@@ -32,6 +32,11 @@ class JobsFile:
     def queue(self) -> str:
         return f"agent_turn:{Path(self.path).name}"
 
+    @property
+    def rescue_queue(self) -> str:
+        """For units whose worker died. A worker takes one at a time, to tell which is to blame."""
+        return f"{self.queue}:rescued"
+
     def source_hash(self) -> str:
         try:
             text = Path(self.path).read_bytes()

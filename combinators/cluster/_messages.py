@@ -7,9 +7,12 @@ from pydantic import BaseModel
 import agent_turn
 from agent_turn import AgentTurnError
 
+ADMITTED = "admitted"
+"""The answer to a request that may go out. Any other is a Failure."""
+
 
 class WorkerError(AgentTurnError):
-    """Your own code raised on a worker. The message names the original class."""
+    """Your own code raised on a worker, and the message names the class; or it killed workers."""
 
 
 class Names(BaseModel):
@@ -30,6 +33,8 @@ class Job(BaseModel):
     names: Names
     model: str | None
     skip: bool
+    counts_cost: bool
+    counts_tokens: bool
     traceparent: str
 
 
@@ -89,6 +94,8 @@ class Failure(BaseModel):
 
 
 class Outcome(BaseModel):
+    """It has neither a value nor a failure if the unit was given up for want of a coordinator."""
+
     value: Value | None = None
     failure: Failure | None = None
     missing: dict[int, Failure] = {}

@@ -1,20 +1,22 @@
 """One run as the database holds it: its row, and its workflows in DBOS."""
 
 import time
-from dataclasses import asdict
 from functools import cached_property, partial
 from typing import Any
 
 from dbos import DBOSClient
 
 from agent_turn import UsageError
-from agent_turn.extend import Allowance
+from agent_turn.extend import Limits
 from combinators.cluster._database import APPLICATION, FORMAT, Database, JsonOnly
 from combinators.cluster._jobs import WORKFLOW
-from combinators.cluster._messages import Unit
+from combinators.cluster._messages import ADMITTED, Unit
 
 _STOP_SECONDS = 10
-_ENDED = ["SUCCESS", "ERROR", "CANCELLED", "MAX_RECOVERY_ATTEMPTS_EXCEEDED"]
+_LEASE = "now() + interval '15 seconds'"
+"""Until when workers wait for the coordinator's answers."""
+
+_LIVE_WORKERS = "SELECT name FROM agent_turn.workers WHERE alive_until > now()"
 
 
 class StoredRun:
@@ -33,23 +35,27 @@ class StoredRun:
             retry_connection_errors=False,
         )
 
-    def attach(self, fingerprint: str, traceparent: str, allowance: Allowance) -> str:
-        """Create the run or find it again, and set its limits. Returns its trace."""
+    def attach(self, fingerprint: str, traceparent: str, limits: Limits) -> str:
+        """Create the run or find it again. Returns its trace.
+
+        Units under way end if their claims do not count what `limits` counts.
+        """
         rows = self._query(
-            """
+            f"""
             INSERT INTO agent_turn.runs AS r
-                (id, fingerprint, traceparent, concurrency, rpm, tpm, max_requests, max_cost)
-            VALUES (%(run)s, %(fingerprint)s, %(traceparent)s,
-                %(concurrency)s, %(rpm)s, %(tpm)s, %(max_requests)s, %(max_cost)s)
-            ON CONFLICT (id) DO UPDATE SET (concurrency, rpm, tpm, max_requests, max_cost) = (
-                excluded.concurrency, excluded.rpm, excluded.tpm,
-                excluded.max_requests, excluded.max_cost
-            ) WHERE r.fingerprint = excluded.fingerprint
+                (id, fingerprint, traceparent, alive_until, counts_cost, counts_tokens)
+            VALUES (%(run)s, %(fingerprint)s, %(traceparent)s, {_LEASE}, %(cost)s, %(tokens)s)
+            ON CONFLICT (id) DO UPDATE SET
+                attempt = r.attempt
+                    + ((r.counts_cost, r.counts_tokens) <> (%(cost)s, %(tokens)s))::int,
+                counts_cost = %(cost)s, counts_tokens = %(tokens)s
+            WHERE r.fingerprint = excluded.fingerprint
             RETURNING traceparent
             """,
             fingerprint=fingerprint,
             traceparent=traceparent,
-            **asdict(allowance),
+            cost=limits.counts_cost,
+            tokens=limits.counts_tokens,
         )
         if not rows:
             raise UsageError(
@@ -58,14 +64,47 @@ class StoredRun:
             )
         return str(rows[0].traceparent)
 
-    def row(self) -> Any:
-        if rows := self._query("SELECT * FROM agent_turn.runs WHERE id = %(run)s"):
+    def renew(self) -> Any:
+        """Show the workers that the coordinator lives. Returns the run's row."""
+        renew = f"UPDATE agent_turn.runs SET alive_until = {_LEASE} WHERE id = %(run)s RETURNING *"
+        if rows := self._query(renew):
             return rows[0]
         raise UsageError(f"Run {self.id} was purged.")
 
     def has_workers(self, queue: str) -> bool:
-        alive = "SELECT FROM agent_turn.workers WHERE queue = %(queue)s AND alive_until > now()"
-        return bool(self._query(f"SELECT EXISTS ({alive})", queue=queue)[0][0])
+        return bool(self._query(f"{_LIVE_WORKERS} AND queue = %(queue)s", queue=queue))
+
+    def live_workers(self) -> set[str]:
+        return {row.name for row in self._query(_LIVE_WORKERS)}
+
+    def requests(self) -> list[Any]:
+        return self._query(
+            f"SELECT *, worker IS NULL OR worker NOT IN ({_LIVE_WORKERS}) AS has_ended"
+            " FROM agent_turn.requests WHERE run = %(run)s ORDER BY asked"
+        )
+
+    def answer(self, answers: dict[str, str]) -> None:
+        self._query(
+            """
+            WITH answered AS (
+                UPDATE agent_turn.requests AS r
+                SET answer = a.answer, reserved = cost * (a.answer = %(admitted)s)::int
+                FROM unnest(%(ids)s::text[], %(answers)s::text[]) AS a (id, answer)
+                WHERE r.id = a.id AND r.answer IS NULL AND worker IS NOT NULL
+                RETURNING r.answer, reserved
+            )
+            UPDATE agent_turn.runs SET (requests, spent) = (
+                SELECT requests + count(*), spent + coalesce(sum(reserved), 0)
+                FROM answered WHERE answer = %(admitted)s
+            ) WHERE id = %(run)s
+            """,
+            ids=list(answers),
+            answers=list(answers.values()),
+            admitted=ADMITTED,
+        )
+
+    def forget(self, requests: list[str]) -> None:
+        self._query("DELETE FROM agent_turn.requests WHERE id = ANY(%(ids)s)", ids=requests)
 
     def enqueue(self, queue: str, id: str, unit: Unit) -> None:
         """Once only: an id that DBOS knows already is left as it is."""
@@ -80,8 +119,16 @@ class StoredRun:
             unit.model_dump_json(),
         )
 
-    def ended(self, ids: list[str]) -> Any:
-        return self._dbos("list_workflows", workflow_ids=ids, status=_ENDED, load_input=False)
+    def taken(self, ids: list[str]) -> Any:
+        """The status of each of these units that has left the queue."""
+        left = ["PENDING", "SUCCESS", "ERROR", "CANCELLED", "MAX_RECOVERY_ATTEMPTS_EXCEEDED"]
+        return self._dbos("list_workflows", workflow_ids=ids, status=left, load_input=False)
+
+    def requeue(self, queue: str, id: str) -> None:
+        self._dbos("resume_workflows", [id], queue_name=queue)
+
+    def delete(self, ids: list[str]) -> None:
+        self._dbos("delete_workflows", ids)
 
     def stop(self) -> None:
         """No more requests are admitted, and those in flight end."""
@@ -89,13 +136,12 @@ class StoredRun:
         if ids := self._workflows(status=["ENQUEUED", "PENDING"]):
             self._dbos("cancel_workflows", ids)
         give_up = time.monotonic() + _STOP_SECONDS
-        flying = "SELECT 1 FROM agent_turn.requests WHERE run = %(run)s AND worker IS NOT NULL"
-        while self._query(flying) and time.monotonic() < give_up:
+        while time.monotonic() < give_up and not all(row.has_ended for row in self.requests()):
             time.sleep(0.05)
 
     def purge(self) -> None:
         if ids := self._workflows():
-            self._dbos("delete_workflows", ids)
+            self.delete(ids)
         self._query("DELETE FROM agent_turn.runs WHERE id = %(run)s")
 
     def close(self) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from agent_turn import InputError, ModelBase, UsageError
-from agent_turn.extend import progress, resolve_model, scope_choices, traceparent
+from agent_turn.extend import Limits, progress, resolve_model, scope_choices, traceparent
 from combinators._crossing import decode, encode, fingerprint
 from combinators._folding import Folding
 from combinators._steps import ABSENT
@@ -65,7 +65,7 @@ class Submission:
                 return None
         return encode(item, item_type, what).decode()
 
-    def job(self, run: str, attempt: int) -> Job:
+    def job(self, run: str, attempt: int, limits: Limits) -> Job:
         return Job(
             run=run,
             attempt=attempt,
@@ -73,6 +73,8 @@ class Submission:
             names=self._names,
             model=self._model,
             skip=self._folding.skip,
+            counts_cost=limits.counts_cost,
+            counts_tokens=limits.counts_tokens,
             traceparent=traceparent(),
         )
 

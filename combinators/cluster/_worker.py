@@ -1,4 +1,4 @@
-"""A worker: takes subtrees from the queue, and rescues those of workers that have died."""
+"""A worker: takes subtrees from the queue, and shows that it lives."""
 
 import logging
 import socket
@@ -21,8 +21,9 @@ from combinators._typed.combiner import as_merge
 from combinators._walk import Solved, Walk
 from combinators.cluster._database import APPLICATION, FORMAT, Database, JsonOnly
 from combinators.cluster._jobs import WORKFLOW, JobsFile
+from combinators.cluster._ledger import UnitLedger
 from combinators.cluster._messages import Failure, Item, Job, Join, Outcome, Unit, Value
-from combinators.cluster._shared import RunLedger, RunReplies
+from combinators.cluster._replies import RunReplies
 from combinators.cluster._submission import describe_model
 
 UNITS_AT_ONCE = 3
@@ -38,7 +39,7 @@ class Worker:
         self._jobs.find("__name__")  # Import it now, so that a fault in it shows at once.
         self._limiter = Limiter(concurrency=concurrency)
         self._database = Database(url)
-        self._flying: set[int] = set()
+        self._unsettled: set[str] = set()
         self.name = f"{socket.gethostname()}-{uuid.uuid4().hex[:8]}"
 
     def serve(self, deadline: float, on_ready: Callable[[], object]) -> NoReturn:
@@ -63,52 +64,48 @@ class Worker:
         async def fold_unit(unit: str) -> str:
             return await fold_step(unit)
 
-        DBOS.listen_queues([self._jobs.queue])
+        queues = {self._jobs.queue: UNITS_AT_ONCE, self._jobs.rescue_queue: 1}
+        DBOS.listen_queues(list(queues))
+        self._beat(deadline, None)  # Before the first unit, or that would be rescued from us.
         DBOS.launch()
-        self._beat(deadline)  # Before the first unit, or another worker would rescue it from us.
-        DBOS.register_queue(
-            self._jobs.queue, worker_concurrency=UNITS_AT_ONCE, polling_interval_sec=0.05
-        )
+        for queue, at_once in queues.items():
+            DBOS.register_queue(queue, worker_concurrency=at_once, polling_interval_sec=0.05)
+        self._beat(deadline, self._jobs.queue)
         on_ready()
         while True:
             try:
-                self._beat(deadline)
-                self._database.unless_busy(self._rescue)
+                self._beat(deadline, self._jobs.queue)
+                self._tidy()
             except UsageError as error:  # The database is away; it may come back.
                 log.warning("%s", error)
             time.sleep(min(deadline / 5, 1))
 
-    def _beat(self, deadline: float) -> None:
+    def _beat(self, deadline: float, queue: str | None) -> None:
         self._database.query(
             "INSERT INTO agent_turn.workers"
             " VALUES (%(name)s, %(queue)s, now() + make_interval(secs => %(deadline)s))"
-            " ON CONFLICT (name) DO UPDATE SET alive_until = excluded.alive_until",
+            " ON CONFLICT (name) DO UPDATE"
+            " SET queue = excluded.queue, alive_until = excluded.alive_until",
             name=self.name,
-            queue=self._jobs.queue,
+            queue=queue,
             deadline=deadline,
         )
+
+    def _tidy(self) -> None:
+        self._database.query("DELETE FROM agent_turn.workers WHERE alive_until < now()")
         self._database.query(  # An outage can swallow the record of a request's end.
             "UPDATE agent_turn.requests SET worker = NULL WHERE worker = %(name)s"
-            " AND id <> ALL(%(flying)s::bigint[]) AND sent < now() - interval '5 seconds'",
+            " AND id <> ALL(%(unsettled)s::text[]) AND asked < now() - interval '5 seconds'",
             name=self.name,
-            flying=list(self._flying),
-        )
-
-    def _rescue(self) -> None:
-        """Without its hosted service, DBOS does not notice that an executor is gone for good."""
-        query, queue = self._database.query, self._jobs.queue
-        dead = "SELECT name FROM agent_turn.workers WHERE alive_until < now() AND queue = %(queue)s"
-        for (name,) in query(dead, queue=queue):
-            orphans = DBOS.list_workflows(status="PENDING", executor_id=name, load_input=False)
-            query("UPDATE agent_turn.requests SET worker = NULL WHERE worker = %(name)s", name=name)
-            DBOS.resume_workflows([each.workflow_id for each in orphans], queue_name=queue)
-            query("DELETE FROM agent_turn.workers WHERE name = %(name)s", name=name)
-        query(
-            "DELETE FROM agent_turn.requests"
-            " WHERE worker IS NULL AND sent < now() - interval '1 minute'"
+            unsettled=list(self._unsettled),
         )
 
     async def _outcome(self, unit: Unit) -> Outcome:
+        ledger = UnitLedger(self._database, unit.job, self.name, self._unsettled)
+        outcome = await self._attempt(unit, ledger)
+        return Outcome() if ledger.is_abandoned else outcome
+
+    async def _attempt(self, unit: Unit, ledger: UnitLedger) -> Outcome:
         job = unit.job
         try:
             with (
@@ -117,7 +114,7 @@ class Worker:
                     limiter=self._limiter,
                     cache=RunReplies(self._database, job.run),
                 ),
-                under_ledger(RunLedger(self._database, job, self.name, self._flying)),
+                under_ledger(ledger),
                 continued_from(job.traceparent),
             ):
                 self._require_same(job)
