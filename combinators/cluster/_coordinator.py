@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 import uuid
 from contextlib import closing
 from dataclasses import asdict, fields
@@ -23,6 +24,7 @@ QUEUED_AT_ONCE = 512
 MOST_DEATHS = 3
 """Of workers, while they have one unit."""
 _POLL_SECONDS = 0.05
+_QUIET_SECONDS = 5
 
 log = logging.getLogger("agent_turn")
 
@@ -62,10 +64,12 @@ class _Coordinator:
         self._writing = asyncio.Lock()  # So that units join the queue from left to right.
         self._poll = Poll(_POLL_SECONDS, self._look)
         self._usage = Usage()
+        self._worker_seen, self._has_warned = time.monotonic(), False
 
     async def value(self) -> Value:
         try:
-            await self._until_workers()
+            while not await self._has_workers():
+                await asyncio.sleep(_POLL_SECONDS)
             root = partial(self._visit, self._submission.pieces())
             value: Value = await evaluate(root, QUEUED_AT_ONCE)
         except BaseException:
@@ -146,19 +150,21 @@ class _Coordinator:
                 self._awaited[status.workflow_id] = status
         await self._roll_up()
         if not any(self._awaited.values()):
-            await self._until_workers()
+            await self._has_workers()
 
-    async def _until_workers(self) -> None:
-        waited = 0.0
-        while not await in_thread(self._stored.has_workers, self._jobs.queue):
-            file = self._jobs.queue.partition(":")[2]
-            message = f"No worker is running. Start one: agent-turn worker {file} --database URL"
-            if waited >= self._patience:
-                raise UsageError(message)
-            if waited == 5:
-                log.warning(message)
-            await asyncio.sleep(0.25)
-            waited += 0.25
+    async def _has_workers(self) -> bool:
+        """Raises once there has been none for as long as our patience."""
+        if await in_thread(self._stored.has_workers, self._jobs.queue):
+            self._worker_seen, self._has_warned = time.monotonic(), False
+            return True
+        file, waited = self._jobs.queue.partition(":")[2], time.monotonic() - self._worker_seen
+        message = f"No worker is running. Start one: agent-turn worker {file} --database URL"
+        if waited >= self._patience:
+            raise UsageError(message)
+        if waited >= _QUIET_SECONDS and not self._has_warned:
+            self._has_warned = True
+            log.warning(message)
+        return False
 
     async def _roll_up(self) -> None:
         row = await in_thread(self._stored.renew)
