@@ -1,5 +1,6 @@
 """What every test gets: a clean environment, no network, and telemetry kept in memory."""
 
+import gc
 import ipaddress
 import os
 import re
@@ -14,6 +15,8 @@ from opentelemetry.sdk.metrics.export import AggregationTemporality, InMemoryMet
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+
+gc.set_threshold(50_000)  # With litellm loaded, a full collection takes a third of a second.
 
 settings.register_profile("repeatable", derandomize=True, database=None, deadline=None)
 settings.load_profile("repeatable")

@@ -152,7 +152,7 @@ async def test_the_tree_is_the_same_and_skipped_items_are_named(url, server, sha
 
 async def test_items_that_are_no_parts_are_skipped_without_a_leaf(url, server):
     parts = [{"ids": [n], "total": 1, "text": ""} for n in range(2)]
-    run = fold([parts[0], None, parts[1]], f"{JOBS}:Report", on=Cluster(url), on_error="skip")
+    run = fold([parts[0], None, parts[1]], f"{JOBS}:merge", on=Cluster(url), on_error="skip")
     result = await run.result()
     assert (result.value.ids, list(result.missing)) == ([0, 1], [1])
 
