@@ -133,7 +133,8 @@ class Budget:
             )
         raise LimitExceeded(
             f"${self.spent:.4f} is spent and the next request could cost ${claim.cost:.4f}, which "
-            f"would pass max_cost={self.max_cost:g}. Raise it, or lower max_output_tokens.",
+            f"would pass max_cost={self.max_cost:g}. Raise it, or lower max_output_tokens. A "
+            "request that was cancelled or got no answer counts as the most that it could cost.",
             limit="max_cost",
         )
 

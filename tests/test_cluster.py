@@ -8,7 +8,9 @@ import subprocess
 import sys
 import time
 import uuid
+from contextlib import closing
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from cluster_jobs import Report, bracket, direct, read, spell, tickets
@@ -34,6 +36,7 @@ from combinators import _tree, cluster, fold
 from combinators._folding import Folding
 from combinators._steps import Merge
 from combinators.cluster import Cluster, WorkerError
+from combinators.cluster._database import Database
 from combinators.cluster._messages import Outcome, Unit
 from combinators.cluster._submission import Submission
 from combinators.cluster._units import Piece, cut
@@ -309,6 +312,60 @@ async def test_a_killed_coordinator_frees_the_workers_and_reattaches_with_no_rep
     value = await on_cluster(url, 64, run_id)
     assert repeats(server) == 0
     assert value == await on_one_machine(server, 64)
+
+
+async def test_a_second_coordinator_takes_over_within_the_same_limits(url, server):
+    server.answers, run_id = 0, uuid.uuid4().hex
+
+    def attach():  # The budget has room for two reservations of 0.01, and for the whole fold.
+        with scope(concurrency=2, max_requests=19, max_cost=0.025):
+            return on_cluster(url, 16, run_id).start()
+
+    first = attach()
+    await until(lambda: server.inside == 2)
+    second = attach()
+    with pytest.raises(UsageError, match="taken over"):
+        await first
+    await asyncio.sleep(0.3)  # A chance for one too many to go out.
+    server.answers = math.inf
+    assert (await second).ids == list(range(16))
+    assert (len(server.requests), server.peak, second.snapshot().usage.requests) == (19, 2, 19)
+    Cluster(url, run_id=run_id).purge()
+
+
+async def test_a_purge_ends_the_coordinator(url, server):
+    server.answers, run_id = 0, uuid.uuid4().hex
+    run = on_cluster(url, 2, run_id).start()
+    await until(lambda: server.inside == 2)
+    await asyncio.to_thread(Cluster(url, run_id=run_id).purge)
+    with pytest.raises(UsageError, match="purged"):
+        await run
+    await until(lambda: not server.inside)
+
+
+def test_an_outage_has_one_deadline_and_its_silence_is_forgiven(url, monkeypatch):
+    sql(url, "CREATE DATABASE away")
+    away, now = f"{url.rpartition('/')[0]}/away", [0]
+    clock = SimpleNamespace(monotonic=lambda: now[0], sleep=lambda _: now.append(now.pop() + 10))
+    monkeypatch.setattr("combinators.cluster._database.time", clock)
+    with closing(Database(away)) as database:
+        for name, silence in {"during": 30, "before": 90}.items():
+            row = f"'{name}', '', now() - interval '{silence} s'"
+            sql(away, f"INSERT INTO agent_turn.workers VALUES ({row})")
+        sql(url, "ALTER DATABASE away ALLOW_CONNECTIONS false")
+        sql(
+            url, "SELECT pg_terminate_backend(pid, 9999) FROM pg_stat_activity WHERE datname='away'"
+        )
+        for _ in range(2):
+            with pytest.raises(UsageError, match="cannot be used"):
+                database.query("SELECT 1")
+            assert now == [60]
+        sql(url, "ALTER DATABASE away ALLOW_CONNECTIONS true")
+        live = database.query("SELECT name FROM agent_turn.workers WHERE alive_until > now()")
+        assert live == [("during",)]
+        with pytest.raises(UsageError, match="disk_full"):  # It answers, but never this.
+            database.query("DO $$ BEGIN RAISE disk_full; END $$")
+        assert now == [120]
 
 
 async def test_workers_with_other_code_or_another_model_refuse(url, server, tmp_path):

@@ -40,6 +40,7 @@ class Cluster:
         if self._run_id is None:
             raise UsageError("Only a run with a run_id is kept, so there is nothing to purge.")
         with closing(StoredRun(self._url, self._run_id)) as stored:
+            stored.take_over()
             stored.stop()
             stored.purge()
 

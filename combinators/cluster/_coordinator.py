@@ -39,7 +39,7 @@ async def coordinate(submission: Submission, url: str, run_id: str | None, patie
 
         try:
             async with shared_trace(submission.name, attach):
-                row = await in_thread(stored.renew)
+                row = await _settled(stored)
                 job = submission.job(stored.id, row.attempt, limits)
                 admissions = Admissions(stored, limits.resuming(row.requests, row.spent))
                 coordinator = _Coordinator(stored, job, submission, admissions, patience)
@@ -47,6 +47,14 @@ async def coordinate(submission: Submission, url: str, run_id: str | None, patie
         finally:
             if run_id is None:
                 await in_thread(stored.purge)
+
+
+async def _settled(stored: StoredRun) -> Any:
+    """The run's row, once what an earlier coordinator admitted has ended and its cost is known."""
+    while await in_thread(stored.has_requests_in_flight):
+        await in_thread(stored.renew)
+        await asyncio.sleep(_POLL_SECONDS)
+    return await in_thread(stored.renew)
 
 
 class _Coordinator:

@@ -1,6 +1,8 @@
 """The connection to PostgreSQL, and the tables that stand beside those of DBOS."""
 
 import json
+import logging
+import math
 import time
 from collections.abc import Callable
 from importlib.resources import files
@@ -17,8 +19,14 @@ FORMAT = 1
 """Of schema.sql and of the messages."""
 
 APPLICATION = "agent-turn"
+LEASE = "now() + interval '15 seconds'"
+"""Until when a coordinator counts as alive, and so does everyone after an outage."""
+
+_CONNECT_SECONDS = 10
 _OUTAGE_SECONDS = 60
 _LOCK = int.from_bytes(b"AgTn")
+
+log = logging.getLogger("agent_turn")
 
 
 class JsonOnly(Serializer):
@@ -41,9 +49,12 @@ class Database:
         except (sqlalchemy.exc.ArgumentError, ValueError):
             raise UsageError("Name the database as in postgresql://user@host/name.") from None
         self._engine = sqlalchemy.create_engine(
-            address, isolation_level="AUTOCOMMIT", connect_args={"connect_timeout": 10}
+            address,
+            isolation_level="AUTOCOMMIT",
+            connect_args={"connect_timeout": _CONNECT_SECONDS},
         )
         self._patience = 0
+        self._away_since: float | None = None
         try:
             self._prepare()
             self._patience = _OUTAGE_SECONDS
@@ -52,21 +63,22 @@ class Database:
             raise
 
     def query(self, statement: str, **values: Any) -> list[Any]:
-        def execute() -> list[Any]:
-            with self._engine.connect() as connection:
-                result = connection.exec_driver_sql(statement, values)
-                return list(result) if result.returns_rows else []
-
-        return self.patiently(execute)
+        return self.patiently(lambda: self._execute(statement, values))
 
     def patiently(self, call: Callable[[], T]) -> T:
-        """Ride out a restart of the database, once it has answered at all."""
-        give_up = time.monotonic() + self._patience
+        """Ride out a restart of the database, once it has answered at all.
+
+        Patience is for the outage, however many calls meet it.
+        """
+        give_up = math.inf
         while True:
             try:
+                self._forgive()
                 return call()
             except sqlalchemy.exc.DBAPIError as error:
                 is_passing = isinstance(error, sqlalchemy.exc.OperationalError)
+                if is_passing and give_up == math.inf:
+                    give_up = self._outage_start() + self._patience
                 if not is_passing or time.monotonic() >= give_up:
                     cause = str(error.orig).partition("\n")[0]
                     raise UsageError(f"The cluster's database cannot be used: {cause}.") from error
@@ -74,6 +86,30 @@ class Database:
 
     def close(self) -> None:
         self._engine.dispose()
+
+    def _execute(self, statement: str, values: dict[str, Any]) -> list[Any]:
+        with self._engine.connect() as connection:
+            result = connection.exec_driver_sql(statement, values)
+            return list(result) if result.returns_rows else []
+
+    def _outage_start(self) -> float:
+        if (since := self._away_since) is None:
+            self._away_since = since = time.monotonic()
+            if self._patience:
+                log.warning("The cluster's database does not answer. Waiting for it.")
+        return since
+
+    def _forgive(self) -> None:
+        """Nobody could show a sign of life during an outage, so that silence does not count."""
+        if (since := self._away_since) is None:
+            return
+        for table in ("workers", "runs"):
+            self._execute(
+                f"UPDATE agent_turn.{table} SET alive_until = {LEASE} WHERE alive_until"
+                f" BETWEEN now() - make_interval(secs => %(seconds)s) AND {LEASE}",
+                {"seconds": time.monotonic() - since + _CONNECT_SECONDS},
+            )
+        self._away_since = None
 
     def _prepare(self) -> None:
         if not self.query("SELECT to_regclass('agent_turn.format')")[0][0]:

@@ -34,11 +34,14 @@ SELECT alive_until > now() AS has_coordinator, (
 FROM agent_turn.runs WHERE id = %(run)s AND attempt = %(attempt)s
 """
 
+# It locks the run before the request, as the coordinator's answer does.
 _SETTLE = """
 WITH settled AS (
     UPDATE agent_turn.requests
     SET worker = NULL, tokens = %(tokens)s, cost = %(charged)s, pause = %(pause)s
-    WHERE id = %(id)s AND worker IS NOT NULL RETURNING run, reserved
+    WHERE id = %(id)s AND worker IS NOT NULL
+        AND run = (SELECT id FROM agent_turn.runs WHERE id = %(run)s FOR NO KEY UPDATE)
+    RETURNING run, reserved
 )
 UPDATE agent_turn.runs SET
     spent = spent - reserved + %(charged)s,

@@ -1,6 +1,7 @@
 """One run as the database holds it: its row, and its workflows in DBOS."""
 
 import time
+import uuid
 from functools import cached_property, partial
 from typing import Any
 
@@ -8,14 +9,12 @@ from dbos import DBOSClient
 
 from agent_turn import UsageError
 from agent_turn.extend import Limits
-from combinators.cluster._database import APPLICATION, FORMAT, Database, JsonOnly
+from combinators.cluster._database import APPLICATION, FORMAT, LEASE, Database, JsonOnly
 from combinators.cluster._jobs import WORKFLOW
 from combinators.cluster._messages import ADMITTED, Unit
 
 _STOP_SECONDS = 10
-_LEASE = "now() + interval '15 seconds'"
-"""Until when workers wait for the coordinator's answers."""
-
+_OURS = "id = %(run)s AND coordinator = %(me)s"
 _LIVE_WORKERS = "SELECT name FROM agent_turn.workers WHERE alive_until > now()"
 
 
@@ -24,7 +23,7 @@ class StoredRun:
 
     def __init__(self, url: str, id: str) -> None:
         self._url, self.id, self._database = url, id, Database(url)
-        self._query = partial(self._database.query, run=id)
+        self._query = partial(self._database.query, run=id, me=uuid.uuid4().hex)
 
     @cached_property
     def _client(self) -> DBOSClient:
@@ -36,19 +35,20 @@ class StoredRun:
         )
 
     def attach(self, fingerprint: str, traceparent: str, limits: Limits) -> str:
-        """Create the run or find it again. Returns its trace.
+        """Create the run, or take it over from its last coordinator. Returns its trace.
 
         Units under way end if their claims do not count what `limits` counts.
         """
         rows = self._query(
             f"""
             INSERT INTO agent_turn.runs AS r
-                (id, fingerprint, traceparent, alive_until, counts_cost, counts_tokens)
-            VALUES (%(run)s, %(fingerprint)s, %(traceparent)s, {_LEASE}, %(cost)s, %(tokens)s)
+                (id, fingerprint, traceparent, coordinator, alive_until, counts_cost, counts_tokens)
+            VALUES
+                (%(run)s, %(fingerprint)s, %(traceparent)s, %(me)s, {LEASE}, %(cost)s, %(tokens)s)
             ON CONFLICT (id) DO UPDATE SET
                 attempt = r.attempt
                     + ((r.counts_cost, r.counts_tokens) <> (%(cost)s, %(tokens)s))::int,
-                counts_cost = %(cost)s, counts_tokens = %(tokens)s
+                coordinator = %(me)s, counts_cost = %(cost)s, counts_tokens = %(tokens)s
             WHERE r.fingerprint = excluded.fingerprint
             RETURNING traceparent
             """,
@@ -64,12 +64,15 @@ class StoredRun:
             )
         return str(rows[0].traceparent)
 
+    def take_over(self) -> None:
+        self._query("UPDATE agent_turn.runs SET coordinator = %(me)s WHERE id = %(run)s")
+
     def renew(self) -> Any:
         """Show the workers that the coordinator lives. Returns the run's row."""
-        renew = f"UPDATE agent_turn.runs SET alive_until = {_LEASE} WHERE id = %(run)s RETURNING *"
+        renew = f"UPDATE agent_turn.runs SET alive_until = {LEASE} WHERE {_OURS} RETURNING *"
         if rows := self._query(renew):
             return rows[0]
-        raise UsageError(f"Run {self.id} was purged.")
+        raise UsageError(f"Run {self.id} was taken over by another coordinator, or purged.")
 
     def has_workers(self, queue: str) -> bool:
         return bool(self._query(f"{_LIVE_WORKERS} AND queue = %(queue)s", queue=queue))
@@ -83,14 +86,18 @@ class StoredRun:
             " FROM agent_turn.requests WHERE run = %(run)s ORDER BY asked"
         )
 
+    def has_requests_in_flight(self) -> bool:
+        return any(row.answer == ADMITTED and not row.has_ended for row in self.requests())
+
     def answer(self, answers: dict[str, str]) -> None:
         self._query(
-            """
+            f"""
             WITH answered AS (
                 UPDATE agent_turn.requests AS r
                 SET answer = a.answer, reserved = cost * (a.answer = %(admitted)s)::int
                 FROM unnest(%(ids)s::text[], %(answers)s::text[]) AS a (id, answer)
                 WHERE r.id = a.id AND r.answer IS NULL AND worker IS NOT NULL
+                    AND run = (SELECT id FROM agent_turn.runs WHERE {_OURS} FOR NO KEY UPDATE)
                 RETURNING r.answer, reserved
             )
             UPDATE agent_turn.runs SET (requests, spent) = (
@@ -131,8 +138,10 @@ class StoredRun:
         self._dbos("delete_workflows", ids)
 
     def stop(self) -> None:
-        """No more requests are admitted, and those in flight end."""
-        self._query("UPDATE agent_turn.runs SET attempt = attempt + 1 WHERE id = %(run)s")
+        """No more requests are admitted, and those in flight end, unless the run is another's."""
+        end_attempt = f"UPDATE agent_turn.runs SET attempt = attempt + 1 WHERE {_OURS} RETURNING id"
+        if not self._query(end_attempt):
+            return
         if ids := self._workflows(status=["ENQUEUED", "PENDING"]):
             self._dbos("cancel_workflows", ids)
         give_up = time.monotonic() + _STOP_SECONDS

@@ -1,10 +1,10 @@
 """A worker: takes subtrees from the queue, and shows that it lives."""
 
-import logging
 import socket
 import time
 import uuid
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import NoReturn
 
@@ -28,8 +28,6 @@ from combinators.cluster._submission import describe_model
 
 UNITS_AT_ONCE = 3
 """Enough that the narrow top of one subtree overlaps the wide bottom of the next."""
-
-log = logging.getLogger("agent_turn")
 
 
 class Worker:
@@ -73,11 +71,9 @@ class Worker:
         self._beat(deadline, self._jobs.queue)
         on_ready()
         while True:
-            try:
+            with suppress(UsageError):  # The database is away, as has been logged, and may return.
                 self._beat(deadline, self._jobs.queue)
                 self._tidy()
-            except UsageError as error:  # The database is away; it may come back.
-                log.warning("%s", error)
             time.sleep(min(deadline / 5, 1))
 
     def _beat(self, deadline: float, queue: str | None) -> None:

@@ -14,6 +14,7 @@ CREATE TABLE agent_turn.runs (
     fingerprint text NOT NULL,
     traceparent text NOT NULL,
     attempt integer NOT NULL DEFAULT 1, -- Grows when the run is stopped, which ends its units.
+    coordinator text NOT NULL, -- The last to attach. No other admits requests or stops the run.
     alive_until timestamptz NOT NULL, -- Of its coordinator.
     counts_cost boolean NOT NULL, -- What the coordinator's limits need in each claim.
     counts_tokens boolean NOT NULL,
