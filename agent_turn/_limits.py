@@ -132,9 +132,9 @@ class Budget:
                 limit="max_requests",
             )
         raise LimitExceeded(
-            f"${self.spent:.4f} is spent and the next request could cost ${claim.cost:.4f}, which "
-            f"would pass max_cost={self.max_cost:g}. Raise it, or lower max_output_tokens. A "
-            "request that was cancelled or got no answer counts as the most that it could cost.",
+            f"${self.spent:.4f} is spent, with any unanswered request at its most, and the next "
+            f"request could cost ${claim.cost:.4f}, which would pass max_cost={self.max_cost:g}. "
+            "Raise it, or lower max_output_tokens.",
             limit="max_cost",
         )
 
