@@ -127,6 +127,9 @@ def test_a_table_with_no_header_keeps_every_row(items, content):
         ("Tickets\n\ntext\nlate", ["text"]),
         ("Export,2024-01-05,\nid,text,who\n1,late,a", ["id", "text", "who"]),
         ("Report:,Tickets,\nDate:,2024-01-05,\n,,\nNr,Was,Wer\n1,a,b", ["Nr", "Was", "Wer"]),
+        ("Feedback,,\nNr,Wer,Was\n1,a,b", ["Nr", "Wer", "Was"]),
+        ("Date:,2024-01-05\n\nid,text\n1,late", ["id", "text"]),
+        ("review,mood\nIt came late,bad", ["review", "mood"]),
         ("# made by x, v1\nid,text\n1,late", ["id", "text"]),
         ("Details,,Values\nid,text,n\n1,late,3", ["id", "text", "n"]),
         ("name;price, eur\nA;1,5", ["name", "price, eur"]),
@@ -180,16 +183,16 @@ def test_a_letter_in_a_cell_is_not_taken_for_rows(items, text):
 @pytest.mark.parametrize(
     ("content", "line"),
     [
-        ("item,n\na,1\nb,2\nTotal,3", 4),
-        ("item,n\na,1\nSubtotal:,$1.00\nb,2", 3),
-        ("item,n\n,kg\na,1\nb,2", 2),
-        ("item,n\na,1\nb,2\n\nExported on Monday", 5),
+        ("item,value\na,1\nb,2\nTotal,3", 4),
+        ("item,value\na,1\nSubtotal:,$1.00\nb,2", 3),
+        ("item,value\n,kg\na,1\nb,2", 2),
+        ("item,value\na,1\nb,2\n\nExported on Monday", 5),
     ],
 )
 def test_an_odd_row_is_neither_counted_nor_dropped_on_a_guess(cli, items, content, line):
     assert f"Line {line} of t.csv could be totals" in items("t.csv", content).error
     skipped = items("t.csv", content, "--skip-odd-rows")
-    assert skipped.json == [{"item": "a", "n": "1"}, {"item": "b", "n": "2"}]
+    assert skipped.json == [{"item": "a", "value": "1"}, {"item": "b", "value": "2"}]
     assert f"footers, on line {line}." in skipped.err
     assert len(items("t.csv", content, "--keep-odd-rows").json) == 3
     assert "3 rows" in cli("read", "t.csv").err
@@ -208,7 +211,23 @@ def test_a_code_fence_is_no_item(items, name, body):
 
 def test_data_is_not_taken_for_a_title(items):
     assert "has 4 fields" in items("t.csv", "id,text,,\n1,a,,\n2,b,c,d\n3,e,f,g").error
-    assert "has 2 fields" in items("t.csv", "text\nHello, late\nHi, lost\nThanks, bye").error
+    assert "has 2 fields" in items("t.csv", "text\nHello,late\nHi,lost\nThanks,bye").error
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "ticket,owner,kind\nT1,Ann,bug\n\nT2,Cy,question\nT3,Di,bug",
+        "sku,,price\nA1,,TBD\nA2,x,3\nA3,y,4",
+        "Order No.,Customer\nA-101,Ann\nA-102,Bob\nA-103,Cy",
+        "Card late,card_status\nApp crashes,app_bug\nToo slow,speed\nNo refund,money",
+        "Complaint\nLate; rude driver\nCold; wrong order\nSlow; no apology",
+    ],
+)
+def test_weak_signs_of_a_header_neither_drop_a_row_nor_add_one(items, content):
+    assert "Pass --header or --no-header" in items("t.csv", content).error
+    assert len(items("t.csv", content, "--header").json) == 3
+    assert len(items("t.csv", content, "--no-header").json) == 4
 
 
 def test_an_array_may_be_wrapped_in_an_object(items):
@@ -229,8 +248,14 @@ def test_a_field_may_be_huge_and_hold_line_breaks(cli, items):
     assert cli("read", "t.csv", "--items").out.endswith("(t.csv:20003)\n")
 
 
-def test_one_column_is_not_cut_at_its_punctuation(items):
-    rows = ["Late; very late", "Lost, sadly", "Slow, too; broken; gone", "Wet"]
+@pytest.mark.parametrize(
+    "rows",
+    [
+        ["Late; very late", "Lost, sadly", "Slow, too; broken; gone", "Wet"],
+        ["Hello, late", "Hi, lost", "Thanks, bye"],
+    ],
+)
+def test_one_column_is_not_cut_at_its_punctuation(items, rows):
     assert items("t.csv", "\n".join(["text", *rows]), "--column", "text").json == rows
 
 

@@ -9,7 +9,11 @@ from typing import Literal
 
 from combinators.recipes._input._rows import Row
 
+_Sign = Literal["asked", "name", "name or label", "value"] | None
+
 _SAMPLE = 20
+_LABEL = re.compile(r"[^\W\d]+")
+_SENTENCE = re.compile(r"(?s)[^ ]+ .*[.!?]")
 _FIGURE = re.compile(r"[-+$€£#(]{0,2}\d[\d\s.,:/%+TZ)-]*|[^\s@]+@\S+\.\w+|https?://\S+")
 _DIGIT = re.compile(r"\d")
 _YEAR = re.compile(r"(19|20)\d\d\b")
@@ -27,14 +31,16 @@ def find_header(rows: Sequence[Row], asked: Collection[str]) -> int | None:
     scores = {}
     for index in _openings(rows):
         signs = _signs(rows, index, asked)
-        if "asked" in signs or ("name" in signs and "value" not in signs):
+        needed = len(signs) // 2 + 1 if _is_under_its_like(rows, index) else 1
+        is_named = signs.count("name") >= needed and "value" not in signs
+        if "asked" in signs or (is_named and not _is_padded_title(rows, index)):
             scores[index] = signs.count("asked"), signs.count("name"), len(signs)
     return max(scores, key=scores.__getitem__, default=None)
 
 
 def is_data(rows: Sequence[Row], index: int) -> bool:
     signs = _signs(rows, index, ())
-    return "value" in signs and "name" not in signs
+    return "value" in signs and {"name", "name or label"}.isdisjoint(signs)
 
 
 def odd_rows(rows: Sequence[Row], has_header: bool) -> Iterator[Row]:
@@ -64,25 +70,41 @@ def _is_full(rows: Sequence[Row], index: int) -> bool:
     return all(len(row.cells) <= len(rows[index].cells) for row in rows[index : index + _SAMPLE])
 
 
-def _signs(
-    rows: Sequence[Row], index: int, asked: Collection[str]
-) -> list[Literal["asked", "name", "value"] | None]:
+def _is_under_its_like(rows: Sequence[Row], index: int) -> bool:
+    """Whether a row above is as full as this one, and so more likely data than a title."""
+    above = (row for row in rows[:index] if not row.cells[0].startswith("# "))
+    return any(row.filled >= rows[index].filled for row in above)
+
+
+def _is_padded_title(rows: Sequence[Row], index: int) -> bool:
+    return len(rows[index].cells) == 1 < rows[index].width and not _is_full(rows, index)
+
+
+def _signs(rows: Sequence[Row], index: int, asked: Collection[str]) -> list[_Sign]:
     cells = rows[index].cells
     below = [row.cells for row in rows[index + 1 : index + 1 + _SAMPLE] if row.cells != cells]
-    return [
+    signs = [
         "asked"
         if cell.casefold() in asked
         else _sign(cell, [row[n] for row in below if n < len(row) and row[n]])
         for n, cell in enumerate(cells)
     ]
+    is_borne_out = signs.count("name") + signs.count("name or label") >= min(2, len(signs))
+    return ["name" if sign == "name or label" and is_borne_out else sign for sign in signs]
 
 
-def _sign(cell: str, column: Sequence[str]) -> Literal["name", "value"] | None:
+def _sign(cell: str, column: Sequence[str]) -> _Sign:
     if not cell or (_YEAR.match(cell) and not all(map(_YEAR.match, column))):
         return None  # Years and dates head columns of amounts.
     if _FIGURE.fullmatch(cell) or cell in column:
         return "value"
-    figures = [bool(_FIGURE.fullmatch(below)) for below in column]
-    if _USUAL_NAME.fullmatch(cell) or (any(figures[:1]) and 2 * sum(figures) >= len(figures)):
+    if _most(_FIGURE, column) and _FIGURE.fullmatch(column[0]):
         return "name"
-    return "value" if cell[-1] in ".!" and " " in cell else None
+    if _USUAL_NAME.fullmatch(cell):
+        return "name or label" if _most(_LABEL, column) else "name"
+    is_sentence = cell[-1] != "?" and _SENTENCE.fullmatch(cell)  # A survey's columns are questions.
+    return "value" if is_sentence and (not column or _most(_SENTENCE, column)) else None
+
+
+def _most(kind: re.Pattern[str], column: Sequence[str]) -> bool:
+    return 2 * sum(bool(kind.fullmatch(cell)) for cell in column) >= max(len(column), 1)

@@ -28,12 +28,16 @@ class Row(NamedTuple):
     width: int
     follows_gap: bool
 
+    @property
+    def filled(self) -> int:
+        return sum(map(bool, self.cells))
+
 
 def read_rows(name: str, text: str, how: Reading) -> list[Row]:
     text = re.sub(r"\Asep=.\n", "\n", text)  # Excel's hint, which the rows themselves repeat.
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
     lines = io.StringIO(text).readlines()
-    delimiter = max(_DELIMITERS, key=lambda one: _fit(_rows(name, lines, one, how)))
+    delimiter = max(_DELIMITERS, key=lambda one: _fit(name, lines, one, how))
     rows = list(_rows(name, lines, delimiter, how))
     if rows and how.quoting is None and (how.counted or usual_width(rows) > 1):
         _refuse_merged(name, lines, delimiter, rows)
@@ -71,14 +75,14 @@ def _rows(name: str, lines: Sequence[str], delimiter: str, how: Reading) -> Iter
         ) from None
 
 
-def _fit(cut: Iterator[Row]) -> tuple[int, int]:
+def _fit(name: str, lines: Sequence[str], delimiter: str, how: Reading) -> tuple[int, int]:
     """How many rows a delimiter cuts alike, and into how many cells.
 
     csv.Sniffer is misled by titles, and by the commas and apostrophes of prose.
     """
     rows: list[Row] = []
     with suppress(InputError):
-        rows.extend(islice(cut, _SAMPLE))
+        rows.extend(islice(_rows(name, lines, delimiter, how), _SAMPLE))
     table = list(dropwhile(lambda row: row.width == 1, rows))
     if not table:
         return 0, 0
@@ -86,7 +90,10 @@ def _fit(cut: Iterator[Row]) -> tuple[int, int]:
     alike = sum(row.width == width for row in table)
     # Only a regular table makes titles of the rows above it. Else this is one column of prose.
     is_regular = alike >= max(2, titles, 0.7 * len(table))
-    return (alike, width) if is_regular or not titles else (0, 0)
+    wide = [lines[row.line - 1] for row in table if row.width > 1]
+    spaced = sum(line.count(delimiter) == line.count(f"{delimiter} ") for line in wide)
+    is_prose = delimiter in ",;" and 2 * spaced > len(wide) and not table[0].follows_gap
+    return (alike, width) if (is_regular and not is_prose) or not titles else (0, 0)
 
 
 def _refuse_merged(name: str, lines: Sequence[str], delimiter: str, rows: Sequence[Row]) -> None:
