@@ -40,6 +40,7 @@ from combinators.cluster._database import Database
 from combinators.cluster._messages import Outcome, Unit
 from combinators.cluster._submission import Submission
 from combinators.cluster._units import Piece, cut
+from combinators.cluster._worker import Worker
 
 sys.path.append(str(Path(__file__).parent.parent / "benchmarks"))
 from resilience import faithful
@@ -365,7 +366,22 @@ def test_an_outage_has_one_deadline_and_its_silence_is_forgiven(url, monkeypatch
         assert live == [("during",)]
         with pytest.raises(UsageError, match="disk_full"):  # It answers, but never this.
             database.query("DO $$ BEGIN RAISE disk_full; END $$")
-        assert now == [120]
+        assert (now, database.lost_calls) == ([120], 2)
+
+
+@pytest.mark.parametrize("lost", [0, 1])
+async def test_a_unit_that_an_outage_failed_is_not_stored_as_a_failure(url, lost, monkeypatch):
+    stored = json.loads((Path(__file__).parent / "formats" / "cluster_1.json").read_text())
+    worker = Worker(JOBS, url, None, 1)
+
+    def fail(job):
+        worker._database.lost_calls += lost
+        raise UsageError("The cluster's database cannot be used.")
+
+    monkeypatch.setattr(worker, "_require_same", fail)
+    with closing(worker._database):
+        outcome = await worker._outcome(Unit.model_validate(stored["unit"]))
+    assert (outcome == Outcome()) == bool(lost)
 
 
 async def test_workers_with_other_code_or_another_model_refuse(url, server, tmp_path):

@@ -104,7 +104,7 @@ class _Coordinator:
             outcome, report = await self._outcome(id, piece), progress()
             if outcome.value or outcome.failure:
                 break
-            await in_thread(self._stored.delete, [id])  # It was given up while we were away.
+            await in_thread(self._stored.delete, [id])  # It was given up, and is queued anew.
         if outcome.failure:
             raise outcome.failure.error()
         assert outcome.value

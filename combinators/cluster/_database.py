@@ -55,6 +55,8 @@ class Database:
         )
         self._patience = 0
         self._away_since: float | None = None
+        self.lost_calls = 0
+        """How many have given up during an outage."""
         try:
             self._prepare()
             self._patience = _OUTAGE_SECONDS
@@ -80,6 +82,7 @@ class Database:
                 if is_passing and give_up == math.inf:
                     give_up = self._outage_start() + self._patience
                 if not is_passing or time.monotonic() >= give_up:
+                    self.lost_calls += self._away_since is not None
                     cause = str(error.orig).partition("\n")[0]
                     raise UsageError(f"The cluster's database cannot be used: {cause}.") from error
             time.sleep(0.25)

@@ -94,7 +94,7 @@ class Failure(BaseModel):
 
 
 class Outcome(BaseModel):
-    """It has neither a value nor a failure if the unit was given up for want of a coordinator."""
+    """It has neither a value nor a failure if the coordinator or the database was away too long."""
 
     value: Value | None = None
     failure: Failure | None = None

@@ -98,8 +98,10 @@ class Worker:
 
     async def _outcome(self, unit: Unit) -> Outcome:
         ledger = UnitLedger(self._database, unit.job, self.name, self._unsettled)
+        lost_calls = self._database.lost_calls
         outcome = await self._attempt(unit, ledger)
-        return Outcome() if ledger.is_abandoned else outcome
+        met_outage = outcome.failure and self._database.lost_calls > lost_calls
+        return Outcome() if ledger.is_abandoned or met_outage else outcome
 
     async def _attempt(self, unit: Unit, ledger: UnitLedger) -> Outcome:
         job = unit.job
