@@ -31,13 +31,15 @@ from agent_turn import (
     UsageError,
     scope,
 )
+from agent_turn.extend import Claim
 from agent_turn.testing import RandomModel
 from combinators import _tree, cluster, fold
 from combinators._folding import Folding
 from combinators._steps import Merge
 from combinators.cluster import Cluster, WorkerError
 from combinators.cluster._database import Database
-from combinators.cluster._messages import Outcome, Unit
+from combinators.cluster._ledger import UnitLedger
+from combinators.cluster._messages import ADMITTED, Outcome, Unit
 from combinators.cluster._submission import Submission
 from combinators.cluster._units import Piece, cut
 from combinators.cluster._worker import Worker
@@ -46,6 +48,7 @@ sys.path.append(str(Path(__file__).parent.parent / "benchmarks"))
 from resilience import faithful
 
 pytestmark = pytest.mark.skipif(not INITDB, reason="PostgreSQL is not installed")
+FORMAT_1 = json.loads((Path(__file__).parent / "formats" / "cluster_1.json").read_text())
 echo = Turn(str, str, instructions="Echo.", model=RandomModel())
 
 
@@ -371,7 +374,6 @@ def test_an_outage_has_one_deadline_and_its_silence_is_forgiven(url, monkeypatch
 
 @pytest.mark.parametrize("lost", [0, 1])
 async def test_a_unit_that_an_outage_failed_is_not_stored_as_a_failure(url, lost, monkeypatch):
-    stored = json.loads((Path(__file__).parent / "formats" / "cluster_1.json").read_text())
     worker = Worker(JOBS, url, None, 1)
 
     def fail(job):
@@ -380,8 +382,29 @@ async def test_a_unit_that_an_outage_failed_is_not_stored_as_a_failure(url, lost
 
     monkeypatch.setattr(worker, "_require_same", fail)
     with closing(worker._database):
-        outcome = await worker._outcome(Unit.model_validate(stored["unit"]))
+        outcome = await worker._outcome(Unit.model_validate(FORMAT_1["unit"]))
     assert (outcome == Outcome()) == bool(lost)
+
+
+async def test_a_unit_that_gave_up_sends_nothing_though_a_coordinator_returns():
+    looks = []
+
+    def query(statement, ids=None, **_):
+        if ids is None:
+            return []
+        is_back = bool(looks)
+        looks.append(ids)
+        answers = dict.fromkeys(ids, ADMITTED if is_back else None)
+        return [SimpleNamespace(has_coordinator=is_back, answers=answers)]
+
+    async def send():
+        async with ledger.admit(Claim("model")):
+            return "sent"
+
+    job = Unit.model_validate(FORMAT_1["unit"]).job
+    ledger = UnitLedger(SimpleNamespace(query=query), job, "worker", set())
+    ends = await asyncio.gather(send(), send(), return_exceptions=True)
+    assert [str(end) for end in ends] == [f"Run {job.run} has no coordinator."] * 2
 
 
 async def test_workers_with_other_code_or_another_model_refuse(url, server, tmp_path):
@@ -462,10 +485,13 @@ def test_the_run_is_one_trace_on_the_workers_own_model(url, jaeger):  # noqa: F8
 
 def test_format_1_is_unchanged():
     """Fails if the tables, the fingerprint or the messages change: stored runs would be lost."""
-    stored = json.loads((Path(__file__).parent / "formats" / "cluster_1.json").read_text())
     schema = (Path(cluster.__file__).parent / "schema.sql").read_bytes()
-    assert hashlib.sha256(schema).hexdigest() == stored["schema"]
-    assert Unit.model_validate(stored["unit"]).model_dump() == stored["unit"]
-    assert Outcome.model_validate(stored["outcome"]).model_dump(mode="json") == stored["outcome"]
+    assert hashlib.sha256(schema).hexdigest() == FORMAT_1["schema"]
+    assert Unit.model_validate(FORMAT_1["unit"]).model_dump() == FORMAT_1["unit"]
+    assert (
+        Outcome.model_validate(FORMAT_1["outcome"]).model_dump(mode="json") == FORMAT_1["outcome"]
+    )
     folding = Folding(["a", "b"], Merge(bracket), None)
-    assert Submission(folding, f"{JOBS}:bracket", None, "", 64).fingerprint == stored["fingerprint"]
+    assert (
+        Submission(folding, f"{JOBS}:bracket", None, "", 64).fingerprint == FORMAT_1["fingerprint"]
+    )

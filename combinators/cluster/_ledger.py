@@ -97,14 +97,18 @@ class UnitLedger:
             raise Failure.model_validate_json(answer).error()
 
     async def _look(self) -> None:
+        if not self.is_abandoned:  # Else a request would go out just before its cancellation.
+            self._read_answers()
+        if self.is_abandoned:
+            raise UsageError(f"Run {self._job.run} has no coordinator.")
+
+    def _read_answers(self) -> None:
         waiting = [id for id, answer in self._answers.items() if not answer]
         if not (rows := self._query(_LOOK, ids=waiting)):
             raise UsageError(f"Run {self._job.run} was stopped.")
         self._answers |= {id: rows[0].answers.get(id, _LOST) for id in waiting}
-        # The error would cancel any request that is in flight, and paid for.
-        if not rows[0].has_coordinator and ADMITTED not in self._answers.values():
-            self.is_abandoned = True
-            raise UsageError(f"Run {self._job.run} has no coordinator.")
+        # Giving up would cancel any request that is in flight, and paid for.
+        self.is_abandoned = not rows[0].has_coordinator and ADMITTED not in self._answers.values()
 
     def _settle(self, id: str, used: Claim) -> None:
         pause, usage = self._pauses.pop(used.model, 0), asdict(used.usage)
