@@ -76,7 +76,7 @@ class _Coordinator:
 
     async def value(self) -> Value:
         try:
-            while not await self._has_workers():
+            while not self._has_workers(await in_thread(self._stored.live_workers)):
                 await asyncio.sleep(_POLL_SECONDS)
             root = partial(self._visit, self._submission.pieces())
             value: Value = await evaluate(root, QUEUED_AT_ONCE)
@@ -101,13 +101,13 @@ class _Coordinator:
                 await in_thread(
                     self._stored.enqueue, self._jobs.queue, id, self._unit(piece, values)
                 )
-            outcome, report = await self._outcome(id, piece), progress()
-            if outcome.value or outcome.failure:
+            outcome = await self._outcome(id, piece)
+            if outcome.failure:
+                raise outcome.failure.error()
+            if outcome.value:
                 break
             await in_thread(self._stored.delete, [id])  # It was given up, and is queued anew.
-        if outcome.failure:
-            raise outcome.failure.error()
-        assert outcome.value
+        report = progress()
         report.missing.update({index: each.error() for index, each in outcome.missing.items()})
         report.advance(done=outcome.calls, total=-outcome.uncalled, depth=outcome.value.depth)
         for _ in range(outcome.cache_hits):
@@ -158,11 +158,11 @@ class _Coordinator:
                 self._awaited[status.workflow_id] = status
         await self._roll_up()
         if not any(self._awaited.values()):
-            await self._has_workers()
+            self._has_workers(live)
 
-    async def _has_workers(self) -> bool:
+    def _has_workers(self, live: dict[str, str | None]) -> bool:
         """Raises once there has been none for as long as our patience."""
-        if await in_thread(self._stored.has_workers, self._jobs.queue):
+        if self._jobs.queue in live.values():
             self._worker_seen, self._has_warned = time.monotonic(), False
             return True
         file, waited = self._jobs.queue.partition(":")[2], time.monotonic() - self._worker_seen

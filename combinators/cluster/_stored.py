@@ -15,7 +15,7 @@ from combinators.cluster._messages import ADMITTED, Unit
 
 _STOP_SECONDS = 10
 _OURS = "id = %(run)s AND coordinator = %(me)s"
-_LIVE_WORKERS = "SELECT name FROM agent_turn.workers WHERE alive_until > now()"
+_LIVE_WORKERS = "FROM agent_turn.workers WHERE alive_until > now()"
 
 
 class StoredRun:
@@ -74,15 +74,13 @@ class StoredRun:
             return rows[0]
         raise UsageError(f"Run {self.id} was taken over by another coordinator, or purged.")
 
-    def has_workers(self, queue: str) -> bool:
-        return bool(self._query(f"{_LIVE_WORKERS} AND queue = %(queue)s", queue=queue))
-
-    def live_workers(self) -> set[str]:
-        return {row.name for row in self._query(_LIVE_WORKERS)}
+    def live_workers(self) -> dict[str, str | None]:
+        """The queue of each, by its name."""
+        return dict(self._query(f"SELECT name, queue {_LIVE_WORKERS}"))
 
     def requests(self) -> list[Any]:
         return self._query(
-            f"SELECT *, worker IS NULL OR worker NOT IN ({_LIVE_WORKERS}) AS has_ended"
+            f"SELECT *, worker IS NULL OR worker NOT IN (SELECT name {_LIVE_WORKERS}) AS has_ended"
             " FROM agent_turn.requests WHERE run = %(run)s ORDER BY asked"
         )
 
