@@ -69,7 +69,7 @@ def _data(name: str, rows: list[Row], how: Reading, *, has_header: bool) -> list
 
 
 def _quoted(row: Row) -> str:
-    return repr(shorten(some([cell for cell in row.cells if cell]), 80))
+    return repr(shorten(some(row.filled), 80))
 
 
 def _columns(name: str, header: Row, rows: Sequence[Row]) -> list[str]:

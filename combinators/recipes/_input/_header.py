@@ -47,7 +47,7 @@ def odd_rows(rows: Sequence[Row], has_header: bool) -> Iterator[Row]:
     """Those that may be units under the header, totals, or a footer with no separator."""
     end = max((index for index, row in enumerate(rows) if row.width > 1), default=len(rows))
     for index, row in enumerate(rows):
-        label, *others = filled = [cell for cell in row.cells if cell]
+        label, *others = filled = row.filled
         is_units = has_header and index == 0 and _signs(rows, 0, ()).count("name") == len(filled)
         is_total = _TOTAL.fullmatch(label) and all(map(_DIGIT.search, others))
         if is_units or is_total or index > end:
@@ -73,7 +73,7 @@ def _is_full(rows: Sequence[Row], index: int) -> bool:
 def _is_under_its_like(rows: Sequence[Row], index: int) -> bool:
     """Whether a row above is as full as this one, and so more likely data than a title."""
     above = (row for row in rows[:index] if not row.cells[0].startswith("# "))
-    return any(row.filled >= rows[index].filled for row in above)
+    return any(len(row.filled) >= len(rows[index].filled) for row in above)
 
 
 def _is_padded_title(rows: Sequence[Row], index: int) -> bool:

@@ -29,8 +29,8 @@ class Row(NamedTuple):
     follows_gap: bool
 
     @property
-    def filled(self) -> int:
-        return sum(map(bool, self.cells))
+    def filled(self) -> list[str]:
+        return [cell for cell in self.cells if cell]
 
 
 def read_rows(name: str, text: str, how: Reading) -> list[Row]:
