@@ -35,9 +35,28 @@ class Folding:
             return self.empty
         tree = self.announce()
         audit = Audit(tree, self.audit, self.merge) if self.audit else None
-        walk = Walk(lambda i: self.solve(i, self.items[i]), self.merge, progress(), audit=audit)
+        walk = Walk(
+            lambda index: self.solve(index, self.items[index]),
+            self.merge,
+            progress(),
+            audit=audit,
+            last_stretch=self._last_stretch(),
+        )
         value, _ = await evaluate(partial(walk.visit, tree), concurrency())
         return self.conclude(value)
+
+    def _last_stretch(self) -> int:
+        """From this item on, the calls at the bottom of the tree go before the merges above.
+
+        A fold ends with its last such call and the chain of merges over it. That call starts
+        sooner if a merge for each slot waits, to run while the slots would otherwise stand idle.
+        """
+        if self.shape == "left":  # There the merges themselves are the longest chain.
+            return len(self.items)
+        if self.fan_in == 2:  # It would gain little, and keep half as many values again alive.
+            return len(self.items)
+        items_under_a_merge = self.fan_in if self.leaf else self.fan_in**2
+        return len(self.items) - concurrency() * items_under_a_merge
 
     def announce(self) -> _tree.Tree:
         tree, leaves = self.tree, len(self.items) if self.leaf else 0

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -19,6 +20,8 @@ class Fork(NamedTuple):
 
     jobs: Sequence[Job]
     join: Callable[[list[Any]], Awaitable[Any]]
+    patient: bool = False
+    """Its join lets every other job that is ready go first."""
 
 
 @dataclass(slots=True)
@@ -26,6 +29,7 @@ class _Waiting:
     """A fork's values so far, and the place where its own value will go."""
 
     join: Callable[[list[Any]], Awaitable[Any]]
+    patient: bool
     values: list[Any]
     pending: int
     parent: "_Waiting | None"
@@ -36,9 +40,10 @@ async def evaluate(root: Job, cap: int) -> Any:
     """The value of `root`, with at most `cap` jobs under way. A failure cancels the rest.
 
     Jobs that are ready form a stack. So a join runs as soon as its own jobs end, and otherwise
-    the leftmost job goes first, which keeps few values alive. Nothing here recurses.
+    the leftmost job goes first, which keeps few values alive. A patient join goes to the bottom
+    of the stack. Nothing here recurses.
     """
-    ready: list[tuple[Job, _Waiting | None, int]] = [(root, None, 0)]
+    ready: deque[tuple[Job, _Waiting | None, int]] = deque([(root, None, 0)])
     workers: set[asyncio.Task[None]] = set()
     outcome: asyncio.Future[tuple[Any, BaseException | None]] = asyncio.Future()
     busy = 0
@@ -46,7 +51,7 @@ async def evaluate(root: Job, cap: int) -> Any:
     def settle(value: Any, parent: _Waiting | None, index: int) -> None:
         if isinstance(value, Fork):
             count = len(value.jobs)
-            fork = _Waiting(value.join, [None] * count, count, parent, index)
+            fork = _Waiting(value.join, value.patient, [None] * count, count, parent, index)
             ready.extend((value.jobs[i], fork, i) for i in reversed(range(count)))
         elif parent is None:
             return outcome.set_result((value, None))
@@ -55,7 +60,8 @@ async def evaluate(root: Job, cap: int) -> Any:
             fork.values[index] = value
             fork.pending -= 1
         if not fork.pending:
-            ready.append((partial(fork.join, fork.values), fork.parent, fork.index))
+            put = ready.appendleft if fork.patient else ready.append
+            put((partial(fork.join, fork.values), fork.parent, fork.index))
             fork.values = []
         return None
 

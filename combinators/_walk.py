@@ -1,5 +1,6 @@
 """Evaluating a tree of merges: what fold and hylo share."""
 
+import math
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
@@ -29,12 +30,14 @@ class Walk:
     what: str = "items"
     subject: Any = ABSENT
     audit: Audit | None = None
+    last_stretch: float = math.inf
+    """A merge that reaches past this item is patient."""
 
     async def visit(self, tree: Tree) -> Solved | Fork:
         if isinstance(tree, int):
             return await self.solve(tree)
         jobs = [partial(self.visit, child) for child in tree.children]
-        return Fork(jobs, partial(self._join, tree))
+        return Fork(jobs, partial(self._join, tree), patient=tree.stop > self.last_stretch)
 
     async def _join(self, node: Node, children: list[Solved]) -> Solved:
         parts = [child.value for child in children if child.value is not ABSENT]
