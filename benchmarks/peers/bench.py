@@ -20,7 +20,8 @@ TURNS = {
 FOLDS = {
     "ours, OpenAIServer": "ours_server",
     "ours, LiteLLM": "ours_litellm",
-    "asyncio.gather": "with_gather",
+    "gather, aiohttp": "gather_aiohttp",
+    "gather, litellm": "gather_litellm",
     "LangGraph": "with_langgraph",
     "DocETL": "with_docetl",
 }

@@ -6,15 +6,23 @@ import operator
 from typing import Annotated, TypedDict
 
 from task import INSTRUCTIONS, KEY, MODEL, body, note_type
-from turns import bare_aiohttp, litellm_model, server_model
+from turns import bare_aiohttp, bare_litellm, litellm_model, server_model
 
 
 def _groups(row, size):
     return [row[start : start + size] for start in range(0, len(row), size)]
 
 
-def with_gather(url, fan_in, concurrency):
-    join, slots = bare_aiohttp(url), asyncio.Semaphore(concurrency)
+def gather_aiohttp(url, fan_in, concurrency):
+    return _by_level(bare_aiohttp(url), fan_in, concurrency)
+
+
+def gather_litellm(url, fan_in, concurrency):
+    return _by_level(bare_litellm(url), fan_in, concurrency)
+
+
+def _by_level(join, fan_in, concurrency):
+    slots = asyncio.Semaphore(concurrency)
 
     async def merge(parts):
         async with slots:
