@@ -17,14 +17,15 @@ TURNS = {
     "pydantic-ai": "with_pydantic_ai",
     "ours, OpenAIServer": "ours_server",
 }
-FOLDS = {
-    "ours, OpenAIServer": "ours_server",
-    "ours, LiteLLM": "ours_litellm",
+OUR_FOLDS = {"ours, OpenAIServer": "ours_server", "ours, LiteLLM": "ours_litellm"}
+PEER_FOLDS = {
     "gather, aiohttp": "gather_aiohttp",
     "gather, litellm": "gather_litellm",
     "LangGraph": "with_langgraph",
     "DocETL": "with_docetl",
 }
+FOLDS = OUR_FOLDS | PEER_FOLDS | {"litellm's limit": "litellm_limit"}
+LIMIT_RATIOS = [("ours, LiteLLM", "litellm's limit"), ("litellm's limit", "gather, aiohttp")]
 TURN_TARGETS = [("ours, LiteLLM", "bare litellm", 1.2), ("ours, OpenAIServer", "pydantic-ai", 0.2)]
 PEERS = {"aiohttp", "docetl", "instructor", "langgraph", "litellm", "openai", "pydantic-ai-slim"}
 TURNS_A_ROUND, TURNS_AT_ONCE, LEAVES = 256, 64, 1024
@@ -59,9 +60,12 @@ def ratios(rounds: Rounds, figure: str, one: str, other: str) -> list[float]:
     return [a[figure] / b[figure] for a, b in zip(rounds[one], rounds[other], strict=True)]
 
 
+def spread(what: str, found: list[float]) -> str:
+    return f"{what:<42}{median(found):.2f} ({min(found):.2f} to {max(found):.2f})"
+
+
 def verdict(what: str, found: list[float], target: str, met: bool) -> bool:
-    spread = f"{median(found):.2f} ({min(found):.2f} to {max(found):.2f})"
-    print(f"{what:<42}{spread}, target {target}: {'met' if met else 'MISSED'}")
+    print(f"{spread(what, found)}, target {target}: {'met' if met else 'MISSED'}")
     return met
 
 
@@ -96,11 +100,13 @@ def fold(options, server: str) -> list[bool]:
         peak = max(column(own, "peak"))
         print(f"{name:<20}{seconds:8.2f}{cpu:7.2f}{requests:10.0f}{peak:9}{kept}")
     met = []
-    for ours in (name for name in FOLDS if name.startswith("ours")):
+    for ours in OUR_FOLDS:
         right = all(column(rounds[ours], "ordered"))
-        for peer in (name for name in FOLDS if not name.startswith("ours")):
+        for peer in PEER_FOLDS:
             found = ratios(rounds, "seconds", ours, peer)
             met.append(verdict(f"{ours} / {peer}", found, "below 1", right and median(found) < 1))
+    for one, other in LIMIT_RATIOS:
+        print(spread(f"{one} / {other}", ratios(rounds, "seconds", one, other)))
     return met
 
 

@@ -36,6 +36,23 @@ def _by_level(join, fan_in, concurrency):
     return fold
 
 
+def litellm_limit(url, fan_in, concurrency):
+    """A task for each merge. The semaphore serves them in order, so the bottom level goes first."""
+    join, slots = bare_litellm(url), asyncio.Semaphore(concurrency)
+
+    async def merge(parts):
+        parts = [part if isinstance(part, str) else await part for part in parts]
+        async with slots:
+            return await join(parts)
+
+    async def fold(row):
+        while len(row) > 1:
+            row = [asyncio.create_task(merge(group)) for group in _groups(row, fan_in)]
+        return await row[0]
+
+    return fold
+
+
 def with_langgraph(url, fan_in, concurrency):
     from langchain_openai import ChatOpenAI
     from langgraph.graph import END, START, StateGraph
