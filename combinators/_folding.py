@@ -1,5 +1,6 @@
 """Running and planning one fold."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -45,18 +46,18 @@ class Folding:
         value, _ = await evaluate(partial(walk.visit, tree), concurrency())
         return self.conclude(value)
 
-    def _last_stretch(self) -> int:
-        """From this item on, the calls at the bottom of the tree go before the merges above.
+    def _last_stretch(self) -> float:
+        """From this item on, the merges at the bottom of the tree go before those above.
 
-        A fold ends with its last such call and the chain of merges over it. That call starts
-        sooner if a merge for each slot waits, to run while the slots would otherwise stand idle.
+        A fold ends with its last bottom merge and the chain over it. That starts sooner if one
+        higher merge for each slot waits, to run while the slots would otherwise stand idle.
+
+        Some folds would lose by it: leaves would be paid for before any merge is known to work,
+        an audited merge is too long to leave until last, and pairs would keep too much alive.
         """
-        if self.shape == "left":  # There the merges themselves are the longest chain.
-            return len(self.items)
-        if self.fan_in == 2:  # It would gain little, and keep half as many values again alive.
-            return len(self.items)
-        items_under_a_merge = self.fan_in if self.leaf else self.fan_in**2
-        return len(self.items) - concurrency() * items_under_a_merge
+        if self.leaf or self.audit or self.fan_in == 2:
+            return math.inf
+        return len(self.items) - concurrency() * self.fan_in**2
 
     def announce(self) -> _tree.Tree:
         tree, leaves = self.tree, len(self.items) if self.leaf else 0

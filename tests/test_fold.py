@@ -60,33 +60,38 @@ def test_a_merge_starts_when_its_own_children_end():
     assert (began["abcd"], began["gh"]) == (pytest.approx(2), pytest.approx(100))
 
 
-def timed(count, leaves=True, shape="balanced"):
-    """When each call began, if all take a second and four run at once."""
+def timed(count, leaves=False, fan_in=4, **options):
+    """When the call that covers each range first began, if all take a second and four fit."""
     began = {}
 
     async def join(*parts):
-        began[covered := sum(parts, ())] = round(now())
+        covered = sum(parts, ())
+        began.setdefault(range(covered[0], covered[-1] + 1), round(now()))
         return await asyncio.sleep(1, covered)
 
     items = [(index,) for index in range(count)]
     with scope(concurrency=4):
-        run = fold(items, join, fan_in=4, leaf=join if leaves else None, shape=shape)
+        run = fold(items, join, leaf=join if leaves else None, fan_in=fan_in, **options)
     assert in_virtual_time(run) == tuple(range(count))
     return began
 
 
-@pytest.mark.parametrize(("count", "leaves"), [(16, True), (64, False)])
-def test_the_last_calls_at_the_bottom_go_before_the_merges_above(count, leaves):
-    began = timed(count, leaves)
-    assert began[tuple(range(count))] == 5  # Four rounds of them, and one of merges.
+def test_the_last_merges_at_the_bottom_go_before_those_above():
+    began = timed(64)
+    assert (began[range(60, 64)], began[range(16)], began[range(64)]) == (3, 4, 5)
 
 
-def test_merges_before_the_last_stretch_do_not_wait():
-    assert timed(64)[0, 1, 2, 3] == 1
-
-
-def test_a_left_fold_merges_while_its_leaves_run():
-    assert timed(16, shape="left")[0, 1, 2, 3] == 1
+@pytest.mark.parametrize(
+    ("count", "options", "merge"),
+    [
+        (256, {}, range(16)),
+        (16, {"leaves": True}, range(4)),
+        (16, {"fan_in": 2}, range(4)),
+        (64, {"audit": 0.001}, range(16)),
+    ],
+)
+def test_elsewhere_a_merge_goes_before_the_work_to_its_right(count, options, merge):
+    assert timed(count, **options)[merge] == 1
 
 
 def test_few_values_and_tasks_are_alive():

@@ -11,7 +11,8 @@ from task import INSTRUCTIONS, KEY, MODEL, body, note_type
 def bare_aiohttp(url):
     import aiohttp
 
-    session = aiohttp.ClientSession(headers={"Authorization": f"Bearer {KEY}"})
+    unbounded = aiohttp.TCPConnector(limit=0)  # The default would cap the concurrency at 100.
+    session = aiohttp.ClientSession(connector=unbounded, headers={"Authorization": f"Bearer {KEY}"})
 
     async def join(parts):
         request = {"model": MODEL, **body(parts)}
