@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import statistics
 import time
 
 from combinators import fold, unfold
@@ -40,6 +41,8 @@ def timed(work, count, shape):
 if __name__ == "__main__":
     print("shape     100,000 items  1,000,000 items  ratio  tasks at most (cap 16)")
     for work, shape in [(folded, "balanced"), (folded, "left"), (unfolded, "chain")]:
-        small = sorted(timed(work, 100_000, shape)[0] for _ in range(3))[1]
-        large, tasks = timed(work, 1_000_000, shape)
+        # Short runs stand on both sides of the long one, since a machine's speed drifts.
+        runs = [timed(work, count, shape) for count in [100_000] * 3 + [1_000_000] + [100_000] * 3]
+        large, tasks = runs.pop(3)
+        small = statistics.median(seconds for seconds, _ in runs)
         print(f"{shape:9} {small:11.2f} s {large:14.2f} s {large / small:6.1f} {tasks:6}")
