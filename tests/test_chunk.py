@@ -101,7 +101,7 @@ def test_bad_arguments_are_named():
 
 
 def test_text_without_spaces_is_cut_at_its_full_stops():
-    text = "東京の灯台。" * 5_000
+    text = "東京の灯台。" * 50_000
     spans = chunk(text)
     assert len(spans) > 1
     assert all(text[span.end - 1] == "。" for span in spans)
