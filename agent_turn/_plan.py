@@ -22,10 +22,19 @@ class Plan:
     input_tokens: int = 0
     output_tokens: int = 0
     cost: float | None = 0.0
+    """In US dollars, or None where a price is unknown or some requests cannot be seen."""
     unknown: tuple[str, ...] = ()
     """What the figures leave out, in sentences."""
     known: tuple[Any, ...] = field(default=(), repr=False, compare=False)
     """The value alone, where it needs no request, so that the calls above it can be looked up."""
+    at_least: bool = False
+    """Whether the run may make requests that no plan can see, so that these figures are a floor."""
+
+    @classmethod
+    def unseen(cls, why: str, *, calls: int = 0, depth: int = 0) -> "Plan":
+        """The plan of work whose requests are known only as it runs. `why` is half a sentence."""
+        note = f"{why}, so the run spends at least this, and maybe much more."
+        return cls(calls=calls, depth=depth, cost=None, unknown=(note,), at_least=True)
 
     def __add__(self, other: "Plan") -> "Plan":
         """Both plans, side by side."""
@@ -38,6 +47,7 @@ class Plan:
             self.output_tokens + other.output_tokens,
             None if self.cost is None or other.cost is None else self.cost + other.cost,
             tuple(dict.fromkeys(self.unknown + other.unknown)),
+            at_least=self.at_least or other.at_least,
         )
 
 

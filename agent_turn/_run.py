@@ -99,7 +99,7 @@ class Run(Coroutine[Any, Any, T]):
         if self._ended.done():
             raise UsageError("This run has ended: snapshot() says what it spent.")
         if self._planner is None:
-            return Plan(unknown=(f"What {self._operation.name} calls is known only as it runs.",))
+            return Plan.unseen(f"What {self._operation.name} calls is known only as it runs")
         with entered(self._scope):
             return self._planner()
 

@@ -32,10 +32,10 @@ In = TypeVar("In")
 Out = TypeVar("Out")
 
 PROTOCOL = "The input is the data between the <input> tags. Answer by calling the `{}` tool."
-_UNPLANNED = (
-    "A turn with tools counts as its first request: later steps, and whether the cache holds "
-    "them, depend on what the tools return."
+_STEPS = (
+    "A turn with tools counts as its first request: later steps depend on their results"
 )
+_CHECKS = "An async validate function may make requests of its own"
 
 
 class Turn(Generic[In, Out]):
@@ -115,7 +115,9 @@ class Turn(Generic[In, Out]):
 
     def _plan(self, model: ModelBase, cache: Cache | None, value: In, prompt: str) -> Plan:
         request = self._request(prompt)
-        if cache and not self._tools and not inspect.iscoroutinefunction(self._validate):
+        is_async = inspect.iscoroutinefunction(self._validate)
+        unseen = _STEPS if self._tools else _CHECKS if is_async else None
+        if cache and not unseen:
             replay = self._converse(Recorded(model, cache), request, value)
             try:
                 replay.send(None)  # Nothing in a replay waits, so one step is all of it.
@@ -126,7 +128,7 @@ class Turn(Generic[In, Out]):
             replay.close()
         written = guess_characters(request.output_schema)
         plan = plan_request(model, request_characters(request), written)
-        return plan + Plan(unknown=(_UNPLANNED,)) if self._tools else plan
+        return plan + Plan.unseen(unseen) if unseen else plan
 
     def _as_tool(self) -> Callable[..., object]:
         def tool(input: In) -> Run[Out]:

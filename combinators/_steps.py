@@ -35,8 +35,8 @@ def require_function(name: str, function: Any, arguments: int) -> None:
 
 
 def _opaque(name: str) -> Plan:
-    note = f"{name} is a plain function: any requests that it makes are not counted."
-    return Plan(calls=1, depth=1, unknown=(note,))
+    why = f"{name} is a plain function: any requests that it makes are not counted"
+    return Plan.unseen(why, calls=1, depth=1)
 
 
 class Step:

@@ -234,8 +234,7 @@ class _Growth:
         if isinstance(self.decompose, Expander):
             levels = range(min((self.max_depth or 0) + 1, most))
             most = min(most, sum(self.decompose.max_children**level for level in levels))
-        note = f"Nothing is counted: the tree, of at most {most:,} nodes, is found by running."
-        return Plan(unknown=(note,))
+        return Plan.unseen(f"The tree, of at most {most:,} nodes, is found only by running")
 
     async def _decompose(self, node: _Node) -> Any:
         if isinstance(self.decompose, Step):

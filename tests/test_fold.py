@@ -18,9 +18,10 @@ from agent_turn import (
     Turn,
     UsageError,
     scope,
+    workflow,
 )
 from agent_turn.testing import FunctionModel
-from combinators import _items, fold, pmap
+from combinators import _items, fold, hylo, pmap, unfold
 
 shapes = st.sampled_from(["balanced", "stable", "left"])
 words = st.lists(st.text("abc", min_size=1, max_size=2), min_size=1, max_size=40)
@@ -273,3 +274,27 @@ async def test_a_plan_counts_turns_and_says_what_it_cannot_know():
     assert any("combine is a plain function" in note for note in plan.unknown)
     usage = (await run.result()).telemetry.usage
     assert plan.input_tokens == pytest.approx(usage.input_tokens, rel=0.1)
+
+
+def test_a_plan_that_cannot_see_has_no_cost_and_says_at_least():
+    async def check(text, answer): ...
+
+    def look() -> str:
+        return "nothing"
+
+    echo = Turn(str, str, instructions="Echo.")
+    with scope(model=FunctionModel(lambda request: request.input)):
+        blind = [
+            pmap(["a"], lambda text: echo(text)),
+            fold(["a", "b"], lambda a, b: echo(a + b), leaf=echo),
+            unfold("a", lambda text: None),
+            hylo("a", lambda text: None, max, leaf=echo),
+            workflow("steps", lambda: echo("a")),
+            Turn(str, str, instructions="Echo.", tools=[look])("a"),
+            Turn(str, str, instructions="Echo.", validate=check)("a"),
+        ]
+        seen = pmap(["a", "b"], echo).plan()
+    assert (seen.requests, seen.cost, seen.at_least) == (2, 0.0, False)
+    for plan in (run.plan() for run in blind):
+        assert (plan.cost, plan.at_least) == (None, True)
+        assert "at least" in " ".join(plan.unknown)
