@@ -48,7 +48,10 @@ def check_input(validator: TypeAdapter[T], data: object, what: str) -> T:
 
 
 def without_loss(validate: Callable[..., T], data: Any) -> T:
-    """Validate, and refuse any key that Pydantic would drop in silence."""
+    """Validate, and refuse any key that Pydantic would drop in silence.
+
+    A computed field is not dropped, since the value works it out again.
+    """
     try:
         return validate(data, extra="forbid")
     except ValidationError as error:
@@ -63,7 +66,10 @@ def without_loss(validate: Callable[..., T], data: Any) -> T:
 def _holds(value: object, path: tuple[int | str, ...]) -> bool:
     for step in path[:-1]:
         value = _members(value).get(step, value)  # A union's tag is a step that leads nowhere.
-    return path[-1] in _members(value)
+    declared = getattr(value, "__pydantic_decorators__", None)
+    computed = declared.computed_fields.items() if declared else ()
+    is_computed = any(path[-1] in (name, field.info.alias) for name, field in computed)
+    return is_computed or path[-1] in _members(value)
 
 
 def _members(value: Any) -> Mapping[Any, Any]:

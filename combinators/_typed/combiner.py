@@ -4,7 +4,7 @@ import inspect
 import json
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, Generic, TypeVar, Unpack, cast
+from typing import Any, Generic, TypeVar, Unpack, cast, get_origin
 
 from pydantic import BaseModel
 
@@ -28,9 +28,12 @@ from agent_turn.extend import (
     require_count,
     resolve_model,
     to_data,
+    type_name,
 )
 from combinators._schedule import Fork, evaluate
 from combinators._steps import ABSENT, Merge
+from combinators._typed import rules
+from combinators._typed.annotations import everything_in, peel
 from combinators._typed.compile import compile_model
 from combinators._typed.questions import Ask
 
@@ -46,7 +49,9 @@ _SCHEMA_CHARACTERS = 600
 
 def require_model_class(cls: object) -> None:
     if not (isinstance(cls, type) and issubclass(cls, BaseModel)):
-        raise UsageError(f"Expected a Pydantic model class, not {cls!r}.")
+        raise UsageError(
+            f"Expected a Pydantic model class (a subclass of pydantic.BaseModel), not {cls!r}."
+        )
 
 
 def docstring(cls: type[BaseModel]) -> str:
@@ -73,6 +78,10 @@ class Combiner(Merge, Generic[M]):
         self.name = Settings.of(options).name or cls.__name__
         self.instructions = instructions or docstring(cls)
         self._record = compile_model(cls)
+        self.is_associative = not self._record.asks and not any(
+            part.has(rules.Rule) for part in everything_in(peel(cls))
+        )
+        """Whether built-in rules merge every field, so that any tree gives the same value."""
         self._fan_in = fan_in
         self._options: TurnOptions = {**options, "name": self.name}
 
@@ -168,4 +177,9 @@ def as_merge(combine: Any) -> Merge:
     """What a combinator was given to combine with, as a Merge."""
     if isinstance(combine, type) and issubclass(combine, BaseModel):
         return combiner(combine)
+    if isinstance(get_origin(combine) or combine, type):
+        raise UsageError(
+            f"{type_name(combine)} is not a Pydantic model, so it cannot be a combiner. "
+            "Declare it as a subclass of pydantic.BaseModel, or pass a function of two values."
+        )
     return combine if isinstance(combine, Merge) else Merge(combine)

@@ -96,6 +96,11 @@ def _sum(values: Sequence[Any]) -> Any:
         return functools.reduce(operator.add, values)
     # Binary rounding depends on the grouping. Decimal sums do not, up to a float's 15 digits.
     total = functools.reduce(_UNROUNDED.add, (Decimal(str(value)) for value in values))
+    if total.is_nan():
+        raise InputError(
+            "Sum refuses NaN, and infinities of both signs, since the total would be NaN. "
+            "Use None for a missing number."
+        )
     return total if any(isinstance(value, Decimal) for value in values) else float(total)
 
 
@@ -114,7 +119,7 @@ def _top(rule: rules.Top, element: Typed) -> Reducer:
             raise Misfit(f"its elements are not models with a field {rule.by!r}")
         measure, rank = operator.attrgetter(rule.by), _rank(fields[rule.by])
     else:
-        measure, rank = (rule.by, _not_nan) if rule.by else (lambda x: x, _rank(element))
+        measure, rank = (rule.by, _place_in_order) if rule.by else (lambda x: x, _rank(element))
 
     def top(values: Sequence[Any]) -> Any:
         elements = list(itertools.chain(*values))
@@ -129,16 +134,29 @@ def _top(rule: rules.Top, element: Typed) -> Reducer:
 def _rank(typed: Typed) -> Callable[[Any], Any]:
     """The sort key for values of this type."""
     if get_origin(typed.core) is Literal:
-        return typed.args.index
+        are_numbers = all(isinstance(arg, NUMBERS) for arg in typed.args)
+        return _place_in_order if are_numbers else typed.args.index
     if typed.is_a(enum.Enum) and isinstance(typed.core, type):
-        members = list(typed.core)  # type: ignore[call-overload]
-        return lambda value: members.index(typed.core(value))  # use_enum_values stores the value.
+        return lambda value: _place_in_order(typed.core(value))  # use_enum_values stores the value.
     if typed.is_a(*NUMBERS) or any(typed.is_a(kind) for kind in _ORDERED):
-        return _not_nan
+        return _place_in_order
     raise Misfit("its values have no order")
 
 
-def _not_nan(value: Any) -> Any:
+def _place_in_order(value: Any) -> Any:
+    if isinstance(value, enum.Enum):
+        return _enum_order(type(value))(value)
     if value != value:
         raise InputError("NaN has no place in an order, so Min, Max and Top refuse it. Use None.")
     return value
+
+
+@functools.lru_cache(maxsize=256)
+def _enum_order(cls: Any) -> Callable[[Any], Any]:
+    """The enum's own `<` if it has one, and otherwise the order of declaration.
+
+    The alphabet does not count: a StrEnum of low, medium and high means them as declared.
+    """
+    if cls.__lt__ in (vars(object)["__lt__"], str.__lt__):
+        return list(cls).index
+    return functools.cmp_to_key(lambda a, b: (b < a) - (a < b))

@@ -20,18 +20,18 @@ class FieldRule(Mark):
 class Sum(FieldRule):
     """Adds numbers or durations, or a dict's values key by key.
 
-    Floats add as the decimals that they print as, so 0.1 + 0.2 is 0.3 in any grouping.
+    Floats add as the decimals that they print as, so 0.1 + 0.2 is 0.3. NaN is refused.
     """
 
 
 @dataclass(frozen=True)
 class Min(FieldRule):
-    """Keeps the least. A Literal or an Enum orders by declaration."""
+    """Keeps the least. A Literal or an Enum with no order of its own goes by declaration."""
 
 
 @dataclass(frozen=True)
 class Max(FieldRule):
-    """Keeps the greatest. A Literal or an Enum orders by declaration."""
+    """Keeps the greatest. A Literal or an Enum with no order of its own goes by declaration."""
 
 
 @dataclass(frozen=True)
