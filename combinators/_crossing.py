@@ -12,6 +12,7 @@ from typing import Any, get_args, get_origin
 from pydantic import BaseModel, ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 
 from agent_turn import InputError, Run, Turn, UsageError
+from agent_turn._signature import evaluated, signature
 from agent_turn.extend import adapter, everything, explain, to_data, type_name
 from combinators._steps import ABSENT
 from combinators._typed.combiner import Combiner
@@ -33,7 +34,7 @@ def result_type(function: Any) -> Any:
     if isinstance(function, type):
         return function
     try:
-        declared = inspect.signature(function, eval_str=True).return_annotation
+        declared = evaluated(signature(function).return_annotation, function)
     except (NameError, ValueError):
         return ABSENT
     while get_origin(declared) in (Run, Awaitable, Coroutine):
@@ -46,10 +47,11 @@ def argument_type(function: Any) -> Any:
     if isinstance(function, Turn):
         return function.input_type
     try:
-        first, *_ = inspect.signature(function, eval_str=True).parameters.values()
+        first, *_ = signature(function).parameters.values()
+        declared = evaluated(first.annotation, function)
     except (NameError, ValueError):
         return Any
-    return Any if first.annotation in (first.empty, object) else first.annotation
+    return Any if declared in (first.empty, object) else declared
 
 
 def name_of(function: Callable[..., Any]) -> str:
@@ -62,7 +64,10 @@ def name_of(function: Callable[..., Any]) -> str:
 
 def require_schema(schema: Any, what: str) -> None:
     if schema is ABSENT:
-        raise UsageError(f"The type of {what} is not declared. Annotate it, or pass returns=.")
+        raise UsageError(
+            f"The type of {what} is not declared. Annotate it with a type that is imported "
+            "outside TYPE_CHECKING, or pass returns=."
+        )
     adapter(schema)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 from agent_turn import Plan, Turn, UsageError
+from agent_turn._signature import signature
 
 T = TypeVar("T")
 
@@ -26,7 +27,7 @@ async def resolved(value: MaybeAwaitable[T]) -> T:
 
 def require_function(name: str, function: Any, arguments: int) -> None:
     try:
-        inspect.signature(function).bind(*[None] * arguments)
+        signature(function).bind(*[None] * arguments)
     except ValueError:  # Some built-ins have no signature.
         return
     except TypeError:
@@ -77,7 +78,7 @@ class Merge:
     def fan_in(self, asked: int | None) -> int:
         """A function of two arguments takes two, whatever was asked; one of `*parts` takes any."""
         try:
-            parameters = inspect.signature(self._function).parameters.values()
+            parameters = signature(self._function).parameters.values()
         except ValueError:
             return 2
         variadic = any(parameter.kind is parameter.VAR_POSITIONAL for parameter in parameters)

@@ -4,14 +4,14 @@ import inspect
 from collections.abc import Callable
 from functools import cached_property, partial
 from inspect import Parameter
-from types import SimpleNamespace
-from typing import Annotated, Any, get_type_hints
+from typing import Annotated, Any
 
 from pydantic import BaseModel, Field, PydanticUserError, create_model
 from pydantic.fields import FieldInfo
 
 from agent_turn._errors import UsageError
 from agent_turn._output import OutputTool, check_tool_name
+from agent_turn._signature import code_of, evaluated, signature
 from agent_turn.models._protocol import ToolSpec
 
 
@@ -30,15 +30,17 @@ class FunctionTool:
         check_tool_name(self.name)
         self._function = function
         self._description = inspect.getdoc(function if own_name else target) or self.name
-        code = _code(target)
+        code = code_of(target)
         if inspect.isgeneratorfunction(code) or inspect.isasyncgenfunction(code):
             raise UsageError(f"The tool {self.name} is a generator. Return a list instead.")
         self.is_async = inspect.iscoroutinefunction(code)
         try:
-            parameters = inspect.signature(function).parameters.values()
+            parameters = signature(function).parameters.values()
             # Fields are numbered, as a parameter may have a name that BaseModel keeps for itself.
             self._parameters = {f"p{n}": p for n, p in enumerate(parameters) if p.name not in bound}
-            fields: dict[str, Any] = {key: _field(p, code) for key, p in self._parameters.items()}
+            fields: dict[str, Any] = {
+                key: _field(p, function) for key, p in self._parameters.items()
+            }
             self._arguments: type[BaseModel] = create_model("Arguments", **fields)
         except (PydanticUserError, NameError, TypeError, ValueError) as error:
             cause = str(error).splitlines()[0].partition(". ")[0].rstrip(".")
@@ -69,21 +71,11 @@ class FunctionTool:
         return partial(self._function, *positional, **named)
 
 
-def _code(target: Any) -> Any:
-    """The function that runs when `target` is called."""
-    if inspect.isroutine(target):
-        return target
-    return getattr(target, "__init__" if inspect.isclass(target) else "__call__")
-
-
-def _field(parameter: Parameter, code: Any) -> tuple[Any, Any]:
+def _field(parameter: Parameter, function: Callable[..., object]) -> tuple[Any, Any]:
     if parameter.kind in (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD):
         raise TypeError(f"a schema cannot describe {parameter}")
     if parameter.annotation is Parameter.empty:
         raise TypeError(f"its parameter {parameter.name} has no type")
-    # One at a time, since the types of the result and of bound parameters need not resolve.
-    alone = SimpleNamespace(__annotations__={"it": parameter.annotation})
-    names = getattr(inspect.unwrap(code), "__globals__", {})
-    hint = get_type_hints(alone, names, include_extras=True)["it"]
+    hint = evaluated(parameter.annotation, function)
     default = ... if parameter.default is Parameter.empty else parameter.default
     return Annotated[hint, Field(alias=parameter.name)], default
