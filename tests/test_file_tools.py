@@ -122,7 +122,7 @@ async def test_nothing_outside_or_hidden_is_shown(root):
     assert await use(root, "find", glob="*") == ".gitignore\napp/\nl7\nok"
     assert await use(root, "read", path="l7") == "1\tok"
 
-    opened = Folder(root, hide=[".git"], gitignore=False)
+    opened = Folder(root, show=[".env*", "*.env"], gitignore=False)
     found = await use(opened, "grep", pattern="SECRET")
     shown = [line.partition(":")[0] for line in found.splitlines()]
     assert shown == [".ENV.local", ".env", "app/prod.env", "ignored/x", "l3", "l5"]
@@ -136,6 +136,8 @@ async def test_nothing_outside_or_hidden_is_shown(root):
         ("build/**\n!build/a.py\n/keep.log\nsub/*.log", "deep"),
         ("build\n!build/a.py\n**/deep/*.py\n\\#x\n\\!y\n[\n/\n!\n{a,b}.py", "[a-k]*.l?g"),
         ("a.py/\nsub/**/a.py\n[z-a]\n[!k]*.log", "!deep/a.py"),
+        ("[[:alpha:]].log\nsub/**/\n!sub/deep\n\\", "!*.log/"),
+        ("*.log\n!sub\n!build/", "/*/\n!/build"),
     ],
 )
 async def test_what_is_ignored_is_what_git_ignores(root, outer, inner):

@@ -67,7 +67,7 @@ class Files:
 
         Gives up to 100 matches as path:line:text, with `context` lines around each.
         """
-        view, globs = View(self.folder), Globs([glob or "*"], braces=True)
+        view, globs = View(self.folder), Globs([glob or "*"])
         wanted = Pattern(re.escape(pattern) if literal else pattern, ignore_case=ignore_case)
         start = view.locate(path)
 
@@ -84,7 +84,7 @@ class Files:
 
     def find(self, glob: Expression, path: Place = ".", limit: Count = FIND_RESULTS) -> str:
         """Find up to 1,000 files and folders by a glob, such as *.{py,md} or src/**/test_*."""
-        view, globs = View(self.folder), Globs([glob], braces=True)
+        view, globs = View(self.folder), Globs([glob])
         start = _folder(view, path)
         found = (
             file.as_posix() + "/" * is_folder

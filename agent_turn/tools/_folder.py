@@ -13,10 +13,12 @@ class Folder:
 
     path: str | os.PathLike[str]
     _: KW_ONLY
-    hide: Sequence[str] = (".git", ".env*", "*.env")
-    """Globs, in any letter case, for the files and folders that the model never sees."""
+    hide: Sequence[str] = ()
+    """Globs, in any letter case, for what to hide besides credentials and what git ignores."""
+    show: Sequence[str] = ()
+    """Globs for what to show although it looks like a credential, or git ignores it."""
     gitignore: bool = True
-    """Whether to hide what the .gitignore files in the folder ignore."""
+    """Whether to hide what git ignores."""
     encoding: str | None = None
     """Of every file, such as "cp1252". By default each is UTF-8, UTF-16 or UTF-32."""
 
@@ -26,11 +28,12 @@ class Folder:
         root = os.path.realpath(os.path.expanduser(self.path))
         if not os.path.isdir(root):
             raise UsageError(f"{self.path} is not a folder.")
-        if isinstance(self.hide, str):
-            raise UsageError(f"hide must be a list of globs, as in [{self.hide!r}].")
+        for option in ("hide", "show"):
+            if isinstance(globs := getattr(self, option), str):
+                raise UsageError(f"{option} must be a list of globs, as in [{globs!r}].")
+            object.__setattr__(self, option, tuple(globs))
         try:
             "".encode(self.encoding or "utf-8")
         except LookupError:
             raise UsageError(f"There is no encoding {self.encoding!r}.") from None
         object.__setattr__(self, "path", root)  # A later chdir must not move it.
-        object.__setattr__(self, "hide", tuple(self.hide))

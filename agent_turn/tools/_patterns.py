@@ -1,4 +1,4 @@
-"""Regular expressions, globs and .gitignore rules, none of which can run for long."""
+"""Regular expressions and globs, neither of which can run for long."""
 
 import math
 import re
@@ -56,45 +56,23 @@ class Pattern:
 
 
 class Globs:
-    """Globs as in .gitignore: one with a slash matches the whole path, any other the name."""
+    """A glob with a slash matches the whole path, and any other the name. `**` and {a,b} work."""
 
-    def __init__(
-        self, globs: Iterable[str], *, braces: bool = False, ignore_case: bool = False
-    ) -> None:
+    def __init__(self, globs: Iterable[str], *, ignore_case: bool = False) -> None:
         wcmatch = load("wcmatch.glob")
-        flags = wcmatch.GLOBSTAR | wcmatch.DOTGLOB | wcmatch.FORCEUNIX
-        flags |= wcmatch.BRACE if braces else 0
+        flags = wcmatch.GLOBSTAR | wcmatch.DOTGLOB | wcmatch.FORCEUNIX | wcmatch.BRACE
         by_name, by_path = ["(?!)"], ["(?!)"]
-        for index, glob in enumerate(globs):
+        for glob in globs:
             whole = "/" in glob.rstrip("/")
             glob = glob.removeprefix("./").lstrip("/") + ("/*" if glob.endswith("/**") else "")
             sources, _ = wcmatch.translate(glob, flags=flags, limit=MOST_ALTERNATIVES)
-            group = f"(?P<g{index}>{'|'.join(sources) or '(?!)'})"
-            (by_path if whole else by_name).append(group)
+            (by_path if whole else by_name).extend(sources)
         self._by_name, self._by_path = (
-            Pattern(f"^(?:{'|'.join(reversed(groups))})", ignore_case=ignore_case)
-            for groups in (by_name, by_path)
+            Pattern(f"^(?:{'|'.join(sources)})", ignore_case=ignore_case)
+            for sources in (by_name, by_path)
         )
 
-    def last_match(self, path: PurePath, is_folder: bool = False) -> int | None:
-        """The index of the last glob that matches."""
-        end = "/" if is_folder else ""
-        found = self._by_name.search(path.name + end), self._by_path.search(path.as_posix() + end)
-        return max((int(match.lastgroup[1:]) for match in found if match), default=None)
-
     def match(self, path: PurePath, is_folder: bool = False) -> bool:
-        return self.last_match(path, is_folder) is not None
-
-
-class Ignores:
-    """The rules of one .gitignore."""
-
-    def __init__(self, lines: Iterable[str]) -> None:
-        trimmed = (line if line.endswith("\\ ") else line.rstrip(" ") for line in lines)
-        self._rules = [line for line in trimmed if line and not line.startswith("#")]
-        self._globs = Globs(rule.removeprefix("!") for rule in self._rules)
-
-    def verdict(self, path: PurePath, is_folder: bool) -> bool | None:
-        """Whether `path` is ignored, or None if no rule is about it."""
-        index = self._globs.last_match(path, is_folder)
-        return None if index is None else not self._rules[index].startswith("!")
+        end = "/" if is_folder else ""
+        found = self._by_name.search(path.name + end) or self._by_path.search(path.as_posix() + end)
+        return found is not None

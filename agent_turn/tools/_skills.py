@@ -55,7 +55,7 @@ def _folders(place: str | os.PathLike[str]) -> list[Folder]:
     files = [root / SKILL] if (root / SKILL).exists() else sorted(root.glob(f"*/{SKILL}"))
     if not files:
         raise UsageError(f"There is no {SKILL} in {place}, or in any folder directly in it.")
-    return [Folder(file.parent, gitignore=False) for file in files]
+    return [Folder(file.parent, show=[f"/{SKILL}"]) for file in files]
 
 
 def _load(folder: Folder) -> Skill:

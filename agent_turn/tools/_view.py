@@ -1,14 +1,14 @@
 """Finding files in a folder, without leaving it or showing what is hidden."""
 
-import functools
 import os
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from agent_turn.tools._folder import Folder
-from agent_turn.tools._patterns import Deadline, Globs, Ignores
-from agent_turn.tools._text import NotText, read_lines
+from agent_turn.tools._hidden import Hidden, is_link
+from agent_turn.tools._patterns import Deadline
+from agent_turn.tools._text import read_lines
 from agent_turn.tools._toolbox import ToolError
 
 
@@ -18,8 +18,7 @@ class View:
     def __init__(self, folder: Folder) -> None:
         self._folder, self._root = folder, Path(folder.path)
         self._deadline = Deadline()
-        self._hidden = Globs(folder.hide, braces=True, ignore_case=True)
-        self._rules = functools.cache(self._read_rules)
+        self._hidden = Hidden(folder)
 
     def locate(self, name: str | Path) -> Path:
         """Where `name` really is. Both that and the name itself must be open to the model."""
@@ -46,18 +45,17 @@ class View:
 
     def entries(self, folder: Path) -> Iterator[tuple[Path, bool]]:
         """What a located folder shows, in order of name, and whether each is a folder."""
-        with os.scandir(self._root / folder) as found:
-            entries = sorted(found, key=lambda entry: entry.name)
-        for entry in entries:
+        for name in sorted(os.listdir(self._root / folder)):
             self._deadline.check()
-            path = folder / entry.name
-            if entry.is_symlink():
+            path, absolute = folder / name, self._root / folder / name
+            if is_link(absolute):
                 try:
                     self.locate(path)
                 except ToolError:
                     continue
-            if (entry.is_dir() or entry.is_file()) and not self._excludes(path, entry.is_dir()):
-                yield path, entry.is_dir()
+            is_folder, is_file = os.path.isdir(absolute), os.path.isfile(absolute)
+            if (is_folder or is_file) and not self._excludes(path, is_folder):
+                yield path, is_folder
 
     def walk(self, folder: Path) -> Iterator[tuple[Path, bool]]:
         """The entries at every depth. Links to folders are not followed, since they can loop."""
@@ -70,24 +68,8 @@ class View:
                     pending += list(self.entries(path))[::-1]
 
     def _is_link(self, path: Path) -> bool:
-        return (self._root / path).is_symlink()
+        return is_link(self._root / path)
 
     def _excludes(self, path: Path, is_folder: bool) -> bool:
         self._deadline.check()
-        if path.name and self._hidden.match(path, is_folder):
-            return True
-        for folder in path.parents if self._folder.gitignore else ():  # The nearest one decides.
-            rules = self._rules(folder)
-            if (
-                rules
-                and (verdict := rules.verdict(path.relative_to(folder), is_folder)) is not None
-            ):
-                return verdict
-        return False
-
-    def _read_rules(self, folder: Path) -> Ignores | None:
-        file = self._root / folder / ".gitignore"
-        with suppress(OSError, NotText):
-            if os.path.realpath(file) == str(file):  # As in git, never through a link.
-                return Ignores(read_lines(file, self._folder.encoding, self._deadline))
-        return None
+        return bool(path.name and self._hidden.why(self._root / path, is_folder))

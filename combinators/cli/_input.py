@@ -105,6 +105,15 @@ class Reader:
         str | None,
         flag("Input", "--encoding NAME", "Of every file, such as cp1252. By default, Unicode."),
     ] = None
+    gitignore: Annotated[
+        bool,
+        flag(
+            "Input",
+            "--gitignore/--no-gitignore",
+            "Whether to skip the files of a folder that git ignores. By default they are skipped.",
+            show_default=False,
+        ),
+    ] = True
 
     def contents(self, paths: Sequence[Path], *, rows_apart: bool = False) -> list[Content]:
         """One text for each file or, with `rows_apart`, for each row of a table."""

@@ -59,18 +59,25 @@ class KeywordIndex:
 
     @classmethod
     def of_folder(
-        cls, folder: str | os.PathLike[str], *, k: int = 5, language: str | None = "english"
+        cls,
+        folder: str | os.PathLike[str],
+        *,
+        k: int = 5,
+        language: str | None = "english",
+        gitignore: bool = True,
     ) -> Self:
         """Index the files under `folder` as the command would, each cited by its path from there.
 
-        Whatever is left out is logged as a warning.
+        Credentials are left out, and so is what git ignores unless `gitignore` is False. Whatever
+        is left out is logged as a warning.
         """
         root = Path(folder).absolute()
         if not root.is_dir():
             raise InputError(f"{folder} is not a folder.")
+        how = Reading(logging.getLogger(__name__).warning, gitignore=gitignore)
         documents = [
             Document(text=one.document.text, source=_relative(one.name, root))
-            for _, content in read([root], Reading(logging.getLogger(__name__).warning))
+            for _, content in read([root], how)
             for one in content.rows_apart()
         ]
         return cls(documents, k=k, language=language)

@@ -9,6 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from agent_turn import InputError
+from agent_turn.tools import Folder
+from agent_turn.tools._hidden import Hidden, is_link
+from agent_turn.tools._toolbox import ToolError
 
 MAX_MEGABYTES = 100
 """For all the files together. A long novel is about 3 MB."""
@@ -40,13 +43,14 @@ class File:
         return data
 
 
-def find(paths: Iterable[Path], suffixes: Collection[str], skip: Skip) -> list[File]:
+def find(
+    paths: Iterable[Path], suffixes: Collection[str], skip: Skip, *, gitignore: bool
+) -> list[File]:
     """Each file once, with a folder's files by name. Refuses too much before any is read."""
     files: dict[str, File] = {}
     size = 0
     for path in paths:
-        is_folder = path != STANDARD_INPUT and os.path.isdir(path)
-        for file in _walk(path, suffixes, skip) if is_folder else [File(path)]:
+        for file in _named_by(path, suffixes, skip, gitignore):
             if files.setdefault(os.path.realpath(file.path), file) is not file:
                 continue
             if file.path != STANDARD_INPUT:
@@ -67,19 +71,32 @@ def require_room(used: int, last: File) -> None:
         )
 
 
-def _walk(folder: Path, suffixes: Collection[str], skip: Skip) -> Iterator[File]:
+def _named_by(path: Path, suffixes: Collection[str], skip: Skip, gitignore: bool) -> Iterator[File]:
+    if path == STANDARD_INPUT or not os.path.isdir(path):
+        yield File(path)
+        return
+    try:
+        yield from _walk(path, Hidden(Folder(path.absolute(), gitignore=gitignore)), suffixes, skip)
+    except ToolError as error:
+        raise InputError(f"Cannot tell what git ignores in {File(path).name}. {error}") from error
+
+
+def _walk(folder: Path, hidden: Hidden, suffixes: Collection[str], skip: Skip) -> Iterator[File]:
     with _explained(File(folder).name):
         paths = sorted(folder.iterdir())
+    real = Path(os.path.realpath(folder))
     for path in paths:
         file = File(path, in_folder=True)
         if path.name.startswith("."):
             skip(file.name, "hidden")
-        elif path.is_symlink():  # It could lead to a hidden file, or out of the folder.
+        elif is_link(real / path.name):  # It could lead to a hidden file, or out of the folder.
             skip(file.name, "a link")
         elif not os.access(path, os.R_OK):
             skip(file.name, "not readable")
+        elif why := hidden.why(real / path.name, path.is_dir()):
+            skip(file.name, why)
         elif path.is_dir():
-            yield from _walk(path, suffixes, skip)
+            yield from _walk(path, hidden, suffixes, skip)
         elif path.is_file() and path.suffix.lower() in suffixes:
             yield file
         else:

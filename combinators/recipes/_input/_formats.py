@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from agent_turn import InputError, UsageError
+from agent_turn.tools._hidden import IGNORED
 from combinators.recipes._input._content import FENCE, Content, Piece, is_blank
 from combinators.recipes._input._csv import read_csv
 from combinators.recipes._input._files import File, find, require_room, room
@@ -33,7 +34,11 @@ _OUTER_FENCES = re.compile(rf"(?m)\A(\s*){FENCE} *$|^{FENCE}(?=\s*\Z)")
 def read(paths: Sequence[Path], how: Reading) -> list[tuple[File, Content]]:
     """A file that was named must be good. A folder's bad files are left out, and listed."""
     skipped: dict[str, list[str]] = {}
-    files = find(paths, _IN_FOLDERS, lambda name, why: skipped.setdefault(why, []).append(name))
+
+    def skip(name: str, why: str) -> None:
+        skipped.setdefault(why, []).append(name)
+
+    files = find(paths, _IN_FOLDERS, skip, gitignore=how.gitignore)
     for why, names in skipped.items():
         how.note(f"Skipped ({why}): {some(names, 20)}.")
     found, used = [], 0
@@ -47,7 +52,8 @@ def read(paths: Sequence[Path], how: Reading) -> list[tuple[File, Content]]:
                 raise
             how.note(f"Skipped: {error}")
     if not found:
-        raise InputError(f"There is no file to read in {some(list(map(str, paths)))}.")
+        hint = " To read what git ignores, pass --no-gitignore." if IGNORED in skipped else ""
+        raise InputError(f"There is no file to read in {some(list(map(str, paths)))}.{hint}")
     return found
 
 

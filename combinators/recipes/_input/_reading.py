@@ -22,3 +22,5 @@ class Reading:
     skip_odd_rows: bool | None = None
     format: Format | None = None
     encoding: str | None = None
+    gitignore: bool = True
+    """Whether to leave out the files of a folder that git ignores."""
