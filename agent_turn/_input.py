@@ -129,13 +129,22 @@ def to_data(value: object, validator: TypeAdapter[Any] | None = None) -> Any:
     try:
         if any(isinstance(member, Iterator) for member in everything(value)):
             raise ValueError("reading an iterator or an open file would use it up")
-        data = validator.dump_python(value, mode="json", by_alias=True, warnings="error")
+        data = validator.dump_python(
+            value, mode="json", by_alias=True, warnings="error", fallback=_array_as_list
+        )
     except (ValueError, RecursionError) as error:
         cause = " ".join(str(error).split())[:300]
         raise InputError(
             f"This {type(value).__name__} cannot be written as JSON: {cause}"
         ) from None
     return _sort_sets(value, data)
+
+
+def _array_as_list(value: Any) -> Any:
+    """pandas keeps a cell that holds a list as a NumPy array, which Pydantic does not know."""
+    if type(value).__module__ == "numpy" and value.dtype.kind not in "mM":  # Times would be ints.
+        return value.tolist()
+    raise ValueError(f"Pydantic does not know the type {type(value).__name__}")
 
 
 def _sort_sets(value: object, data: Any) -> Any:

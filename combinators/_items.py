@@ -8,6 +8,7 @@ from typing import TypeVar
 from pydantic import BaseModel
 
 from agent_turn import InputError
+from combinators import _frames
 
 T = TypeVar("T")
 
@@ -25,6 +26,8 @@ def listed(items: Iterable[T]) -> list[T]:
 
 def take(items: Iterable[T], most: int, what: str) -> list[T]:
     """The first `most` of `items`. Refuses what iterates in a way that nobody means."""
+    if (rows := _frames.contents(items)) is not None:
+        return list(itertools.islice(rows, most))
     kind = type(items).__name__
     if isinstance(items, str | bytes | bytearray | os.PathLike):
         fix = "Split it first (see chunk), or wrap it in a list."

@@ -2,10 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 from pydantic import BaseModel, ConfigDict, NonNegativeInt
 
 from agent_turn import InputError
+from combinators import _frames
 
 
 class Span(BaseModel):
@@ -51,8 +53,21 @@ def check_document(document: object) -> Document:
     return document
 
 
+def texts_of_column(given: Any) -> Any:
+    """A frame's column as a list, in which a blank cell has no text. Anything else is kept."""
+    if _frames.is_frame(given):
+        raise InputError(
+            f"The rows of a {type(given).__name__} are not texts. Pass the column that holds them, "
+            'as in frame["text"], or make a Document(text=, source=) of each row.'
+        )
+    if (cells := _frames.contents(given)) is None:
+        return given
+    return ["" if cell is None else cell for cell in cells]
+
+
 def check_documents(given: str | Document | Iterable[str | Document]) -> list[Document]:
     """One or more documents, each with its own source. Strings in a list are numbered from 1."""
+    given = texts_of_column(given)
     if isinstance(given, str | bytes | Mapping | Document) or not isinstance(given, Iterable):
         return [check_document(given)]
     documents = [

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 from pydantic import BaseModel, ConfigDict, NonNegativeInt
 
 from agent_turn import InputError
-from combinators.recipes._document import Document, check_document
+from combinators.recipes._document import Document, check_document, texts_of_column
 
 
 class Excerpt(BaseModel):
@@ -45,6 +45,7 @@ async def _first(retrieve: Retriever, query: str, most: int) -> list[object]:
     results: Any = retrieve(query) if is_async else await asyncio.to_thread(retrieve, query)
     if inspect.isawaitable(results):
         results = await results
+    results = texts_of_column(results)
     if isinstance(results, AsyncIterable):
         taken = []
         async for result in results:
