@@ -12,9 +12,12 @@ from typing import Protocol
 from agent_turn._background import signal
 from agent_turn._errors import LimitExceeded, UsageError, require_count
 from agent_turn._gate import Gate
+from agent_turn._outage import Health
 from agent_turn._snapshot import Usage
 
 MINUTE = 60.0
+REMEMBERED_ANSWERS = 100
+"""How many of a model's latest answers its next one is judged by."""
 
 _books = threading.Lock()  # A request is entered in all of its limits at once, or in none.
 
@@ -27,6 +30,7 @@ class Claim:
     tokens: int = 0
     cost: float = 0.0
     usage: Usage = Usage()  # noqa: RUF009
+    is_answered: bool = False
 
 
 class Ledger(Protocol):
@@ -70,6 +74,25 @@ class _Window:
             entry[1] = amount
 
 
+class _TokenWindow(_Window):
+    """Tokens are known only afterwards, so each estimate is raised by what earlier ones missed."""
+
+    def __init__(self, most: int) -> None:
+        super().__init__(most)
+        self._missed: dict[str, deque[int]] = {}
+
+    def expected(self, claim: Claim) -> int:
+        return min(claim.tokens + max(self._missed.get(claim.model, [0])), self.most)
+
+    def reserved(self, claim: Claim) -> int:
+        """Until a model has answered once, its request holds the whole minute, and goes alone."""
+        return self.expected(claim) if claim.model in self._missed else self.most
+
+    def learn(self, claim: Claim, estimate: int) -> None:
+        missed = self._missed.setdefault(claim.model, deque(maxlen=REMEMBERED_ANSWERS))
+        missed.append(max(claim.tokens - estimate, 0))
+
+
 class Limiter:
     """Requests in flight, and requests and tokens in any minute.
 
@@ -85,7 +108,7 @@ class Limiter:
         self.rpm, self.tpm, self.concurrency = rpm, tpm, concurrency
         self._gate = Gate(concurrency) if concurrency else None
         self._requests = _Window(rpm) if rpm else None
-        self._tokens = _Window(tpm) if tpm else None
+        self._tokens = _TokenWindow(tpm) if tpm else None
         self._paused_until: dict[str, float] = {}
 
     def _wait(self, claim: Claim, now: float) -> float:
@@ -98,7 +121,7 @@ class Limiter:
         return max(
             self._paused_until.get(claim.model, now) - now,
             self._requests.wait(1, now) if self._requests else 0,
-            self._tokens.wait(claim.tokens, now) if self._tokens else 0,
+            self._tokens.wait(self._tokens.expected(claim), now) if self._tokens else 0,
         )
 
 
@@ -156,6 +179,8 @@ class Limits:
     limiters: Sequence[Limiter]
     budgets: Sequence[Budget]
     ledger: Ledger | None = None
+    health: Health | None = None
+    """Of the request's model, if the request is to wait while that is down."""
 
     @property
     def counts_cost(self) -> bool:
@@ -186,11 +211,12 @@ class Limits:
                     await slots.enter_async_context(gate)
                 if (entries := self._enter(claim)) is None:
                     continue
+                estimate = claim.tokens
                 try:
                     async with self.ledger.admit(claim) if self.ledger else nullcontext():
                         yield
                 finally:
-                    self._settle(claim, entries)
+                    self._settle(claim, estimate, entries)
                 return
 
     def pause(self, model: str, seconds: float) -> None:
@@ -216,26 +242,33 @@ class Limits:
 
     def _wait(self, claim: Claim) -> float:
         now = _now()
-        return max((limiter._wait(claim, now) for limiter in self.limiters), default=0)
+        rates = [limiter._wait(claim, now) for limiter in self.limiters]
+        return max([*rates, self.health.wait(now) if self.health else 0])
 
-    def _enter(self, claim: Claim) -> list[tuple[_Window, list[float]]] | None:
+    def _enter(self, claim: Claim) -> list[tuple[_TokenWindow, list[float]]] | None:
         """The claim's entries in the token windows, or None if another took the room."""
         with _books:
             if not all(budget.has_room(claim) for budget in self.budgets) or self._wait(claim) > 0:
                 return None
             for budget in self.budgets:
                 budget.reserve(claim)
+            if self.health:
+                self.health.enter(_now())
             for window in (each._requests for each in self.limiters if each._requests):
                 window.enter(1, _now())
             windows = (each._tokens for each in self.limiters if each._tokens)
-            return [(window, window.enter(claim.tokens, _now())) for window in windows]
+            return [(window, window.enter(window.reserved(claim), _now())) for window in windows]
 
-    def _settle(self, claim: Claim, entries: list[tuple[_Window, list[float]]]) -> None:
+    def _settle(
+        self, claim: Claim, estimate: int, entries: list[tuple[_TokenWindow, list[float]]]
+    ) -> None:
         with _books:
             for budget in self.budgets:
                 budget.settle(claim)
             for window, entry in entries:
                 window.correct(entry, claim.tokens)
+                if claim.is_answered:
+                    window.learn(claim, estimate)
 
 
 def _now() -> float:

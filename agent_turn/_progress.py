@@ -4,7 +4,9 @@ import itertools
 import logging
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from agent_turn._journal import Journal
@@ -28,6 +30,11 @@ class Progress:
         self._seq = 0
         self._began = self._changed = 0.0
         self._counts_calls = False
+        self._depth_before = 0
+        """That of the siblings which had ended when this run began, and which it follows."""
+        self._depth_of_ended = 0
+        """The longest chain among the children that have ended."""
+        self._waiting: Counter[str] | None = None
         self._listeners: dict[object, Listener] = {}
         self._lock = threading.RLock()
 
@@ -48,13 +55,20 @@ class Progress:
             _tell(listener, self.snapshot())
         return unsubscribe
 
+    def begin_under(self, parent: "Progress") -> None:
+        self.parent, self._depth_before = parent, parent._depth_of_ended
+
     def set_status(self, status: Status) -> None:
         with self._lock:
             if status == "running":
                 self._began = time.monotonic()
             self._publish(status=status)
 
-    def close_journal(self, status: Status, error: BaseException | None) -> None:
+    def close(self, status: Status, error: BaseException | None) -> None:
+        if parent := self.parent:
+            with parent._lock:
+                depth = self._depth_before + self._state["depth"]
+                parent._depth_of_ended = max(parent._depth_of_ended, depth)
         kind = "" if error is None else type(error).__name__
         drift, noise = self._state.get("drift"), self._state.get("noise")
         self.journal.close(status, kind, len(self.missing), drift, noise)
@@ -88,6 +102,22 @@ class Progress:
                     total=state["total"] + total,
                     depth=max(state["depth"], depth),
                 )
+            depth += run._depth_before
+
+    @contextmanager
+    def waiting_for(self, model: str) -> Iterator[None]:
+        """Show, here and in every run above, that a request waits for `model` to come back."""
+        self._count_waiting(model, 1)
+        try:
+            yield
+        finally:
+            self._count_waiting(model, -1)
+
+    def _count_waiting(self, model: str, change: int) -> None:
+        for run in self._lineage():
+            with run._lock:
+                run._waiting = (run._waiting or Counter()) + Counter({model: change})
+                run._publish(waiting_for=tuple(run._waiting))
 
     def measure(self, *, drift: float, noise: float) -> None:
         """Report what audits have found, here and in the recipes above."""

@@ -6,15 +6,17 @@ import threading
 import warnings
 from collections.abc import Awaitable, Callable, Coroutine, Generator
 from contextvars import ContextVar
+from dataclasses import replace
 from typing import Any, Self, TypeVar, cast
 
 from agent_turn import _spans
 from agent_turn._background import background_loop, outlast, running_loop, signal
 from agent_turn._errors import AgentTurnError, Incomplete, RunCancelled, UsageError
 from agent_turn._journal import Account
+from agent_turn._outage import Healths
 from agent_turn._plan import Plan
 from agent_turn._progress import Listener, Progress, log
-from agent_turn._scope import Scope, current_scope, entered
+from agent_turn._scope import Scope, current_scope, entered, scope_here
 from agent_turn._snapshot import Result, Snapshot, Status
 
 T = TypeVar("T")
@@ -40,7 +42,7 @@ class Run(Coroutine[Any, Any, T]):
         self._operation = operation
         self._body: Callable[[], Awaitable[T]] | None = body
         self._planner = planner
-        self._scope = current_scope.get()
+        self._scope = scope_here()
         self._progress = Progress(operation.name)
         self._parent: Run[Any] | None = None
         self._children: set[Run[Any]] = set()
@@ -69,6 +71,11 @@ class Run(Coroutine[Any, Any, T]):
 
     def wait(self) -> T:
         """`await`, for synchronous code and notebooks. Ctrl-C cancels the run."""
+        self.wait_result()
+        return self._whole_value()
+
+    def wait_result(self) -> Result[T]:
+        """`await run.result()`, for synchronous code and notebooks. Ctrl-C cancels the run."""
         here, parent = running_loop(), _current.get()
         needed = (self._loop or background_loop(), parent and parent._loop)
         if here and here in needed and not self._ended.done():
@@ -81,7 +88,7 @@ class Run(Coroutine[Any, Any, T]):
             self._request_cancel()
             self._ended.result()
             raise
-        return self._whole_value()
+        return self._result()
 
     async def result(self) -> Result[T]:
         """Like `await`, but a cancellation or skipped items are reported instead of raised."""
@@ -133,15 +140,18 @@ class Run(Coroutine[Any, Any, T]):
                 )
             if parent:
                 parent._children.add(self)
-                self._parent, self._progress.parent = parent, parent._progress
+                self._parent = parent
+                self._progress.begin_under(parent._progress)
             above = parent._progress.journal if parent else None
             self._progress.journal.open(above, _spans.current_label())
             self._loop = loop
             schedule = loop.call_soon if loop is running_loop() else loop.call_soon_threadsafe
-            schedule(self._launch, self._scope.started_in(current_scope.get()))
+            schedule(self._launch, self._scope.started_in(scope_here()))
 
     def _launch(self, scope: Scope) -> None:
         _current.set(self)
+        if not (scope.healths or self._operation.is_turn):
+            scope = replace(scope, healths=Healths())
         current_scope.set(scope)
         self._task = asyncio.create_task(self._main(), name=self._operation.name)
         self._task.add_done_callback(lambda task: self._finish(task.cancelled()))
@@ -188,7 +198,7 @@ class Run(Coroutine[Any, Any, T]):
     def _finish(self, cancelled: bool) -> None:
         failed = self._error is not None
         status: Status = "failed" if failed else "cancelled" if cancelled else "succeeded"
-        self._progress.close_journal(status, self._error)  # While the parent still waits for us.
+        self._progress.close(status, self._error)  # While the parent still waits for us.
         with _family:
             self._closed = True
             if self._parent:
@@ -199,9 +209,26 @@ class Run(Coroutine[Any, Any, T]):
         if cancelled:
             self._value = None
         self._progress.set_status(status)
+        if self._error is not None and not (self._parent or self._operation.is_turn):
+            self._note_paid_work(self._error)
         if isinstance(self._error, AgentTurnError):
             self._error.telemetry = self.snapshot()
         self._ended.set_result(None)
+
+    def _note_paid_work(self, error: BaseException) -> None:
+        """Tell whoever reads the error how not to pay for the finished turns again."""
+        now, cache = self.snapshot(), self._scope.cache
+        if not (now.done and now.usage.output_tokens and isinstance(error, Exception)):
+            return
+        if cache:
+            error.add_note(
+                f"The finished turns are in {cache!r}, so a rerun pays only for the rest."
+            )
+        else:
+            error.add_note(
+                f"{now.done:,} of {now.total:,} calls had finished. Under scope(cache=...), a "
+                "rerun pays only for the rest."
+            )
 
     async def _join(self) -> None:
         self.start()
@@ -232,7 +259,8 @@ class Run(Coroutine[Any, Any, T]):
             index, cause = min(result.missing.items())
             error = Incomplete(
                 f"{self._operation.name} skipped {len(result.missing)} of its items, first item "
-                f"{index}: {cause!r}. Use `await run.result()` to accept the rest.",
+                f"{index}: {cause!r}. To accept the rest, use `await run.result()`, or "
+                "`run.wait_result()` in synchronous code.",
                 value=result.value,
                 missing=result.missing,
             )

@@ -1,13 +1,16 @@
 """The model, the cache and the limits that a block of code runs under."""
 
+import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 
+from agent_turn._background import running_loop
 from agent_turn._cache import Cache, CacheOption, as_cache
 from agent_turn._errors import UsageError
 from agent_turn._limits import Budget, Ledger, Limiter, Limits
+from agent_turn._outage import Health, Healths
 from agent_turn.models._protocol import Model
 
 DEFAULT_CONCURRENCY = 16
@@ -23,6 +26,13 @@ class Scope:
     """Shared by one tree of runs, and used where no block sets a concurrency."""
     rerun: tuple[int, ...] = ()
     ledger: Ledger | None = None
+    healths: Healths | None = None
+    """Shared by everything under the outermost workflow. A lone turn has none."""
+
+    def limited_by(self, other: "Scope") -> "Scope":
+        return replace(
+            self, limiters=self.limiters | other.limiters, budgets=self.budgets | other.budgets
+        )
 
     def started_in(self, other: "Scope") -> "Scope":
         """The scope of a run that was created here and starts in `other`."""
@@ -31,16 +41,29 @@ class Scope:
             limiters=self.limiters | other.limiters,
             budgets=self.budgets | other.budgets,
             default_limiter=other.default_limiter or Limiter(concurrency=DEFAULT_CONCURRENCY),
+            healths=other.healths,
         )
 
-    def limits(self) -> Limits:
+    def limits(self, health: Health | None = None) -> Limits:
         limiters = list(self.limiters)
         if self.default_limiter and not any(limiter.concurrency for limiter in limiters):
             limiters.append(self.default_limiter)
-        return Limits(limiters, list(self.budgets), self.ledger)
+        return Limits(limiters, list(self.budgets), self.ledger, health)
 
 
 current_scope: ContextVar[Scope] = ContextVar("agent_turn.scope", default=Scope())  # noqa: B039
+
+_script_blocks: dict[object, Scope] = {}
+"""The blocks that are open on the main thread, outside any event loop."""
+
+
+def scope_here() -> Scope:
+    """The current scope. A new thread has none, so the limits of the script are added to it."""
+    here = current_scope.get()
+    if here.default_limiter is None:  # Inside a run, the limits are those that it started with.
+        for block in _script_blocks.copy().values():
+            here = here.limited_by(block)
+    return here
 
 
 def concurrency() -> int:
@@ -63,7 +86,8 @@ def scope(
 ) -> Iterator[None]:
     """Set the model, the cache, and limits that everything inside the block shares.
 
-    An inner block can change the model and the cache, but can only tighten a limit.
+    An inner block can change the model and the cache, but can only tighten a limit. Limits that
+    the main thread sets outside any event loop also bind the runs of every other thread.
     """
     if not isinstance(limiter, Limiter | None):
         raise UsageError(f"limiter must be a Limiter, not {limiter!r}.")
@@ -79,7 +103,12 @@ def scope(
         budgets=outer.budgets if unbudgeted else outer.budgets | {Budget(max_requests, max_cost)},
     )
     with entered(inner), inner.cache.store.held() if inner.cache else nullcontext():
-        yield
+        if threading.current_thread() is threading.main_thread() and not running_loop():
+            _script_blocks[own] = inner
+        try:
+            yield
+        finally:
+            _script_blocks.pop(own, None)
 
 
 def scope_choices() -> tuple[Model | str | None, Cache | None]:
@@ -93,9 +122,9 @@ def scope_limits() -> Limits:
     return replace(current_scope.get(), default_limiter=Limiter()).limits()
 
 
-def under_ledger(ledger: Ledger) -> AbstractContextManager[None]:
-    """Inside this block, every request must also be admitted by `ledger`."""
-    return entered(replace(current_scope.get(), ledger=ledger))
+def under_ledger(ledger: Ledger, healths: Healths) -> AbstractContextManager[None]:
+    """For one part of a larger job: `ledger` admits each request, and `healths` outlasts it."""
+    return entered(replace(current_scope.get(), ledger=ledger, healths=healths))
 
 
 def rerun(number: int) -> AbstractContextManager[None]:

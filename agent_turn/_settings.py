@@ -28,7 +28,7 @@ class TurnOptions(TypedDict, total=False):
     compact: bool | int
     max_steps: int
     reasks: int
-    retries: int
+    retries: int | None
     max_output_tokens: int | None
     timeout: float
     reasoning: Reasoning | None
@@ -50,7 +50,7 @@ class Settings:
     compact: bool | int = True
     max_steps: int = 20
     reasks: int = 2
-    retries: int = 4
+    retries: int | None = None
     max_output_tokens: int | None = None
     timeout: float = 300.0
     reasoning: Reasoning | None = None
@@ -73,7 +73,8 @@ class Settings:
             require_count("compact, if not True or False,", self.compact, 1000)
         require_count("max_steps", self.max_steps, 1)
         require_count("reasks", self.reasks, 0)
-        require_count("retries", self.retries, 0)
+        if self.retries is not None:
+            require_count("retries", self.retries, 0)
         if self.max_output_tokens is not None:
             require_count("max_output_tokens", self.max_output_tokens, 1)
         if self.reasoning not in (None, *get_args(Reasoning)):

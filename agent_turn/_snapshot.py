@@ -52,6 +52,8 @@ class Snapshot:
     """The mean distance between audited merges and the same parts in another grouping."""
     noise: float | None = None
     """The mean distance between audited merges and their reruns."""
+    waiting_for: tuple[str, ...] = ()
+    """The names of the models whose outage the run is waiting out."""
 
 
 @dataclass(frozen=True)

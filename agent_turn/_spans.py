@@ -35,6 +35,10 @@ class Operation(NamedTuple):
     name: str
     attributes: Mapping[str, Any]
 
+    @property
+    def is_turn(self) -> bool:
+        return self.kind == "invoke_agent"
+
 
 def workflow(name: str) -> Operation:
     return Operation("invoke_workflow", name, {"gen_ai.workflow.name": name})

@@ -23,7 +23,7 @@ from agent_turn._settings import Settings, TurnOptions
 from agent_turn.models._cached import Cached, Recorded
 from agent_turn.models._protocol import Model, ModelBase, Request
 from agent_turn.models._resolve import resolve_model
-from agent_turn.models._wrappers import Metered, Retrying
+from agent_turn.models._wrappers import sending
 
 if TYPE_CHECKING:  # Most turns have no tools, so all that serves them is imported at first use.
     from agent_turn.tools._toolbox import Toolbox
@@ -32,9 +32,7 @@ In = TypeVar("In")
 Out = TypeVar("Out")
 
 PROTOCOL = "The input is the data between the <input> tags. Answer by calling the `{}` tool."
-_STEPS = (
-    "A turn with tools counts as its first request: later steps depend on their results"
-)
+_STEPS = "A turn with tools counts as its first request: later steps depend on their results"
 _CHECKS = "An async validate function may make requests of its own"
 
 
@@ -94,7 +92,7 @@ class Turn(Generic[In, Out]):
         request = self._request(prompt)
         if self._settings.stream:
             request = replace(request, stream=Preview(self._tool(), progress().preview))
-        sender: Model = Retrying(Metered(model, self._settings.timeout), self._settings.retries)
+        sender: Model = sending(model, self._settings.timeout, self._settings.retries)
         if compact := self._settings.compact if self._tools else False:
             from agent_turn._compaction import Compacting, Fitting
 

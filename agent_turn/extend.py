@@ -6,6 +6,7 @@ from agent_turn._errors import explain, require_count
 from agent_turn._input import adapter, check_input, everything, to_data, type_name
 from agent_turn._journal import ELSEWHERE, TOP_LEVEL, Account, Entry, Label, Place, Tally
 from agent_turn._limits import Claim, Ledger, Limits
+from agent_turn._outage import Healths
 from agent_turn._plan import guess_characters, plan_request
 from agent_turn._progress import Listener, Progress
 from agent_turn._run import account, progress
@@ -20,6 +21,7 @@ __all__ = [
     "Account",
     "Claim",
     "Entry",
+    "Healths",
     "Label",
     "Ledger",
     "Limits",

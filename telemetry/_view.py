@@ -38,6 +38,7 @@ class _View:
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         now, width = self._run.snapshot(), options.max_width
         spent, left = self._pace.read(now, time.monotonic())
+        left = None if now.waiting_for else left
         steps = f"{now.done:,}/{now.total:,}" if now.total else now.status
         times = clock(spent) if left is None else f"{clock(spent)}, about {clock(left + 0.5)} left"
         name = _line(printable(self._run.name), options, "bold")
@@ -50,6 +51,9 @@ class _View:
         top.add_row(*cells)
         yield top
         yield _line(_spending(now), options, "dim")
+        for model in now.waiting_for:
+            notice = f"Waiting for {printable(model)}, which is busy or down."
+            yield _line(notice, options, "yellow")
         if now.partial is not None:
             yield _line(printable(str(now.partial)[-width:], width), options, "italic")
 

@@ -1,6 +1,7 @@
 import asyncio
 import random
 import runpy
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -20,6 +21,7 @@ from agent_turn import (
     Usage,
     UsageError,
     scope,
+    workflow,
 )
 from agent_turn.testing import FunctionModel, RandomModel
 from combinators import fold, pmap
@@ -101,6 +103,62 @@ def test_a_budget_holds_across_threads():
     assert len(model.requests) == 50
 
 
+def answers_in_threads(model, count, handle=lambda turn: turn("x").wait()):
+    turn = Turn(str, str, instructions="Echo.", model=model)
+    with ThreadPoolExecutor(4) as threads:
+        errors = [threads.submit(handle, turn).exception() for _ in range(count)]
+    assert all(isinstance(error, LimitExceeded | None) for error in errors)
+    return errors.count(None)
+
+
+def test_the_limits_of_a_script_bind_its_threads_while_the_block_lasts():
+    with scope(max_requests=3):
+        assert answers_in_threads(Meter(), 50) == 3
+    assert answers_in_threads(Meter(), 5) == 5
+
+
+def test_handlers_have_their_own_limits_inside_those_of_the_script():
+    def handle(turn):
+        with scope(max_requests=2):
+            return asyncio.run(pmap(["a", "b"], turn))
+
+    with scope(max_requests=10):
+        assert answers_in_threads(Meter(), 8, handle) == 5
+
+
+async def test_limits_set_in_an_event_loop_or_another_thread_bind_no_other_thread():
+    opened, finished = threading.Event(), threading.Event()
+
+    def handler():
+        with scope(max_requests=0):
+            opened.set()
+            finished.wait()
+
+    threading.Thread(target=handler).start()
+    opened.wait()
+    try:
+        with scope(max_requests=0):
+            assert answers_in_threads(Meter(), 5) == 5
+    finally:
+        finished.set()
+
+
+def test_a_block_does_not_bind_a_run_that_began_before_it():
+    began, go = threading.Event(), threading.Event()
+
+    async def later():
+        began.set()
+        await asyncio.to_thread(go.wait)
+        return await echo("x")
+
+    with scope(model=Meter()):
+        run = workflow("later", later).start()
+    began.wait()
+    with scope(max_requests=0):
+        go.set()
+        assert run.wait() == ""
+
+
 async def test_a_cost_budget_needs_a_price_and_bounds_the_output():
     class Unpriced(Meter):
         def price(self, input_tokens, output_tokens):
@@ -139,6 +197,22 @@ def test_tpm():
         assert 4000 < busiest_minute(model.log) <= 5000
         with pytest.raises(LimitExceeded, match="tpm"):
             in_virtual_time(echo("x" * 50_000))
+
+
+@pytest.mark.parametrize("failures", [0, 1])
+def test_tpm_starts_with_one_request_and_goes_by_the_answers_seen(failures):
+    log, errors = [], [ProviderError("busy", transient=True)] * failures
+
+    async def respond(request):
+        if errors:
+            raise errors.pop()
+        log.append((now(), 2040))
+        return await asyncio.sleep(2, Reply(ANSWER, usage=Usage(0, 40, 2000)))
+
+    with scope(model=FunctionModel(respond), tpm=5000):
+        in_virtual_time(pmap(["x"] * 20, echo))
+    assert busiest_minute(log) == 2 * 2040
+    assert log[-1][0] < 11 * 60
 
 
 def test_a_block_that_waits_for_its_own_rate_holds_no_shared_slot():

@@ -163,6 +163,19 @@ async def test_usage_and_progress_roll_up():
     assert seen.usage.input_tokens > 0
 
 
+async def test_depth_adds_up_children_in_sequence_and_not_those_side_by_side():
+    async def inner():
+        await echo(await echo("a"))
+
+    async def steps():
+        await echo("a")
+        await asyncio.gather(echo("b"), workflow("inner", inner), echo("c"))
+        await fold(list("abcd"), max)
+
+    with scope(model=Crowd()):
+        assert (await workflow("steps", steps).result()).telemetry.depth == 1 + 2 + 2
+
+
 async def test_listeners_get_a_replay_then_every_snapshot_in_order(caplog):
     seen, early, events = [], [], []
     with scope(model=Crowd()):

@@ -12,7 +12,7 @@ import threading
 import pytest
 
 import telemetry
-from agent_turn import Snapshot, Turn, UsageError, workflow
+from agent_turn import ProviderError, Snapshot, Turn, UsageError, workflow
 from agent_turn.extend import progress
 from agent_turn.testing import FunctionModel, ScriptedModel
 from combinators import pmap
@@ -103,6 +103,18 @@ async def test_it_shows_progress_requests_tokens_cost_and_time_left():
     assert f"3 requests  $0.7500  {tokens}" in terminal.text
     assert terminal.is_as_it_was()
     assert [request.stream for request in model.requests] == [None] * 3
+
+
+async def test_it_says_when_the_run_waits_for_a_model():
+    def respond(request):
+        if request.input:
+            raise ProviderError("down", status=503, transient=True)
+        return ""
+
+    with Terminal() as terminal, telemetry.watch(pmap([0, 1], echo(Priced(respond)))) as run:
+        run.start()
+        await terminal.shows("Waiting for function, which is busy or down.")
+        await run.cancel()
 
 
 def test_it_works_from_synchronous_code_and_on_an_ascii_terminal():

@@ -2,18 +2,22 @@
 
 import asyncio
 import json
+import math
 import random
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
 from agent_turn import _spans
 from agent_turn._errors import ProviderError, UsageError
 from agent_turn._limits import Claim
+from agent_turn._outage import Health
 from agent_turn._plan import CHARACTERS_PER_TOKEN, guess_characters, request_characters
 from agent_turn._run import progress
 from agent_turn._scope import current_scope
 from agent_turn._snapshot import Usage
 from agent_turn.models._protocol import ForcingRefused, Model, ModelBase, Reply, Request
 
+RETRIES = 4
 FIRST_PAUSE = 0.5
 LONGEST_PAUSE = 30.0
 LONGEST_RETRY_AFTER = 300.0
@@ -26,25 +30,40 @@ PROVIDER_PREAMBLE = 1000
 _jitter = random.Random()  # Our own, so that a retry never advances the user's seeded generator.
 
 
+def sending(model: ModelBase, timeout: float, retries: int | None) -> Model:
+    """`model` with retries and limits. Unless `retries` is given, a job waits out an outage."""
+    healths = current_scope.get().healths if retries is None else None
+    health = healths.of((model.name, model.address)) if healths else None
+    return Retrying(Metered(model, timeout, health), RETRIES if retries is None else retries)
+
+
 @dataclass(frozen=True)
 class Retrying:
     """The one place where a failed request is sent again. No slot is held during the pause."""
 
-    model: Model
+    model: "Metered"
     retries: int
 
     async def request(self, request: Request) -> Reply:
-        pause = FIRST_PAUSE
-        for _ in range(self.retries):
-            try:
-                return await self._attempt(request)
-            except ProviderError as error:
-                asked = error.retry_after or 0
-                if not error.transient or asked > LONGEST_RETRY_AFTER:
-                    raise
-            await asyncio.sleep(max(asked, pause * _jitter.uniform(0.5, 1)))
-            pause = min(2 * pause, LONGEST_PAUSE)
-        return await self._attempt(request)
+        health, now = self.model.health, asyncio.get_running_loop().time
+        retries, pause, first_failed, is_shown = self.retries, FIRST_PAUSE, math.inf, False
+        with ExitStack() as notice:
+            while True:  # Each failure uses up a retry, or some of the time that excuses it.
+                try:
+                    return await self._attempt(request)
+                except ProviderError as error:
+                    asked, first_failed = error.retry_after or 0, min(first_failed, now())
+                    if not error.transient:
+                        raise
+                    if not (health and health.excuses(error, first_failed, now())):
+                        if not retries or asked > LONGEST_RETRY_AFTER:
+                            raise
+                        retries -= 1
+                    elif not is_shown:
+                        notice.enter_context(progress().waiting_for(self.model.model.name))
+                        is_shown = True
+                await asyncio.sleep(max(asked, pause * _jitter.uniform(0.5, 1)))
+                pause = min(2 * pause, LONGEST_PAUSE)
 
     async def _attempt(self, request: Request) -> Reply:
         try:
@@ -59,9 +78,10 @@ class Metered:
 
     model: ModelBase
     timeout: float
+    health: Health | None
 
     async def request(self, request: Request) -> Reply:
-        limits = current_scope.get().limits()
+        limits = current_scope.get().limits(self.health)
         claim = Claim(self.model.name)
         if limits.counts_cost:
             async with self.model.ready():  # Prices may need loading.
@@ -81,7 +101,7 @@ class Metered:
             except ForcingRefused:
                 claim.cost = 0
                 raise
-            claim.usage = reply.usage or Usage(cost=None)
+            claim.usage, claim.is_answered = reply.usage or Usage(cost=None), True
             if usage := reply.usage:
                 claim.tokens = usage.input_tokens + usage.output_tokens
                 claim.cost = claim.cost if usage.cost is None else usage.cost
@@ -94,9 +114,15 @@ class Metered:
                 reply = await self._in_time(request)
                 usage = reply.usage or Usage(cost=None)
                 record(reply)
-                return reply
+        except ProviderError as error:
+            if self.health and error.transient:
+                self.health.failed(error, asyncio.get_running_loop().time())
+            raise
         finally:
             progress().spend(replace(usage, requests=1))
+        if self.health:
+            self.health.answered()
+        return reply
 
     async def _in_time(self, request: Request) -> Reply:
         try:

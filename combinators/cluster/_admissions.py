@@ -65,6 +65,7 @@ class Admissions:
                 self._limits.pause(row.model, row.pause)
             if place := self._places.get(row.id):
                 place.claim.tokens, place.claim.cost = row.tokens, row.cost
+                place.claim.is_answered = not row.pause
         await self._release(self._places.keys() - {row.id for row in live})
         if ended:
             await in_thread(self._stored.forget, [row.id for row in ended])

@@ -11,7 +11,14 @@ from typing import NoReturn
 from dbos import DBOS
 
 from agent_turn import Limiter, Model, UsageError, scope, workflow
-from agent_turn.extend import concurrency, continued_from, progress, resolve_model, under_ledger
+from agent_turn.extend import (
+    Healths,
+    concurrency,
+    continued_from,
+    progress,
+    resolve_model,
+    under_ledger,
+)
 from combinators._crossing import decode, encode
 from combinators._folding import Folding
 from combinators._schedule import evaluate
@@ -36,6 +43,7 @@ class Worker:
         self._source = self._jobs.source_hash()
         self._jobs.find("__name__")  # Import it now, so that a fault in it shows at once.
         self._limiter = Limiter(concurrency=concurrency)
+        self._healths = Healths()
         self._database = Database(url)
         self._unsettled: set[str] = set()
         self.name = f"{socket.gethostname()}-{uuid.uuid4().hex[:8]}"
@@ -112,7 +120,7 @@ class Worker:
                     limiter=self._limiter,
                     cache=RunReplies(self._database, job.run),
                 ),
-                under_ledger(ledger),
+                under_ledger(ledger, self._healths),
                 continued_from(job.traceparent),
             ):
                 self._require_same(job)

@@ -104,7 +104,7 @@ class _Job:
             together = plan_request(model, count * (reads + asked), count * writes)
             plan += replace(together, calls=count, requests=count)
         # Finding that a search is a leaf is a call too, though it needs no request.
-        return replace(plan, calls=plan.calls + searches, depth=2 * depth + 2)
+        return replace(plan, calls=plan.calls + searches, depth=2 * depth + 3)
 
     def _search_once(self, topic: Topic) -> Run[Notes]:
         """Branches that cannot see each other may reach the same query. They share its run."""

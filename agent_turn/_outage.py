@@ -1,0 +1,78 @@
+"""Telling a model's outage from one request's failure, so that a long job can wait it out."""
+
+import math
+import threading
+
+from agent_turn._errors import ProviderError
+
+PATIENCE = 600.0
+"""For how many seconds an outage is waited out."""
+FAILURES_IN_A_ROW = 5
+"""So many, with no answer between them, mean that the model is down."""
+FIRST_PROBE, SLOWEST_PROBE = 1.0, 15.0
+"""The seconds between two requests to a model that is down. They double from one to the other."""
+
+_BUSY = (429, 503, 529)
+"""These say that the server has no room, and nothing about the request."""
+
+
+class Health:
+    """What the requests of one job have seen of one model. Times are on the event loop's clock.
+
+    While the model is down this acts as a rate limit: one request goes out now and then as a probe,
+    and the first answer lets all the others go. A model that has never answered is never down,
+    since its address or its name may be wrong.
+    """
+
+    def __init__(self) -> None:
+        self._has_answered = False
+        self._failures = 0
+        self._down_since = math.inf
+        self._next_probe = self._interval = 0.0
+        self._lock = threading.Lock()
+
+    def answered(self) -> None:
+        with self._lock:
+            self._has_answered, self._failures, self._down_since = True, 0, math.inf
+
+    def failed(self, error: ProviderError, now: float) -> None:
+        """Count a transient error."""
+        with self._lock:
+            self._failures += self._has_answered
+            if self._failures == FAILURES_IN_A_ROW:
+                self._down_since, self._interval = now, FIRST_PROBE
+                self._next_probe = now + self._interval
+            self._next_probe = max(self._next_probe, now + (error.retry_after or 0))
+
+    def is_down(self, now: float) -> bool:
+        """Whether there is an outage that is still worth waiting for."""
+        return self._down_since <= now < self._down_since + PATIENCE
+
+    def excuses(self, error: ProviderError, first_failed: float, now: float) -> bool:
+        """Whether the fault is the model's, so that the request need not use up a retry."""
+        deadline = min(first_failed, self._down_since) + PATIENCE
+        is_busy = self._has_answered and error.status in _BUSY
+        return (is_busy or self.is_down(now)) and now + (error.retry_after or 0) < deadline
+
+    def wait(self, now: float) -> float:
+        """The seconds until a request may go out."""
+        if not self.is_down(now):
+            return 0.0
+        return min(self._next_probe, self._down_since + PATIENCE) - now
+
+    def enter(self, now: float) -> None:
+        """A request goes out. In an outage it is the probe, and the next one has to wait."""
+        with self._lock:
+            if self.is_down(now):
+                self._interval = min(2 * self._interval, SLOWEST_PROBE)
+                self._next_probe = now + self._interval
+
+
+class Healths:
+    """The health of each model that a job uses."""
+
+    def __init__(self) -> None:
+        self._known: dict[object, Health] = {}
+
+    def of(self, model: object) -> Health:
+        return self._known.get(model) or self._known.setdefault(model, Health())
