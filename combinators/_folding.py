@@ -1,6 +1,7 @@
 """Running and planning one fold."""
 
 import math
+from collections.abc import Awaitable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -11,6 +12,7 @@ from combinators import _tree
 from combinators._audit import Audit
 from combinators._schedule import evaluate
 from combinators._steps import ABSENT, Merge, Step
+from combinators._trial import Trial
 from combinators._walk import Solved, Walk
 
 
@@ -36,8 +38,12 @@ class Folding:
             return self.empty
         tree = self.announce()
         audit = Audit(tree, self.audit, self.merge) if self.audit else None
+
+        def solve(index: int) -> Awaitable[Solved]:
+            return self.solve(index, self.items[index])
+
         walk = Walk(
-            lambda index: self.solve(index, self.items[index]),
+            Trial(len(self.items), solve).solve if self.skip and self.leaf else solve,
             self.merge,
             progress(),
             audit=audit,

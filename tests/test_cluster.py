@@ -25,6 +25,7 @@ from agent_turn import (
     InputError,
     Limiter,
     LimitExceeded,
+    OutputError,
     ProviderError,
     Turn,
     Usage,
@@ -157,6 +158,25 @@ async def test_the_tree_is_the_same_and_skipped_items_are_named(url, server, sha
     assert (there.telemetry.done, there.telemetry.total) == (here.telemetry.done,) * 2
 
 
+async def test_a_skip_stops_when_items_from_across_the_input_all_fail(url, server):
+    server.reply = lambda body: completion(call("answer", {"text": 0}))
+    with pytest.raises(OutputError, match="21 items from across the input"):
+        await on_cluster(url, 500, on_error="skip").result()
+    assert len(server.requests) == 21 * 3
+
+
+async def test_a_skip_goes_on_after_a_bad_start_and_solves_no_item_twice(url, server):
+    def reply(body):
+        is_bad = '{"id": 0}' in body["messages"][1]["content"]
+        return completion(call("answer", {"text": 0})) if is_bad else faithful(body)
+
+    server.reply = reply
+    result = await on_cluster(url, 40, on_error="skip").result()
+    assert (result.value.ids, list(result.missing)) == (list(range(1, 40)), [0])
+    assert (repeats(server), result.telemetry.cache_hits) == (0, 0)
+    assert result.telemetry.done == result.telemetry.total
+
+
 async def test_items_that_are_no_parts_are_skipped_without_a_leaf(url, server):
     parts = [{"ids": [n], "total": 1, "text": ""} for n in range(2)]
     run = fold([parts[0], None, parts[1]], f"{JOBS}:merge", on=Cluster(url), on_error="skip")
@@ -252,7 +272,7 @@ async def test_a_rate_holds_over_all_workers_folds_and_local_requests(
     url, server, rate, monkeypatch
 ):
     monkeypatch.setattr("agent_turn._limits.MINUTE", 3600)
-    server.reply = lambda body: completion(call("answer", {"text": ""}), prompt_tokens=20_000)
+    server.reply = lambda body: completion(call("answer", {"text": ""}), prompt_tokens=19_000)
     with scope(**rate):
         await on_one_machine(server, 1)
         await on_cluster(url, 1)

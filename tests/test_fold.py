@@ -6,13 +6,14 @@ import weakref
 
 import pytest
 from clock import in_virtual_time, now
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from agent_turn import (
     Incomplete,
     InputError,
     LimitExceeded,
+    OutputError,
     ProviderError,
     RunCancelled,
     Turn,
@@ -228,6 +229,57 @@ async def test_a_bare_await_never_hides_a_gap():
     with pytest.raises(Incomplete, match="item 1") as caught:
         await with_a_gap()
     assert (caught.value.value, list(caught.value.missing)) == (4, [1])
+
+
+def test_synchronous_code_can_accept_a_gap():
+    with pytest.raises(Incomplete, match=r"wait_result\(\)"):
+        with_a_gap().wait()
+    result = with_a_gap().wait_result()
+    assert (result.value, list(result.missing)) == (4, [1])
+
+
+def skipping(count, is_good, **options):
+    """A fold whose leaf is a turn, and the items that the model was asked about."""
+    asked = []
+
+    async def respond(request):
+        asked.append(item := request.input)
+        return await asyncio.sleep(1 + item % 3, [item] if is_good(item) else "not a list")
+
+    read = Turn(int, list[int], instructions="Wrap it.", model=FunctionModel(respond))
+    return fold(range(count), operator.add, leaf=read, on_error="skip", **options), asked
+
+
+@pytest.mark.parametrize("options", [{}, {"empty": []}, {"shape": "left"}])
+def test_a_skip_stops_when_items_from_across_the_input_all_fail(options):
+    run, asked = skipping(1000, lambda item: False, **options)
+    with pytest.raises(OutputError, match="from across the input failed and none succeeded"):
+        in_virtual_time(run.result())
+    assert len(asked) == 3 * (16 + 20)
+    assert {item // 100 for item in asked} == set(range(10))
+
+
+@given(st.integers(1, 120), st.integers(1, 120), st.integers(1, 30), shapes)
+@settings(max_examples=25)
+def test_a_bad_start_does_not_stop_a_skip_and_no_item_is_solved_twice(bad, good, cap, shape):
+    with scope(concurrency=cap):
+        run, asked = skipping(bad + good, lambda item: item >= bad, shape=shape)
+    result = in_virtual_time(run.result())
+    assert (result.value, list(result.missing)) == (list(range(bad, bad + good)), list(range(bad)))
+    assert len(asked) == 3 * bad + good
+
+
+async def test_failures_that_cost_nothing_never_stop_a_skip():
+    lines = ["junk"] * 501 + ["7"] + ["junk"] * 500
+    assert (await fold(lines, max, leaf=int, on_error="skip").result()).value == 7
+
+
+@pytest.mark.parametrize("is_cached", [False, True])
+async def test_a_failure_after_paid_work_names_the_cache(is_cached, tmp_path):
+    echo = Turn(str, str, instructions="Echo.", model=FunctionModel(lambda request: request.input))
+    with scope(cache=is_cached and tmp_path / "paid.db"), pytest.raises(TypeError) as caught:
+        await fold(["a", "b"], operator.sub, leaf=echo)
+    assert ("paid.db" if is_cached else "scope(cache=") in caught.value.__notes__[-1]
 
 
 async def test_an_inner_gap_is_not_taken_for_the_outer_value():

@@ -11,8 +11,9 @@ from typing import Any
 
 from agent_turn import Usage, UsageError
 from agent_turn.extend import progress, scope_limits, shared_trace
-from combinators._schedule import Fork, evaluate
+from combinators._schedule import Fork, evaluate, together
 from combinators._tree import Node
+from combinators._trial import SAMPLE, doomed, failures_cost_requests, spread
 from combinators.cluster._admissions import Admissions
 from combinators.cluster._messages import Item, Job, Join, Outcome, Unit, Value, WorkerError
 from combinators.cluster._stored import StoredRun
@@ -72,6 +73,7 @@ class _Coordinator:
         self._writing = asyncio.Lock()  # So that units join the queue from left to right.
         self._poll = Poll(_POLL_SECONDS, self._look)
         self._usage = Usage()
+        self._tried: dict[int, Value] = {}  # The items that were solved ahead of their subtrees.
         self._worker_seen, self._has_warned = time.monotonic(), False
 
     async def value(self) -> Value:
@@ -79,6 +81,8 @@ class _Coordinator:
             while not self._has_workers(await in_thread(self._stored.live_workers)):
                 await asyncio.sleep(_POLL_SECONDS)
             root = partial(self._visit, self._submission.pieces())
+            if self._job.skip and self._job.names.leaf and len(self._submission.items) > SAMPLE:
+                await self._try_a_sample()
             value: Value = await evaluate(root, QUEUED_AT_ONCE)
         except BaseException:
             await self._admissions.admit_no_more()
@@ -88,6 +92,20 @@ class _Coordinator:
             await self._admissions.close()
             await self._roll_up()
         return value
+
+    async def _try_a_sample(self) -> None:
+        """Raise if the first item fails, and so do others from across the input.
+
+        This comes first, because once the subtrees are on the queue nothing can overtake them.
+        """
+        for indices in ([0], spread(range(1, len(self._submission.items)))):
+            jobs = [partial(self._solve, Piece([index], index, index + 1), []) for index in indices]
+            self._tried.update(zip(indices, await together(jobs, SAMPLE), strict=True))
+            if any(value.data is not None for value in self._tried.values()):
+                return
+        await self._roll_up()
+        if failures_cost_requests() and len(self._tried) < len(self._submission.items):
+            raise doomed()
 
     async def _visit(self, piece: Piece) -> Fork:
         jobs = [partial(self._visit, needed) for needed in piece.needs()]
@@ -142,6 +160,8 @@ class _Coordinator:
                 )
             if isinstance(step, Piece):
                 return next(inputs)
+            if step in self._tried:
+                return self._tried[step]
             data = self._submission.items[step]
             return Value(data=None, depth=0) if data is None else Item(index=step, data=data)
 
