@@ -30,6 +30,7 @@ def measure(tickets):
         "theme counts exact": all(theme.count == len(theme.ids) for theme in report.themes),
         "requests, planned": plan.requests,
         "requests, made": seen.usage.requests,
+        "of those, to word groups": sum("groups" in request.input for request in model.requests),
         "depth, planned": plan.depth,
         "depth, reached": seen.depth,
         "longest prompt, characters": max(request.characters() for request in model.requests),

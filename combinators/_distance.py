@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 from pydantic import BaseModel
 
 from combinators._typed import rules
-from combinators._typed.annotations import Typed, fields_of
+from combinators._typed.annotations import Typed, declared_fields, fields_of
+from combinators._typed.dumps import HIDDEN, hidden_fields, visible
 from combinators._typed.exact import NUMBERS, identity
 
 WHOLE = "value"
@@ -41,7 +42,7 @@ def fields(value: object) -> dict[str, Field]:
 
 def _walk(value: object, prefix: str) -> Iterator[tuple[str, Field]]:
     if isinstance(value, BaseModel):
-        typed = _fields_of(type(value))
+        typed = _fields_of(type(value)) | dict.fromkeys(value.model_extra or (), _UNTYPED)
     elif dataclasses.is_dataclass(value) and not isinstance(value, type):
         typed = {field.name: _UNTYPED for field in dataclasses.fields(value)}
     else:
@@ -50,6 +51,18 @@ def _walk(value: object, prefix: str) -> Iterator[tuple[str, Field]]:
         member = getattr(value, name)
         inner = [] if kind.rules else list(_walk(member, f"{prefix}{name}."))
         yield from inner or [(prefix + name, Field(member, kind))]
+
+
+def shown(value: Any, path: str) -> Any:
+    """What a report or a judge may see of a field: no more than the value's own dump holds."""
+    if path not in fields(value) or not any(_walk(value, "")):
+        return value
+    *outer, last = path.split(".")
+    for name in outer:
+        if name in hidden_fields(value.__class__):
+            return HIDDEN
+        value = getattr(value, name)
+    return visible(value, last) if last in declared_fields(type(value)) else getattr(value, last)
 
 
 def distances(a: object, b: object, scales: Mapping[str, float] | None = None) -> dict[str, float]:

@@ -115,7 +115,7 @@ async def test_the_model_sees_no_ruled_collection_and_writes_only_the_rest():
 )
 def test_everything_is_conserved_whatever_the_model_says(categories, shape, fan_in, seed):
     tickets = [Ticket(id=id, category=category) for id, category in enumerate(categories)]
-    with scope(model=RandomModel(seed)):
+    with scope(model=(model := RandomModel(seed))):
         run = fold(tickets, Report, leaf=extractor(Report, given=known), shape=shape, fan_in=fan_in)
     plan = run.plan()
     merged, seen = run.wait(), run.snapshot()
@@ -123,7 +123,8 @@ def test_everything_is_conserved_whatever_the_model_says(categories, shape, fan_
     assert sorted(id for theme in merged.themes for id in theme.ids) == list(range(len(tickets)))
     assert all(theme.count == len(theme.ids) for theme in merged.themes)
     assert len(merged.themes) <= 5
-    assert (plan.calls, plan.requests, plan.depth) == (seen.done, seen.usage.requests, seen.depth)
+    planned = seen.usage.requests - sum("groups" in request.input for request in model.requests)
+    assert (plan.calls, plan.requests, plan.depth) == (seen.done, planned, seen.depth)
 
 
 async def test_shown_hidden_and_judged():

@@ -5,7 +5,7 @@ from typing import Annotated
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict
 
 from combinators import Distinct, Group, Sum
 from combinators.laws import distance
@@ -76,3 +76,11 @@ def test_a_distance_is_symmetric_and_between_0_and_1(a, b):
     assert distance(a, a) == 0
     assert 0 <= distance(a, b) <= 1
     assert distance(a, b) == pytest.approx(distance(b, a))
+
+
+def test_extra_fields_count():
+    class Open(BaseModel):
+        model_config = ConfigDict(extra="allow")
+        name: str
+
+    assert distance(Open(name="a", more="x"), Open(name="a", more="y")) == 1

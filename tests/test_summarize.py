@@ -82,6 +82,10 @@ async def test_the_shortlist_leads_with_the_subject_and_leaves_out_what_cannot_s
     assert [opening[:7] for opening in menu] == ["A storm", "Lunch w"]
 
 
+def follow_ups(model):
+    return sum("groups" in request.input for request in model.requests)
+
+
 def by_needles(request):
     """Reads out the sentences about needles, and groups the points into needles and hay."""
     wording = {1: "There are needles.", 2: "Hay."}
@@ -136,14 +140,17 @@ async def test_the_plan_counts_the_run_and_sees_the_cache(quotes, tmp_path):
     plan = first.plan()
     assert not model.requests
     summary, spent = await first, first.snapshot()
-    assert (plan.calls, plan.depth, plan.requests) == (spent.done, spent.depth, len(model.requests))
+    before = follow_ups(model)
+    first_requests = len(model.requests) - before
+    assert (plan.calls, plan.depth, plan.requests) == (spent.done, spent.depth, first_requests)
     assert 0.5 < plan.input_tokens / spent.usage.input_tokens < 3  # The fake's answers are short.
     assert plan.cost == pytest.approx(model.price(plan.input_tokens, plan.output_tokens))
     cached = again.plan()
     assert (cached.cached_calls, cached.requests, cached.known) == (plan.calls, 0, (summary,))
     planned = edited.plan().requests
     await edited
-    assert 0 < edited.snapshot().usage.requests <= planned < plan.requests
+    first_requests = edited.snapshot().usage.requests - (follow_ups(model) - before)
+    assert 0 < first_requests <= planned < plan.requests
 
 
 async def test_a_citation_of_nothing_is_asked_again():
@@ -186,7 +193,8 @@ async def test_the_run_takes_its_scopes_model_and_reports_progress():
     with scope(model=model):
         run = summarize("".join(sentences(100)), on_event=seen.append)
     await run
-    assert seen[-1].done == seen[-1].total == seen[-1].usage.requests == len(model.requests) > 1
+    assert seen[-1].done == seen[-1].total == len(model.requests) - follow_ups(model) > 1
+    assert seen[-1].usage.requests == len(model.requests)
 
 
 @pytest.mark.parametrize(

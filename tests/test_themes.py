@@ -105,14 +105,32 @@ async def test_items_may_be_data_and_by_reaches_every_request():
     assert all("the cause" in request.messages[0]["content"] for request in model.requests)
 
 
-async def test_prompts_are_bounded_and_a_shortened_item_is_reported():
+async def test_prompts_are_bounded_and_a_long_item_is_read_whole():
     items = [*tickets(400), *(f"{n} " + "long " * 300 for n in range(30))]
-    items.append("Begins " + "word " * 20_000 + "ends.")
+    items.append("Begins " + "word " * 10_000 + "halfway " + "word " * 10_000 + "ends.")
     result = await themes(items, model=(model := RandomModel()))
     prompts = [json.dumps([request.messages, request.output_schema]) for request in model.requests]
     assert max(map(len, prompts)) < 15_000
-    assert result.shortened == [430]
-    assert sum("Begins word" in prompt and "word ends." in prompt for prompt in prompts) == 2
+    assert result.shortened == []
+    for words in ("Begins word", "halfway", "word ends."):
+        assert sum(words in prompt for prompt in prompts) == 2
+
+
+@pytest.mark.parametrize("padding", [500, 5000])
+async def test_a_long_item_gets_the_theme_of_its_middle(padding):
+    def respond(request):
+        if isinstance(request.input, list):
+            return named("refund")
+        if "parts" in request.input:
+            return by_first_word(request)
+        items = request.input["items"]
+        return {key: "refund" if "refund" in item else "other" for key, item in items.items()}
+
+    item = "hello " * padding + "I want a refund. " + "bye " * padding
+    assert ids(await themes([item, "hi"], model=FunctionModel(respond))) == {
+        "refund": [0],
+        "other": [1],
+    }
 
 
 async def test_the_plan_counts_the_run_and_sees_the_cache(tmp_path):

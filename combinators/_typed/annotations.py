@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import types
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, TypeVar, Union, get_args, get_origin, get_type_hints
 
@@ -95,6 +95,33 @@ def fields_of(model: type[BaseModel]) -> dict[str, Typed]:
         raise UsageError(f"{model.__name__} is not fully defined: {error.message}.") from error
     return {
         name: peel(field.annotation, field.metadata) for name, field in model.model_fields.items()
+    }
+
+
+def declared_fields(cls: Any) -> Mapping[str, FieldInfo]:
+    """The fields of a model, a dataclass, a TypedDict or a NamedTuple. Other types have none."""
+    cls = get_origin(cls) or cls
+    return _declared_fields(cls) if isinstance(cls, type) else {}
+
+
+@functools.lru_cache(maxsize=1024)
+def _declared_fields(cls: type) -> Mapping[str, FieldInfo]:
+    if issubclass(cls, BaseModel):
+        fields_of(cls)  # Resolves forward references.
+    if (known := getattr(cls, "__pydantic_fields__", None)) is not None:
+        return dict(known)
+    is_dataclass = dataclasses.is_dataclass(cls)
+    if not (is_dataclass or is_typeddict(cls) or _is_named_tuple(Typed(cls))):
+        return {}
+    try:
+        hints = get_type_hints(cls, include_extras=True)
+    except NameError:  # A name that is local to a function.
+        hints = dict.fromkeys(cls.__annotations__, Any)
+    if not is_dataclass:
+        return {name: FieldInfo.from_annotation(hint) for name, hint in hints.items()}
+    return {
+        field.name: FieldInfo.from_annotated_attribute(hints.get(field.name, Any), field)
+        for field in dataclasses.fields(cls)
     }
 
 

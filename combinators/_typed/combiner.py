@@ -27,14 +27,15 @@ from agent_turn.extend import (
     plan_request,
     require_count,
     resolve_model,
-    to_data,
     type_name,
 )
-from combinators._schedule import Fork, evaluate
+from combinators._schedule import Fork, evaluate, together
 from combinators._steps import ABSENT, Merge
 from combinators._typed import rules
 from combinators._typed.annotations import everything_in, peel
 from combinators._typed.compile import compile_model
+from combinators._typed.drafts import Draft, Split
+from combinators._typed.dumps import written
 from combinators._typed.questions import Ask
 
 M = TypeVar("M", bound=BaseModel)
@@ -44,6 +45,14 @@ _GUIDE = (
     "Code has already computed what stands under `merged`: agree with it."
 )
 _SUBJECT = " Together the parts answer `subject`."
+_FOLLOW_UP = (
+    "The grouping is done. Each group under `groups` has a label, and `parts` that are to become "
+    "one entry. Under each label, write that entry. It must cover every one of the group's parts, "
+    "even where they are about different things."
+)
+_UNPLANNED = (
+    "A merge asks once more if the model leaves a group without wording. That is not counted."
+)
 _SCHEMA_CHARACTERS = 600
 
 
@@ -78,9 +87,9 @@ class Combiner(Merge, Generic[M]):
         self.name = Settings.of(options).name or cls.__name__
         self.instructions = instructions or docstring(cls)
         self._record = compile_model(cls)
-        self.is_associative = not self._record.asks and not any(
-            part.has(rules.Rule) for part in everything_in(peel(cls))
-        )
+        used = {type(rule) for part in everything_in(peel(cls)) for rule in part.rules}
+        self._has_groups = rules.Group in used
+        self.is_associative = not self._record.asks and rules.Rule not in used
         """Whether built-in rules merge every field, so that any tree gives the same value."""
         self._fan_in = fan_in
         self._options: TurnOptions = {**options, "name": self.name}
@@ -111,7 +120,7 @@ class Combiner(Merge, Generic[M]):
         if len(parts) == 1:
             return cast(M, parts[0])
         try:
-            return await self._ask(parts, subject).answer()
+            return cast(M, await self._settle(self._record.draft(parts), subject))
         except ContextOverflow as error:
             if len(parts) == 2:
                 raise ContextOverflow(
@@ -127,8 +136,16 @@ class Combiner(Merge, Generic[M]):
     def plan(self, parts: Sequence[Any], items: int) -> Plan:
         if not self._record.asks:
             return Plan(calls=1, depth=1)
+        plan = self._plan_request(parts, items)
+        may_follow_up = self._has_groups and plan.requests
+        return plan + Plan(unknown=(_UNPLANNED,)) if may_follow_up else plan
+
+    def _plan_request(self, parts: Sequence[Any], items: int) -> Plan:
         if not any(part is ABSENT for part in parts):
-            return self._ask(parts, ABSENT).plan()
+            plan = Plan(known=(self._record.draft(parts),))
+            while plan.known and isinstance(plan.known[0], Draft):  # As far as the cache goes.
+                plan = self._ask(plan.known[0], ABSENT).plan()
+            return plan
         unseen = self._record.guess(-(-items // len(parts)))
         read = sum(unseen if part is ABSENT else self._characters(part) for part in parts)
         read += len(self.instructions) + len(_GUIDE) + _SCHEMA_CHARACTERS
@@ -143,18 +160,51 @@ class Combiner(Merge, Generic[M]):
 
         return cast(M, await evaluate(split, concurrency()))
 
-    def _ask(self, parts: Sequence[Any], subject: Any) -> Ask[M]:
-        draft = self._record.draft(parts)
-        views: list[Any] = [{} if view is ABSENT else view for view in draft.views]
-        sections = {"subject": subject, "parts": views, "merged": draft.merged}
-        data = {name: section for name, section in sections.items() if section is not ABSENT}
-        guide = _GUIDE if subject is ABSENT else _GUIDE + _SUBJECT
-        instructions = f"{self.instructions}\n\n{guide}"
-        return Ask(instructions, self._options, data, draft.question, draft.finish)
+    async def _settle(self, result: Any, subject: Any) -> Any:
+        """Ask until a draft has become a value. One that is too large is asked in pieces."""
+        while isinstance(result, Draft):
+            try:
+                result = await self._ask(result, subject).answer()
+            except (ContextOverflow, OutputError) as error:
+                is_too_large = isinstance(error, ContextOverflow) or error.reason == "truncated"
+                if not is_too_large or not (split := result.split()):
+                    raise
+                jobs = [partial(self._settle, piece, subject) for piece in split.pieces]
+                result = _joined(split, await together(jobs, concurrency()))
+        return result
+
+    def _ask(self, draft: Draft, subject: Any) -> Ask[Any]:
+        def finish(answer: Any) -> Any:
+            result = draft.finish(answer)
+            if isinstance(result, Draft):
+                result.finish(ABSENT)  # Validate now, since a follow-up cannot mend this answer.
+            return result
+
+        if draft.question is None:
+            return Ask(self.instructions, self._options, None, None, finish)
+        if draft.groups is ABSENT:
+            views: list[Any] = [{} if view is ABSENT else view for view in draft.views]
+            guide, sections = _GUIDE, {"parts": views, "merged": draft.merged}
+        else:
+            guide, sections = _FOLLOW_UP, {"groups": draft.groups}
+        data = {name: written(part) for name, part in sections.items() if part is not ABSENT}
+        if subject is not ABSENT:
+            guide, data = guide + _SUBJECT, {"subject": subject, **data}
+        return Ask(f"{self.instructions}\n\n{guide}", self._options, data, draft.question, finish)
 
     def _characters(self, part: M) -> int:
         (view,) = self._record.draft([part]).views
-        return 0 if view is ABSENT else len(json.dumps(to_data(view)))
+        return 0 if view is ABSENT else len(json.dumps(written(view)))
+
+
+def _joined(split: Split, values: Sequence[Any]) -> Any:
+    try:
+        return split.join(values)
+    except ValueError as error:
+        raise OutputError(
+            f"A merge was too large for one request, and its pieces are not valid together: "
+            f"{explain(error)}. Raise max_output_tokens=, or use a model with a larger context."
+        ) from error
 
 
 def combiner(

@@ -2,14 +2,16 @@
 
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Annotated, Any
 
 from pydantic import Field
 
 from combinators._steps import ABSENT
-from combinators._typed.mergers import Draft, Free, Merger, ruled_entries
+from combinators._typed.drafts import Draft, Layout, Split, Whole, numbered
+from combinators._typed.mergers import Free, Merger, ruled_entries
 from combinators._typed.questions import Question, form
 from combinators._typed.record import Record
 
@@ -21,7 +23,8 @@ _ASSIGNMENT = "Each entry's group number. Give entries one number if they are ab
 class Grouped:
     """Every answer within the schema puts each entry in exactly one group.
 
-    A group that the model leaves undescribed keeps the wording of its first entry.
+    An entry loses its own wording only to one that the model wrote for its group. The groups that
+    still need one are the draft that `finish` returns.
     """
 
     entry: Record
@@ -36,19 +39,26 @@ class Grouped:
         def finish(answer: Any) -> Any:
             if answer is ABSENT:
                 return type(values[0])(entries)
-            members: dict[int, list[Any]] = {}
+            groups: dict[int, list[Any]] = {}
             for entry, (_, number) in zip(entries, answer.assignment, strict=True):
-                members.setdefault(number, []).append(entry)
-            wording = {g.group_number: g for g in reversed(getattr(answer, "groups", []))}
-            return type(values[0])(
-                self.entry.draft(group).finish(wording.get(number, ABSENT))
-                if len(group) > 1 or number in wording
-                else group[0]
-                for number, group in members.items()
-            )
+                groups.setdefault(number, []).append(entry)
+            wordings = _wordings(getattr(answer, "groups", []), groups.keys())
+            drafts = {n: self._draft_group(group, wordings.get(n)) for n, group in groups.items()}
+            follow_up = Whole(
+                "Wordings",
+                lambda members: Layout(numbered("g", members), [ABSENT] * len(values)),
+                lambda merged: type(values[0])(merged.values()),
+                divisible=True,
+            ).draft(drafts)
+            return follow_up if follow_up.question else follow_up.finish(ABSENT)
 
-        question = _question(self, len(entries)) if len(entries) > 1 else None
-        return Draft(finish, views, question=question)
+        def split() -> Split | None:
+            """Ask only which entries belong together. The follow-up can split by groups."""
+            alone = Draft(finish, views, question=_question(self, len(entries), worded=False))
+            return Split([alone], itemgetter(0)) if self.entry.asks else None
+
+        question = _question(self, len(entries), worded=True) if len(entries) > 1 else None
+        return Draft(finish, views, question=question, split=split)
 
     def tidy(self, value: Any) -> Any:
         return type(value)(map(self.entry.tidy, value))
@@ -59,9 +69,39 @@ class Grouped:
     def guess(self, items: int) -> int:
         return min(items, self.most or items) * (self.entry.guess(items) + 30)
 
+    def _draft_group(self, group: Sequence[Any], wording: Any) -> Draft:
+        """The entry that a group merges to. It has a question only if it still needs wording."""
+        if len(group) == 1:
+            return Draft(lambda _: group[0], [])
+        draft = self.entry.draft(group)
+        first, *others = (_free_values(self.entry, entry) for entry in group)
+        if wording is not None or all(other == first for other in others):
+            return Draft(lambda _: draft.finish(ABSENT if wording is None else wording), [])
+        shown: dict[str, Any] = {"parts": [{} if view is ABSENT else view for view in draft.views]}
+        if draft.merged is not ABSENT:
+            shown["merged"] = draft.merged
+        return Draft(draft.finish, [], question=draft.question, groups=shown)
+
     def _view(self, entry: Any) -> Any:
         (view,) = self.entry.draft([entry]).views
         return {} if view is ABSENT else view
+
+
+def _wordings(described: Sequence[Any], numbers: Set[int]) -> dict[int, Any]:
+    """The model's wording of each group, where it is clear which group it meant."""
+    by_number = {one.group_number: one for one in described}
+    # What it wrote for a group with no entries is missing from the groups that they did join.
+    if not by_number.keys() <= numbers:
+        return {}
+    disputed = {one.group_number for one in described if one != by_number[one.group_number]}
+    return {number: one for number, one in by_number.items() if number not in disputed}
+
+
+def _free_values(merger: Merger, value: Any) -> Any:
+    if isinstance(merger, Record) and value is not None:
+        asked = ((name, field) for name, field in merger.fields.items() if field.asks)
+        return [_free_values(field, getattr(value, name)) for name, field in asked]
+    return value
 
 
 def _label(index: int) -> str:
@@ -70,11 +110,11 @@ def _label(index: int) -> str:
 
 
 @functools.lru_cache(maxsize=1024)
-def _question(grouped: Grouped, entries: int) -> Question | None:
+def _question(grouped: Grouped, entries: int, worded: bool) -> Question | None:
     most = min(entries, grouped.most or entries)
     number = Question(Annotated[int, Field(ge=1, le=most)])
     fields = []
-    if wording := _free_fields(grouped.entry):
+    if worded and (wording := _free_fields(grouped.entry)):
         group: Any = form(grouped.entry.cls.__name__, (("group_number", number), *wording))
         about = Field(max_length=most, description=_GROUPS)
         fields.append(("groups", Question(Annotated[list[group.annotation], about])))

@@ -1,14 +1,22 @@
 """Merging dicts, and lists under ByKey."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 from combinators._steps import ABSENT
+from combinators._typed.drafts import Draft, Layout, Members, Whole, numbered
+from combinators._typed.dumps import Writer
 from combinators._typed.exact import identity
-from combinators._typed.mergers import Draft, Merger, draft_present, ruled_entries, unless_none
-from combinators._typed.questions import form
+from combinators._typed.mergers import Merger, draft_present, ruled_entries, unless_none
+
+
+class _Found(NamedTuple):
+    part: int
+    key: Any
+    entry: Any
 
 
 @dataclass(frozen=True)
@@ -17,46 +25,51 @@ class Keyed:
 
     entry: Merger
     key: str | None
-    shown: bool
-    """Whether the model sees it whole, where it writes no part of it."""
+    key_writer: Writer | None
+    """None if the model does not see the keys."""
+    writer: Writer | None
+    """Set if the model sees the whole value, where it writes no part of it."""
 
     @property
     def asks(self) -> bool:
         return self.entry.asks
 
     def draft(self, values: Sequence[Any]) -> Draft:
-        found: dict[Hashable, list[tuple[int, Any, Any]]] = {}
+        found: dict[Hashable, list[_Found]] = {}
         for part, value in enumerate(values):
             for key, entry in self._entries(value):
-                found.setdefault(identity(key), []).append((part, key, entry))
+                found.setdefault(identity(key), []).append(_Found(part, key, entry))
+
+        def build(merged: dict[Hashable, Any]) -> Any:
+            pairs = [(one.key, merged.get(key, one.entry)) for key, (one, *_) in found.items()]
+            return self._like(values[0], pairs)
+
         drafts = {
-            key: draft_present(self.entry, [entry for _, _, entry in entries])
+            key: draft_present(self.entry, [one.entry for one in entries])
             for key, entries in found.items()
             if len(entries) > 1
         }
+        lay_out = partial(self._lay_out, found, len(values))
+        draft = Whole("ByLabel", lay_out, build, divisible=True).draft(drafts)
+        if self.asks or not self.writer:
+            return draft
+        views = list(map(self.writer.view, values))
+        return Draft(draft.finish, views, self.writer.view(draft.finish(ABSENT)))
+
+    def _lay_out(
+        self, found: Mapping[Hashable, Sequence[_Found]], parts: int, drafts: Members
+    ) -> Layout:
         # Keys are the user's text, which providers do not accept as the names of properties.
-        asked = [(key, draft.question) for key, draft in drafts.items() if draft.question]
-        labels = {key: f"k{number}" for number, (key, _) in enumerate(asked, 1)}
-        views: list[list[Any]] = [[] for _ in values]
+        labels = numbered("k", drafts)
+        views: list[list[Any]] = [[] for _ in range(parts)]
         for key, label in labels.items():
-            for (part, name, _), view in zip(found[key], drafts[key].views, strict=True):
+            for one, view in zip(found[key], drafts[key].views, strict=True):
                 if view is not ABSENT:
-                    views[part].append({"label": label, "key": name, "value": view})
+                    name = {"key": self.key_writer.view(one.key)} if self.key_writer else {}
+                    views[one.part].append({"label": label, **name, "value": view})
         shown = {label: drafts[key].merged for key, label in labels.items()}
         merged = {label: view for label, view in shown.items() if view is not ABSENT}
-
-        def finish(answer: Any) -> Any:
-            pairs = []
-            for key, ((_, name, entry), *others) in found.items():
-                if others:
-                    entry = drafts[key].finish(getattr(answer, labels.get(key, ""), ABSENT))
-                pairs.append((name, entry))
-            return self._like(values[0], pairs)
-
-        if self.shown and not self.asks:
-            return Draft(finish, values, finish(ABSENT))
-        question = form("ByLabel", tuple((labels[key], question) for key, question in asked))
-        return Draft(finish, [view or ABSENT for view in views], merged or ABSENT, question)
+        return Layout(labels, [view or ABSENT for view in views], merged or ABSENT)
 
     def tidy(self, value: Any) -> Any:
         pairs = [(key, unless_none(self.entry.tidy, entry)) for key, entry in self._entries(value)]

@@ -1,28 +1,21 @@
 """How each kind of field merges.
 
 A merge has two steps. `draft` does what code can, and says what the model should see and write.
-The draft's `finish` then takes the model's answer, or ABSENT where there is none.
+The draft's `finish` then takes the model's answer.
 """
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 from agent_turn.extend import adapter, guess_characters
 from combinators._steps import ABSENT
+from combinators._typed.drafts import Draft, Split
+from combinators._typed.dumps import Writer
 from combinators._typed.exact import Reducer, identity
+from combinators._typed.losses import refuse_private_within
 from combinators._typed.questions import Question
-
-
-@dataclass(frozen=True)
-class Draft:
-    finish: Callable[[Any], Any]
-    views: Sequence[Any]
-    """What the model sees of each value, or ABSENT."""
-    merged: Any = ABSENT
-    """What the model sees of the result that code has already merged."""
-    question: Question | None = None
 
 
 class Merger(Protocol):
@@ -58,10 +51,22 @@ def draft_present(merger: Merger, values: Sequence[Any]) -> Draft:
         return merger.draft(values)
     if not present:
         return Draft(lambda _: None, [ABSENT] * len(values))
-    draft = merger.draft(present)
-    views = iter(draft.views)
-    spread = [ABSENT if value is None else next(views) for value in values]
-    return Draft(draft.finish, spread, draft.merged, draft.question)
+    return spread(merger.draft(present), [value is not None for value in values])
+
+
+def spread(draft: Draft, present: Sequence[bool]) -> Draft:
+    """A draft of some of the values, and all that follows from it, as a draft of them all."""
+
+    def widen(result: Any) -> Any:
+        return spread(result, present) if isinstance(result, Draft) else result
+
+    def split() -> Split | None:
+        inner = draft.split()
+        return inner and Split(list(map(widen, inner.pieces)), lambda v: widen(inner.join(v)))
+
+    given = iter(draft.views)
+    views = [next(given) if is_present else ABSENT for is_present in present]
+    return replace(draft, finish=lambda a: widen(draft.finish(a)), views=views, split=split)
 
 
 @dataclass(frozen=True)
@@ -69,13 +74,14 @@ class Ruled:
     """Code merges it."""
 
     reduce: Reducer
-    shown: bool
+    writer: Writer | None
+    """None if the model does not see it."""
     asks = False
 
     def draft(self, values: Sequence[Any]) -> Draft:
         merged = self.reduce(values)
-        if self.shown:
-            return Draft(lambda _: merged, values, merged)
+        if writer := self.writer:
+            return Draft(lambda _: merged, list(map(writer.view, values)), writer.view(merged))
         return Draft(lambda _: merged, [ABSENT] * len(values))
 
     def tidy(self, value: Any) -> Any:
@@ -93,15 +99,18 @@ class Free:
 
     asks = True
 
-    def __init__(self, question: Question) -> None:
+    def __init__(self, question: Question, writer: Writer) -> None:
         self.question = question
+        self._writer = writer
         self._characters = guess_characters(adapter(question.annotation).json_schema())
 
     def draft(self, values: Sequence[Any]) -> Draft:
         first = next((value for value in values if value is not None), None)
-        return Draft(lambda a: first if a is ABSENT else a, values, question=self.question)
+        views = list(map(self._writer.view, values))
+        return Draft(lambda a: first if a is ABSENT else a, views, question=self.question)
 
     def tidy(self, value: Any) -> Any:
+        refuse_private_within(value)
         return value
 
     def ruled(self, value: Any) -> object:

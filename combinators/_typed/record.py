@@ -2,17 +2,20 @@
 
 import copy
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from pydantic import BaseModel, RootModel, ValidationError
 
-from agent_turn import AgentTurnError, InputError, UsageError
+from agent_turn import AgentTurnError, UsageError
 from agent_turn.extend import explain
 from combinators._steps import ABSENT
 from combinators._typed.annotations import has_validators
-from combinators._typed.mergers import Draft, Merger, draft_present, unless_none
-from combinators._typed.questions import form
+from combinators._typed.drafts import Draft, Layout, Members, Whole
+from combinators._typed.dumps import dump_field, redacted
+from combinators._typed.losses import refuse_losses
+from combinators._typed.mergers import Merger, draft_present, unless_none
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,8 @@ class Record:
     cls: type[BaseModel]
     fields: Mapping[str, Merger]
     counts: Mapping[str, Counted]
+    formatted: Collection[str] = ()
+    """The free fields that a serializer of the class formats."""
 
     @property
     def asks(self) -> bool:
@@ -40,23 +45,14 @@ class Record:
             name: draft_present(field, [getattr(value, name) for value in values])
             for name, field in self.fields.items()
         }
-        views = [
-            self._view({name: d.views[index] for name, d in drafts.items()}, vars(value))
-            for index, value in enumerate(values)
-        ]
-        counted = {count.field for count in self.counts.values()}
-        known = {name: drafts[name].finish(ABSENT) for name in counted if not drafts[name].question}
-        merged = self._view({name: draft.merged for name, draft in drafts.items()}, known)
-        asked = tuple((name, draft.question) for name, draft in drafts.items() if draft.question)
-
-        def finish(answer: Any) -> BaseModel:
-            written = {} if answer is ABSENT else dict(answer)
-            return self._build({n: d.finish(written.get(n, ABSENT)) for n, d in drafts.items()})
-
-        return Draft(finish, views, merged, form(self.cls.__name__, asked))
+        for name in self.formatted:
+            dumps = [dump_field(value, name) for value in values]
+            drafts[name] = replace(drafts[name], views=dumps)
+        lay_out = partial(self._lay_out, values)
+        return Whole(self.cls.__name__, lay_out, self._build, divisible=False).draft(drafts)
 
     def tidy(self, value: BaseModel) -> BaseModel:
-        self._refuse_extras(value)
+        refuse_losses(self.cls, value)
         values = {n: unless_none(f.tidy, getattr(value, n)) for n, f in self.fields.items()}
         is_tidy = all(getattr(value, n) == v for n, v in self._counted(values).items())
         return value if is_tidy else self._build(values)
@@ -67,14 +63,15 @@ class Record:
     def guess(self, items: int) -> int:
         return sum(len(name) + f.guess(items) for name, f in self.fields.items() if f.asks)
 
-    def _refuse_extras(self, value: BaseModel) -> None:
-        if type(value) is self.cls and not value.model_extra:
-            return
-        if extras := [name for name, _ in value if name not in self.cls.model_fields]:
-            raise InputError(
-                f"A merge would lose {', '.join(extras)}, which {self.cls.__name__} does not "
-                "declare. Declare each as a field."
-            )
+    def _lay_out(self, values: Sequence[BaseModel], drafts: Members) -> Layout:
+        views = [
+            self._view({name: d.views[index] for name, d in drafts.items()}, vars(value))
+            for index, value in enumerate(values)
+        ]
+        counted = drafts.keys() & {count.field for count in self.counts.values()}
+        known = {name: drafts[name].finish(ABSENT) for name in counted if not drafts[name].question}
+        merged = self._view({name: draft.merged for name, draft in drafts.items()}, known)
+        return Layout({name: name for name, d in drafts.items() if d.question}, views, merged)
 
     def _view(self, views: dict[str, Any], values: Mapping[str, Any]) -> Any:
         for name, count in self.counts.items():
@@ -121,8 +118,7 @@ def assemble(
         ) from error
     except ValidationError as error:
         blamed = {problem["loc"][0] for problem in error.errors() if problem["loc"] and not rooted}
+        problem = redacted(explain(error), cls, values)
         if written and blamed <= set(written):
-            raise
-        raise code_error(
-            f"{cls.__name__} refuses what code computed for it: {explain(error)}."
-        ) from error
+            raise ValueError(problem) from None
+        raise code_error(f"{cls.__name__} refuses what code computed for it: {problem}.") from None

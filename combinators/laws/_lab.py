@@ -11,9 +11,10 @@ from typing import Any, TypeAlias
 
 from agent_turn import UsageError
 from agent_turn.extend import concurrency, progress, rerun
-from combinators._distance import WHOLE, distances, fields, numbers
+from combinators._distance import WHOLE, distances, fields, numbers, shown
 from combinators._schedule import together
 from combinators._steps import MaybeAwaitable, Merge, resolved
+from combinators._typed.dumps import HIDDEN
 from combinators.laws._report import show
 
 Metric: TypeAlias = Callable[[Any, Any], MaybeAwaitable[float]]
@@ -54,6 +55,11 @@ class Lab:
             if path not in self.scales:
                 known = ", ".join(self.scales)
                 raise UsageError(f"distance names the field {path!r}, but there are only: {known}.")
+            if self.overrides[path] and any(shown(one, path) is HIDDEN for one in self.samples):
+                raise UsageError(
+                    f"distance names the field {path!r}, which its class's dump hides, and a "
+                    "distance may ask a model. Leave it out, or pass one function of whole values."
+                )
         if all(self.overrides.get(path, True) is None for path in self.scales):
             raise UsageError("distance leaves out every field, so nothing could be checked.")
         if not callable(self.distance):
@@ -132,7 +138,7 @@ class Lab:
             if metric is None:
                 found.pop(path, None)
             elif path in fields(a) and path in fields(b):
-                found[path] = await _measure(metric, fields(a)[path].value, fields(b)[path].value)
+                found[path] = await _measure(metric, shown(a, path), shown(b, path))
         return found
 
 

@@ -1,5 +1,6 @@
 """What a check found, as data and as text."""
 
+import dataclasses
 import itertools
 import json
 import textwrap
@@ -9,7 +10,8 @@ from typing import Any, Literal
 
 from agent_turn import InputError
 from agent_turn.extend import to_data
-from combinators._distance import WHOLE, fields
+from combinators._distance import WHOLE, shown
+from combinators._typed.dumps import hidden_values
 
 Verdict = Literal["holds", "violated", "inconclusive"]
 
@@ -27,11 +29,14 @@ _ADVICE = {
 
 @dataclass(frozen=True)
 class Counterexample:
-    """Parts, by name, and two values that should have agreed."""
+    """Parts, by name, and two values that should have agreed.
 
-    parts: Mapping[str, Any]
-    left: Any
-    right: Any
+    They stay out of the repr, which would show the fields that their dumps hide.
+    """
+
+    parts: Mapping[str, Any] = dataclasses.field(repr=False)
+    left: Any = dataclasses.field(repr=False)
+    right: Any = dataclasses.field(repr=False)
     labels: tuple[str, str]
 
 
@@ -129,8 +134,15 @@ def show(value: object) -> str:
     try:
         text = json.dumps(to_data(value), ensure_ascii=False)
     except InputError:
-        text = repr(value)
+        text = f"<{type(value).__name__}>" if _hides_something(value) else repr(value)
     return text if text.isprintable() else "".join(_escaped(character) for character in text)
+
+
+def _hides_something(value: object) -> bool:
+    try:
+        return bool(hidden_values(value))
+    except RecursionError:
+        return True
 
 
 def _escaped(character: str) -> str:
@@ -141,8 +153,7 @@ def _example(example: Counterexample, path: str | None) -> Iterator[str]:
     """Only the field at fault is shown; the Counterexample itself has the whole values."""
 
     def lines(value: Any, width: int) -> list[str]:
-        member = fields(value).get(path or "")
-        text = show(member.value if member else value)
+        text = show(shown(value, path or WHOLE))
         cut = text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]} ..."
         return textwrap.wrap(cut, width)
 

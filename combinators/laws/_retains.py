@@ -10,10 +10,11 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any
 
-from combinators._distance import ROUNDING, WHOLE, Field, distance, fields
+from combinators._distance import ROUNDING, WHOLE, Field, distance, fields, shown
 from combinators._typed import rules
 from combinators._typed.annotations import Typed, everything_in
 from combinators._typed.combiner import Combiner
+from combinators._typed.dumps import HIDDEN
 from combinators._typed.exact import identity
 from combinators.laws._lab import Lab, Parts, Term, cost, spell
 from combinators.laws._report import Counterexample, LawResult, show, worst
@@ -134,11 +135,13 @@ def _wording(lab: Lab, value: Any) -> Iterator[tuple[str, Any, Any]]:
             entries = entries.values()
         elif not (typed.has(rules.Group) or typed.has(rules.ByKey)):
             continue
+        if shown(value, path) is HIDDEN:  # No model writes what is in it.
+            continue
         keys = [rule.field for rule in typed.marked(rules.ByKey)]
         for entry in (lab.overrides.get(path, True) and entries) or ():
-            for name, (member, kind) in fields(entry).items():
+            for name, (_, kind) in fields(entry).items():
                 if name not in (WHOLE, *keys) and not _rules_in(kind):
-                    yield f"{path}.{name}", entry, member
+                    yield f"{path}.{name}", entry, shown(entry, name)
 
 
 def _rules_in(typed: Typed) -> list[rules.FieldRule]:
@@ -180,7 +183,7 @@ def _loss(lab: Lab, trials: list[_Trial], path: str) -> LawResult:
         return replace(result, verdict="inconclusive", more_calls=needed)
     trial = max(trials, key=lambda trial: trial.lost[path])
     parts = {name: trial.parts[name] for name in "ab"}
-    given = [fields(part).get(path, Field(None)).value for part in parts.values()]
+    given = [shown(part, path) if path in fields(part) else None for part in parts.values()]
     return replace(
         result,
         verdict="violated",

@@ -6,6 +6,7 @@ from typing import Any
 from agent_turn import InputError
 from combinators._items import listed
 from combinators._steps import Merge
+from combinators._typed.dumps import hidden_values
 from combinators.laws._report import show
 
 DRAWN = 200
@@ -17,13 +18,13 @@ def pool(samples: Any, merge: Merge, seed: int) -> list[Any]:
     is_strategy = strategies and isinstance(samples, strategies.SearchStrategy)
     values = _draw(samples, seed) if is_strategy else listed(samples)
     checked = (merge.check(value, f"Sample {index}") for index, value in enumerate(values))
-    distinct = {(len(text := show(value)), text): value for value in checked}
+    distinct = {(show(value), show(hidden_values(value))): value for value in checked}
     if len(distinct) < 3:
         raise InputError(
             f"A law needs at least 3 different samples, and there are {len(distinct)}. "
             "Twenty or more realistic ones give a verdict that means something."
         )
-    return [distinct[key] for key in sorted(distinct)]
+    return [distinct[key] for key in sorted(distinct, key=lambda key: (len(key[0]), key))]
 
 
 def _draw(strategy: Any, seed: int) -> list[Any]:

@@ -23,7 +23,8 @@ MAX_SEARCHES = 1000
 
 _UNPLANNED = (
     "The searches are found by running. This is a full tree, in which each search returns one "
-    "request's worth of text and nothing is cached. The retriever's own cost is not counted."
+    "request's worth of text and nothing is cached. The retriever's own cost is not counted, nor "
+    "is a merge's second request, for groups that the model leaves without wording."
 )
 
 

@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import textwrap
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -19,7 +21,6 @@ from combinators.recipes._summary import one_line
 
 BATCH_ITEMS = 40
 BATCH_CHARACTERS = 8000
-LONGEST_ITEM = 2000
 
 
 class Theme(BaseModel):
@@ -37,7 +38,7 @@ class Themes(BaseModel):
     total: int
     themes: list[Theme]
     shortened: list[int] = []
-    """Items so long that the model saw only their start and their end."""
+    """Always empty: the model reads all of every item."""
 
 
 def themes(
@@ -71,7 +72,7 @@ class _Job:
     @cached_property
     def shown(self) -> list[Sequence[str]]:
         """What the model reads, in batches: equal items once, and blank ones never."""
-        texts = list(dict.fromkeys(_shortened(text) for text in self.texts if text))
+        texts = list(dict.fromkeys(piece for text in self.texts if text for piece in _pieces(text)))
         return batches(texts, str, most=BATCH_ITEMS, characters=BATCH_CHARACTERS)
 
     async def run(self) -> Themes:
@@ -93,7 +94,7 @@ class _Job:
     def _count(self, labels: list[Label], names: dict[str, str]) -> Themes:
         members: dict[str, list[int]] = {label.name: [] for label in (*labels, OTHER)}
         for index, text in enumerate(self.texts):
-            members[names.get(_shortened(text), OTHER.name)].append(index)
+            members[_theme_of(text, names)].append(index)
         ranked = sorted(labels, key=lambda label: -len(members[label.name]))
         return Themes(
             total=len(self.texts),
@@ -102,7 +103,6 @@ class _Job:
                 for label in (*ranked, OTHER)
                 if (ids := members[label.name])
             ],
-            shortened=[index for index, text in enumerate(self.texts) if len(text) > LONGEST_ITEM],
         )
 
 
@@ -112,6 +112,17 @@ def _text(index: int, item: object) -> str:
     return "" if item is None else one_line(text)
 
 
-def _shortened(text: str) -> str:
-    half = LONGEST_ITEM // 2
-    return text if len(text) <= LONGEST_ITEM else f"{text[:half]} [...] {text[-half:]}"
+def _pieces(text: str) -> list[str]:
+    """An item too long for one request is read in several."""
+    if len(text) <= BATCH_CHARACTERS:
+        return [text]
+    return textwrap.wrap(text, BATCH_CHARACTERS, break_on_hyphens=False)
+
+
+def _theme_of(text: str, names: dict[str, str]) -> str:
+    """The theme that covers most of the text. It is "other" only if every piece is."""
+    covered = Counter[str]()
+    for piece in _pieces(text):
+        if (name := names.get(piece, OTHER.name)) != OTHER.name:
+            covered[name] += len(piece)
+    return max(covered, key=covered.__getitem__, default=OTHER.name)

@@ -1,0 +1,119 @@
+"""A merge under way: what code has done, and what the model must still see and write."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+from combinators._steps import ABSENT
+from combinators._typed.questions import Question, form
+
+
+class Split(NamedTuple):
+    """Smaller drafts that can be asked side by side. `join` takes their values."""
+
+    pieces: Sequence["Draft"]
+    join: Callable[[Sequence[Any]], Any]
+    """Gives the merged value, or a draft of what is left to ask."""
+
+
+@dataclass(frozen=True)
+class Draft:
+    finish: Callable[[Any], Any]
+    """From the model's answer to the merged value, or to a draft of what is left to ask.
+
+    Given ABSENT for an answer, it always gives a value, in which free fields are the first part's.
+    """
+    views: Sequence[Any]
+    """What the model sees of each value, or ABSENT."""
+    merged: Any = ABSENT
+    """What the model sees of the result that code has already merged."""
+    question: Question | None = None
+    groups: Any = ABSENT
+    """In a follow-up, what the model sees of the groups that it has yet to word."""
+    split: Callable[[], Split | None] = lambda: None
+    """Another way to the value, for when this draft is too large for one request."""
+
+
+Members = Mapping[Any, Draft]
+
+
+class Layout(NamedTuple):
+    """How the drafts of a value's members stand in one request."""
+
+    labels: Mapping[Any, str]
+    """For each member that has a question, the name of its answer."""
+    views: Sequence[Any]
+    merged: Any = ABSENT
+
+
+@dataclass(frozen=True)
+class Whole:
+    """A value made of members that merge each on their own: fields, keys or groups."""
+
+    name: str
+    lay_out: Callable[[Members], Layout]
+    build: Callable[[dict[Any, Any]], Any]
+    divisible: bool
+    """Whether members may be asked about apart. A model's fields should agree, so they may not."""
+
+    def draft(self, members: Members) -> Draft:
+        labels, views, merged = self.lay_out(members)
+
+        def finish(answer: Any) -> Any:
+            written = {} if answer is ABSENT else dict(answer)
+            answers = {key: written.get(label, ABSENT) for key, label in labels.items()}
+            results = {key: d.finish(answers.get(key, ABSENT)) for key, d in members.items()}
+            return self._go_on(members, results)
+
+        asked = {label: members[key] for key, label in labels.items()}
+        question = form(self.name, tuple((label, d.question) for label, d in asked.items()))
+        groups = {label: d.groups for label, d in asked.items() if d.groups is not ABSENT}
+        return Draft(
+            finish, views, merged, question, groups or ABSENT, lambda: self._split(members)
+        )
+
+    def _go_on(self, members: Members, results: dict[Any, Any]) -> Any:
+        """The value, or a draft if any member's result is still a draft."""
+        if not any(isinstance(result, Draft) for result in results.values()):
+            return self.build(results)
+        return self.draft({key: _after(draft, results[key]) for key, draft in members.items()})
+
+    def _split(self, members: Members) -> Split | None:
+        asked = [key for key, draft in members.items() if draft.question]
+        if self.divisible and len(asked) > 1:
+            return self._in_halves(members, asked)
+        for key in asked:
+            if inner := members[key].split():
+                return self._within(members, key, inner)
+        return None
+
+    def _in_halves(self, members: Members, asked: Sequence[Hashable]) -> Split:
+        halves = asked[: len(asked) // 2], asked[len(asked) // 2 :]
+        piece = replace(self, build=dict)
+        pieces = [piece.draft({key: members[key] for key in half}) for half in halves]
+        return Split(pieces, lambda found: self._resume(members, found[0] | found[1]))
+
+    def _within(self, members: Members, key: Hashable, inner: Split) -> Split:
+        """Settle one member in pieces. The other members' questions are asked after that."""
+        unasked = {other: draft for other, draft in members.items() if not draft.question}
+        piece = replace(self, build=itemgetter(key))
+        pieces = [piece.draft(unasked | {key: each}) for each in inner.pieces]
+        return Split(pieces, lambda found: self._resume(members, {key: inner.join(found)}))
+
+    def _resume(self, members: Members, found: dict[Any, Any]) -> Any:
+        rest = {key: d if d.question else d.finish(ABSENT) for key, d in members.items()}
+        return self._go_on(members, rest | found)
+
+
+def numbered(prefix: str, members: Members) -> dict[Any, str]:
+    """A label for each member that has a question."""
+    asked = (key for key, draft in members.items() if draft.question)
+    return {key: f"{prefix}{number}" for number, key in enumerate(asked, 1)}
+
+
+def _after(draft: Draft, result: Any) -> Draft:
+    """A member's part in the next request."""
+    if isinstance(result, Draft):
+        return result
+    return Draft(lambda _: result, [ABSENT] * len(draft.views)) if draft.question else draft
