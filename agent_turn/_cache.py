@@ -1,9 +1,13 @@
 """The cache's file: replies as JSON in SQLite, under the hash of their request."""
 
+import atexit
+import itertools
 import json
+import logging
 import os
 import sqlite3
 import threading
+import time
 import weakref
 from collections.abc import Collection, Iterator, Mapping
 from concurrent.futures import Future
@@ -19,7 +23,13 @@ FORMAT = 1
 
 _APPLICATION = int.from_bytes(b"AgTn")
 _TABLE = "CREATE TABLE IF NOT EXISTS replies (key BLOB PRIMARY KEY, reply TEXT NOT NULL)"
-_BUSY_SECONDS = 30
+_BUSY_SECONDS = 0.25
+"""How long a caller, which may be an event loop, waits for another process's lock."""
+_RETRY_SECONDS = 0.2
+_ROWS_AT_ONCE = 500
+_PASSING = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_PROTOCOL)
+
+log = logging.getLogger("agent_turn")
 
 
 class Store(Protocol):
@@ -38,7 +48,7 @@ class Store(Protocol):
 
 
 class Cache:
-    """Stores the replies of turns that succeeded. Several processes may share one file.
+    """Stores replies, so that none is paid for twice. Several processes may share one file.
 
     With `mode="replay"` the file is only read, and a request that is not in it raises.
     """
@@ -74,18 +84,34 @@ def as_cache(option: CacheOption, inherited: Cache | None) -> Cache | None:
     return option if isinstance(option, Cache) else Cache(option)
 
 
+class _Unavailable(UsageError):
+    """The file cannot be read or written now, though nothing is wrong with what it holds."""
+
+
 class CacheFile:
-    """One connection, which all of a process's threads share. It opens whenever it is needed."""
+    """One connection, which all of a process's threads share. It opens whenever it is needed.
+
+    A change that the file does not take at once waits in memory, and a thread writes it later.
+    """
 
     def __init__(self, path: Path, writable: bool) -> None:
         self.path, self.pid = path, os.getpid()
         self.in_flight: dict[bytes, Future[Reply | None]] = {}
         self._writable = writable
         self._db: sqlite3.Connection | None = None
+        self._close: weakref.finalize[..., CacheFile]
         self._blocks = 0
-        self._lock = threading.Lock()
-        with self._connected():  # So that a file that cannot be used is refused at once.
-            pass
+        self._lock = threading.RLock()
+        self._unwritten: dict[bytes, str | None] = {}
+        """None stands for a reply to delete."""
+        self._retrying = self._warned = False
+        try:
+            with self._connected():  # So that a file that cannot be used is refused at once.
+                pass
+        except _Unavailable as error:
+            if _code(error.__cause__) not in _PASSING:
+                raise
+            self._go_on_without(error)
 
     @contextmanager
     def held(self) -> Iterator[None]:
@@ -97,34 +123,100 @@ class CacheFile:
         finally:
             with self._lock:
                 self._blocks -= 1
-                if self._db and not self._blocks:
-                    self._close()
-                    self._db = None
+                self._catch_up()
 
     def get(self, key: bytes) -> Reply | None:
-        with self._connected() as db:
-            row = db.execute("SELECT reply FROM replies WHERE key = ?", (key,)).fetchone()
-            return decode_reply(row[0]) if row else None
+        with self._lock:
+            if key in self._unwritten:
+                return decode_reply(text) if (text := self._unwritten[key]) else None
+            try:
+                with self._connected() as db:
+                    row = db.execute("SELECT reply FROM replies WHERE key = ?", (key,)).fetchone()
+                    return decode_reply(row[0]) if row else None
+            except _Unavailable as error:
+                self._go_on_without(error)
+                return None
 
     def put(self, replies: Mapping[bytes, Reply]) -> None:
-        rows = [(key, encode_reply(reply)) for key, reply in replies.items()]
-        with self._connected() as db, _transaction(db):
-            db.executemany("INSERT OR REPLACE INTO replies VALUES (?, ?)", rows)
+        self._change({key: encode_reply(reply) for key, reply in replies.items()})
 
     def forget(self, keys: Collection[bytes]) -> None:
-        with self._connected() as db, _transaction(db):
-            db.executemany("DELETE FROM replies WHERE key = ?", [(key,) for key in keys])
+        self._change(dict.fromkeys(keys))
+
+    def _change(self, rows: Mapping[bytes, str | None]) -> None:
+        with self._lock:
+            self._unwritten |= rows
+            try:
+                self._write()
+            except _Unavailable as error:
+                self._go_on_without(error)
+
+    def _write(self) -> None:
+        while rows := list(itertools.islice(self._unwritten.items(), _ROWS_AT_ONCE)):
+            with self._connected() as db, _transaction(db):
+                for key, text in rows:
+                    if text:
+                        db.execute("INSERT OR REPLACE INTO replies VALUES (?, ?)", (key, text))
+                    else:
+                        db.execute("DELETE FROM replies WHERE key = ?", (key,))
+            for key, _ in rows:
+                del self._unwritten[key]
+
+    def _go_on_without(self, error: _Unavailable) -> None:
+        if not self._writable:  # A replay has nothing else to answer from.
+            raise error
+        if not self._warned:
+            self._warned = True
+            log.warning(
+                "%s The run goes on. Its replies are kept in memory, and are stored if the file "
+                "can be written before this process ends.",
+                error,
+            )
+        if not self._retrying:
+            self._set_retrying(True)
+            threading.Thread(target=self._retry, name="agent-turn-cache", daemon=True).start()
+
+    def _set_retrying(self, retrying: bool) -> None:
+        self._retrying = retrying
+        (atexit.register if retrying else atexit.unregister)(self._at_exit)
+        if self._db and self._close.alive:
+            self._db.execute(f"PRAGMA busy_timeout = {self._patience() * 1000:.0f}")
+
+    def _patience(self) -> float:
+        return 0 if self._retrying else _BUSY_SECONDS
+
+    def _retry(self) -> None:
+        while True:
+            time.sleep(_RETRY_SECONDS)
+            with self._lock:
+                self._catch_up()
+                if not self._unwritten:
+                    self._set_retrying(False)
+                    return
+
+    def _at_exit(self) -> None:
+        if self.pid == os.getpid():
+            with self._lock:
+                self._catch_up()
+
+    def _catch_up(self) -> None:
+        with suppress(UsageError):  # It has been reported, or the next request will raise it.
+            self._write()
+        if self._db and not self._blocks:
+            self._close()
+            self._db = None
 
     @contextmanager
     def _connected(self) -> Iterator[sqlite3.Connection]:
         try:
-            with self._lock:
-                if not self._db:
-                    self._db = _connect(self.path, self._writable)
-                    self._close = weakref.finalize(self, _close, self._db, self.pid)
-                yield self._db
+            if not (self._db and self._close.alive):  # It is closed at exit.
+                self._db = _connect(self.path, self._writable, self._patience())
+                self._close = weakref.finalize(self, _close, self._db, self.pid)
+            yield self._db
         except (sqlite3.OperationalError, OSError) as error:
-            raise UsageError(f"The cache {self.path} cannot be used: {error}.") from error
+            # SQLITE_ERROR is about the content, such as a table that is missing.
+            kind = UsageError if _code(error) == sqlite3.SQLITE_ERROR else _Unavailable
+            raise kind(f"The cache {self.path} cannot be used: {error}.") from error
         except (sqlite3.DatabaseError, ValueError, KeyError, TypeError) as error:
             raise UsageError(
                 f"{self.path} is damaged or is not a cache ({error}). It was left as it is: "
@@ -132,12 +224,17 @@ class CacheFile:
             ) from error
 
 
-def _connect(path: Path, writable: bool) -> sqlite3.Connection:
+def _code(error: BaseException | None) -> int:
+    """SQLite's primary result code, or 0 for an error from elsewhere."""
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF
+
+
+def _connect(path: Path, writable: bool, patience: float) -> sqlite3.Connection:
     if path.stat().st_size == 1:  # SQLite would take it for empty, and overwrite it.
         raise ValueError("it is one byte long")
     address = f"{path.as_uri()}?mode=rw"
     db = sqlite3.connect(
-        address, timeout=_BUSY_SECONDS, uri=True, isolation_level=None, check_same_thread=False
+        address, timeout=patience, uri=True, isolation_level=None, check_same_thread=False
     )
     with ExitStack() as on_failure:
         on_failure.callback(db.close)
