@@ -257,6 +257,34 @@ async def test_a_prompt_that_the_server_cut_is_an_error(openai, ask, text, token
     assert (error.telemetry.usage.requests, error.telemetry.usage.input_tokens) == (1, tokens)
 
 
+TABLE = "\n".join(f"{n},{n * 37 % 1000}.5,2024-03-{n % 28:02},EU,{n % 7}" for n in range(400))
+
+
+@pytest.mark.parametrize("window", [4096, None])
+@pytest.mark.parametrize("text", [TABLE, PROSE[:22_800]], ids=["table", "prose"])
+async def test_dense_text_or_a_modest_cut_is_noticed(openai, ask, text, window):
+    model = openai.model(context_window=window)
+    await fails(ask(openai, counted(4096), text=text, model=model), ContextOverflow)
+
+
+@pytest.mark.parametrize(
+    ("words", "tokens"), [(3500, 4096), (3500, 4095), (5000, 3400)], ids=["full", "one less", "any"]
+)
+async def test_a_given_window_shows_a_small_cut_and_dropped_messages(openai, ask, words, tokens):
+    model = openai.model(context_window=4096)
+    await fails(ask(openai, counted(tokens), text="wren " * words, model=model), ContextOverflow)
+
+
+@pytest.mark.parametrize(
+    ("words", "tokens", "window"),
+    [(4000, 4090, 4096), (4000, 4096, None), (2000, 2048, 4096), (4000, 1337, 4096)],
+    ids=["nearly full", "a larger server", "half full", "cached and unsaid"],
+)
+async def test_a_prompt_of_about_the_windows_size_is_no_error(openai, ask, words, tokens, window):
+    model = openai.model(context_window=window)
+    assert await ask(openai, counted(tokens), text="wren " * words, model=model) == WREN
+
+
 @pytest.mark.parametrize(
     ("text", "reply"),
     [
