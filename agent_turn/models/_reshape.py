@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from agent_turn.models._restore import NAMES, PAIRS, TEXT, Schema
+from agent_turn.models._restore import NAMES, PAIRS, REST, TEXT, Schema
 
 UNROLLED = 2
 """How many levels of a recursive type are spelled out before the rest travels as JSON text."""
@@ -18,7 +18,8 @@ _KEPT_SIZES = ("minLength", "maxLength", "minItems", "maxItems")
 
 def unmarked(schema: Schema) -> dict[str, Any]:
     """A copy to send. litellm changes the schemas that it is given."""
-    return {key: _copied(part) for key, part in schema.items() if key not in (NAMES, PAIRS, TEXT)}
+    marks = (NAMES, PAIRS, REST, TEXT)
+    return {key: _copied(part) for key, part in schema.items() if key not in marks}
 
 
 def _copied(part: object) -> object:
@@ -94,6 +95,13 @@ class _Closer:
             case "object" if schema.get("properties"):
                 fields = {name: self.any(f, depth) for name, f in schema["properties"].items()}
                 required = list(schema.get("required", ()))
+                if others := schema.get("additionalProperties"):
+                    rest = "other_fields"
+                    while rest in fields:
+                        rest += "_"
+                    entries = self.pairs({"additionalProperties": others}, depth)
+                    fields[rest] = _noted(entries, "Any further fields of this object.")
+                    kept = {**kept, REST: rest}
                 return renamed({**kept, "properties": fields, "required": required})
             case "object" if "properties" not in schema or schema.get("additionalProperties"):
                 return self.pairs(schema, depth)

@@ -16,6 +16,8 @@ TEXT = "x-agent-turn-text"
 """On a string that holds JSON."""
 NAMES = "x-agent-turn-names"
 """On an object: the true names of its renamed fields."""
+REST = "x-agent-turn-rest"
+"""On an object: the field whose entries are the object's own further fields."""
 
 
 def restore(data: Any, schema: Schema, *, unfinished: bool = False) -> Any:
@@ -100,6 +102,10 @@ class _Restorer:
             name = names.get(key, key)
             schemas = [_member(option, key) for option in best]
             restored[key if name in members else name] = self.any(member, schemas)
+        for rest in {option[REST] for option in best if REST in option}:
+            further = restored.get(rest) or {}
+            if isinstance(further, dict) and not further.keys() & restored.keys():
+                restored = {key: value for key, value in restored.items() if key != rest} | further
         return restored
 
 
