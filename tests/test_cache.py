@@ -5,6 +5,7 @@ import sqlite3
 import stat
 import subprocess
 import sys
+import threading
 from contextlib import closing
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from servers import KEY, OpenAIProtocol
 
 from agent_turn import (
     Cache,
+    LimitExceeded,
     LiteLLM,
     OutputError,
     ProviderError,
@@ -21,6 +23,7 @@ from agent_turn import (
     ToolCall,
     Turn,
     UsageError,
+    _cache,
     scope,
 )
 from agent_turn.testing import FunctionModel, RandomModel, ScriptedModel
@@ -94,7 +97,7 @@ async def test_two_models_of_your_own_do_not_share_answers(path):
             assert await echo("a") == answer
 
 
-async def test_only_a_turn_that_succeeded_is_stored(path):
+async def test_replies_that_make_a_turn_fail_are_not_kept(path):
     with scope(model=ScriptedModel(1, 2, 3, 4, "good"), cache=path):
         with pytest.raises(OutputError):
             await echo("a")
@@ -164,6 +167,7 @@ async def test_one_insert_costs_few_requests_and_the_plan_knows(path):
 def test_a_law_check_replays_from_a_copy_with_its_noise(path):
     def check(cache, write):
         model = FunctionModel(lambda request: {"text": write(request)})
+        model.identity = lambda: "the same model, whatever it writes"
         with scope(model=model, cache=cache):
             return check_laws(
                 Note, [Note(text=f"w{n} x{n}") for n in range(9)], max_calls=150
@@ -238,6 +242,90 @@ with scope(model=RandomModel(), cache={str(path)!r}):
         run = pmap([f"{name} {n}" for name in "abc" for n in range(200)], echo)
     run.wait()
     assert run.snapshot().cache_hits == 600
+
+
+def stored(path):
+    with closing(sqlite3.connect(path)) as db:
+        return db.execute("SELECT count(*) FROM replies").fetchone()[0]
+
+
+def until_written():
+    for thread in threading.enumerate():
+        if thread.name == "agent-turn-cache":
+            thread.join(60)
+
+
+@pytest.mark.parametrize("existing", [200, 0], ids=["in use", "at opening"])
+async def test_a_run_goes_on_under_a_lock_and_its_replies_are_stored_later(path, existing, caplog):
+    path.parent.mkdir()
+    if existing:
+        await asyncio.to_thread(filled, path)
+    model, items = FunctionModel(lambda request: request.input), list("abcdefgh")
+    with closing(sqlite3.connect(path, isolation_level=None)) as other:
+        other.execute("BEGIN EXCLUSIVE")
+        for _ in range(2):
+            with scope(model=model, cache=path):
+                assert await pmap(items, echo) == items
+                assert pmap(items, echo).plan().requests == 0
+    until_written()
+    assert (len(model.requests), stored(path)) == (8, existing + 8)
+    assert ["is locked" in message for message in caplog.messages] == [True]
+
+
+async def test_a_run_goes_on_when_the_disk_is_full(path, caplog):
+    model, items = FunctionModel(lambda request: request.input * 9000), list("abcdefgh")
+    with scope(model=model, cache=(cache := Cache(path))):
+        cache.store._db.execute("PRAGMA max_page_count = 1")
+        assert await pmap(items, echo) == await pmap(items, echo)
+        assert stored(path) == 0
+    until_written()
+    assert (len(model.requests), stored(path)) == (8, 8)
+    assert ["is full" in message for message in caplog.messages] == [True]
+
+
+def test_what_waited_is_written_at_exit(path):
+    program = f"""
+import sqlite3
+from agent_turn import Turn, _cache, scope
+from agent_turn.testing import RandomModel
+_cache._RETRY_SECONDS = 1000
+with scope(model=RandomModel(), cache={str(path)!r}):
+    other = sqlite3.connect({str(path)!r}, isolation_level=None)
+    other.execute("BEGIN IMMEDIATE")
+    Turn(str, str, instructions="Echo.")("a").wait()
+other.close()
+"""
+    subprocess.run([sys.executable, "-c", program], check=True, capture_output=True)
+    assert stored(path) == 1
+
+
+def test_a_replay_that_cannot_read_says_so(path, monkeypatch):
+    monkeypatch.setattr(_cache, "_BUSY_SECONDS", 0)
+    with closing(sqlite3.connect(filled(path), isolation_level=None)) as other:
+        other.execute("PRAGMA locking_mode = EXCLUSIVE")
+        other.execute("BEGIN EXCLUSIVE")
+        with pytest.raises(UsageError, match="locked"):
+            Cache(path, mode="replay")
+
+
+async def test_the_steps_of_a_stopped_turn_are_not_paid_for_again(path):
+    on_disk = []
+
+    def step() -> str:
+        """Take a step."""
+        on_disk.append(stored(path))
+        return "done"
+
+    def respond(request):
+        return Reply((ToolCall("step", "{}"),)) if len(request.messages) < 10 else "end"
+
+    walk = Turn(str, str, instructions="Walk.", tools=[step])
+    with scope(model=(model := FunctionModel(respond)), cache=path):
+        with scope(max_requests=3), pytest.raises(LimitExceeded):
+            await walk("a")
+        assert on_disk == [0, 1, 2]  # What a process that was killed there would have left.
+        assert await walk("a") == "end"
+    assert len(model.requests) == 5
 
 
 async def test_a_format_1_file_still_answers(tmp_path):

@@ -1,16 +1,28 @@
 """The cache as a wrapper around one turn's model."""
 
 import asyncio
+import functools
 import hashlib
 import json
+import logging
+import re
 from concurrent.futures import Future
+from datetime import date
+from decimal import Decimal
+from enum import Enum
+from pathlib import PurePath
 from typing import Self
 
 from agent_turn._background import signal
 from agent_turn._cache import Cache
-from agent_turn._errors import OutputError, UsageError
+from agent_turn._errors import LimitExceeded, OutputError, ProviderError, UsageError
 from agent_turn._run import progress
+from agent_turn.models._bookkeeping import answering
+from agent_turn.models._describe import UNREADABLE, describe
 from agent_turn.models._protocol import Model, ModelBase, Reply, Request
+from agent_turn.models._resolve import as_given
+
+log = logging.getLogger("agent_turn")
 
 
 def request_key(model: ModelBase, request: Request) -> bytes:
@@ -25,33 +37,70 @@ def request_key(model: ModelBase, request: Request) -> bytes:
     # Unset options are left out, so that adding one keeps the keys that are already stored.
     chosen = {name: value for name, value in options.items() if value}
     parts = [model.identity(), request.messages, tools, request.output_tool, chosen]
-    return hashlib.sha256(json.dumps(parts, default=repr).encode()).digest()
+    text = json.dumps(parts, default=_as_data)
+    if UNREADABLE in text:
+        _warn_once(model.name, re.findall(rf"{UNREADABLE} (\w+)", text)[0])
+    return hashlib.sha256(text.encode()).digest()
+
+
+def _as_data(value: object) -> object:
+    """For what an identity() returned that is not JSON. A repr can leave a setting out."""
+    is_whole = isinstance(value, PurePath | Enum | Decimal | date | bytes)
+    return repr(value) if is_whole else describe(value)
+
+
+@functools.cache
+def _warn_once(model: str, part: str) -> None:
+    log.warning(
+        "The cache cannot tell the model %s from others like it, because of a changing or "
+        "unreadable %s in it, so a later process will not find its replies. Give its class an "
+        "identity() method that returns, as JSON data, all that decides them.",
+        model,
+        part,
+    )
+
+
+def _is_interruption(error: BaseException) -> bool:
+    """Whether the turn was stopped from outside, and not by anything in its replies."""
+    if isinstance(error, ProviderError):
+        return error.transient or error.fatal
+    return isinstance(error, LimitExceeded) or not isinstance(error, Exception)
 
 
 class Cached:
-    """A context manager for one turn: its replies are stored only if it ends without an error."""
+    """A context manager for one turn. It stores the turn's replies, unless they make it fail."""
 
     def __init__(self, sender: Model, model: ModelBase, cache: Cache) -> None:
         self._sender, self._model, self._cache, self._store = sender, model, cache, cache.store
         self._fresh: dict[bytes, Reply] = {}
+        self._stored: list[bytes] = []
         self._hits: list[bytes] = []
         self._led: list[bytes] = []
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, _: object) -> None:
         try:
-            if kind is None and self._fresh:
-                self._store.put(self._fresh)
-            elif kind is OutputError and self._hits and self._cache.mode == "record":
-                # A stricter validator now rejects them, and would on every later run.
-                self._store.forget(self._hits)
+            if error is None or _is_interruption(error):
+                self._save()
+            # Hits that a stricter validator now rejects would fail on every later run.
+            elif self._cache.mode == "record" and (
+                failed := self._stored + (self._hits if isinstance(error, OutputError) else [])
+            ):
+                self._store.forget(failed)
         finally:
             for key in self._led:
                 del self._store.in_flight[key]
 
+    def _save(self) -> None:
+        if self._fresh:
+            self._store.put(self._fresh)
+            self._stored += self._fresh.keys() - self._hits
+            self._fresh = {}
+
     async def request(self, request: Request) -> Reply:
+        self._save()  # The steps so far, which a killed process should not pay for again.
         key = request_key(self._model, request)
         while not (reply := self._store.get(key)):
             if self._cache.mode == "replay":
@@ -72,7 +121,8 @@ class Cached:
     async def _lead(self, key: bytes, request: Request, shared: Future[Reply | None]) -> Reply:
         """Send the request for everyone who asks the same. If it fails, the next one sends."""
         try:
-            reply = await self._sender.request(request)
+            with answering(as_given(self._model)):
+                reply = await self._sender.request(request)
         except BaseException:
             del self._store.in_flight[key]
             shared.set_result(None)

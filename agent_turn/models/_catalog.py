@@ -44,21 +44,3 @@ def listed_as(name: str) -> str | None:
 def facts(name: str) -> Mapping[str, Any]:
     """Empty for a model that is not listed."""
     return litellm().model_cost[key] if (key := listed_as(name)) else {}
-
-
-def list_price(name: str, usage: Any, tier: str | None) -> float | None:
-    """The cost of a litellm Usage. The list has zeros for some prices that it does not know."""
-    known = facts(name)
-    if not (known.get("output_cost_per_token") or known.get("tiered_pricing")):
-        return None
-    try:
-        costs = litellm().cost_per_token(
-            name,
-            usage.prompt_tokens,
-            usage.completion_tokens,
-            usage_object=usage,
-            service_tier=tier,
-        )
-    except Exception:  # litellm has no one class for a price that it cannot work out.
-        return None
-    return float(sum(costs)) or None

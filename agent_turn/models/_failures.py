@@ -49,6 +49,12 @@ _NO_REASONING = _any_of(
 )
 _FORCING = _any_of(r"tool[_ ]choice", r"forced tool", r"forced function call")
 _UNREADABLE = _any_of(r"Error converting to valid response block")  # litellm calls this a 422.
+_IN_REPLY = _any_of(
+    r"Empty or invalid response",
+    _UNREADABLE.pattern,
+    r"finished with MALFORMED_",
+    r"usageMetadata not found",
+)
 _UNREACHABLE = _any_of(r"connection error", r"cannot connect", r"connection refused")
 _UNANSWERED = _any_of(r"connection ?error", r"server disconnected", r"MidStreamFallbackError")
 _CLIENT_PREFIX = re.compile(r"^((litellm\.)?\w+(Error|Exception)\s*[:-]\s*)+")
@@ -66,6 +72,11 @@ def refuses_forcing(error: Exception) -> bool:
     if _UNREADABLE.search(text) or "'tools'" in text:
         return False
     return status in (400, 404, 422) and _FORCING.search(text) is not None
+
+
+def broke_in_reply(error: Exception) -> bool:
+    """Whether the model had begun to answer, whatever status the client gives the error."""
+    return getattr(error, "in_reply", False) or _IN_REPLY.search(str(error)) is not None
 
 
 def provider_error(

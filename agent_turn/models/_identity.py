@@ -1,13 +1,17 @@
-"""What decides a LiteLLM model's replies, worked out without importing litellm."""
+"""What decides the replies of our own models, worked out without importing litellm."""
 
+import hashlib
 import os
-import re
 import sys
-from collections.abc import Mapping, Set
+from collections.abc import Collection, Mapping, Set
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
 from pydantic_core import to_jsonable_python
+
+from agent_turn.models._bookkeeping import settings_of
+from agent_turn.models._credentials import is_credential, may_be_secret
+from agent_turn.models._describe import describe
 
 _FAMILIES = {
     "claude": "anthropic",
@@ -16,12 +20,6 @@ _FAMILIES = {
     "o3": "openai",
     "o4": "openai",
 }
-_SECRET = re.compile(
-    r"(^|[-_]|api)key(_id)?$|secret|password|credential|authorization"
-    r"|(^|(access|ad|api|auth|bearer|identity|refresh|session)[-_]?)token$",
-    re.I,
-)
-_SECRET_HEADER = re.compile(r"key|token|auth|secret|cookie|jwt|sig|trace|request-id", re.I)
 
 
 def provider_of(name: str, params: Mapping[str, Any]) -> str:
@@ -43,34 +41,47 @@ def ambient_base(provider: str) -> str | None:
     return getattr(sys.modules.get("litellm"), "api_base", None) or next(filter(None, found), None)
 
 
+def ambient_settings(name: str) -> list[object]:
+    """Those of litellm's global settings that send a request to another model, if any is set."""
+    module = sys.modules.get("litellm")
+    settings = {
+        "alias": getattr(module, "model_alias_map", {}).get(name),
+        "fallbacks": getattr(module, "model_fallbacks", None),
+        "headers": getattr(module, "headers", None),
+    }
+    chosen = {key: value for key, value in settings.items() if value}
+    return [public(chosen)] if chosen else []
+
+
+def subclass_settings(model: object, inherited: Collection[str]) -> list[object]:
+    """What a user's subclass adds to the attributes that it has `inherited` from our class."""
+    is_ours = type(model).__module__.startswith("agent_turn.")
+    return [] if is_ours else [settings_of(model, besides=inherited)]
+
+
 def public_url(url: str) -> str:
     """Without a user, a password or a key in the query."""
     parts = urlsplit(url)
-    query = "&".join(f"{k}={v}" for k, v in parse_qsl(parts.query) if not _SECRET_HEADER.search(k))
+    query = "&".join(
+        f"{name}={value}"
+        for pair in parse_qsl(parts.query, keep_blank_values=True)
+        for name, value in public(dict([pair]), in_http=True).items()
+    )
     return parts._replace(netloc=parts.netloc.rpartition("@")[2], query=query).geturl().rstrip("/")
 
 
-def public(value: object, secret: re.Pattern[str] = _SECRET) -> Any:
-    """JSON data that is the same in every process, without credentials."""
+def public(value: object, *, in_http: bool = False) -> Any:
+    """JSON data without credentials. What only may be one is given as its hash."""
     if isinstance(value, Mapping):
-        return {
-            str(key): public(value[key], _SECRET_HEADER if "headers" in str(key) else secret)
-            for key in sorted(value, key=str)
-            if not secret.search(str(key))
-        }
+        shown = {}
+        for name, part in sorted(((str(k), v) for k, v in value.items()), key=lambda p: p[0]):
+            if isinstance(part, Mapping) or not is_credential(name, in_http=in_http):
+                shown[name] = public(part, in_http=in_http or "headers" in name)
+                if may_be_secret(name, in_http=in_http):
+                    shown[name] = hashlib.sha256(repr(shown[name]).encode()).hexdigest()
+        return shown
     if isinstance(value, Set):
         return sorted(map(public, value), key=repr)
     if isinstance(value, list | tuple):
-        return [public(item, secret) for item in value]
-    return to_jsonable_python(value, fallback=lambda other: type(other).__qualname__)
-
-
-def secrets(params: Mapping[Any, Any], secret: re.Pattern[str] = _SECRET) -> list[str]:
-    """The strings that `public` leaves out."""
-    found = []
-    for key, value in params.items():
-        if isinstance(value, Mapping):
-            found += secrets(value, _SECRET_HEADER if "headers" in str(key) else secret)
-        elif isinstance(value, str) and secret.search(str(key)):
-            found.append(value.removeprefix("Bearer "))
-    return found
+        return [public(item, in_http=in_http) for item in value]
+    return to_jsonable_python(value, fallback=describe)

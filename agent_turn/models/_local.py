@@ -16,6 +16,7 @@ from agent_turn._background import load
 from agent_turn._errors import ContextOverflow, ProviderError, UsageError
 from agent_turn._gate import Gate
 from agent_turn._snapshot import Usage
+from agent_turn.models._identity import subclass_settings
 from agent_turn.models._plain import plain_chat, refuse_other_tools
 from agent_turn.models._protocol import ModelBase, Reply, Request, ToolCall
 
@@ -64,7 +65,9 @@ class Local(ModelBase):
         return f"Local({self.name!r})"
 
     def identity(self) -> object:
-        return [self.provider, str(self._source), float(self.temperature)]
+        added = subclass_settings(self, {"name", "temperature", "_source"})
+        files = _files(self._source)
+        return [self.provider, str(self._source), float(self.temperature), *files, *added]
 
     def price(self, input_tokens: int, output_tokens: int) -> float:
         return 0.0
@@ -109,6 +112,7 @@ class _Engine:
 
     def __init__(self, source: Path | str) -> None:
         self.queue = Gate(1)
+        self.files = _files(source)
         self._source = source
         self._runner: Any = None
         # Not a daemon thread, which would abort the process if it were in mistralrs at exit.
@@ -128,7 +132,17 @@ _engines: dict[Path | str, _Engine] = {}
 
 
 def _engine(source: Path | str) -> _Engine:
-    return _engines.get(source) or _engines.setdefault(source, _Engine(source))
+    engine = _engines.get(source) or _engines.setdefault(source, _Engine(source))
+    if engine.files != _files(source):  # Or old weights would answer under the new ones' key.
+        engine = _engines[source] = _Engine(source)
+    return engine
+
+
+def _files(source: Path | str) -> list[tuple[str, int, int]]:
+    """The name, size and time of each of a folder's model files. A repository goes by its name."""
+    paths = [p for kind in _FILES for p in source.glob(kind)] if isinstance(source, Path) else []
+    found = {path.name: path.stat() for path in sorted(paths) if path.exists()}
+    return [(name, stat.st_size, stat.st_mtime_ns) for name, stat in found.items()]
 
 
 def _answer(runner: Any, request: Request, temperature: float, stop: threading.Event) -> Reply:

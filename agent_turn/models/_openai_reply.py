@@ -64,16 +64,16 @@ class Body(BaseModel):
     error: Any = None
 
 
-def from_whole(body: Body, price: Price) -> Completion | None:
+def from_whole(body: Body, price: Price) -> Completion:
     if not body.choices or not (message := body.choices[0].message):
-        return None
+        return Completion(None, usage=_usage(body.usage, price))
     finish = body.choices[0].finish_reason or "stop"
     return _completion(body, message.model_dump(exclude_none=True), finish, price)
 
 
 async def from_chunks(
     chunks: AsyncIterable[object], wire: Wire, shown: Stream, price: Price
-) -> Completion | None:
+) -> Completion:
     deltas, whole, finish = Deltas(wire, shown), Body(), None
     texts: defaultdict[str, list[str]] = defaultdict(list)  # Content, a refusal, reasoning.
     async for data in chunks:
@@ -93,9 +93,9 @@ async def from_chunks(
 
 def _completion(
     body: Body, message: dict[str, Any], finish: str | None, price: Price
-) -> Completion | None:
+) -> Completion:
     if finish in (None, "abort", "error"):  # The server stopped before the model did.
-        return None
+        return Completion(None, usage=_usage(body.usage, price))
     if finish not in ("tool_calls", "length", "content_filter"):
         finish = "stop"
     return Completion(message, finish, _usage(body.usage, price), body.id, body.model)

@@ -43,6 +43,14 @@ class _Failure(Exception):
         self.response = response
 
 
+class _FailureInReply(_Failure):
+    """An error that came under the status 200."""
+
+    @property
+    def in_reply(self) -> bool:
+        return not 400 <= self.status_code < 500
+
+
 @functools.cache
 def _client(loop: asyncio.AbstractEventLoop) -> _Client:
     """One pool for all servers. Each request brings its own URL and key."""
@@ -64,7 +72,7 @@ def _close(client: _Client, loop: asyncio.AbstractEventLoop, owner: int) -> None
 
 async def complete(
     url: str, headers: Mapping[str, str], body: Mapping[str, Any], wire: Wire, price: Price
-) -> Completion | None:
+) -> Completion:
     post = functools.partial(
         _client(asyncio.get_running_loop()).post,
         url,
@@ -82,9 +90,9 @@ async def complete(
     except openai.APIConnectionError as error:
         raise _Failure(f"Connection error: {error.__cause__ or error}") from None
     except openai.APIError as error:  # An event in a stream.
-        raise _Failure(error.body) from None
+        raise _FailureInReply(error.body) from None
     except ValueError:
-        raise _Failure("the reply is not a chat completion", 200) from None
+        raise _FailureInReply("the reply is not a chat completion", 200) from None
     if reply.error:
-        raise _Failure(reply.error)
+        raise _FailureInReply(reply.error)
     return from_whole(reply, price)

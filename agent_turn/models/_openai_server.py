@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 from agent_turn._background import preload
 from agent_turn._errors import UsageError
 from agent_turn.models._identity import public_url
+from agent_turn.models._prices import unbounded_option
 from agent_turn.models._protocol import Reasoning
 from agent_turn.models._remote import Mode, Remote
 from agent_turn.models._wire import Completion, Wire
@@ -61,6 +62,9 @@ class OpenAIServer(Remote):
     def _base(self) -> str:
         return self._public_url
 
+    def _unbounded_option(self) -> str | None:
+        return unbounded_option({}, self._params)
+
     def _thinks(self, level: Reasoning | None) -> bool:
         return (level or self._params.get("reasoning_effort")) not in (None, "off", "none")
 
@@ -74,7 +78,7 @@ class OpenAIServer(Remote):
             )
         return {"reasoning_effort": "none" if level == "off" else level} if level else {}
 
-    async def _send(self, options: dict[str, Any], wire: Wire) -> Completion | None:
+    async def _send(self, options: dict[str, Any], wire: Wire) -> Completion:
         from agent_turn.models._openai_sdk import complete
 
         body = {k: v for k, v in options.items() if v is not None and k != "extra_headers"}

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
 from agent_turn._snapshot import Usage
+from agent_turn.models._bookkeeping import settings_of
 
 Message = Mapping[str, Any]
 """A chat message in OpenAI's format."""
@@ -124,6 +125,10 @@ class ModelBase:
         """In US dollars, or None where unknown."""
         return None
 
+    def highest_price(self, input_tokens: int, output_tokens: int) -> float | None:
+        """What `max_cost` reserves, where a request can cost more than `price` expects."""
+        return self.price(input_tokens, output_tokens)
+
     def output_limit(self, wanted: int) -> int:
         """The limit on output tokens to send where a budget needs one and the turn set none."""
         return wanted
@@ -134,14 +139,8 @@ class ModelBase:
 
     def identity(self) -> object:
         """JSON data with all that decides this model's replies, for cache keys."""
-        return [self.name, settings_of(self)]
-
-
-def settings_of(model: object) -> object:
-    """A model's class and plain attributes. One too many costs a miss; one too few, a wrong hit."""
-    plain = (str, int, float, tuple, dict, type(None))
-    attributes = getattr(model, "__dict__", {}).items()
-    return [type(model).__qualname__, {k: repr(v) for k, v in attributes if isinstance(v, plain)}]
+        labels = {"name", "provider"} - vars(self).keys()
+        return [self.name, settings_of(self, besides=labels)]
 
 
 class ForcingRefused(Exception):

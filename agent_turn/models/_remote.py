@@ -3,17 +3,22 @@
 import math
 import os
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Literal, get_args
 from urllib.parse import urlsplit
 
 from agent_turn._background import in_background
 from agent_turn._errors import ContextOverflow, ProviderError, UsageError, require_count
-from agent_turn._run import progress
+from agent_turn.models._billing import billed
+from agent_turn.models._credentials import secrets
 from agent_turn.models._cut import was_cut
-from agent_turn.models._failures import MORE_CONTEXT, provider_error, refuses_forcing
-from agent_turn.models._identity import public, secrets
+from agent_turn.models._failures import (
+    MORE_CONTEXT,
+    broke_in_reply,
+    provider_error,
+    refuses_forcing,
+)
+from agent_turn.models._identity import public, subclass_settings
 from agent_turn.models._plain import refuse_other_tools
 from agent_turn.models._protocol import ForcingRefused, ModelBase, Reasoning, Reply, Request
 from agent_turn.models._rules import Rules
@@ -22,7 +27,9 @@ from agent_turn.models._wire import Completion, Wire
 Mode = Literal["tools", "json_schema"]
 
 _OURS = {"model", "messages", "tools", "tool_choice", "response_format", "stream", "n"}
-_OURS |= {"stream_options", "max_retries", "num_retries", "timeout", "logger_fn"}
+_OURS |= {"stream_options", "max_retries", "num_retries", "retry_policy", "timeout", "logger_fn"}
+_INHERITED = {"name", "mode", "provider", "address", "_api_key", "_prices", "_window", "_params"}
+_INHERITED |= {"_public", "_rules", "_route", "_api_base", "_public_url", "_url", "_headers"}
 
 _unforced: set[tuple[str, str | None, bool]] = set()
 """The models that have refused a forced call, each with its server and whether it was thinking."""
@@ -71,13 +78,22 @@ class Remote(ModelBase):
         return f"{type(self).__name__}({self.name!r})"
 
     def identity(self) -> object:
-        return [self.name, self._base(), self.mode, self._public]
+        added = subclass_settings(self, _INHERITED)
+        return [self.name, self._base(), self.mode, self._public, *added]
 
     def price(self, input_tokens: int, output_tokens: int) -> float | None:
-        if self._prices is None:
+        if self._prices is None or self._unbounded_option():
             return None
         read, written = self._prices
         return (input_tokens * read + output_tokens * written) / 1e6
+
+    def highest_price(self, input_tokens: int, output_tokens: int) -> float | None:
+        if option := self._unbounded_option():
+            raise UsageError(
+                f"max_cost cannot bound {self.name}: with {option}, its tokens do not decide what "
+                f"a request costs. Leave out {option}, or limit the run with max_requests."
+            )
+        return self.price(input_tokens, output_tokens)
 
     def output_limit(self, wanted: int) -> int:
         # Some servers count the limit against the context, which the prompt needs too.
@@ -106,12 +122,17 @@ class Remote(ModelBase):
                 _unforced.add(setting)
                 raise ForcingRefused from None
             failure = self._failure(error)
+            if broke_in_reply(error):
+                billed(failure, None)
         else:
             return self._reply(wire, completion)
         raise failure  # Out here it has no context, in which providers echo the key.
 
     def _base(self) -> str | None:
         """The server's URL, without credentials."""
+        raise NotImplementedError
+
+    def _unbounded_option(self) -> str | None:
         raise NotImplementedError
 
     def _thinks(self, level: Reasoning | None) -> bool:
@@ -124,8 +145,8 @@ class Remote(ModelBase):
         """What goes over the user's own parameters."""
         raise NotImplementedError
 
-    async def _send(self, options: dict[str, Any], wire: Wire) -> Completion | None:
-        """Runs on the background loop. None is a reply with nothing in it."""
+    async def _send(self, options: dict[str, Any], wire: Wire) -> Completion:
+        """Runs on the background loop."""
         raise NotImplementedError
 
     def _options(self, request: Request) -> dict[str, Any]:
@@ -139,17 +160,17 @@ class Remote(ModelBase):
             options |= {"stream": True, "stream_options": {"include_usage": True}}
         return options
 
-    def _reply(self, wire: Wire, completion: Completion | None) -> Reply:
-        if completion is None:
-            raise ProviderError(f"{self.name} sent a reply with nothing in it.", transient=True)
+    def _reply(self, wire: Wire, completion: Completion) -> Reply:
         usage = completion.usage
+        if completion.message is None:
+            empty = ProviderError(f"{self.name} sent a reply with nothing in it.", transient=True)
+            raise billed(empty, usage)
         if usage and was_cut(wire.request, usage, self._window):
-            with suppress(UsageError):  # Outside a run there is nothing to count it in.
-                progress().spend(usage)
-            raise ContextOverflow(
+            cut = ContextOverflow(
                 f"{self.name}: the server read only {usage.input_tokens:,} tokens of a prompt of "
                 f"{wire.request.characters():,} characters, and dropped the rest. {MORE_CONTEXT}"
             )
+            raise billed(cut, usage)
         reply = wire.reply(completion.message, completion.finish)
         return replace(reply, usage=usage, id=completion.id, model=completion.model)
 

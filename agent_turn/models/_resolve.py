@@ -4,7 +4,9 @@ import os
 
 from agent_turn._errors import UsageError
 from agent_turn._scope import current_scope
-from agent_turn.models._protocol import Model, ModelBase, Reply, Request, settings_of
+from agent_turn.models._bookkeeping import settings_of
+from agent_turn.models._describe import own_identity
+from agent_turn.models._protocol import Model, ModelBase, Reply, Request
 
 NO_MODEL = """\
 No model is named. Pass model=, create the run inside scope(model=...), or set one of these:
@@ -23,7 +25,19 @@ def resolve_model(model: Model | str | None = None) -> ModelBase:
         return _named(model.strip())
     if isinstance(model, type) or not callable(getattr(model, "request", None)):
         raise UsageError(f"A model is a name or an object with a request method, not {model!r}.")
-    return model if isinstance(model, ModelBase) else _Custom(model)
+    if not isinstance(model, ModelBase):
+        return _Custom(model)
+    if not isinstance(getattr(model, "name", None), str):
+        raise UsageError(
+            f"{type(model).__name__} has no name, which a ModelBase needs. Give the class one, as "
+            'in name = "my-model", or call super().__init__() if that sets it.'
+        )
+    return model
+
+
+def as_given(model: ModelBase) -> Model:
+    """The user's own object."""
+    return model._model if isinstance(model, _Custom) else model
 
 
 def _named(name: str) -> ModelBase:
@@ -46,7 +60,8 @@ class _Custom(ModelBase):
         self._model = model
 
     def identity(self) -> object:
-        return getattr(self._model, "identity", lambda: settings_of(self._model))()
+        identity = own_identity(self._model)
+        return identity() if identity else settings_of(self._model)
 
     async def request(self, request: Request) -> Reply:
         return await self._model.request(request)

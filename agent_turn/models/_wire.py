@@ -19,11 +19,12 @@ AS_WRITTEN = "calls_as_written"
 class Completion(NamedTuple):
     """A reply as the server wrote it."""
 
-    message: Mapping[str, Any]
-    finish: str | None
-    usage: Usage | None
-    id: str | None
-    model: str | None
+    message: Mapping[str, Any] | None
+    """None for a reply with nothing in it, or one that ended early."""
+    finish: str | None = None
+    usage: Usage | None = None
+    id: str | None = None
+    model: str | None = None
 
 
 @dataclass(frozen=True)

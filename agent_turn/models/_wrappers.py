@@ -15,6 +15,7 @@ from agent_turn._plan import CHARACTERS_PER_TOKEN, guess_characters, request_cha
 from agent_turn._run import progress
 from agent_turn._scope import current_scope
 from agent_turn._snapshot import Usage
+from agent_turn.models._billing import usage_of
 from agent_turn.models._protocol import ForcingRefused, Model, ModelBase, Reply, Request
 
 RETRIES = 4
@@ -92,8 +93,9 @@ class Metered:
             try:
                 reply = await self._counted(request)
             except ProviderError as error:
-                # A request that got no answer may be billed all the same, so it keeps its claim.
-                claim.cost *= error.status is None
+                claim.usage = used = usage_of(error)
+                if used.cost is not None:  # Otherwise the request keeps its whole claim.
+                    claim.cost = used.cost
                 if error.status == 429 and error.transient:
                     pause = min(error.retry_after or FIRST_PAUSE, LONGEST_RETRY_AFTER)
                     limits.pause(self.model.name, pause)
@@ -144,7 +146,7 @@ def _bounded(model: ModelBase, request: Request) -> tuple[Request, float]:
         [request.messages, [vars(tool) for tool in request.tools]], ensure_ascii=False
     )
     # No tokenizer makes more than one token of a byte.
-    cost = model.price(len(sent.encode(errors="replace")) + PROVIDER_PREAMBLE, limit)
+    cost = model.highest_price(len(sent.encode(errors="replace")) + PROVIDER_PREAMBLE, limit)
     if cost is None:
         raise UsageError(
             f"max_cost needs the price of {model.name}, which is not known. Give it with "

@@ -10,8 +10,13 @@ from dataclasses import replace
 from agent_turn._errors import UsageError
 from agent_turn._input import to_data
 from agent_turn._snapshot import Usage
+from agent_turn.models._bookkeeping import settings_of
+from agent_turn.models._describe import describe
+from agent_turn.models._identity import subclass_settings
 from agent_turn.models._protocol import ModelBase, Reply, Request, Stream, ToolCall
 from agent_turn.testing._invent import invent
+
+_INHERITED = {"requests", "_respond", "_script", "_seed"}
 
 
 class FunctionModel(ModelBase):
@@ -31,8 +36,7 @@ class FunctionModel(ModelBase):
         self._respond = respond
 
     def identity(self) -> object:
-        line = getattr(getattr(self._respond, "__code__", None), "co_firstlineno", 0)
-        return [self.name, getattr(self._respond, "__qualname__", ""), line]
+        return [self.name, settings_of(self, besides={"requests"})]
 
     def price(self, input_tokens: int, output_tokens: int) -> float | None:
         return 0.0
@@ -64,7 +68,7 @@ class ScriptedModel(FunctionModel):
         self._script = script
 
     def identity(self) -> object:
-        return [self.name, repr(self._script)]
+        return [self.name, describe(self._script), *subclass_settings(self, _INHERITED)]
 
     def _next(self, request: Request) -> object:
         if len(self.requests) > len(self._script):
@@ -85,7 +89,7 @@ class RandomModel(FunctionModel):
         self._seed = seed
 
     def identity(self) -> object:
-        return [self.name, self._seed]
+        return [self.name, self._seed, *subclass_settings(self, _INHERITED)]
 
     def _invent(self, request: Request) -> Reply:
         rng = random.Random(f"{self._seed} {request.rerun} {request.messages}")
