@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from agent_turn import ContextOverflow, InputError, LimitExceeded, OutputError, UsageError, scope
 from agent_turn.testing import FunctionModel, RandomModel, ScriptedModel
 from combinators.recipes import sort, top_k
+from combinators.recipes._judges import ModelJudge
 
 BENCHMARKS = Path(__file__).parent.parent / "benchmarks"
 trial = runpy.run_path(BENCHMARKS / "sorting.py")["trial"]
@@ -183,6 +184,24 @@ async def test_a_stopped_run_resumes_from_the_cache_as_planned(k, tmp_path):
         assert resumed.value == whole.value
         assert resumed.telemetry.usage.requests == calls - 6
         assert (run().plan().requests, run().plan().cached_calls) == (0, calls)
+
+
+async def test_a_long_plan_looks_at_one_round_and_counts_them_all(monkeypatch):
+    run = sort(mixed(503), "best", model=RandomModel(), window=5)
+    looked, plan_window = [], ModelJudge.plan
+    monkeypatch.setattr(ModelJudge, "plan", lambda *given: looked.append(1) or plan_window(*given))
+    plan = run.plan()
+    assert len(looked) <= 101
+
+    rng = random.Random(0)
+    noisy = sort(mixed(503), judge=lambda some: rng.sample(some, len(some)), window=5)
+    assert noisy.plan().at_least
+    done = (await noisy.result()).telemetry
+    assert plan.requests == pytest.approx(done.done, rel=0.02)
+    assert plan.depth == done.depth
+
+    pairs = sort(mixed(250), judge=sorted, window=2)
+    assert pairs.plan().calls == pytest.approx((await pairs.result()).telemetry.done, rel=0.2)
 
 
 @pytest.mark.parametrize("k", [5, 200])

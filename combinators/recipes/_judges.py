@@ -74,8 +74,7 @@ class FunctionJudge:
         return [self._take(item, left) for item in answer]
 
     def plan(self, window: Window) -> Plan:
-        note = "judge is a plain function: any requests that it makes are not counted."
-        return Plan(calls=1, depth=1, unknown=(note,))
+        return Plan.unseen("judge is a plain function, which may make requests", calls=1, depth=1)
 
     def capacity(self, wanted: int) -> int:
         return wanted

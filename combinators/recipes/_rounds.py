@@ -15,6 +15,8 @@ class Round(NamedTuple):
     windows: list[Window]
     later: int
     """How many calls are expected after these."""
+    repeats: int | None = None
+    """How many rounds like this one a noisy judge still needs. None if the later ones differ."""
 
 
 Method: TypeAlias = Generator[Round, list[Window], list[int]]

@@ -22,6 +22,9 @@ JudgeFunction: TypeAlias = Callable[[list[T]], Sequence[T] | Awaitable[Sequence[
 
 MAX_ITEMS = 1_000_000
 
+WIDE_ROUND = 100
+"""Past an uncached round of so many calls, a plan multiplies it and plays no further."""
+
 _GUESSED = (
     "Later rounds depend on the verdicts: this counts a noisy judge, which usually needs most."
 )
@@ -130,7 +133,11 @@ class _Ranking(Generic[T]):
         step = resume(method, None)
         while isinstance(step, Round):
             plans = [self.judge.plan(window) for window in step.windows]
-            plan, depth = sum(plans, plan + Plan(unknown=(_GUESSED,) * guessed)), depth + 1
+            whole = sum(plans, Plan(unknown=(_GUESSED,) * guessed))
+            plan, depth = plan + whole, depth + 1
+            if step.repeats and len(plans) >= WIDE_ROUND and not whole.cached_calls:
+                rest = [whole + Plan(unknown=(_GUESSED,))] * step.repeats
+                return replace(sum(rest, plan), depth=depth + step.repeats)
             guessed = guessed or not all(one.known for one in plans)
             verdicts = [
                 one.known[0] if one.known else shuffled(window, rng)

@@ -31,7 +31,9 @@ def swiss(count: int, size: int, rng: Random) -> Method:
         windows = [
             sorted(order[start : start + size], key=shown_at.__getitem__) for start in starts
         ]
-        judged = yield Round(windows, max(left, 0) * per_round)
+        # Verdicts on mere pairs of neighbours never contradict, so their rounds thin out.
+        repeats = max(left, 0) if size > 2 and len(windows) >= per_round - 1 else None
+        judged = yield Round(windows, max(left, 0) * per_round, repeats)
         for start, verdict in zip(starts, judged, strict=True):
             order[start : start + size] = verdict
         verdicts += judged
@@ -49,7 +51,7 @@ def swiss(count: int, size: int, rng: Random) -> Method:
         place, reach = _places(order), size + 3 * sqrt(noise)
         mixed = sorted(order, key=lambda item: place[item] + rng.uniform(-reach, reach))
         windows = [shuffled(window, rng) for window in split(mixed, size) if len(window) > 1]
-        verdicts += yield Round(windows, later * len(windows))
+        verdicts += yield Round(windows, later * len(windows), later)
     return _fit(order, verdicts)[0]
 
 
