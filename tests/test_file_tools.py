@@ -160,6 +160,24 @@ async def test_pipes_and_folder_loops_do_not_hang(root):
     assert await use(root, "find", glob="*") == "again/"
 
 
+async def test_a_search_names_what_it_could_not_read(root, monkeypatch):
+    write(root, {"closed/a": "x", "locked": "x", "open": "x"})
+
+    def refusing(function, name):  # File modes would not stop the superuser.
+        def refuse(path, *more):
+            if path == root / name or path == str(root / name):
+                raise PermissionError(13, "Permission denied")
+            return function(path, *more)
+
+        return refuse
+
+    monkeypatch.setattr(os, "listdir", refusing(os.listdir, "closed"))
+    monkeypatch.setattr(os, "open", refusing(os.open, "locked"))
+    gaps = [f"[{name} was not searched: Permission denied.]" for name in ("closed", "locked")]
+    assert (await use(root, "grep", pattern="x")).splitlines() == ["open:1:x", *gaps]
+    assert await use(root, "find", glob="a") == gaps[0]
+
+
 async def test_slow_patterns_time_out(root, monkeypatch):
     monkeypatch.setattr(_patterns, "MATCH_SECONDS", 0.02)
     write(root, {"a" * 200: "a" * 200 + "!"})

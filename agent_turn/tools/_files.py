@@ -3,8 +3,8 @@
 import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Annotated
 
@@ -77,10 +77,16 @@ class Files:
                 return
             for file, is_folder in view.walk(start):
                 if not is_folder and _selects(globs, file, start):
-                    with suppress(NotText, OSError):
+                    try:
                         yield from _matches(file, view.lines(file), wanted, context)
+                    except NotText:
+                        continue
+                    except OSError as error:
+                        view.unread(file, error)
 
-        return _page(matches(), min(limit, GREP_MATCHES), _narrow) or "No matches."
+        return (
+            _page(chain(matches(), view.gaps), min(limit, GREP_MATCHES), _narrow) or "No matches."
+        )
 
     def find(self, glob: Expression, path: Place = ".", limit: Count = FIND_RESULTS) -> str:
         """Find up to 1,000 files and folders by a glob, such as *.{py,md} or src/**/test_*."""
@@ -91,7 +97,7 @@ class Files:
             for file, is_folder in view.walk(start)
             if _selects(globs, file, start, is_folder)
         )
-        return _page(found, min(limit, FIND_RESULTS), _narrow) or "No matches."
+        return _page(chain(found, view.gaps), min(limit, FIND_RESULTS), _narrow) or "No matches."
 
     def ls(self, path: Place = ".", limit: Count = LS_ENTRIES) -> str:
         """List up to 500 entries of a folder. The name of a folder ends in a slash."""

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
 from agent_turn.tools._folder import Folder
@@ -19,6 +18,8 @@ class View:
         self._folder, self._root = folder, Path(folder.path)
         self._deadline = Deadline()
         self._hidden = Hidden(folder)
+        self.gaps: list[str] = []
+        """A line for each file or folder that a search could not read."""
 
     def locate(self, name: str | Path) -> Path:
         """Where `name` really is. Both that and the name itself must be open to the model."""
@@ -64,8 +65,13 @@ class View:
             path, is_folder = pending.pop()
             yield path, is_folder
             if is_folder and not self._is_link(path):
-                with suppress(OSError):
+                try:
                     pending += list(self.entries(path))[::-1]
+                except OSError as error:
+                    self.unread(path, error)
+
+    def unread(self, path: Path, error: OSError) -> None:
+        self.gaps.append(f"[{path.as_posix()} was not searched: {error.strerror}.]")
 
     def _is_link(self, path: Path) -> bool:
         return is_link(self._root / path)
