@@ -7,13 +7,12 @@ from pydantic import BaseModel
 
 import combinators
 from agent_turn import Run, UsageError
-from agent_turn.extend import to_data
 from combinators._user_code import load
 from combinators.cli._failure import placed
 from combinators.cli._flags import flag
 from combinators.cli._input import EachOption, Files, Reader
 from combinators.cli._runner import Runner
-from combinators.cli._terminal import show
+from combinators.cli._terminal import exact_data, is_shown_intact, show
 
 CombinerName = Annotated[
     str,
@@ -73,8 +72,9 @@ def _is_model(value: object) -> bool:
 
 
 def _show_value(value: object) -> None:
-    import yaml
+    """A text as it is, unless printing would change it. Anything else as YAML."""
+    from combinators.cli._yaml import write_yaml
 
-    if isinstance(data := to_data(value), dict | list):
-        data = yaml.safe_dump(data, allow_unicode=True, sort_keys=False)
-    show(str(data).rstrip("\n"))
+    data = exact_data(value)
+    is_text = isinstance(data, str) and is_shown_intact(data)
+    show(str(data).removesuffix("\n") if is_text else write_yaml(data))

@@ -162,9 +162,10 @@ def _show_plan(plan: Plan, as_json: bool) -> None:
     if as_json:
         show_json({name: value for name, value in vars(plan).items() if name != "known"})
         return
-    show(f"Calls     {plan.calls:,} ({plan.cached_calls:,} cached), {plan.depth:,} deep")
-    show(f"Requests  {plan.requests:,}")
-    show(f"Tokens    about {plan.input_tokens:,} in, {plan.output_tokens:,} out")
+    floor = "at least " if plan.at_least else ""
+    show(f"Calls     {floor}{plan.calls:,} ({plan.cached_calls:,} cached), {plan.depth:,} deep")
+    show(f"Requests  {floor}{plan.requests:,}")
+    show(f"Tokens    {floor or 'about '}{plan.input_tokens:,} in, {plan.output_tokens:,} out")
     show(f"Cost      {'unknown' if plan.cost is None else f'about ${plan.cost:,.4f}'}")
     for sentence in plan.unknown:
         show_entry("- ", sentence)

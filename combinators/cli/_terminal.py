@@ -1,6 +1,5 @@
 """Everything that the command prints. Text from a file or a model cannot steer the terminal."""
 
-import json
 import re
 import shutil
 import sys
@@ -9,6 +8,7 @@ import textwrap
 import typer
 
 from agent_turn.extend import to_data
+from combinators.recipes._input import WrittenFloat, write_json
 
 # Control characters but the newline, and the marks that reorder the text around them.
 _UNSAFE = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -17,8 +17,7 @@ _WIDEST = 100
 
 def show(text: str = "", *, bold: bool = False, dim: bool = False) -> None:
     """Print a result, with escapes for what the terminal's encoding lacks."""
-    encoding = sys.stdout.encoding or "utf-8"
-    text = _safe(text).encode(encoding, "backslashreplace").decode(encoding)
+    text = _printable(text)
     if (bold or dim) and sys.stdout.isatty():
         text = typer.style(text, bold=bold or None, dim=dim or None)
     print(text, flush=True)
@@ -33,7 +32,20 @@ def show_entry(bullet: str, text: str, *asides: str, bold: bool = False) -> None
 
 def show_json(result: object) -> None:
     """Print a result exactly: JSON's escapes leave only printable ASCII."""
-    print(json.dumps(to_data(result), indent=2), flush=True)
+    print(write_json(exact_data(result), ensure_ascii=True, indent=2), flush=True)
+
+
+def exact_data(value: object) -> object:
+    """As `to_data`, but a number from the input stays a number, however many digits it has."""
+    if type(value) is list:
+        return list(map(exact_data, value))
+    if type(value) is dict and all(type(key) is str for key in value):
+        return {key: exact_data(member) for key, member in value.items()}
+    return value if type(value) in (WrittenFloat, str, int) else to_data(value)
+
+
+def is_shown_intact(text: str) -> bool:
+    return _printable(text) == text
 
 
 def note(text: str) -> None:
@@ -49,6 +61,11 @@ def wrap(text: str, bullet: str = "") -> str:
         subsequent_indent=" " * len(bullet),
         break_on_hyphens=False,
     )
+
+
+def _printable(text: str) -> str:
+    encoding = sys.stdout.encoding or "utf-8"
+    return _safe(text).encode(encoding, "backslashreplace").decode(encoding)
 
 
 def _safe(text: str) -> str:

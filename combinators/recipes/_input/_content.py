@@ -1,6 +1,5 @@
 """What a file holds, whatever its format: pieces, each with its place."""
 
-import json
 import re
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,6 +10,7 @@ from typing import Any, Literal
 
 from combinators.recipes._chunk import chunk
 from combinators.recipes._document import Document, Span
+from combinators.recipes._input._numbers import write_json
 
 Each = Literal["line", "paragraph", "chunk", "file"]
 
@@ -97,4 +97,4 @@ def is_blank(value: object) -> bool:
 
 
 def _text(value: object) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return value if isinstance(value, str) else write_json(value, ensure_ascii=False)

@@ -6,6 +6,10 @@ from typing import Any
 from agent_turn import InputError
 from combinators.recipes._input._content import Piece
 from combinators.recipes._input._notes import Note
+from combinators.recipes._input._numbers import parse_float
+
+MAX_DEPTH = 200
+"""Of arrays and objects within each other. Pydantic cannot write much deeper ones."""
 
 
 def read_json_lines(name: str, text: str) -> list[Piece]:
@@ -28,7 +32,8 @@ def read_json(name: str, text: str, note: Note) -> list[Piece]:
 
 def _parse(name: str, text: str, line: int) -> Any:
     try:
-        value = json.loads(text, object_pairs_hook=_object)
+        value = json.loads(text, object_pairs_hook=_object, parse_float=parse_float)
+        _check_depth(value)
         json.dumps(value, ensure_ascii=False).encode()
     except json.JSONDecodeError as error:
         line += error.lineno - 1
@@ -36,12 +41,23 @@ def _parse(name: str, text: str, line: int) -> Any:
     except UnicodeEncodeError:
         cause = "a \\u escape is half of a surrogate pair"
     except RecursionError:
-        cause = "it is nested too deeply"
+        raise InputError(
+            f"{name}, line {line}, is nested too deeply: over {MAX_DEPTH} levels of arrays and "
+            "objects. Flatten it."
+        ) from None
     except ValueError as error:
         cause = str(error)
     else:
         return value
     raise InputError(f"{name}, line {line}, is not valid JSON: {cause}.")
+
+
+def _check_depth(value: object, depth: int = 1) -> None:
+    if isinstance(value, dict | list):
+        if depth > MAX_DEPTH:
+            raise RecursionError
+        for member in value.values() if isinstance(value, dict) else value:
+            _check_depth(member, depth + 1)
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -1,0 +1,36 @@
+"""A value as YAML that reads back the same, and holds nothing that could steer a terminal."""
+
+import yaml
+
+from combinators.cli._terminal import is_shown_intact
+from combinators.recipes._input import WrittenFloat
+
+
+class _Dumper(yaml.SafeDumper):
+    def represent_str(self, data: str) -> yaml.ScalarNode:
+        """Only between double quotes can a character be escaped."""
+        is_plain = all(map(_is_literal, data))
+        return self.represent_scalar("tag:yaml.org,2002:str", data, None if is_plain else '"')
+
+    def represent_written(self, data: WrittenFloat) -> yaml.ScalarNode:
+        if data.is_rounded():
+            return self.represent_scalar("tag:yaml.org,2002:float", str(data))
+        return self.represent_float(float(data))
+
+    def ignore_aliases(self, data: object) -> bool:
+        return True
+
+
+_Dumper.add_representer(str, _Dumper.represent_str)
+_Dumper.add_representer(WrittenFloat, _Dumper.represent_written)
+
+
+def write_yaml(data: object) -> str:
+    text = yaml.dump(data, Dumper=_Dumper, allow_unicode=True, sort_keys=False)
+    escapes = {ord(one): f"\\U{ord(one):08X}" for one in set(text) if not _is_literal(one)}
+    return text.translate(escapes).removesuffix("\n...\n").removesuffix("\n")
+
+
+def _is_literal(character: str) -> bool:
+    """To some readers of YAML, the separators of lines and of paragraphs end a line."""
+    return is_shown_intact(character) and character not in "\u2028\u2029"

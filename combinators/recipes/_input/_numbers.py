@@ -1,0 +1,66 @@
+"""JSON numbers that keep their digits, from the file to a Decimal field, a prompt or the output."""
+
+import json
+import re
+from decimal import Decimal
+from typing import Self
+
+from pydantic_core import SchemaSerializer, core_schema
+
+_MARK = "\ud800number"
+"""Stands for a number while JSON is written. No valid text holds a lone surrogate."""
+
+
+class WrittenFloat(float):
+    """A float whose `str` is the number as written. Pydantic makes a Decimal from that."""
+
+    __slots__ = ("_text",)
+    _text: str
+
+    def __new__(cls, text: str) -> Self:
+        number = super().__new__(cls, text)
+        number._text = text
+        return number
+
+    def __getnewargs__(self) -> tuple[str]:  # type: ignore[override]
+        return (self._text,)
+
+    def __repr__(self) -> str:
+        return self._text
+
+    def is_rounded(self) -> bool:
+        return Decimal(repr(float(self))) != Decimal(self._text)
+
+    # A prompt is made by Pydantic, which can write all the digits only as a string.
+    __pydantic_serializer__ = SchemaSerializer(
+        core_schema.any_schema(
+            serialization=core_schema.plain_serializer_function_ser_schema(
+                lambda number: str(number) if number.is_rounded() else float(number)
+            )
+        )
+    )
+
+
+def parse_float(text: str) -> float:
+    if repr(plain := float(text)) == text:
+        return plain
+    number = WrittenFloat(text)
+    whole = re.fullmatch(r"(-?\d+)\.0+", text)  # An int field would take the rounded float.
+    return int(whole[1]) if whole and number.is_rounded() else number
+
+
+def write_json(data: object, *, ensure_ascii: bool, indent: int | None = None) -> str:
+    """As `json.dumps`, but a number that a float would round keeps its digits."""
+    numbers = []
+
+    def marked(part: object) -> object:
+        if isinstance(part, WrittenFloat) and part.is_rounded():
+            numbers.append(part)
+            return _MARK
+        if isinstance(part, dict):
+            return {key: marked(value) for key, value in part.items()}
+        return list(map(marked, part)) if isinstance(part, list) else part
+
+    text = json.dumps(marked(data), ensure_ascii=ensure_ascii, indent=indent)
+    pieces = text.split(json.dumps(_MARK, ensure_ascii=ensure_ascii))
+    return "".join(f"{piece}{number}" for piece, number in zip(pieces, [*numbers, ""], strict=True))
