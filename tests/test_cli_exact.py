@@ -71,6 +71,11 @@ def test_an_int_field_gets_every_digit(fold):
     assert fold("Whole", file, "--json").json == {"amount": 12345678901234569}
 
 
+def test_a_number_that_nothing_can_hold_is_refused(fold):
+    error = fold("Exact", amounts("jsonl", "1", "1e" + "9" * 20)).error
+    assert "line 2, is not valid JSON: the exponent" in error
+
+
 def test_a_plain_function_gets_floats(fold):
     file = amounts("jsonl", "0.50", "0.25", "1e2", "0.1000000000000000001")
     assert fold("add", file, "--column", "amount", "--json").json == 100.85

@@ -2,7 +2,7 @@
 
 import json
 import re
-from decimal import Decimal
+from decimal import Decimal, InvalidOperation
 from typing import Self
 
 from pydantic_core import SchemaSerializer, core_schema
@@ -45,8 +45,12 @@ def parse_float(text: str) -> float:
     if repr(plain := float(text)) == text:
         return plain
     number = WrittenFloat(text)
+    try:
+        is_rounded = number.is_rounded()
+    except InvalidOperation:
+        raise ValueError("the exponent of a number is out of range") from None
     whole = re.fullmatch(r"(-?\d+)\.0+", text)  # An int field would take the rounded float.
-    return int(whole[1]) if whole and number.is_rounded() else number
+    return int(whole[1]) if whole and is_rounded else number
 
 
 def write_json(data: object, *, ensure_ascii: bool, indent: int | None = None) -> str:
