@@ -4,6 +4,7 @@ import dataclasses
 import enum
 import json
 from datetime import date
+from decimal import Decimal
 from typing import Annotated
 
 import pytest
@@ -184,6 +185,12 @@ async def test_a_field_is_written_under_its_classes_config():
     assert model.requests[0].input["merged"] == {"x": "red"}
 
 
+async def test_a_default_of_another_type_is_still_shown():
+    cls = holder((Annotated[Decimal, Sum], 0), tags=(list[str], ()))
+    await combiner(cls, model=(model := RandomModel()))(cls(), cls(x="1.5"))
+    assert model.requests[0].input["parts"][0] == {"x": "0", "text": "note", "tags": []}
+
+
 async def test_a_reask_leaves_out_a_hidden_value_that_a_validator_quotes():
     class Checked(Excluding):
         @model_validator(mode="after")
@@ -200,6 +207,7 @@ async def test_a_reask_leaves_out_a_hidden_value_that_a_validator_quotes():
 async def test_extractors_and_expanders_show_their_inputs_dump():
     model = RandomModel()
     await extractor(User, model=model)([Excluding(card=CARD)])
+    await extractor(User, model=model)(Plain(CARD))
     await expander(Excluding, model=model)(Excluding(card=CARD), [Excluding(card=CARD)])
     assert CARD not in sent(model)
 

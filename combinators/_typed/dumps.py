@@ -5,16 +5,24 @@ import enum
 import functools
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date, datetime, time
 from typing import Annotated, Any, Literal, get_origin
 
 import pydantic
-from pydantic import BaseModel, PlainSerializer, PydanticUserError, TypeAdapter, WrapSerializer
+from pydantic import (
+    BaseModel,
+    PlainSerializer,
+    PydanticUserError,
+    TypeAdapter,
+    ValidationError,
+    WrapSerializer,
+)
 from pydantic.fields import FieldInfo
 
 from agent_turn import InputError
-from agent_turn.extend import everything, to_data
+from agent_turn.extend import adapter, everything, to_data
 from combinators._typed.annotations import Typed, declared_fields, everything_in, peel
 
 HIDDEN = "(hidden)"
@@ -116,7 +124,14 @@ class Writer:
         return cls(owner, Annotated[field.annotation, *field.metadata, None])
 
     def __call__(self, value: Any) -> Any:
-        return None if value is None else to_data((value,), self._adapter)[0]
+        if value is None:
+            return None
+        try:
+            return to_data((value,), self._adapter)[0]
+        except InputError:  # Pydantic leaves a default as it was written, such as 0 for a Decimal.
+            with suppress(ValidationError):
+                return to_data(self._adapter.validate_python((value,)), self._adapter)[0]
+            raise
 
     def view(self, value: Any) -> "View":
         return View(self, value)
@@ -133,6 +148,11 @@ class View:
 
     writer: Writer
     value: Any
+
+
+def own_dump(value: Any) -> Any:
+    """JSON data. A plain dataclass's exclusions apply only if it is written as its own type."""
+    return to_data(value, adapter(type(value)) if hidden_fields(value.__class__) else None)
 
 
 def written(data: Any) -> Any:
