@@ -6,7 +6,7 @@ import json
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from pydantic import BaseModel, PydanticUserError, RootModel, TypeAdapter, ValidationError
 
@@ -137,7 +137,7 @@ def to_data(value: object, validator: TypeAdapter[Any] | None = None) -> Any:
         raise InputError(
             f"This {type(value).__name__} cannot be written as JSON: {cause}"
         ) from None
-    return _sort_sets(value, data)
+    return _mended(value, data)
 
 
 def _array_as_list(value: Any) -> Any:
@@ -147,21 +147,34 @@ def _array_as_list(value: Any) -> Any:
     raise ValueError(f"Pydantic does not know the type {type(value).__name__}")
 
 
-def _sort_sets(value: object, data: Any) -> Any:
-    """Walk the value beside its dump, since the dump no longer says which lists were sets."""
+def _mended(value: object, data: Any) -> Any:
+    """Walk the value beside its dump, which no longer says what was a set or a dataclass."""
+    own = _own_serializer(cast(Any, type(value))) if isinstance(data, dict) else None
+    # In a place with no declared type, Pydantic writes all of a plain dataclass's fields raw.
+    if own and data.keys() == _members(value).keys():
+        data = own.dump_python(value, mode="json", by_alias=True, warnings=False)
     if not isinstance(data, (list, dict)):
         return data
     members = _members(value)
     if isinstance(data, dict):
         if isinstance(value, Mapping) and len(value) == len(data):  # JSON made the keys strings.
             members = dict(zip(data, value.values(), strict=True))
-        return {key: _sort_sets(members.get(key), item) for key, item in data.items()}
-    items = [_sort_sets(members.get(index), item) for index, item in enumerate(data)]
+        return {key: _mended(members.get(key), item) for key, item in data.items()}
+    items = [_mended(members.get(index), item) for index, item in enumerate(data)]
     if isinstance(value.root if isinstance(value, RootModel) else value, set | frozenset):
         items.sort(
             key=lambda x: (0, x, "") if isinstance(x, int | float) else (1, 0, json.dumps(x))
         )
     return items
+
+
+@functools.lru_cache(maxsize=512)
+def _own_serializer(cls: type) -> TypeAdapter[Any] | None:
+    """That of a plain dataclass, if it excludes or rewrites any of its fields."""
+    if dataclasses.is_dataclass(cls) and not hasattr(cls, "__pydantic_serializer__"):
+        with suppress(UsageError):
+            return own if "'serialization" in repr((own := adapter(cls)).core_schema) else None
+    return None
 
 
 def delimit(data: Any) -> str:

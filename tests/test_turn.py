@@ -10,7 +10,7 @@ from typing import Annotated, Generic, Literal, TypeVar
 import jsonschema
 import pytest
 from clock import in_virtual_time, now
-from pydantic import BaseModel, ConfigDict, Field, Json, RootModel, field_validator
+from pydantic import BaseModel, ConfigDict, Field, Json, PlainSerializer, RootModel, field_validator
 
 from agent_turn import (
     InputError,
@@ -176,7 +176,7 @@ async def test_input_stays_data():
 
 def test_input_renders_the_same_in_every_process():
     program = """
-from pydantic import BaseModel, Field
+from pydantic import PlainSerializer, PlainSerializer, BaseModel, Field
 from agent_turn.extend import to_data
 class Tags(BaseModel):
     tags: dict[int, set[frozenset[str]]] = Field(alias="Tags")
@@ -311,3 +311,15 @@ def test_text_that_cannot_be_sent_is_refused():
         Turn(str, str, instructions="\udce9")
     with pytest.raises(InputError):
         ask(ScriptedModel(), "\udce9")
+
+
+async def test_a_plain_dataclass_hides_its_fields_where_no_type_is_declared():
+    @dataclasses.dataclass
+    class Card:
+        owner: str
+        pin: Annotated[str, Field(exclude=True)]
+        number: Annotated[str, PlainSerializer(lambda number: number[-2:])]
+
+    model = ScriptedModel("ok")
+    await Turn(object, str, instructions="Read.", model=model)({"all": [Card("Al", "1", "4242")]})
+    assert model.requests[0].input == {"all": [{"owner": "Al", "number": "42"}]}

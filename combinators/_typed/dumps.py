@@ -22,7 +22,7 @@ from pydantic import (
 from pydantic.fields import FieldInfo
 
 from agent_turn import InputError
-from agent_turn.extend import adapter, everything, to_data
+from agent_turn.extend import everything, to_data
 from combinators._typed.annotations import Typed, declared_fields, everything_in, peel
 
 HIDDEN = "(hidden)"
@@ -148,11 +148,6 @@ class View:
 
     writer: Writer
     value: Any
-
-
-def own_dump(value: Any) -> Any:
-    """JSON data. A plain dataclass's exclusions apply only if it is written as its own type."""
-    return to_data(value, adapter(type(value)) if hidden_fields(value.__class__) else None)
 
 
 def written(data: Any) -> Any:

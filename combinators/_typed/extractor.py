@@ -9,12 +9,11 @@ from typing import Annotated, Any, Generic, TypeVar, Unpack
 from pydantic import BaseModel, Field, TypeAdapter
 
 from agent_turn import InputError, Plan, Run, TurnOptions, UsageError, workflow
-from agent_turn.extend import Settings, adapter, check_input, resolve_model
+from agent_turn.extend import Settings, adapter, check_input, resolve_model, to_data
 from combinators._steps import ABSENT, Step, require_function
 from combinators._typed import rules
 from combinators._typed.annotations import Typed, everything_in, fields_of, has_validators
 from combinators._typed.combiner import docstring, require_model_class
-from combinators._typed.dumps import own_dump
 from combinators._typed.exact import is_sequence
 from combinators._typed.questions import Ask, Question, form, question_for
 from combinators._typed.record import assemble
@@ -66,7 +65,7 @@ class Extractor(Step, Generic[M]):
         blank = _blank(self.type, frozenset(given))
         for path, value in given.items():
             check_input(_validator(self.type, path), value, f"The given {path}")
-        data = own_dump(item) if blank.question else None
+        data = to_data(item) if blank.question else None
         fill = functools.partial(blank.fill, given=given)
         return Ask(self.instructions, self._options, data, blank.question, fill)
 
