@@ -20,6 +20,9 @@ class Reader(FunctionModel):
         self.window, self.declared, self.density = window, declared, characters_per_token
         self.overflows = 0
 
+    def identity(self):
+        return "reader"
+
     def context_window(self):
         return self.window if self.declared else None
 

@@ -7,9 +7,11 @@ import threading
 
 import pytest
 from clock import in_virtual_time, now
+from servers import KEY, OpenAIProtocol
 
-from agent_turn import ProviderError, Turn, scope
+from agent_turn import OpenAIServer, ProviderError, Turn, scope, workflow
 from agent_turn._outage import PATIENCE
+from agent_turn.models import _wrappers
 from agent_turn.testing import FunctionModel
 from combinators import fold, pmap
 
@@ -140,6 +142,22 @@ def test_another_model_goes_on_meanwhile():
 
     slow, quick = in_virtual_time(pmap([down, up], both))
     assert quick < 10 < 120 < slow
+
+
+def test_an_answer_from_one_port_does_not_excuse_a_wrong_one(monkeypatch):
+    monkeypatch.setattr(_wrappers, "FIRST_PAUSE", 0)
+
+    async def both():
+        for each in (server, closed):
+            model = OpenAIServer("model", base_url=each.url, api_key=KEY)
+            await Turn(str, str, instructions="Echo.", model=model)("a")
+
+    with OpenAIProtocol() as server:
+        with OpenAIProtocol() as closed:
+            pass
+        with pytest.raises(ProviderError, match="cannot reach") as caught:
+            workflow("both", both).wait()
+    assert caught.value.telemetry.usage.requests == 1 + 5
 
 
 def test_ctrl_c_ends_the_wait():

@@ -113,6 +113,7 @@ class ModelBase:
     name: str
     provider: str = "custom"
     address: str | None = None
+    port: int | None = None
 
     async def request(self, request: Request) -> Reply:
         raise NotImplementedError

@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Literal, get_args
 from urllib.parse import urlsplit
@@ -76,6 +77,12 @@ class Remote(ModelBase):
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r})"
+
+    @property
+    def port(self) -> int | None:  # type: ignore[override]
+        with suppress(ValueError):  # The first request will say what is wrong with the address.
+            return urlsplit(self._base() or "").port
+        return None
 
     def identity(self) -> object:
         added = subclass_settings(self, _INHERITED)

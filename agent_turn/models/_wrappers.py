@@ -15,7 +15,7 @@ from agent_turn._plan import CHARACTERS_PER_TOKEN, guess_characters, request_cha
 from agent_turn._run import progress
 from agent_turn._scope import current_scope
 from agent_turn._snapshot import Usage
-from agent_turn.models._billing import usage_of
+from agent_turn.models._billing import cost_of, usage_of
 from agent_turn.models._protocol import ForcingRefused, Model, ModelBase, Reply, Request
 
 RETRIES = 4
@@ -34,7 +34,7 @@ _jitter = random.Random()  # Our own, so that a retry never advances the user's 
 def sending(model: ModelBase, timeout: float, retries: int | None) -> Model:
     """`model` with retries and limits. Unless `retries` is given, a job waits out an outage."""
     healths = current_scope.get().healths if retries is None else None
-    health = healths.of((model.name, model.address)) if healths else None
+    health = healths.of((model.name, model.address, model.port)) if healths else None
     return Retrying(Metered(model, timeout, health), RETRIES if retries is None else retries)
 
 
@@ -93,9 +93,9 @@ class Metered:
             try:
                 reply = await self._counted(request)
             except ProviderError as error:
-                claim.usage = used = usage_of(error)
-                if used.cost is not None:  # Otherwise the request keeps its whole claim.
-                    claim.cost = used.cost
+                claim.usage = usage_of(error)
+                if (cost := cost_of(error)) is not None:  # Otherwise it keeps its whole claim.
+                    claim.cost = cost
                 if error.status == 429 and error.transient:
                     pause = min(error.retry_after or FIRST_PAUSE, LONGEST_RETRY_AFTER)
                     limits.pause(self.model.name, pause)
@@ -117,6 +117,7 @@ class Metered:
                 usage = reply.usage or Usage(cost=None)
                 record(reply)
         except ProviderError as error:
+            usage = usage_of(error)
             if self.health and error.transient:
                 self.health.failed(error, asyncio.get_running_loop().time())
             raise
