@@ -134,8 +134,6 @@ def fold(
         raise InputError("There are no items to fold. Pass empty= to give a result for none.")
     if not step and not skip:
         values = [merge.check(value, f"Item {index}") for index, value in enumerate(values)]
-    if shape == "left" and isinstance(merge, Combiner) and merge.is_associative:
-        shape = "balanced"  # The same value, without copying all that came before at each merge.
     job = Folding(values, merge, step, empty, merge.fan_in(fan_in), shape, skip, audit)
     if on is not None and values:
         return on.run(job, *job_names, name=name or merge.name, on_event=on_event)

@@ -31,6 +31,9 @@ class Folding:
 
     @property
     def tree(self) -> _tree.Tree:
+        if self.shape == "left" and self.merge.is_associative:
+            # The same value, without copying all that came before at each merge.
+            return _tree.balanced(len(self.items), self.fan_in)
         return _tree.build(self.items, self.shape, self.fan_in)
 
     async def run(self) -> Any:

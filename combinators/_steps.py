@@ -67,6 +67,8 @@ class Merge:
     """How neighbouring values become one."""
 
     name = "fold"
+    is_associative = False
+    """Whether every tree is certain to give the same value."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         require_function("combine", function, 2)

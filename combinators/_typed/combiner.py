@@ -90,7 +90,6 @@ class Combiner(Merge, Generic[M]):
         used = {type(rule) for part in everything_in(peel(cls)) for rule in part.rules}
         self._has_groups = rules.Group in used
         self.is_associative = not self._record.asks and rules.Rule not in used
-        """Whether built-in rules merge every field, so that any tree gives the same value."""
         self._fan_in = fan_in
         self._options: TurnOptions = {**options, "name": self.name}
 
