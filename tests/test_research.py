@@ -170,6 +170,12 @@ async def test_results_of_the_wrong_kind_are_refused(results):
         await research(QUESTION, retrieve=lambda _: results, model=researcher())
 
 
+def test_a_plan_has_a_cost_only_where_the_retriever_is_known():
+    with scope(model=researcher({})):
+        assert research(QUESTION, retrieve=coroutine).plan().cost is None
+        assert research(QUESTION, retrieve=KeywordIndex("Puffins nest.")).plan().cost == 0
+
+
 async def test_the_plan_counts_a_full_tree_and_a_rerun_is_cached(tmp_path):
     splits = {QUESTION: ["x", "y"], "x": ["x1", "x2"], "y": ["y1", "y2"]}
     with scope(model=(model := researcher(splits)), cache=tmp_path / "cache.db"):

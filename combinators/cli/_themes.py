@@ -6,8 +6,8 @@ from combinators import recipes
 from combinators.cli._flags import flag
 from combinators.cli._input import EachOption, Files, Reader
 from combinators.cli._runner import Runner
-from combinators.cli._terminal import note, show, show_entry
-from combinators.recipes._input import count, some
+from combinators.cli._terminal import show, show_entry
+from combinators.recipes._input import count
 
 EXAMPLES = 2
 
@@ -38,7 +38,4 @@ def themes(
             show_entry(" " * len(figures), theme.description, *quoted)
 
     values = [item.value for item in items]
-    found = runner.run(lambda: recipes.themes(values, most, by=by), for_people)
-    if found.shortened:
-        places = some([items[index].place for index in found.shortened])
-        note(f"The model saw only the start and the end of these long items: {places}.")
+    runner.run(lambda: recipes.themes(values, most, by=by), for_people)

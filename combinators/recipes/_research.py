@@ -13,6 +13,7 @@ from combinators.extend import Asking
 from combinators.recipes._answer import Answer
 from combinators.recipes._conclude import conclude
 from combinators.recipes._document import Document, check_document
+from combinators.recipes._index import KeywordIndex
 from combinators.recipes._notes import PAGE_CHARACTERS, Notes, notes_of_at_most, pages, read
 from combinators.recipes._retrieve import Retriever, excerpts
 from combinators.recipes._topics import Search, Topic, key, split
@@ -23,9 +24,10 @@ MAX_SEARCHES = 1000
 
 _UNPLANNED = (
     "The searches are found by running. This is a full tree, in which each search returns one "
-    "request's worth of text and nothing is cached. The retriever's own cost is not counted, nor "
-    "is a merge's second request, for groups that the model leaves without wording."
+    "request's worth of text and nothing is cached. A merge's second request, for groups that the "
+    "model leaves without wording, is not counted."
 )
+_UNSEEN = "The retriever may return any amount of text and make requests, so the cost is not known."
 
 
 def research(
@@ -101,6 +103,8 @@ class _Job:
         model = resolve_model(self.options.get("model"))
         asked = len(self.question)
         plan = Plan(unknown=(_UNPLANNED,))
+        if not isinstance(self.retrieve, KeywordIndex):
+            plan += Plan(cost=None, unknown=(_UNSEEN,))
         for count, reads, writes in steps:
             together = plan_request(model, count * (reads + asked), count * writes)
             plan += replace(together, calls=count, requests=count)
