@@ -3,7 +3,6 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from agent_turn._cache import Cache
 from agent_turn._errors import (
     AgentTurnError,
     ContextOverflow,
@@ -15,21 +14,22 @@ from agent_turn._errors import (
     RunCancelled,
     UsageError,
 )
-from agent_turn._limits import Limiter
-from agent_turn._plan import Plan
-from agent_turn._run import Run, workflow
-from agent_turn._scope import scope
-from agent_turn._settings import TurnOptions
+from agent_turn._run.cache import Cache
+from agent_turn._run.limits import Limiter
+from agent_turn._run.plan import Plan
+from agent_turn._run.run import Run, workflow
+from agent_turn._run.scope import scope
 from agent_turn._snapshot import Result, Snapshot, Usage
-from agent_turn._turn import Turn, agent_turn
+from agent_turn._turn.settings import TurnOptions
+from agent_turn._turn.turn import Turn, agent_turn
 from agent_turn.models._protocol import Model, ModelBase, Reply, Request, ToolCall, ToolSpec
 
 if TYPE_CHECKING:
-    from agent_turn.models._litellm import LiteLLM
+    from agent_turn.models._litellm.model import LiteLLM
     from agent_turn.models._local import Local
-    from agent_turn.models._openai_server import OpenAIServer
+    from agent_turn.models._openai.model import OpenAIServer
 else:  # A program needs one of these at most, so each is imported when it is first named.
-    _MODELS = {"LiteLLM": "_litellm", "Local": "_local", "OpenAIServer": "_openai_server"}
+    _MODELS = {"LiteLLM": "_litellm.model", "Local": "_local", "OpenAIServer": "_openai.model"}
 
     def __getattr__(name: str) -> object:
         if name not in _MODELS:

@@ -1,18 +1,18 @@
 """For writing a combinator: what `combinators` itself uses beyond the names in `agent_turn`."""
 
-from agent_turn._background import signal
-from agent_turn._cache import Store, decode_reply, encode_reply
+from agent_turn._data import adapter, check_input, everything, to_data, type_name
 from agent_turn._errors import explain, require_count
-from agent_turn._input import adapter, check_input, everything, to_data, type_name
-from agent_turn._journal import ELSEWHERE, TOP_LEVEL, Account, Entry, Label, Place, Tally
-from agent_turn._limits import Claim, Ledger, Limits
-from agent_turn._outage import Healths
-from agent_turn._plan import guess_characters, plan_request
-from agent_turn._progress import Listener, Progress
-from agent_turn._run import account, progress
-from agent_turn._scope import concurrency, rerun, scope_choices, scope_limits, under_ledger
-from agent_turn._settings import Settings
-from agent_turn._spans import continued_from, label_node, shared_trace, traceparent
+from agent_turn._run.cache import Store, decode_reply, encode_reply
+from agent_turn._run.journal import ELSEWHERE, TOP_LEVEL, Account, Entry, Label, Place, Tally
+from agent_turn._run.limits import Claim, Ledger, Limits
+from agent_turn._run.outage import Healths
+from agent_turn._run.plan import guess_characters, plan_request
+from agent_turn._run.progress import Listener, Progress
+from agent_turn._run.run import account, progress
+from agent_turn._run.scope import concurrency, rerun, scope_choices, scope_limits, under_ledger
+from agent_turn._run.spans import continued_from, label_node, shared_trace, traceparent
+from agent_turn._threads import signal
+from agent_turn._turn.settings import Settings
 from agent_turn.models._resolve import resolve_model
 
 __all__ = [

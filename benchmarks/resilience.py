@@ -16,7 +16,7 @@ from aiohttp import web
 from pydantic import BaseModel
 
 from agent_turn import LiteLLM, scope
-from agent_turn._background import background_loop
+from agent_turn._threads import background_loop
 from agent_turn.testing import RandomModel
 from combinators import combiner, extractor, fold
 

@@ -12,8 +12,8 @@ from instructor import Partial
 from pydantic import BaseModel
 
 from agent_turn import Turn
-from agent_turn._output import output_tool
-from agent_turn._preview import Preview
+from agent_turn._turn.preview import Preview
+from agent_turn.tools._output import output_tool
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 from servers import OpenAIProtocol, call, completion, pieces

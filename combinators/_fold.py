@@ -13,10 +13,10 @@ from agent_turn import (
     workflow,
 )
 from agent_turn.extend import Listener, require_count
-from combinators import _tree
-from combinators._folding import Folding
-from combinators._items import listed
-from combinators._steps import ABSENT, MaybeAwaitable, as_step
+from combinators._engine import tree
+from combinators._engine.folding import Folding
+from combinators._engine.items import listed
+from combinators._engine.steps import ABSENT, MaybeAwaitable, as_step
 from combinators._typed.combiner import Combiner, as_merge
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ E = TypeVar("E", default=Never)
 
 class FoldOptions(TypedDict, total=False):
     fan_in: int | None
-    shape: _tree.Shape
+    shape: tree.Shape
     on_error: Literal["raise", "skip"]
     audit: float
     name: str | None
@@ -98,7 +98,7 @@ def fold(
     on: "Cluster | None" = None,
     empty: Any = ABSENT,
     fan_in: int | None = None,
-    shape: _tree.Shape = "balanced",
+    shape: tree.Shape = "balanced",
     on_error: Literal["raise", "skip"] = "raise",
     audit: float = 0.0,
     name: str | None = None,
@@ -112,7 +112,7 @@ def fold(
     merges to repeat in another grouping, which measures drift and never changes the value.
     With `on`, workers do the work, and `combine` and `leaf` are named as in "jobs.py:Report".
     """
-    if shape not in get_args(_tree.Shape):
+    if shape not in get_args(tree.Shape):
         raise UsageError(f'shape must be "balanced", "stable" or "left", not {shape!r}.')
     if on_error not in ("raise", "skip"):
         raise UsageError(f'on_error must be "raise" or "skip", not {on_error!r}.')

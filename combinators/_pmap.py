@@ -6,9 +6,9 @@ from typing import Any, TypeVar, overload
 
 from agent_turn import Plan, Run, workflow
 from agent_turn.extend import Listener, concurrency, label_node, progress
-from combinators._items import listed
-from combinators._schedule import together
-from combinators._steps import as_step
+from combinators._engine.items import listed
+from combinators._engine.scheduler import together
+from combinators._engine.steps import as_step
 
 A = TypeVar("A")
 T = TypeVar("T")

@@ -11,13 +11,13 @@ from typing_extensions import TypeVar
 
 from agent_turn import InputError, LimitExceeded, Plan, Run, workflow
 from agent_turn.extend import Listener, concurrency, progress, require_count
-from combinators import _tree
-from combinators._items import take
-from combinators._schedule import Fork, evaluate
-from combinators._steps import ABSENT, MaybeAwaitable, Merge, Step, as_step, resolved
+from combinators._engine import tree as _tree
+from combinators._engine.items import take
+from combinators._engine.scheduler import Fork, evaluate
+from combinators._engine.steps import ABSENT, MaybeAwaitable, Merge, Step, as_step, resolved
+from combinators._engine.walk import Solved, Walk
 from combinators._typed.combiner import Combiner, as_merge
 from combinators._typed.expander import Expander
-from combinators._walk import Solved, Walk
 
 A = TypeVar("A")
 T = TypeVar("T")

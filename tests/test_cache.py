@@ -23,9 +23,9 @@ from agent_turn import (
     ToolCall,
     Turn,
     UsageError,
-    _cache,
     scope,
 )
+from agent_turn._run import cache as _cache
 from agent_turn.testing import FunctionModel, RandomModel, ScriptedModel
 from combinators import extractor, fold, pmap
 from combinators.laws import check_laws
@@ -286,7 +286,8 @@ async def test_a_run_goes_on_when_the_disk_is_full(path, caplog):
 def test_what_waited_is_written_at_exit(path):
     program = f"""
 import sqlite3
-from agent_turn import Turn, _cache, scope
+from agent_turn import Turn, scope
+from agent_turn._run import cache as _cache
 from agent_turn.testing import RandomModel
 _cache._RETRY_SECONDS = 1000
 with scope(model=RandomModel(), cache={str(path)!r}):

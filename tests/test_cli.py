@@ -18,7 +18,7 @@ from cli_fixtures import COMMAND, Ended
 from servers import call, completion, invented
 from test_chunk import sentences
 
-from agent_turn.models import _wrappers
+from agent_turn._sending import pauses
 from combinators.recipes import Answer, Match, Summary, Themes, chunk
 
 cli, server = cli_fixtures.cli, cli_fixtures.server
@@ -245,7 +245,7 @@ def test_a_wrong_key_is_one_line_that_does_not_repeat_it(server):
 
 
 def test_an_unreachable_server_is_one_line(server, monkeypatch):
-    monkeypatch.setattr(_wrappers, "FIRST_PAUSE", 0)
+    monkeypatch.setattr(pauses, "FIRST_PAUSE", 0)
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{deaf.getsockname()[1]}"

@@ -12,7 +12,7 @@ import typer
 from pypdf import PdfWriter
 from pypdf.generic import DecodedStreamObject, DictionaryObject, NameObject
 
-from combinators.recipes._input import _files
+from combinators.documents._reading import files as _files
 
 cli = cli_fixtures.cli
 

@@ -34,9 +34,10 @@ from agent_turn import (
 )
 from agent_turn.extend import Claim
 from agent_turn.testing import RandomModel
-from combinators import _tree, cluster, fold
-from combinators._folding import Folding
-from combinators._steps import Merge
+from combinators import cluster, fold
+from combinators._engine import tree as _tree
+from combinators._engine.folding import Folding
+from combinators._engine.steps import Merge
 from combinators.cluster import Cluster, WorkerError
 from combinators.cluster._database import Database
 from combinators.cluster._ledger import UnitLedger
@@ -271,7 +272,7 @@ async def test_a_cluster_fold_holds_only_what_it_uses_and_cancel_gives_that_back
 async def test_a_rate_holds_over_all_workers_folds_and_local_requests(
     url, server, rate, monkeypatch
 ):
-    monkeypatch.setattr("agent_turn._limits.MINUTE", 3600)
+    monkeypatch.setattr("agent_turn._run.limits.MINUTE", 3600)
     server.reply = lambda body: completion(call("answer", {"text": ""}), prompt_tokens=19_000)
     with scope(**rate):
         await on_one_machine(server, 1)

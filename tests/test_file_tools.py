@@ -11,7 +11,8 @@ from test_tools import ask, call, outcome
 
 from agent_turn import Reply, UsageError
 from agent_turn.testing import ScriptedModel
-from agent_turn.tools import Folder, _patterns
+from agent_turn.tools import Folder
+from agent_turn.tools._files import patterns as _patterns
 
 
 @pytest.fixture

@@ -23,7 +23,8 @@ from agent_turn import (
     UsageError,
     scope,
 )
-from agent_turn.models import _cached, _local
+from agent_turn._sending import cached
+from agent_turn.models import _local
 from agent_turn.models._resolve import resolve_model
 from agent_turn.testing import FunctionModel
 from combinators import pmap
@@ -222,7 +223,7 @@ async def test_a_setting_that_is_changed_during_a_request_counts(tmp_path):
 
 
 async def test_what_cannot_be_read_hits_only_itself_and_says_so(tmp_path, caplog):
-    _cached._warn_once.cache_clear()
+    cached._warn_once.cache_clear()
     hits = []
     with socket.socket() as one, socket.socket() as other, scope(cache=tmp_path / "cache.db"):
         for connection in (one, one, other):

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from servers import KEY, OpenAIProtocol, call, completion, failure, script
 
 from agent_turn import ContextOverflow, LiteLLM, ProviderError, Turn, UsageError, scope
-from agent_turn.models import _wrappers
+from agent_turn._sending import pauses
 
 
 class Sighting(BaseModel):
@@ -22,7 +22,7 @@ GOOD = completion(call("answer", WREN.model_dump()))
 
 @pytest.fixture(autouse=True)
 def short_pauses(monkeypatch):
-    monkeypatch.setattr(_wrappers, "FIRST_PAUSE", 0.001)
+    monkeypatch.setattr(pauses, "FIRST_PAUSE", 0.001)
 
 
 @pytest.fixture(params=OPENAI)

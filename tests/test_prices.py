@@ -6,8 +6,8 @@ from dialects import OPENAI, AnthropicProtocol, GeminiProtocol
 from servers import OpenAIProtocol, call, completion, failure
 
 from agent_turn import ContextOverflow, LimitExceeded, ProviderError, Turn, UsageError, scope
-from agent_turn.models import _wrappers
-from agent_turn.models._catalog import litellm
+from agent_turn._sending import pauses
+from agent_turn.models._http.catalog import litellm
 
 CHEAP, DEAR = "openai/gpt-4o-mini", "openai/gpt-4o"
 GOOD = completion(call("answer", {"value": "yes"}))
@@ -15,7 +15,7 @@ GOOD = completion(call("answer", {"value": "yes"}))
 
 @pytest.fixture(autouse=True)
 def short_pauses(monkeypatch):
-    monkeypatch.setattr(_wrappers, "FIRST_PAUSE", 0.001)
+    monkeypatch.setattr(pauses, "FIRST_PAUSE", 0.001)
 
 
 @pytest.fixture(params=[False, True], ids=["whole", "streamed"])

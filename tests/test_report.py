@@ -24,14 +24,15 @@ from agent_turn import (
     ToolCall,
     Turn,
     UsageError,
-    _journal,
     scope,
     workflow,
 )
+from agent_turn._run import journal
+from agent_turn._sending import pauses
 from agent_turn.extend import ELSEWHERE, TOP_LEVEL, Tally, account
-from agent_turn.models import _wrappers
 from agent_turn.testing import FunctionModel, RandomModel, ScriptedModel
-from combinators import Sum, _tree, extractor, fold, hylo, pmap
+from combinators import Sum, extractor, fold, hylo, pmap
+from combinators._engine import tree
 from telemetry._outline import Outline
 
 
@@ -79,7 +80,7 @@ def path_of(run):
 
 @pytest.fixture(autouse=True)
 def _no_pauses(monkeypatch):
-    monkeypatch.setattr(_wrappers, "FIRST_PAUSE", 0)
+    monkeypatch.setattr(pauses, "FIRST_PAUSE", 0)
 
 
 # The journal.
@@ -132,7 +133,7 @@ async def test_the_journal_keeps_no_value_alive():
 
 
 async def test_past_the_bound_the_top_and_the_failures_stay_and_totals_are_exact(monkeypatch):
-    monkeypatch.setattr(_journal, "MOST_ENTRIES", 40)
+    monkeypatch.setattr(journal, "MOST_ENTRIES", 40)
 
     async def leaf(n):
         return await workflow("outer", lambda: step(ValueError() if n == 3 else 1, "inner"))
@@ -152,8 +153,8 @@ async def test_past_the_bound_the_top_and_the_failures_stay_and_totals_are_exact
 async def test_many_names_and_many_levels_are_bounded_too():
     await (named := pmap(range(300), lambda n: step(n, f"step {n}")))
     places = account(named).places
-    assert len(places) == _journal.MOST_PLACES + 1
-    assert places[ELSEWHERE] == Tally(runs=301 - _journal.MOST_PLACES)
+    assert len(places) == journal.MOST_PLACES + 1
+    assert places[ELSEWHERE] == Tally(runs=301 - journal.MOST_PLACES)
 
     await (left := fold(range(1500), add, shape="left"))
     assert account(left).places["fold", TOP_LEVEL, "add"].runs == 1500 - TOP_LEVEL
@@ -181,10 +182,10 @@ def test_the_critical_path_is_the_chain_of_last_inputs(shape, seed):
             await run
         return run
 
-    run, chain = in_virtual_time(main()), [_tree.build(range(37), shape, 2)]
+    run, chain = in_virtual_time(main()), [tree.build(range(37), shape, 2)]
     while not isinstance(chain[0], int):
-        chain.insert(0, max(chain[0].children, key=lambda child: finished[_tree.span(child)]))
-    assert [entry.label[1:] for entry in path_of(run)] == list(map(_tree.span, chain))
+        chain.insert(0, max(chain[0].children, key=lambda child: finished[tree.span(child)]))
+    assert [entry.label[1:] for entry in path_of(run)] == list(map(tree.span, chain))
 
 
 def test_the_path_of_a_failed_fold_ends_at_the_failure():
@@ -386,7 +387,7 @@ def test_a_run_that_was_cancelled_before_it_began_has_a_page(browse):
 
 
 def test_ten_thousand_runs_stay_few_elements_and_the_page_says_what_it_lacks(browse, monkeypatch):
-    monkeypatch.setattr(_journal, "MOST_ENTRIES", 10_000)
+    monkeypatch.setattr(journal, "MOST_ENTRIES", 10_000)
     page = browse(fold(range(10_101), add))
     assert "leave out 100 of 10,101 runs" in page.inner_text("#omitted")
     page.click("#expand")

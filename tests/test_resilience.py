@@ -6,14 +6,14 @@ from pathlib import Path
 
 import pytest
 
-from agent_turn.models import _wrappers
+from agent_turn._sending import pauses
 
 sys.path.append(str(Path(__file__).parent.parent / "benchmarks"))
 import resilience
 
 
 def test_failing_requests_do_not_change_the_value(monkeypatch):
-    monkeypatch.setattr(_wrappers, "FIRST_PAUSE", 0.001)
+    monkeypatch.setattr(pauses, "FIRST_PAUSE", 0.001)
     same, faults = resilience.with_faults(items=100)
     assert same
     assert set(faults) == {*resilience.FAULTS, None}

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from agent_turn import ContextOverflow, InputError, LimitExceeded, OutputError, UsageError, scope
 from agent_turn.testing import FunctionModel, RandomModel, ScriptedModel
 from combinators.recipes import sort, top_k
-from combinators.recipes._judges import ModelJudge
+from combinators.recipes._sort.judges import ModelJudge
 
 BENCHMARKS = Path(__file__).parent.parent / "benchmarks"
 trial = runpy.run_path(BENCHMARKS / "sorting.py")["trial"]

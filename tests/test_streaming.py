@@ -13,9 +13,10 @@ from pydantic import BaseModel, Field, RootModel, field_validator
 from servers import OpenAIProtocol, call, completion, script
 from typing_extensions import TypedDict
 
-from agent_turn import Turn, _preview
-from agent_turn._output import output_tool
+from agent_turn import Turn
+from agent_turn._turn import preview as _preview
 from agent_turn.testing import RandomModel, ScriptedModel
+from agent_turn.tools._output import output_tool
 
 
 class Bird(BaseModel):

@@ -5,7 +5,7 @@ import statistics
 from hypothesis import given
 from hypothesis import strategies as st
 
-from combinators import _tree
+from combinators._engine import tree as _tree
 
 shapes = st.sampled_from(["balanced", "stable", "left"])
 

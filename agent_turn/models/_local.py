@@ -12,11 +12,11 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-from agent_turn._background import load
 from agent_turn._errors import ContextOverflow, ProviderError, UsageError
 from agent_turn._gate import Gate
 from agent_turn._snapshot import Usage
-from agent_turn.models._identity import subclass_settings
+from agent_turn._threads import load
+from agent_turn.models._identity.built_in import subclass_settings
 from agent_turn.models._plain import plain_chat, refuse_other_tools
 from agent_turn.models._protocol import ModelBase, Reply, Request, ToolCall
 

@@ -4,7 +4,7 @@ import json
 
 from agent_turn._errors import UsageError
 from agent_turn.models._protocol import Message, Request
-from agent_turn.models._restore import Schema
+from agent_turn.models._schemas.restore import Schema
 
 
 def refuse_other_tools(request: Request, model: str) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
 from agent_turn._snapshot import Usage
-from agent_turn.models._bookkeeping import settings_of
+from agent_turn.models._identity.bookkeeping import settings_of
 
 Message = Mapping[str, Any]
 """A chat message in OpenAI's format."""

@@ -3,9 +3,9 @@
 import os
 
 from agent_turn._errors import UsageError
-from agent_turn._scope import current_scope
-from agent_turn.models._bookkeeping import settings_of
-from agent_turn.models._describe import own_identity
+from agent_turn._run.scope import current_scope
+from agent_turn.models._identity.bookkeeping import settings_of
+from agent_turn.models._identity.describe import own_identity
 from agent_turn.models._protocol import Model, ModelBase, Reply, Request
 
 NO_MODEL = """\
@@ -47,7 +47,7 @@ def _named(name: str) -> ModelBase:
         from agent_turn.models._local import Local
 
         return Local(name.removeprefix("local/"))
-    from agent_turn.models._litellm import LiteLLM
+    from agent_turn.models._litellm.model import LiteLLM
 
     return LiteLLM(name)
 

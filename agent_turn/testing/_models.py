@@ -7,12 +7,12 @@ import random
 from collections.abc import Callable
 from dataclasses import replace
 
+from agent_turn._data import to_data
 from agent_turn._errors import UsageError
-from agent_turn._input import to_data
 from agent_turn._snapshot import Usage
-from agent_turn.models._bookkeeping import settings_of
-from agent_turn.models._describe import describe
-from agent_turn.models._identity import subclass_settings
+from agent_turn.models._identity.bookkeeping import settings_of
+from agent_turn.models._identity.built_in import subclass_settings
+from agent_turn.models._identity.describe import describe
 from agent_turn.models._protocol import ModelBase, Reply, Request, Stream, ToolCall
 from agent_turn.testing._invent import invent
 

@@ -1,5 +1,5 @@
 """What a model can call before it answers."""
 
-from agent_turn.tools._folder import Folder
+from agent_turn.tools._files.folder import Folder
 
 __all__ = ["Folder"]

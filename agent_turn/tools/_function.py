@@ -10,9 +10,9 @@ from pydantic import BaseModel, Field, PydanticUserError, create_model
 from pydantic.fields import FieldInfo
 
 from agent_turn._errors import UsageError
-from agent_turn._output import OutputTool, check_tool_name
 from agent_turn._signature import code_of, evaluated, signature
 from agent_turn.models._protocol import ToolSpec
+from agent_turn.tools._output import OutputTool, check_tool_name
 
 
 class FunctionTool:

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
 
-from agent_turn._background import load
 from agent_turn._errors import UsageError
-from agent_turn._settings import SkillsOption
-from agent_turn.tools._files import Count, Files
-from agent_turn.tools._folder import Folder
+from agent_turn._threads import load
+from agent_turn._turn.settings import SkillsOption
+from agent_turn.tools._files.folder import Folder
+from agent_turn.tools._files.tools import Count, Files
+from agent_turn.tools._files.view import View
 from agent_turn.tools._toolbox import ToolError
-from agent_turn.tools._view import View
 
 SKILL = "SKILL.md"
 _LONGEST = {"name": 64, "description": 1024}

@@ -5,13 +5,13 @@ import inspect
 import json
 from collections.abc import Callable, Iterable, Sequence
 
-from agent_turn import _spans
+from agent_turn._data import to_data
 from agent_turn._errors import LimitExceeded, ProviderError, UsageError, explain
-from agent_turn._input import to_data
-from agent_turn._run import Run
+from agent_turn._run import spans
+from agent_turn._run.run import Run
+from agent_turn._threads import in_thread
 from agent_turn.models._protocol import ToolCall, ToolSpec
 from agent_turn.tools._function import FunctionTool
-from agent_turn.tools._threads import in_thread
 
 CONCURRENT_CALLS = 8
 RESULT_BYTES = 50 * 1024
@@ -59,7 +59,7 @@ class Toolbox:
             return f"Error: There is no tool {call.name[:100]!r}. The tools are: {names}."
         try:
             async with slots:
-                with _spans.of_tool(call) as record:
+                with spans.of_tool(call) as record:
                     return record(cut(_text(await self._call(tool, call.arguments))))
         except ToolError as error:
             return cut(f"Error: {error}")

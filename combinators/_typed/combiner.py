@@ -29,8 +29,8 @@ from agent_turn.extend import (
     resolve_model,
     type_name,
 )
-from combinators._schedule import Fork, evaluate, together
-from combinators._steps import ABSENT, Merge
+from combinators._engine.scheduler import Fork, evaluate, together
+from combinators._engine.steps import ABSENT, Merge
 from combinators._typed import rules
 from combinators._typed.annotations import everything_in, peel
 from combinators._typed.compile import compile_model

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-from combinators._steps import ABSENT
+from combinators._engine.steps import ABSENT
 from combinators._typed.questions import Question, form
 
 

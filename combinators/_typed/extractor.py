@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field, TypeAdapter
 
 from agent_turn import InputError, Plan, Run, TurnOptions, UsageError, workflow
 from agent_turn.extend import Settings, adapter, check_input, resolve_model, to_data
-from combinators._steps import ABSENT, Step, require_function
+from combinators._engine.steps import ABSENT, Step, require_function
 from combinators._typed import rules
 from combinators._typed.annotations import Typed, everything_in, fields_of, has_validators
 from combinators._typed.combiner import docstring, require_model_class

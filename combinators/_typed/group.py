@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from combinators._steps import ABSENT
+from combinators._engine.steps import ABSENT
 from combinators._typed.drafts import Draft, Layout, Split, Whole, numbered
 from combinators._typed.mergers import Free, Merger, ruled_entries
 from combinators._typed.questions import Question, form

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
-from combinators._steps import ABSENT
+from combinators._engine.steps import ABSENT
 from combinators._typed.drafts import Draft, Layout, Members, Whole, numbered
 from combinators._typed.dumps import Writer
 from combinators._typed.exact import identity

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 from agent_turn.extend import adapter, guess_characters
-from combinators._steps import ABSENT
+from combinators._engine.steps import ABSENT
 from combinators._typed.drafts import Draft, Split
 from combinators._typed.dumps import Writer
 from combinators._typed.exact import Reducer, identity

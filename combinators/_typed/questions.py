@@ -10,7 +10,7 @@ from pydantic.fields import FieldInfo
 
 from agent_turn import Plan, Run, Turn, TurnOptions, UsageError
 from agent_turn.extend import explain
-from combinators._steps import ABSENT, Step
+from combinators._engine.steps import ABSENT, Step
 from combinators._typed.annotations import without_validators
 
 T = TypeVar("T")

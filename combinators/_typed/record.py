@@ -10,7 +10,7 @@ from pydantic import BaseModel, RootModel, ValidationError
 
 from agent_turn import AgentTurnError, UsageError
 from agent_turn.extend import explain
-from combinators._steps import ABSENT
+from combinators._engine.steps import ABSENT
 from combinators._typed.annotations import has_validators
 from combinators._typed.drafts import Draft, Layout, Members, Whole
 from combinators._typed.dumps import dump_field, redacted

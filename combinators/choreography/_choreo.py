@@ -8,7 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from agent_turn import UsageError
-from combinators._schedule import together
+from combinators._engine.scheduler import together
 from combinators.choreography._diagram import Path, Steps
 from combinators.choreography._located import Faceted, Located
 from combinators.choreography._mailbox import Mailbox

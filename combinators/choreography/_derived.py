@@ -5,7 +5,7 @@ from types import GenericAlias
 from typing import Any, TypeVar, cast, overload
 
 from agent_turn import InputError
-from combinators._steps import ABSENT
+from combinators._engine.steps import ABSENT
 from combinators._typed.annotations import peel
 from combinators._typed.exact import is_sequence
 from combinators.choreography._choreo import Choreo, Including

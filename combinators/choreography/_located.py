@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar
 
 from agent_turn import UsageError
-from combinators._steps import ABSENT
+from combinators._engine.steps import ABSENT
 
 if TYPE_CHECKING:
     from combinators.choreography._roles import Role

@@ -10,8 +10,8 @@ from typing import Any
 
 from agent_turn import InputError, Turn, UsageError, workflow
 from agent_turn.extend import adapter, explain, progress, signal, type_name
-from combinators._crossing import decode, encode, fingerprint, name_of
-from combinators._steps import Merge, Step, resolved
+from combinators._crossing.values import decode, encode, fingerprint, name_of
+from combinators._engine.steps import Merge, Step, resolved
 from combinators.choreography._diagram import Path, dotted
 from combinators.choreography._errors import ProtocolError
 from combinators.choreography._located import Located

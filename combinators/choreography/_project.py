@@ -9,8 +9,8 @@ from typing import Any, TypeVar, TypeVarTuple
 
 from agent_turn import Run, UsageError, workflow
 from agent_turn.extend import Listener, everything, progress, shared_trace
-from combinators._crossing import fingerprint, name_of, require_safe
-from combinators._schedule import together
+from combinators._crossing.values import fingerprint, name_of, require_safe
+from combinators._engine.scheduler import together
 from combinators.choreography._choreo import Choreo
 from combinators.choreography._diagram import Steps, recorded
 from combinators.choreography._errors import ProtocolError

@@ -11,8 +11,8 @@ from typing_extensions import TypeForm
 
 from agent_turn import UsageError
 from agent_turn.extend import type_name
-from combinators._crossing import name_of, require_safe, require_schema, result_type
-from combinators._steps import ABSENT
+from combinators._crossing.values import name_of, require_safe, require_schema, result_type
+from combinators._engine.steps import ABSENT
 from combinators.choreography._choreo import Choreo, Including
 from combinators.choreography._located import Faceted, Located
 from combinators.choreography._moves import compute, transmit

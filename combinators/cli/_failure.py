@@ -10,7 +10,7 @@ import typer
 
 from agent_turn import AgentTurnError, ContextOverflow, LimitExceeded, ProviderError
 from agent_turn.extend import explain
-from combinators._user_code import loaded
+from combinators._crossing.user_code import loaded
 from combinators.cli._terminal import note
 
 _AS_FLAGS = {

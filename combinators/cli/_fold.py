@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 import combinators
 from agent_turn import Run, UsageError
-from combinators._user_code import load
+from combinators._crossing.user_code import load
 from combinators.cli._failure import placed
 from combinators.cli._flags import flag
 from combinators.cli._input import EachOption, Files, Reader

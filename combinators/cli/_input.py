@@ -10,7 +10,7 @@ import typer
 from agent_turn import UsageError
 from combinators.cli._flags import flag
 from combinators.cli._terminal import note
-from combinators.recipes._input import (
+from combinators.documents._reading import (
     MAX_MEGABYTES,
     Content,
     Each,

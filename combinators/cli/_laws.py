@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from combinators._user_code import REFERENCE, load
+from combinators._crossing.user_code import REFERENCE, load
 from combinators.cli._failure import placed
 from combinators.cli._flags import flag
 from combinators.cli._fold import CombinerName

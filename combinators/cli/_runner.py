@@ -15,7 +15,7 @@ import telemetry
 from agent_turn import AgentTurnError, LiteLLM, Plan, Run, Snapshot, UsageError, scope
 from combinators.cli._flags import flag
 from combinators.cli._terminal import note, show, show_entry, show_json
-from combinators.recipes._input import count
+from combinators.documents._reading import count
 
 T = TypeVar("T")
 

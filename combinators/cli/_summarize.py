@@ -7,7 +7,7 @@ from combinators.cli._flags import flag
 from combinators.cli._input import Files, Reader
 from combinators.cli._runner import Runner
 from combinators.cli._terminal import show, show_entry, wrap
-from combinators.recipes._input import cite
+from combinators.documents._reading import cite
 
 
 def summarize(

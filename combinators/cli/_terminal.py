@@ -8,7 +8,7 @@ import textwrap
 import typer
 
 from agent_turn.extend import to_data
-from combinators.recipes._input import WrittenFloat, write_json
+from combinators.documents._reading import WrittenFloat, write_json
 
 # Control characters but the newline, and the marks that reorder the text around them.
 _UNSAFE = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")

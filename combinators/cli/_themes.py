@@ -7,7 +7,7 @@ from combinators.cli._flags import flag
 from combinators.cli._input import EachOption, Files, Reader
 from combinators.cli._runner import Runner
 from combinators.cli._terminal import show, show_entry
-from combinators.recipes._input import count
+from combinators.documents._reading import count
 
 EXAMPLES = 2
 

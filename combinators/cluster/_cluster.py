@@ -7,9 +7,9 @@ from typing import Any
 
 from agent_turn import Run, UsageError, workflow
 from agent_turn.extend import Listener, require_count
-from combinators._crossing import require_safe
-from combinators._folding import Folding
-from combinators._user_code import load
+from combinators._crossing.user_code import load
+from combinators._crossing.values import require_safe
+from combinators._engine.folding import Folding
 from combinators.cluster._jobs import JobsFile
 from combinators.cluster._submission import Submission
 

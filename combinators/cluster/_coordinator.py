@@ -11,9 +11,9 @@ from typing import Any
 
 from agent_turn import Usage, UsageError
 from agent_turn.extend import progress, scope_limits, shared_trace
-from combinators._schedule import Fork, evaluate, together
-from combinators._tree import Node
-from combinators._trial import SAMPLE, doomed, failures_cost_requests, spread
+from combinators._engine.scheduler import Fork, evaluate, together
+from combinators._engine.tree import Node
+from combinators._engine.trial import SAMPLE, doomed, failures_cost_requests, spread
 from combinators.cluster._admissions import Admissions
 from combinators.cluster._messages import Item, Job, Join, Outcome, Unit, Value, WorkerError
 from combinators.cluster._stored import StoredRun

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from agent_turn import InputError, UsageError
-from combinators._crossing import argument_type, result_type
-from combinators._steps import ABSENT
-from combinators._user_code import REFERENCE, load
+from combinators._crossing.user_code import REFERENCE, load
+from combinators._crossing.values import argument_type, result_type
+from combinators._engine.steps import ABSENT
 from combinators.cluster._messages import Names
 
 WORKFLOW = "agent_turn_unit"

@@ -8,9 +8,9 @@ from pydantic import BaseModel
 
 from agent_turn import InputError, ModelBase, UsageError
 from agent_turn.extend import Limits, progress, resolve_model, scope_choices, traceparent
-from combinators._crossing import decode, encode, fingerprint
-from combinators._folding import Folding
-from combinators._steps import ABSENT
+from combinators._crossing.values import decode, encode, fingerprint
+from combinators._engine.folding import Folding
+from combinators._engine.steps import ABSENT
 from combinators.cluster._jobs import JobsFile
 from combinators.cluster._messages import Job, Names, Value
 from combinators.cluster._units import Piece, cut

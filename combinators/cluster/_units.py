@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from combinators import _tree
-from combinators._tree import Node, Tree
+from combinators._engine import tree as _tree
+from combinators._engine.tree import Node, Tree
 
 
 @dataclass(frozen=True, eq=False)

@@ -19,13 +19,13 @@ from agent_turn.extend import (
     resolve_model,
     under_ledger,
 )
-from combinators._crossing import decode, encode
-from combinators._folding import Folding
-from combinators._schedule import evaluate
-from combinators._steps import ABSENT, as_step
-from combinators._tree import Node, Tree
+from combinators._crossing.values import decode, encode
+from combinators._engine.folding import Folding
+from combinators._engine.scheduler import evaluate
+from combinators._engine.steps import ABSENT, as_step
+from combinators._engine.tree import Node, Tree
+from combinators._engine.walk import Solved, Walk
 from combinators._typed.combiner import as_merge
-from combinators._walk import Solved, Walk
 from combinators.cluster._database import APPLICATION, FORMAT, Database, JsonOnly
 from combinators.cluster._jobs import WORKFLOW, JobsFile
 from combinators.cluster._ledger import UnitLedger

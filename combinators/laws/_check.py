@@ -8,9 +8,9 @@ from typing import Any, TypedDict, Unpack
 
 from agent_turn import Plan, Run, UsageError, workflow
 from agent_turn.extend import Listener, progress, require_count
-from combinators._distance import ROUNDING
-from combinators._steps import ABSENT
+from combinators._engine.steps import ABSENT
 from combinators._typed.combiner import as_merge
+from combinators._typed.distance import ROUNDING
 from combinators.laws._equations import Equation, Experiment
 from combinators.laws._lab import Distance, Lab
 from combinators.laws._report import LawReport, LawResult, worst

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Any
 
-from combinators._distance import ROUNDING
+from combinators._typed.distance import ROUNDING
 from combinators.laws._lab import Lab, Parts, Term, cost, spell
 from combinators.laws._report import Counterexample, LawResult, Verdict, show, worst
 from combinators.laws._statistics import FEWEST_TRIALS, bounds, more_trials

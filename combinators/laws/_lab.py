@@ -11,9 +11,9 @@ from typing import Any, TypeAlias
 
 from agent_turn import UsageError
 from agent_turn.extend import concurrency, progress, rerun
-from combinators._distance import WHOLE, distances, fields, numbers, shown
-from combinators._schedule import together
-from combinators._steps import MaybeAwaitable, Merge, resolved
+from combinators._engine.scheduler import together
+from combinators._engine.steps import MaybeAwaitable, Merge, resolved
+from combinators._typed.distance import WHOLE, distances, fields, numbers, shown
 from combinators._typed.dumps import HIDDEN
 from combinators.laws._report import show
 

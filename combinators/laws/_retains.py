@@ -10,10 +10,10 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any
 
-from combinators._distance import ROUNDING, WHOLE, Field, distance, fields, shown
 from combinators._typed import rules
 from combinators._typed.annotations import Typed, everything_in
 from combinators._typed.combiner import Combiner
+from combinators._typed.distance import ROUNDING, WHOLE, Field, distance, fields, shown
 from combinators._typed.dumps import HIDDEN
 from combinators._typed.exact import identity
 from combinators.laws._lab import Lab, Parts, Term, cost, spell

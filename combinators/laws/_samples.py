@@ -4,8 +4,8 @@ import sys
 from typing import Any
 
 from agent_turn import InputError
-from combinators._items import listed
-from combinators._steps import Merge
+from combinators._engine.items import listed
+from combinators._engine.steps import Merge
 from combinators._typed.dumps import hidden_values
 from combinators.laws._report import show
 

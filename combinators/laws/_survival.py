@@ -4,7 +4,7 @@ from collections.abc import Mapping, Set
 from statistics import fmean
 from typing import Any
 
-from combinators._distance import between, fields, numbers
+from combinators._typed.distance import between, fields, numbers
 from combinators._typed.exact import identity
 
 SAME_ELEMENT = 0.5

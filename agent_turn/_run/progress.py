@@ -1,0 +1,157 @@
+"""A run's changing state, which rolls up to its parents and goes out to listeners."""
+
+import itertools
+import logging
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from agent_turn._run.journal import Journal
+from agent_turn._snapshot import Snapshot, Status, Usage
+
+Listener = Callable[[Snapshot], object]
+
+log = logging.getLogger("agent_turn")
+
+
+class Progress:
+    """What the body of a run reports to. Safe to use from any thread."""
+
+    def __init__(self, name: str = "") -> None:
+        self.journal = Journal(name)
+        self.parent: Progress | None = None
+        self.missing: dict[int, Exception] = {}
+        self.truncated = 0
+        self._state: dict[str, Any] = {"usage": Usage(), "cache_hits": 0}
+        self._state |= {"done": 0, "total": 0, "depth": 0}
+        self._seq = 0
+        self._began = self._changed = 0.0
+        self._counts_calls = False
+        self._depth_before = 0
+        """That of the siblings which had ended when this run began, and which it follows."""
+        self._depth_of_ended = 0
+        """The longest chain among the children that have ended."""
+        self._waiting: Counter[str] | None = None
+        self._listeners: dict[object, Listener] = {}
+        self._lock = threading.RLock()
+
+    def snapshot(self) -> Snapshot:
+        with self._lock:
+            elapsed = self._changed - self._began if self._began else 0.0
+            return Snapshot(seq=self._seq, elapsed=elapsed, **self._state)
+
+    def subscribe(self, listener: Listener) -> Callable[[], None]:
+        key = object()
+
+        def unsubscribe() -> None:
+            with self._lock:
+                self._listeners.pop(key, None)
+
+        with self._lock:
+            self._listeners[key] = listener
+            _tell(listener, self.snapshot())
+        return unsubscribe
+
+    def begin_under(self, parent: "Progress") -> None:
+        self.parent, self._depth_before = parent, parent._depth_of_ended
+
+    def set_status(self, status: Status) -> None:
+        with self._lock:
+            if status == "running":
+                self._began = time.monotonic()
+            self._publish(status=status)
+
+    def close(self, status: Status, error: BaseException | None) -> None:
+        if parent := self.parent:
+            with parent._lock:
+                depth = self._depth_before + self._state["depth"]
+                parent._depth_of_ended = max(parent._depth_of_ended, depth)
+        kind = "" if error is None else type(error).__name__
+        drift, noise = self._state.get("drift"), self._state.get("noise")
+        self.journal.close(status, kind, len(self.missing), drift, noise)
+
+    def spend(self, usage: Usage) -> None:
+        """Add to the usage of this run and of every run above it."""
+        self.journal.spend(usage)
+        for run in self._lineage():
+            with run._lock:
+                run._publish(usage=run._state["usage"] + usage)
+
+    def hit_cache(self) -> None:
+        self.journal.cache_hits += 1
+        for run in self._lineage():
+            with run._lock:
+                run._publish(cache_hits=run._state["cache_hits"] + 1)
+
+    def preview(self, partial: object) -> None:
+        """Show the answer so far."""
+        with self._lock:
+            self._publish(partial=partial)
+
+    def advance(self, *, done: int = 0, total: int = 0, depth: int = 0) -> None:
+        """Count calls, here and in the recipes above."""
+        self._counts_calls = True
+        for run in self._shown_in():
+            with run._lock:
+                state = run._state
+                run._publish(
+                    done=state["done"] + done,
+                    total=state["total"] + total,
+                    depth=max(state["depth"], depth),
+                )
+            depth += run._depth_before
+
+    @contextmanager
+    def waiting_for(self, model: str) -> Iterator[None]:
+        """Show, here and in every run above, that a request waits for `model` to come back."""
+        self._count_waiting(model, 1)
+        try:
+            yield
+        finally:
+            self._count_waiting(model, -1)
+
+    def _count_waiting(self, model: str, change: int) -> None:
+        for run in self._lineage():
+            with run._lock:
+                run._waiting = (run._waiting or Counter()) + Counter({model: change})
+                run._publish(waiting_for=tuple(run._waiting))
+
+    def measure(self, *, drift: float, noise: float) -> None:
+        """Report what audits have found, here and in the recipes above."""
+        for run in self._shown_in():
+            with run._lock:
+                run._publish(drift=drift, noise=noise)
+
+    def _shown_in(self) -> Iterator["Progress"]:
+        """This run, and each parent that counts no calls of its own, such as a recipe."""
+        yield self
+        if self.parent:
+            yield from itertools.takewhile(
+                lambda run: not run._counts_calls, self.parent._lineage()
+            )
+
+    def _lineage(self) -> Iterator["Progress"]:
+        run: Progress | None = self
+        while run:
+            yield run
+            run = run.parent
+
+    def _publish(self, **changes: Any) -> None:
+        """Call with the lock held: that is what keeps snapshots in order across threads."""
+        self._state.update(changes)
+        self._seq += 1
+        self._changed = time.monotonic()
+        if self._listeners:
+            snapshot = self.snapshot()
+            for listener in list(self._listeners.values()):
+                _tell(listener, snapshot)
+
+
+def _tell(listener: Listener, snapshot: Snapshot) -> None:
+    try:
+        listener(snapshot)
+    except Exception:
+        log.exception("A listener raised; the run goes on.")

@@ -1,0 +1,337 @@
+"""Run: the one handle for turns, combinators and recipes."""
+
+import asyncio
+import inspect
+import threading
+import warnings
+from collections.abc import Awaitable, Callable, Coroutine, Generator
+from contextvars import ContextVar
+from dataclasses import replace
+from typing import Any, Self, TypeVar, cast
+
+from agent_turn._errors import AgentTurnError, Incomplete, RunCancelled, UsageError
+from agent_turn._run import spans
+from agent_turn._run.journal import Account
+from agent_turn._run.outage import Healths
+from agent_turn._run.plan import Plan
+from agent_turn._run.progress import Listener, Progress, log
+from agent_turn._run.scope import Scope, current_scope, entered, scope_here
+from agent_turn._snapshot import Result, Snapshot, Status
+from agent_turn._threads import background_loop, outlast, running_loop, signal
+
+T = TypeVar("T")
+
+_current: ContextVar["Run[Any] | None"] = ContextVar("agent_turn.run", default=None)
+_family = threading.RLock()  # Guards who has started and whose child it is.
+
+
+class Run(Coroutine[Any, Any, T]):
+    """Work that begins when it is first awaited or started, and happens once.
+
+    A run started inside another is its child: its usage rolls up, its spans nest, and it is
+    cancelled if it is still going when its parent ends.
+    """
+
+    def __init__(
+        self,
+        operation: spans.Operation,
+        body: Callable[[], Awaitable[T]],
+        on_event: Listener | None = None,
+        planner: Callable[[], Plan] | None = None,
+    ) -> None:
+        self._operation = operation
+        self._body: Callable[[], Awaitable[T]] | None = body
+        self._planner = planner
+        self._scope = scope_here()
+        self._progress = Progress(operation.name)
+        self._parent: Run[Any] | None = None
+        self._children: set[Run[Any]] = set()
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._task: asyncio.Task[None] | None = None
+        self._drivers: dict[object, Generator[Any, None, T]] = {}
+        self._ended = signal()
+        self._value: T | None = None
+        self._error: BaseException | None = None
+        self._closed = False  # It takes no more children and cannot start.
+        self._cancelling = False
+        self._noticed = False  # Its outcome reached the caller.
+        self._planned = False
+        if on_event is not None:
+            self.subscribe(on_event)
+
+    @property
+    def name(self) -> str:
+        """As in its span."""
+        return self._operation.name
+
+    def start(self) -> Self:
+        """Begin on the running event loop, or on a background loop if there is none."""
+        self._start(running_loop() or background_loop())
+        return self
+
+    def wait(self) -> T:
+        """`await`, for synchronous code and notebooks. Ctrl-C cancels the run."""
+        self.wait_result()
+        return self._whole_value()
+
+    def wait_result(self) -> Result[T]:
+        """`await run.result()`, for synchronous code and notebooks. Ctrl-C cancels the run."""
+        here, parent = running_loop(), _current.get()
+        needed = (self._loop or background_loop(), parent and parent._loop)
+        if here and here in needed and not self._ended.done():
+            self._noticed = True
+            raise UsageError("wait() would block the event loop that this run needs: await it.")
+        try:
+            self._start(background_loop())
+            self._ended.result()
+        except KeyboardInterrupt:
+            self._request_cancel()
+            self._ended.result()
+            raise
+        return self._result()
+
+    async def result(self) -> Result[T]:
+        """Like `await`, but a cancellation or skipped items are reported instead of raised."""
+        await self._join()
+        return self._result()
+
+    async def cancel(self) -> None:
+        """Stop the run, and return once everything under it has ended."""
+        self._request_cancel()
+        await asyncio.wrap_future(self._ended)
+
+    def plan(self) -> Plan:
+        """What the run will spend, without starting it or calling any plain function."""
+        self._planned = True
+        if self._ended.done():
+            raise UsageError("This run has ended: snapshot() says what it spent.")
+        if self._planner is None:
+            return Plan.unseen(f"What {self._operation.name} calls is known only as it runs")
+        with entered(self._scope):
+            return self._planner()
+
+    def snapshot(self) -> Snapshot:
+        """The latest state."""
+        return self._progress.snapshot()
+
+    def subscribe(self, listener: Listener) -> Callable[[], None]:
+        """Call `listener` with the current snapshot, then with each later one, in order.
+
+        It is called on the thread that made the change, so it must not block. Returns the
+        function that unsubscribes.
+        """
+        if not callable(listener) or inspect.iscoroutinefunction(listener):
+            self._noticed = True
+            raise UsageError("A listener must be a plain function that takes a Snapshot.")
+        return self._progress.subscribe(listener)
+
+    # The life of a run.
+
+    def _start(self, loop: asyncio.AbstractEventLoop) -> None:
+        parent = _current.get()
+        with _family:
+            if self._loop or self._closed:
+                return
+            if parent and parent._closed:
+                self._noticed = True
+                raise UsageError(
+                    f"{self._operation.name} would outlive {parent._operation.name}, the run it "
+                    "was started in. Await it before that run returns."
+                )
+            if parent:
+                parent._children.add(self)
+                self._parent = parent
+                self._progress.begin_under(parent._progress)
+            above = parent._progress.journal if parent else None
+            self._progress.journal.open(above, spans.current_label())
+            self._loop = loop
+            schedule = loop.call_soon if loop is running_loop() else loop.call_soon_threadsafe
+            schedule(self._launch, self._scope.started_in(scope_here()))
+
+    def _launch(self, scope: Scope) -> None:
+        _current.set(self)
+        if not (scope.healths or self._operation.is_turn):
+            scope = replace(scope, healths=Healths())
+        current_scope.set(scope)
+        self._task = asyncio.create_task(self._main(), name=self._operation.name)
+        self._task.add_done_callback(lambda task: self._finish(task.cancelled()))
+
+    async def _main(self) -> None:
+        assert self._body
+        self._progress.set_status("running")
+        try:
+            with spans.of_run(self._operation, self._progress):
+                try:
+                    self._value = await self._body()
+                finally:
+                    await self._end_children()
+        except asyncio.CancelledError as error:
+            if self._task and self._task.cancelling():
+                raise
+            self._error = RunCancelled(
+                f"Something that {self._operation.name} awaited was cancelled."
+            )
+            self._error.__cause__ = error
+        except BaseException as error:  # SystemExit too: it belongs to the awaiter, not the loop.
+            self._error = error
+
+    async def _end_children(self) -> None:
+        with _family:
+            self._closed = True
+            children = list(self._children)
+        for child in children:
+            child._request_cancel()
+        for child in children:
+            await outlast(child._ended)
+
+    def _request_cancel(self) -> None:
+        with _family:
+            if self._cancelling or self._closed:
+                return
+            self._cancelling = True
+            if self._loop:
+                self._loop.call_soon_threadsafe(lambda: self._task and self._task.cancel())
+                return
+            self._closed = True
+        self._finish(cancelled=True)
+
+    def _finish(self, cancelled: bool) -> None:
+        failed = self._error is not None
+        status: Status = "failed" if failed else "cancelled" if cancelled else "succeeded"
+        self._progress.close(status, self._error)  # While the parent still waits for us.
+        with _family:
+            self._closed = True
+            if self._parent:
+                self._parent._children.discard(self)
+        self._body = self._planner = self._task = (
+            None  # A kept handle must not keep the input alive.
+        )
+        if cancelled:
+            self._value = None
+        self._progress.set_status(status)
+        if self._error is not None and not (self._parent or self._operation.is_turn):
+            self._note_paid_work(self._error)
+        if isinstance(self._error, AgentTurnError):
+            self._error.telemetry = self.snapshot()
+        self._ended.set_result(None)
+
+    def _note_paid_work(self, error: BaseException) -> None:
+        """Tell whoever reads the error how not to pay for the finished turns again."""
+        now, cache = self.snapshot(), self._scope.cache
+        if not (now.done and now.usage.output_tokens and isinstance(error, Exception)):
+            return
+        if cache:
+            error.add_note(
+                f"The finished turns are in {cache!r}, so a rerun pays only for the rest."
+            )
+        else:
+            error.add_note(
+                f"{now.done:,} of {now.total:,} calls had finished. Under scope(cache=...), a "
+                "rerun pays only for the rest."
+            )
+
+    async def _join(self) -> None:
+        self.start()
+        try:
+            await asyncio.wrap_future(self._ended)
+        except asyncio.CancelledError:
+            await self._abandon()
+            raise
+
+    async def _abandon(self) -> None:
+        self._noticed = True
+        self._request_cancel()
+        await outlast(self._ended)
+
+    def _result(self) -> Result[T]:
+        self._noticed = True
+        if self._error is not None:
+            raise self._error
+        progress = self._progress
+        return Result(self._value, self.snapshot(), progress.missing, progress.truncated)
+
+    def _whole_value(self) -> T:
+        result = self._result()
+        error: AgentTurnError
+        if result.telemetry.status == "cancelled":
+            error = RunCancelled(f"{self._operation.name} was cancelled.")
+        elif result.missing:
+            index, cause = min(result.missing.items())
+            error = Incomplete(
+                f"{self._operation.name} skipped {len(result.missing)} of its items, first item "
+                f"{index}: {cause!r}. To accept the rest, use `await run.result()`, or "
+                "`run.wait_result()` in synchronous code.",
+                value=result.value,
+                missing=result.missing,
+            )
+        else:
+            return cast(T, result.value)
+        error.telemetry = result.telemetry
+        raise error
+
+    # The coroutine protocol, which asyncio.run and create_task require. Each task that is given
+    # the run drives an awaiter of its own, so several can share it.
+
+    def __await__(self) -> Generator[Any, None, T]:
+        yield from self._join().__await__()
+        return self._whole_value()
+
+    def send(self, value: None, /) -> Any:
+        driver = self._drivers.pop(asyncio.current_task(), None) or self.__await__()
+        return self._keep(driver, driver.send(value))
+
+    def throw(self, error: Any, /, *_: Any) -> Any:
+        if driver := self._drivers.pop(asyncio.current_task(), None):
+            return self._keep(driver, driver.throw(error))
+        driver = self._abandon_then_raise(error)  # The task was cancelled before its first step.
+        return self._keep(driver, driver.send(None))
+
+    def close(self) -> None:
+        self._request_cancel()
+
+    def _abandon_then_raise(self, error: BaseException) -> Generator[Any, None, T]:
+        yield from self._abandon().__await__()
+        raise error
+
+    def _keep(self, driver: Generator[Any, None, T], awaited: Any) -> Any:
+        self._drivers[asyncio.current_task()] = driver
+        return awaited
+
+    def __repr__(self) -> str:
+        return f"<Run {self._operation.name} {self.snapshot().status}>"
+
+    def __del__(self) -> None:
+        if self._noticed:
+            return
+        if not (self._loop or self._closed or self._planned):
+            message = f"{self!r} was never started: await it, or call wait() or start()."
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
+        elif self._error is not None:
+            log.error("%r was never awaited.", self, exc_info=self._error)
+
+
+def workflow(
+    name: str,
+    body: Callable[[], Awaitable[T]],
+    *,
+    plan: Callable[[], Plan] | None = None,
+    on_event: Listener | None = None,
+    span: bool = True,
+) -> Run[T]:
+    """Make one run of `body()`, with one span, one usage total and one handle to cancel."""
+    operation = spans.workflow(name)
+    return Run(operation if span else operation._replace(kind=""), body, on_event, plan)
+
+
+def account(run: Run[Any]) -> Account:
+    """What an ended run, and each run under it, did."""
+    if found := run._progress.journal.account(run._error, run._progress.missing):
+        return found
+    raise UsageError(f"{run.name} has not ended: await it, or call wait() or cancel(), first.")
+
+
+def progress() -> Progress:
+    """What the enclosing run reports to."""
+    if (run := _current.get()) is None:
+        raise UsageError("This works only inside a run: wrap the code in workflow().")
+    return run._progress

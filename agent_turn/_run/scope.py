@@ -1,0 +1,142 @@
+"""The model, the cache and the limits that a block of code runs under."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+
+from agent_turn._errors import UsageError
+from agent_turn._run.cache import Cache, CacheOption, as_cache
+from agent_turn._run.limits import Budget, Ledger, Limiter, Limits
+from agent_turn._run.outage import Health, Healths
+from agent_turn._threads import running_loop
+from agent_turn.models._protocol import Model
+
+DEFAULT_CONCURRENCY = 16
+
+
+@dataclass(frozen=True)
+class Scope:
+    model: Model | str | None = None
+    cache: Cache | None = None
+    limiters: frozenset[Limiter] = frozenset()
+    budgets: frozenset[Budget] = frozenset()
+    default_limiter: Limiter | None = None
+    """Shared by one tree of runs, and used where no block sets a concurrency."""
+    rerun: tuple[int, ...] = ()
+    ledger: Ledger | None = None
+    healths: Healths | None = None
+    """Shared by everything under the outermost workflow. A lone turn has none."""
+
+    def limited_by(self, other: "Scope") -> "Scope":
+        return replace(
+            self, limiters=self.limiters | other.limiters, budgets=self.budgets | other.budgets
+        )
+
+    def started_in(self, other: "Scope") -> "Scope":
+        """The scope of a run that was created here and starts in `other`."""
+        return replace(
+            self,
+            limiters=self.limiters | other.limiters,
+            budgets=self.budgets | other.budgets,
+            default_limiter=other.default_limiter or Limiter(concurrency=DEFAULT_CONCURRENCY),
+            healths=other.healths,
+        )
+
+    def limits(self, health: Health | None = None) -> Limits:
+        limiters = list(self.limiters)
+        if self.default_limiter and not any(limiter.concurrency for limiter in limiters):
+            limiters.append(self.default_limiter)
+        return Limits(limiters, list(self.budgets), self.ledger, health)
+
+
+current_scope: ContextVar[Scope] = ContextVar("agent_turn.scope", default=Scope())  # noqa: B039
+
+_script_blocks: dict[object, Scope] = {}
+"""The blocks that are open on the main thread, outside any event loop."""
+
+
+def scope_here() -> Scope:
+    """The current scope. A new thread has none, so the limits of the script are added to it."""
+    here = current_scope.get()
+    if here.default_limiter is None:  # Inside a run, the limits are those that it started with.
+        for block in _script_blocks.copy().values():
+            here = here.limited_by(block)
+    return here
+
+
+def concurrency() -> int:
+    """How many calls a combinator may have under way here."""
+    caps = (limiter.concurrency for limiter in current_scope.get().limiters)
+    return min(filter(None, caps), default=DEFAULT_CONCURRENCY)
+
+
+@contextmanager
+def scope(
+    *,
+    model: Model | str | None = None,
+    concurrency: int | None = None,
+    rpm: int | None = None,
+    tpm: int | None = None,
+    limiter: Limiter | None = None,
+    max_requests: int | None = None,
+    max_cost: float | None = None,
+    cache: CacheOption = None,
+) -> Iterator[None]:
+    """Set the model, the cache, and limits that everything inside the block shares.
+
+    An inner block can change the model and the cache, but can only tighten a limit. Limits that
+    the main thread sets outside any event loop also bind the runs of every other thread.
+    """
+    if not isinstance(limiter, Limiter | None):
+        raise UsageError(f"limiter must be a Limiter, not {limiter!r}.")
+    outer = current_scope.get()
+    # Even a block with no rate has a limiter, through which a 429 slows all of it.
+    own = Limiter(rpm=rpm, tpm=tpm, concurrency=concurrency)
+    unbudgeted = max_requests is None and max_cost is None
+    inner = replace(
+        outer,
+        model=outer.model if model is None else model,
+        cache=as_cache(cache, outer.cache),
+        limiters=outer.limiters | {own, limiter or own},
+        budgets=outer.budgets if unbudgeted else outer.budgets | {Budget(max_requests, max_cost)},
+    )
+    with entered(inner), inner.cache.store.held() if inner.cache else nullcontext():
+        if threading.current_thread() is threading.main_thread() and not running_loop():
+            _script_blocks[own] = inner
+        try:
+            yield
+        finally:
+            _script_blocks.pop(own, None)
+
+
+def scope_choices() -> tuple[Model | str | None, Cache | None]:
+    """The model and the cache that the enclosing blocks name."""
+    here = current_scope.get()
+    return here.model, here.cache
+
+
+def scope_limits() -> Limits:
+    """The limits that the enclosing blocks set, with no default concurrency."""
+    return replace(current_scope.get(), default_limiter=Limiter()).limits()
+
+
+def under_ledger(ledger: Ledger, healths: Healths) -> AbstractContextManager[None]:
+    """For one part of a larger job: `ledger` admits each request, and `healths` outlasts it."""
+    return entered(replace(current_scope.get(), ledger=ledger, healths=healths))
+
+
+def rerun(number: int) -> AbstractContextManager[None]:
+    """Inside this block, a request is a new draw that no other number shares in the cache."""
+    outer = current_scope.get()
+    return entered(replace(outer, rerun=(*outer.rerun, number)))
+
+
+@contextmanager
+def entered(inner: Scope) -> Iterator[None]:
+    token = current_scope.set(inner)
+    try:
+        yield
+    finally:
+        current_scope.reset(token)

@@ -1,0 +1,283 @@
+"""Spans and metrics, by the OpenTelemetry GenAI conventions of v1.41.
+
+Those conventions are not yet stable, so every name stands here as a plain string.
+"""
+
+import asyncio
+import functools
+import json
+import os
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+from opentelemetry import context, metrics, trace
+from opentelemetry.trace import Span, SpanKind, StatusCode
+from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+from agent_turn._run.journal import Journal, Label
+from agent_turn._run.progress import Progress
+from agent_turn.models._protocol import Message, ModelBase, Reply, Request, ToolCall
+
+CAPTURE_CONTENT = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
+
+_node: ContextVar[Label | None] = ContextVar("agent_turn.node", default=None)
+_journal: ContextVar[Journal] = ContextVar("agent_turn.journal")
+
+
+class Operation(NamedTuple):
+    """What a run's span says from the start."""
+
+    kind: str
+    """Empty for a run that has no span."""
+    name: str
+    attributes: Mapping[str, Any]
+
+    @property
+    def is_turn(self) -> bool:
+        return self.kind == "invoke_agent"
+
+
+def workflow(name: str) -> Operation:
+    return Operation("invoke_workflow", name, {"gen_ai.workflow.name": name})
+
+
+def agent(name: str, model: ModelBase) -> Operation:
+    return Operation("invoke_agent", name, {"gen_ai.agent.name": name, **_identify(model)})
+
+
+def label_node(level: int, start: int, stop: int) -> None:
+    """Mark the runs that this task starts next as working on items `start` to `stop - 1`."""
+    _node.set(Label(level, start, stop))
+
+
+def current_label() -> Label | None:
+    return _node.get()
+
+
+@contextmanager
+def of_run(operation: Operation, progress: Progress) -> Iterator[None]:
+    _journal.set(progress.journal)
+    if not operation.kind:
+        yield
+        return
+    attributes = dict(operation.attributes)
+    if node := _node.get():
+        names = ("agent_turn.node.level", "agent_turn.node.start", "agent_turn.node.stop")
+        attributes.update(zip(names, node, strict=True))
+        _node.set(None)
+    with _span(operation.kind, operation.name, attributes) as span:
+        try:
+            yield
+        finally:
+            if span.is_recording():
+                span.set_attributes(_totals(progress))
+
+
+def traceparent() -> str:
+    """The current span, for another process to continue from. Empty where nothing is traced."""
+    carrier: dict[str, str] = {}
+    TraceContextTextMapPropagator().inject(carrier)
+    return carrier.get("traceparent", "")
+
+
+@contextmanager
+def continued_from(parent: str) -> Iterator[None]:
+    """Put the spans of this block under `parent`, a `traceparent()` of any process."""
+    remote = TraceContextTextMapPropagator().extract({"traceparent": parent}, context.get_current())
+    token = context.attach(remote)
+    try:
+        yield
+    finally:
+        context.detach(token)
+
+
+@asynccontextmanager
+async def shared_trace(name: str, agree: Callable[[str], Awaitable[str]]) -> AsyncIterator[None]:
+    """One workflow span for several processes. Each offers its own to `agree`, which picks one."""
+    attributes = {"gen_ai.operation.name": "invoke_workflow", "gen_ai.workflow.name": name}
+    span = _tracer().start_span(f"invoke_workflow {name}", attributes=attributes)
+    with trace.use_span(span):
+        offered = traceparent()
+    chosen = await agree(offered) or offered
+    try:
+        with continued_from(chosen):
+            yield
+    finally:
+        if chosen == offered:  # A span that never ends is never exported.
+            span.end()
+
+
+@contextmanager
+def of_request(model: ModelBase, request: Request) -> Iterator[Callable[[Reply], None]]:
+    """Trace and measure one request. Pass the reply to the function that this yields."""
+    shared = _known({"gen_ai.operation.name": "chat", "server.address": model.address})
+    shared |= _identify(model)
+    duration, tokens = _histograms()
+    journal = _journal.get()
+    journal.ask(again=_is_reask(request))
+
+    def record(reply: Reply) -> None:
+        journal.answer()
+        shared.update(_known({"gen_ai.response.model": reply.model}))
+        if usage := reply.usage:
+            tokens.record(usage.input_tokens, shared | {"gen_ai.token.type": "input"})
+            tokens.record(usage.output_tokens, shared | {"gen_ai.token.type": "output"})
+        if span.is_recording():
+            span.set_attributes(_response(reply))
+
+    began = time.monotonic()
+    with _span("chat", model.name, shared, SpanKind.CLIENT) as span:
+        if _captures_content():
+            span.set_attribute("gen_ai.input.messages", _messages(*request.messages))
+        try:
+            yield record
+        except BaseException as error:
+            shared["error.type"] = type(error).__name__
+            raise
+        finally:
+            duration.record(time.monotonic() - began, shared)
+
+
+@contextmanager
+def of_tool(call: ToolCall) -> Iterator[Callable[[str], str]]:
+    """Trace one tool call. Pass its result through the function that this yields."""
+    attributes = {
+        "gen_ai.tool.name": call.name,
+        # litellm appends Gemini's thought signature, which is long and is not part of the id.
+        "gen_ai.tool.call.id": call.id.partition("__thought__")[0],
+        "gen_ai.tool.type": "function",
+    }
+    if _captures_content():
+        attributes["gen_ai.tool.call.arguments"] = call.arguments
+
+    def record(result: str) -> str:
+        if _captures_content():
+            span.set_attribute("gen_ai.tool.call.result", result)
+        return result
+
+    with _span("execute_tool", call.name, attributes) as span:
+        yield record
+
+
+@contextmanager
+def _span(
+    operation: str, name: str, attributes: Mapping[str, Any], kind: SpanKind = SpanKind.INTERNAL
+) -> Iterator[Span]:
+    # The SDK's own recording of an exception would copy rejected input into the span.
+    with _tracer().start_as_current_span(
+        f"{operation} {name}",
+        kind=kind,
+        attributes={"gen_ai.operation.name": operation, **attributes},
+        record_exception=False,
+        set_status_on_exception=False,
+    ) as span:
+        try:
+            yield span
+        except asyncio.CancelledError:
+            span.set_attribute("agent_turn.cancelled", True)
+            raise
+        except BaseException as error:
+            span.set_attribute("error.type", type(error).__name__)
+            span.set_status(StatusCode.ERROR, str(error) if _captures_content() else None)
+            raise
+
+
+def _is_reask(request: Request) -> bool:
+    """Whether the model's last reply was taken as an answer, and not as a step with tools."""
+    for message in reversed(request.messages):
+        if message["role"] == "assistant":
+            called = {call["function"]["name"] for call in message.get("tool_calls") or ()}
+            refused = not request.may_use_tools and request.messages[-1]["role"] == "tool"
+            return refused or called <= {request.output_tool}
+    return False
+
+
+def _identify(model: ModelBase) -> dict[str, Any]:
+    return {"gen_ai.provider.name": model.provider, "gen_ai.request.model": model.name}
+
+
+def _totals(progress: Progress) -> dict[str, Any]:
+    """Under our own names: back ends add up `gen_ai.usage.*` over all spans."""
+    snapshot = progress.snapshot()
+    return _known(
+        {
+            "agent_turn.requests": snapshot.usage.requests,
+            "agent_turn.input_tokens": snapshot.usage.input_tokens,
+            "agent_turn.output_tokens": snapshot.usage.output_tokens,
+            "agent_turn.cost": snapshot.usage.cost,
+            "agent_turn.cache_hits": snapshot.cache_hits or None,
+            "agent_turn.calls": snapshot.done,
+            "agent_turn.depth": snapshot.depth,
+            "agent_turn.drift": snapshot.drift,
+            "agent_turn.noise": snapshot.noise,
+            "agent_turn.missing": len(progress.missing) or None,
+        }
+    )
+
+
+def _response(reply: Reply) -> dict[str, Any]:
+    attributes: dict[str, Any] = {
+        "gen_ai.response.id": reply.id,
+        "gen_ai.response.model": reply.model,
+        "gen_ai.response.finish_reasons": [reply.finish],
+    }
+    if usage := reply.usage:
+        attributes["gen_ai.usage.input_tokens"] = usage.input_tokens
+        attributes["gen_ai.usage.output_tokens"] = usage.output_tokens
+        attributes["agent_turn.cost"] = usage.cost
+    if _captures_content():
+        attributes["gen_ai.output.messages"] = _messages(
+            reply.message(), finish_reason=reply.finish
+        )
+    return _known(attributes)
+
+
+def _messages(*messages: Message, **more: str) -> str:
+    return json.dumps(
+        [{"role": message["role"], "parts": _parts(message), **more} for message in messages],
+        ensure_ascii=False,
+    )
+
+
+def _parts(message: Message) -> list[dict[str, Any]]:
+    text = message.get("content")
+    if message["role"] == "tool":
+        return [{"type": "tool_call_response", "id": message["tool_call_id"], "response": text}]
+    calls = [
+        {"type": "tool_call", "id": call["id"], **call["function"]}
+        for call in message.get("tool_calls", ())
+    ]
+    return [{"type": "text", "content": text}, *calls] if text else calls
+
+
+def _known(attributes: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in attributes.items() if value is not None}
+
+
+def _captures_content() -> bool:
+    return os.environ.get(CAPTURE_CONTENT, "").lower() in ("true", "span_only", "span_and_event")
+
+
+@functools.cache
+def _tracer() -> trace.Tracer:
+    return trace.get_tracer("agent_turn")
+
+
+@functools.cache
+def _histograms() -> tuple[metrics.Histogram, metrics.Histogram]:
+    meter = metrics.get_meter("agent_turn")
+    return (
+        meter.create_histogram(
+            "gen_ai.client.operation.duration",
+            unit="s",
+            explicit_bucket_boundaries_advisory=[0.01 * 2**power for power in range(14)],
+        ),
+        meter.create_histogram(
+            "gen_ai.client.token.usage",
+            unit="{token}",
+            explicit_bucket_boundaries_advisory=[4**power for power in range(14)],
+        ),
+    )

@@ -1,0 +1,1 @@
+"""What wraps a model, so that the turn loop knows nothing of retries, limits or the cache."""

@@ -1,0 +1,145 @@
+"""The cache as a wrapper around one turn's model."""
+
+import asyncio
+import functools
+import hashlib
+import json
+import logging
+import re
+from concurrent.futures import Future
+from datetime import date
+from decimal import Decimal
+from enum import Enum
+from pathlib import PurePath
+from typing import Self
+
+from agent_turn._errors import LimitExceeded, OutputError, ProviderError, UsageError
+from agent_turn._run.cache import Cache
+from agent_turn._run.run import progress
+from agent_turn._threads import signal
+from agent_turn.models._identity.bookkeeping import answering
+from agent_turn.models._identity.describe import UNREADABLE, describe
+from agent_turn.models._protocol import Model, ModelBase, Reply, Request
+from agent_turn.models._resolve import as_given
+
+log = logging.getLogger("agent_turn")
+
+
+def request_key(model: ModelBase, request: Request) -> bytes:
+    """A hash of all that decides a reply. Changing it needs a new format of the cache."""
+    tools = [[tool.name, tool.description, tool.parameters] for tool in request.tools]
+    options = {
+        "max_output_tokens": request.max_output_tokens,
+        "reasoning": request.reasoning,
+        "rerun": request.rerun,
+        "may_use_tools": request.may_use_tools,
+    }
+    # Unset options are left out, so that adding one keeps the keys that are already stored.
+    chosen = {name: value for name, value in options.items() if value}
+    parts = [model.identity(), request.messages, tools, request.output_tool, chosen]
+    text = json.dumps(parts, default=_as_data)
+    if UNREADABLE in text:
+        _warn_once(model.name, re.findall(rf"{UNREADABLE} (\w+)", text)[0])
+    return hashlib.sha256(text.encode()).digest()
+
+
+def _as_data(value: object) -> object:
+    """For what an identity() returned that is not JSON. A repr can leave a setting out."""
+    is_whole = isinstance(value, PurePath | Enum | Decimal | date | bytes)
+    return repr(value) if is_whole else describe(value)
+
+
+@functools.cache
+def _warn_once(model: str, part: str) -> None:
+    log.warning(
+        "The cache cannot tell the model %s from others like it, because of a changing or "
+        "unreadable %s in it, so a later process will not find its replies. Give its class an "
+        "identity() method that returns, as JSON data, all that decides them.",
+        model,
+        part,
+    )
+
+
+def _is_interruption(error: BaseException) -> bool:
+    """Whether the turn was stopped from outside, and not by anything in its replies."""
+    if isinstance(error, ProviderError):
+        return error.transient or error.fatal
+    return isinstance(error, LimitExceeded) or not isinstance(error, Exception)
+
+
+class Cached:
+    """A context manager for one turn. It stores the turn's replies, unless they make it fail."""
+
+    def __init__(self, sender: Model, model: ModelBase, cache: Cache) -> None:
+        self._sender, self._model, self._cache, self._store = sender, model, cache, cache.store
+        self._fresh: dict[bytes, Reply] = {}
+        self._stored: list[bytes] = []
+        self._hits: list[bytes] = []
+        self._led: list[bytes] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, _: object) -> None:
+        try:
+            if error is None or _is_interruption(error):
+                self._save()
+            # Hits that a stricter validator now rejects would fail on every later run.
+            elif self._cache.mode == "record" and (
+                failed := self._stored + (self._hits if isinstance(error, OutputError) else [])
+            ):
+                self._store.forget(failed)
+        finally:
+            for key in self._led:
+                del self._store.in_flight[key]
+
+    def _save(self) -> None:
+        if self._fresh:
+            self._store.put(self._fresh)
+            self._stored += self._fresh.keys() - self._hits
+            self._fresh = {}
+
+    async def request(self, request: Request) -> Reply:
+        self._save()  # The steps so far, which a killed process should not pay for again.
+        key = request_key(self._model, request)
+        while not (reply := self._store.get(key)):
+            if self._cache.mode == "replay":
+                raise UsageError(
+                    f"This request is not in {self._cache.path}: its prompt, schema or model has "
+                    "changed since the recording. Record it again."
+                )
+            mine: Future[Reply | None] = signal()
+            if (leader := self._store.in_flight.setdefault(key, mine)) is mine:
+                return await self._lead(key, request, mine)
+            if reply := await asyncio.wrap_future(leader):
+                self._fresh[key] = reply
+                break
+        self._hits.append(key)
+        progress().hit_cache()
+        return reply
+
+    async def _lead(self, key: bytes, request: Request, shared: Future[Reply | None]) -> Reply:
+        """Send the request for everyone who asks the same. If it fails, the next one sends."""
+        try:
+            with answering(as_given(self._model)):
+                reply = await self._sender.request(request)
+        except BaseException:
+            del self._store.in_flight[key]
+            shared.set_result(None)
+            raise
+        self._fresh[key] = reply
+        self._led.append(key)
+        shared.set_result(reply)
+        return reply
+
+
+class Recorded:
+    """What the cache alone can answer, for plans. A miss raises LookupError."""
+
+    def __init__(self, model: ModelBase, cache: Cache) -> None:
+        self._model, self._cache = model, cache
+
+    async def request(self, request: Request) -> Reply:
+        if reply := self._cache.store.get(request_key(self._model, request)):
+            return reply
+        raise LookupError

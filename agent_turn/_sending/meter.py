@@ -1,0 +1,110 @@
+"""Admitting, tracing and counting each request."""
+
+import asyncio
+import json
+from dataclasses import dataclass, replace
+
+from agent_turn._errors import ProviderError, UsageError
+from agent_turn._run import spans
+from agent_turn._run.limits import Claim
+from agent_turn._run.outage import Health
+from agent_turn._run.plan import CHARACTERS_PER_TOKEN, guess_characters, request_characters
+from agent_turn._run.run import progress
+from agent_turn._run.scope import current_scope
+from agent_turn._sending import pauses
+from agent_turn._snapshot import Usage
+from agent_turn.models._http.billing import cost_of, usage_of
+from agent_turn.models._protocol import ForcingRefused, ModelBase, Reply, Request
+
+BUDGETED_OUTPUT = 8192
+"""Under max_cost, the output limit of a turn that sets none."""
+PROVIDER_PREAMBLE = 1000
+"""Room for the tokens that a provider adds to explain tools."""
+
+
+@dataclass(frozen=True)
+class Metered:
+    """Sends a request once the scope admits it, and traces and counts it however it ends."""
+
+    model: ModelBase
+    timeout: float
+    health: Health | None
+
+    async def request(self, request: Request) -> Reply:
+        limits = current_scope.get().limits(self.health)
+        claim = Claim(self.model.name)
+        if limits.counts_cost:
+            async with self.model.ready():  # Prices may need loading.
+                request, claim.cost = _bounded(self.model, request)
+        if limits.counts_tokens:
+            claim.tokens = _likely_tokens(request)
+        async with limits.admit(claim), self.model.ready():
+            try:
+                reply = await self._counted(request)
+            except ProviderError as error:
+                claim.usage = usage_of(error)
+                if (cost := cost_of(error)) is not None:  # Otherwise it keeps its whole claim.
+                    claim.cost = cost
+                if error.status == 429 and error.transient:
+                    pause = min(error.retry_after or pauses.FIRST_PAUSE, pauses.LONGEST_RETRY_AFTER)
+                    limits.pause(self.model.name, pause)
+                raise
+            except ForcingRefused:
+                claim.cost = 0
+                raise
+            claim.usage, claim.is_answered = reply.usage or Usage(cost=None), True
+            if usage := reply.usage:
+                claim.tokens = usage.input_tokens + usage.output_tokens
+                claim.cost = claim.cost if usage.cost is None else usage.cost
+            return reply
+
+    async def _counted(self, request: Request) -> Reply:
+        usage = Usage()
+        try:
+            with spans.of_request(self.model, request) as record:
+                reply = await self._in_time(request)
+                usage = reply.usage or Usage(cost=None)
+                record(reply)
+        except ProviderError as error:
+            usage = usage_of(error)
+            if self.health and error.transient:
+                self.health.failed(error, asyncio.get_running_loop().time())
+            raise
+        finally:
+            progress().spend(replace(usage, requests=1))
+        if self.health:
+            self.health.answered()
+        return reply
+
+    async def _in_time(self, request: Request) -> Reply:
+        try:
+            async with asyncio.timeout(self.timeout):
+                return await self.model.request(request)
+        except TimeoutError:
+            raise ProviderError(
+                f"{self.model.name} did not answer within {self.timeout:g} s. "
+                "Raise timeout=, or lower the concurrency.",
+                transient=True,
+            ) from None
+
+
+def _bounded(model: ModelBase, request: Request) -> tuple[Request, float]:
+    """The request with a limit on its output, and the most that it can then cost."""
+    thinks = request.reasoning not in (None, "off")
+    limit = request.max_output_tokens or model.output_limit(BUDGETED_OUTPUT * (4 if thinks else 1))
+    sent = json.dumps(
+        [request.messages, [vars(tool) for tool in request.tools]], ensure_ascii=False
+    )
+    # No tokenizer makes more than one token of a byte.
+    cost = model.highest_price(len(sent.encode(errors="replace")) + PROVIDER_PREAMBLE, limit)
+    if cost is None:
+        raise UsageError(
+            f"max_cost needs the price of {model.name}, which is not known. Give it with "
+            "LiteLLM(..., prices=), or limit the run with max_requests."
+        )
+    return replace(request, max_output_tokens=limit) if cost else request, cost
+
+
+def _likely_tokens(request: Request) -> int:
+    written = guess_characters(request.output_schema) // CHARACTERS_PER_TOKEN
+    return request_characters(request) // 3 + (request.max_output_tokens or written)

@@ -1,0 +1,1 @@
+"""One turn: its settings, its prompt and its loop."""

@@ -1,0 +1,23 @@
+"""From a turn's options to its tools, and to what its prompt says about them."""
+
+from collections.abc import Callable, Iterable
+
+from agent_turn._turn.compaction import GUIDE
+from agent_turn._turn.settings import Settings
+from agent_turn.tools._files.folder import Folder
+from agent_turn.tools._files.tools import Files
+from agent_turn.tools._skills import Skills
+from agent_turn.tools._toolbox import Toolbox
+
+
+def equip(given: Iterable[Callable[..., object]], settings: Settings) -> tuple[Toolbox, list[str]]:
+    functions, guides = list(given), []
+    if (cwd := settings.cwd) is not None:
+        functions += Files(cwd if isinstance(cwd, Folder) else Folder(cwd)).tools()
+    if settings.skills:
+        skills = Skills(settings.skills)
+        functions.append(skills.read_skill)
+        guides.append(skills.prompt())
+    if settings.compact:
+        guides.append(GUIDE)  # This also keeps its cache entries from a turn that cannot compact.
+    return Toolbox(functions, settings.output_tool, settings.timeout), guides

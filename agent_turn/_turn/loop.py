@@ -1,0 +1,89 @@
+"""The turn loop: ask, run the tools that are called, and re-ask until one answer is valid."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from agent_turn._errors import OutputError, explain
+from agent_turn._turn.history import appended, with_problem, with_results, with_unique_ids
+from agent_turn.models._protocol import Model, Reply, Request
+from agent_turn.tools._output import OutputTool
+
+if TYPE_CHECKING:
+    from agent_turn.tools._toolbox import Toolbox
+
+ANSWER_NOW = "No steps are left. Call only `{}` now, with the best answer that you have."
+_OUT_OF_STEPS = "No tool runs after max_steps, so the reply must be a call of `{}` alone."
+
+
+async def converse(
+    model: Model,
+    request: Request,
+    output: OutputTool,
+    check: Callable[[Any], object],
+    reasks: int,
+    tools: "Toolbox | None" = None,
+    steps: int = 0,
+) -> Any:
+    """The first answer that validates and passes `check`. History is only ever appended to.
+
+    Each reply but the last uses up a step or a re-ask, so the loop ends.
+    """
+    while True:
+        reply = with_unique_ids(await model.request(request), request.messages)
+        if tools and steps and _calls_tools(reply, request.output_tool):
+            request = with_results(request, reply, await tools.run(reply.calls))
+            steps -= 1
+            if not steps:
+                last = {"role": "user", "content": ANSWER_NOW.format(request.output_tool)}
+                request = replace(appended(request, last), may_use_tools=False)
+            continue
+        try:
+            # An answer beside calls that never run might report them as done.
+            if tools and _calls_tools(reply, request.output_tool):
+                raise OutputError(_OUT_OF_STEPS.format(request.output_tool), reason="no_call")
+            return await _accept(reply, output, check)
+        except OutputError as error:
+            # The same request would be cut or refused again.
+            if not reasks or error.reason in ("truncated", "refused"):
+                raise _final(error, reply) from error.__cause__
+            reasks -= 1
+            request = with_problem(request, reply, str(error))
+
+
+def _calls_tools(reply: Reply, output_tool: str) -> bool:
+    whole = reply.finish not in ("length", "content_filter")
+    return whole and any(call.name != output_tool for call in reply.calls)
+
+
+async def _accept(reply: Reply, output: OutputTool, check: Callable[[Any], object]) -> Any:
+    name = output.spec.name
+    if reply.finish == "length":
+        raise OutputError("The answer was cut off at the output limit.", reason="truncated")
+    if reply.finish == "content_filter":
+        raise OutputError("The model refused to answer.", reason="refused")
+    answers = [call.arguments or "{}" for call in reply.calls if call.name == name]
+    if not answers:
+        raise OutputError(f"The answer must be a call of the `{name}` tool.", reason="no_call")
+    try:
+        value, *others = map(output.parse, answers)
+        if any(other != value for other in others):
+            raise ValueError(f"`{name}` was called with different answers; call it once")
+        if inspect.isawaitable(checked := check(value)):
+            await checked
+    except ValueError as error:
+        raise OutputError(f"The answer is not valid: {explain(error).rstrip('.')}.") from error
+    return value
+
+
+def _final(error: OutputError, reply: Reply) -> OutputError:
+    said = f"The model said: {reply.text[:500]!r}." if reply.text else ""
+    stronger = "Use a stronger model, or allow it more steps or re-asks."
+    fix = {
+        "invalid": "Clarify the instructions, raise reasks=, or use a stronger model.",
+        "no_call": stronger if reply.calls else f"{said} Use a model that can call tools.",
+        "truncated": "Raise max_output_tokens=, or bound the output's fields.",
+        "refused": said,
+    }[error.reason]
+    return OutputError(f"{error} {fix.strip()}".strip(), reason=error.reason)

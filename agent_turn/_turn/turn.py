@@ -1,0 +1,169 @@
+"""One model call as a typed function."""
+
+import inspect
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, Unpack, cast
+
+from typing_extensions import TypeForm
+
+from agent_turn._data import adapter, check_input, delimit, to_data, type_name
+from agent_turn._errors import InputError, OutputError, UsageError
+from agent_turn._run import spans
+from agent_turn._run.cache import Cache, as_cache
+from agent_turn._run.plan import Plan, guess_characters, plan_request, request_characters
+from agent_turn._run.run import Run, progress
+from agent_turn._run.scope import current_scope
+from agent_turn._sending.cached import Cached, Recorded
+from agent_turn._sending.retry import sending
+from agent_turn._threads import preload
+from agent_turn._turn.loop import converse
+from agent_turn._turn.preview import Preview
+from agent_turn._turn.settings import Settings, TurnOptions
+from agent_turn.models._protocol import Model, ModelBase, Request
+from agent_turn.models._resolve import resolve_model
+from agent_turn.tools._output import OutputTool, output_tool
+
+if TYPE_CHECKING:  # Most turns have no tools, so all that serves them is imported at first use.
+    from agent_turn.tools._toolbox import Toolbox
+
+In = TypeVar("In")
+Out = TypeVar("Out")
+
+PROTOCOL = "The input is the data between the <input> tags. Answer by calling the `{}` tool."
+_STEPS = "A turn with tools counts as its first request: later steps depend on their results"
+_CHECKS = "An async validate function may make requests of its own"
+
+
+class Turn(Generic[In, Out]):
+    """A reusable typed function from `input_type` to `output_type`, answered by a model.
+
+    `validate(input, output)` may be async. A ValueError from it goes back to the model as a
+    re-ask; its return value is ignored.
+    """
+
+    def __init__(
+        self,
+        input_type: TypeForm[In],
+        output_type: TypeForm[Out],
+        *,
+        instructions: str,
+        validate: Callable[[In, Out], object] | None = None,
+        **options: Unpack[TurnOptions],
+    ) -> None:
+        if not isinstance(instructions, str) or not instructions.strip():
+            raise UsageError("instructions must be a string that says what the model is to do.")
+        if instructions != instructions.encode(errors="replace").decode():
+            raise InputError("The instructions hold a lone surrogate: decode their source again.")
+        self.input_type = input_type
+        self.output_type = output_type
+        self.instructions = instructions
+        self._validate = validate
+        self._settings = Settings.of(options)
+        self._name = self._settings.name or type_name(output_type)
+        self._input = adapter(input_type)
+        self._output: OutputTool | None = None
+        adapter(output_type)
+        self._tools: Toolbox | None = None
+        self._guides: list[str] = []
+        if self._settings.tools or self._settings.skills or self._settings.cwd is not None:
+            from agent_turn._turn.equip import equip
+
+            functions = [t._as_tool() if isinstance(t, Turn) else t for t in self._settings.tools]
+            self._tools, self._guides = equip(functions, self._settings)
+
+    def __call__(self, input: In | dict[str, Any]) -> Run[Out]:
+        """Check `input` now, raising InputError, and return the run that will answer it."""
+        value = check_input(self._input, input, f"The input ({type_name(self.input_type)})")
+        prompt = delimit(to_data(value, self._input))
+        model = resolve_model(self._settings.model)
+        cache = as_cache(self._settings.cache, current_scope.get().cache)
+        return Run(
+            spans.agent(self._name, model),
+            lambda: self._answer(model, cache, value, prompt),
+            self._settings.on_event,
+            lambda: self._plan(model, cache, value, prompt),
+        )
+
+    async def _answer(self, model: ModelBase, cache: Cache | None, value: In, prompt: str) -> Out:
+        progress().advance(total=1)
+        await preload("instructor")
+        request = self._request(prompt)
+        if self._settings.stream:
+            request = replace(request, stream=Preview(self._tool(), progress().preview))
+        sender: Model = sending(model, self._settings.timeout, self._settings.retries)
+        if compact := self._settings.compact if self._tools else False:
+            from agent_turn._turn.compaction import Compacting, Fitting
+
+            sender = Fitting(sender, model, None if compact is True else compact)
+        with Cached(sender, model, cache) if cache else nullcontext(sender) as cached:
+            asked = Compacting(cached, self._settings.reasks) if compact else cached
+            answer = await self._converse(asked, request, value)
+        progress().advance(done=1, depth=1)
+        return answer
+
+    async def _converse(self, model: Model, request: Request, value: In) -> Out:
+        def check(answer: Out) -> object:
+            return self._validate and self._validate(value, answer)
+
+        reasks, steps = self._settings.reasks, self._settings.max_steps
+        answer = await converse(model, request, self._tool(), check, reasks, self._tools, steps)
+        return cast(Out, answer)
+
+    def _plan(self, model: ModelBase, cache: Cache | None, value: In, prompt: str) -> Plan:
+        request = self._request(prompt)
+        is_async = inspect.iscoroutinefunction(self._validate)
+        unseen = _STEPS if self._tools else _CHECKS if is_async else None
+        if cache and not unseen:
+            replay = self._converse(Recorded(model, cache), request, value)
+            try:
+                replay.send(None)  # Nothing in a replay waits, so one step is all of it.
+            except StopIteration as end:
+                return Plan(calls=1, cached_calls=1, depth=1, known=(end.value,))
+            except (LookupError, OutputError):
+                pass
+            replay.close()
+        written = guess_characters(request.output_schema)
+        plan = plan_request(model, request_characters(request), written)
+        return plan + Plan.unseen(unseen) if unseen else plan
+
+    def _as_tool(self) -> Callable[..., object]:
+        def tool(input: In) -> Run[Out]:
+            return self(input)
+
+        tool.__name__, tool.__doc__ = self._name, self.instructions
+        tool.__annotations__["input"] = self.input_type
+        return tool
+
+    def _tool(self) -> OutputTool:
+        self._output = self._output or output_tool(self._settings.output_tool, self.output_type)
+        return self._output
+
+    def _request(self, prompt: str) -> Request:
+        spec = self._tool().spec
+        system = "\n\n".join([self.instructions.strip(), *self._guides, PROTOCOL.format(spec.name)])
+        messages = ({"role": "system", "content": system}, {"role": "user", "content": prompt})
+        return Request(
+            messages,
+            (*self._tools.specs(), spec) if self._tools else (spec,),
+            spec.name,
+            max_output_tokens=self._settings.max_output_tokens,
+            rerun=current_scope.get().rerun,
+            reasoning=self._settings.reasoning,
+            may_use_tools=bool(self._tools),
+        )
+
+
+def agent_turn(
+    input: object,
+    *,
+    input_type: TypeForm[In],
+    output_type: TypeForm[Out],
+    instructions: str,
+    validate: Callable[[In, Out], object] | None = None,
+    **options: Unpack[TurnOptions],
+) -> Run[Out]:
+    """One turn on `input`, an instance of `input_type` or data to validate. See `Turn`."""
+    turn = Turn(input_type, output_type, instructions=instructions, validate=validate, **options)
+    return turn(cast(In, input))

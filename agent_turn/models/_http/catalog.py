@@ -1,0 +1,46 @@
+"""litellm itself, and what its bundled list says of a model. Nothing here makes a request."""
+
+import functools
+import os
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+from agent_turn._threads import load, preload
+
+# Otherwise litellm downloads a price map and tokenizers, and loads whatever .env it finds.
+_QUIET = {"LITELLM_OFFLINE_MODE": "true", "LITELLM_MODE": "PRODUCTION"}
+
+
+def _configure() -> None:
+    for name, value in _QUIET.items():
+        os.environ.setdefault(name, value)
+
+
+async def preload_litellm() -> None:
+    _configure()
+    await preload("litellm")
+
+
+@functools.cache
+def litellm() -> Any:
+    _configure()
+    # Pydantic says this of litellm's own types, at the first stream or request to Gemini.
+    warnings.filterwarnings("ignore", r"Items? .* on TypedDict class '(ChatCompletion|_C\w*ached)")
+    module: Any = load("litellm")
+    module.suppress_debug_info = True  # It would print a banner to standard output on each error.
+    return module
+
+
+def listed_as(name: str) -> str | None:
+    """The model's key in the list. litellm's own look-up would ask an Ollama server."""
+    models = litellm().model_cost
+    if name in models:
+        return name
+    provider, _, bare = name.partition("/")
+    return bare if models.get(bare, {}).get("litellm_provider") == provider else None
+
+
+def facts(name: str) -> Mapping[str, Any]:
+    """Empty for a model that is not listed."""
+    return litellm().model_cost[key] if (key := listed_as(name)) else {}

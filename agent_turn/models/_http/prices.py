@@ -1,0 +1,130 @@
+"""What a request through litellm costs, whichever model answers it and at whichever rate."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from agent_turn.models._http.catalog import facts, litellm
+from agent_turn.models._identity.built_in import provider_of
+
+# These choose a model on the server, or run tools there that are charged by the call.
+_UNBOUNDED = ("model_list", "models", "web_search_options", "search_parameters", "plugins")
+_UNBOUNDED_IN_BODY = (*_UNBOUNDED, "model", "fallbacks", "context_window_fallbacks")
+_SEARCHES = re.compile(r"sonar|[-/]search|deep-research|online$")
+_PLAIN_TIERS = (None, "auto", "default", "standard", "standard_only", "on_demand", "flex")
+_REGIONS = {"eu.api.openai.com": "eu", "us.api.openai.com": "us", "gov.api.openai.com": "fedramp"}
+_SNAPSHOT = re.compile(r"[-@](\d{4}-?\d\d-?\d\d|\d{3,4}|latest)$")
+
+
+def unbounded_option(params: Mapping[str, Any], body: Mapping[str, Any]) -> str | None:
+    """The option, if any, under which tokens do not decide the cost."""
+    found = [name for name in _UNBOUNDED if params.get(name) not in (None, [])]
+    found += [name for name in _UNBOUNDED_IN_BODY if body.get(name) not in (None, [])]
+    return next(iter(found), None)
+
+
+@dataclass(frozen=True)
+class Tariff:
+    """One model that may answer, with the parameters that it is sent."""
+
+    name: str
+    params: Mapping[str, Any]
+    given: tuple[float, float] | None = None
+    host: str | None = None
+
+    @property
+    def listed_name(self) -> str:
+        return str(self.params.get("base_model") or self.params.get("deployment_id") or self.name)
+
+    def is_called(self, name: str) -> bool:
+        """Whether a reply that names its model so is from this one."""
+        bare = (_SNAPSHOT.sub("", each.rpartition("/")[2]) for each in (name, self.listed_name))
+        return len(set(bare)) == 1
+
+    def answered_by(self, name: str) -> "Tariff":
+        """For a gateway or a deployment that turns out to serve the model `name`."""
+        provider = provider_of(self.listed_name, self.params)
+        served = name if provider == "litellm" else f"{provider}/{name}"
+        return replace(self, params={**self.params, "base_model": served})
+
+    def cost(self, usage: Any, tier: str | None = None) -> float | None:
+        """Of a litellm Usage. Where a reply does not give its rate, the one asked for applies."""
+        if self.given:
+            read, written = self.given
+            return float(usage.prompt_tokens * read + usage.completion_tokens * written) / 1e6
+        known, usage = facts(self.listed_name), usage.model_copy()
+        tier = tier or self._option("service_tier")
+        for name in ("speed", "inference_geo"):
+            setattr(usage, name, getattr(usage, name, None) or self._option(name))
+        # The list has zeros for some prices that it does not know, and no fees for searches.
+        if (
+            not (known.get("output_cost_per_token") or known.get("tiered_pricing"))
+            or known.get("input_cost_per_request")
+            or _SEARCHES.search(self.listed_name)
+            or (tier not in _PLAIN_TIERS and f"output_cost_per_token_{tier}" not in known)
+            or (usage.speed == "fast" and "fast" not in known.get("provider_specific_entry", ()))
+        ):
+            return None
+        try:
+            costs = litellm().cost_per_token(
+                self.listed_name,
+                usage.prompt_tokens,
+                usage.completion_tokens,
+                usage_object=usage,
+                service_tier=tier,
+                data_residency=_REGIONS.get(self.host or ""),
+                vertex_location=self.params.get("vertex_location"),
+            )
+        except Exception:  # litellm has no one class for a price that it cannot work out.
+            return None
+        return float(sum(costs)) or None
+
+    def price(self, read: int, written: int) -> float | None:
+        return self.cost(self._usage(read, written))
+
+    def highest_price(self, read: int, written: int) -> float | None:
+        """At the rates that an account's settings or the model can choose without being asked."""
+        known, usage = facts(self.listed_name), self._usage(read, written)
+        provider = provider_of(self.listed_name, self.params)
+        is_openai = known.get("litellm_provider", provider) in ("openai", "azure")
+        if is_openai and not self.given and (plain := known.get("input_cost_per_token")):
+            # Its newer models write each prompt to their cache, at a higher price.
+            stored = known.get("cache_creation_input_token_cost") or plain
+            usage.prompt_tokens = max(usage.prompt_tokens, round(read * stored / plain))
+        usage.inference_geo = self._option("inference_geo") or "us"
+        thought = self._usage(read, written, reasoning_tokens=written)
+        costs = [self.cost(usage), self.cost(thought)]
+        if is_openai and self._option("service_tier") in (None, "auto"):
+            costs.append(self.cost(usage, "priority"))
+        return max((cost for cost in costs if cost is not None), default=None)
+
+    def _usage(self, read: int, written: int, **more: int) -> Any:
+        if not self.given and any("cache_control" in name for name in self.params):
+            read *= 2  # Writing to the provider's cache costs up to twice as much.
+        return litellm().Usage(prompt_tokens=read, completion_tokens=written, **more)
+
+    def _option(self, name: str) -> Any:
+        return (self.params.get("extra_body") or {}).get(name) or self.params.get(name)
+
+
+def tariffs(first: Tariff) -> list[Tariff]:
+    """`first`, and each model that litellm may ask in its place."""
+    params, aliases = first.params, litellm().model_alias_map
+    fallbacks = params.get("fallbacks")
+    others = list((litellm().model_fallbacks if fallbacks is None else fallbacks) or ())
+    others += (params.get("context_window_fallback_dict") or {}).values()
+    found = [first]
+    for other in others:
+        changes = {"model": other} if isinstance(other, str) else other
+        name = changes.get("model", first.name)
+        if name == first.name:
+            found.append(replace(first, params={**params, **changes}))
+        else:
+            shared = {k: v for k, v in params.items() if k != "base_model"}
+            found.append(Tariff(name, {**shared, **changes}, host=first.host))
+    return [replace(each, name=aliases.get(each.name, each.name)) for each in found]
+
+
+def dearest(costs: list[float | None]) -> float | None:
+    return None if None in costs else max(cost or 0.0 for cost in costs)

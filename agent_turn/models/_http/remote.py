@@ -1,0 +1,196 @@
+"""What models behind an HTTP API share: options, forcing, failures and cut prompts."""
+
+import math
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, Literal, get_args
+from urllib.parse import urlsplit
+
+from agent_turn._errors import ContextOverflow, ProviderError, UsageError, require_count
+from agent_turn._threads import in_background
+from agent_turn.models._http.billing import billed
+from agent_turn.models._http.cut import was_cut
+from agent_turn.models._http.failures import (
+    MORE_CONTEXT,
+    broke_in_reply,
+    provider_error,
+    refuses_forcing,
+)
+from agent_turn.models._http.rules import Rules
+from agent_turn.models._http.wire import Completion, Wire
+from agent_turn.models._identity.built_in import public, subclass_settings
+from agent_turn.models._identity.credentials import secrets
+from agent_turn.models._plain import refuse_other_tools
+from agent_turn.models._protocol import ForcingRefused, ModelBase, Reasoning, Reply, Request
+
+Mode = Literal["tools", "json_schema"]
+
+_OURS = {"model", "messages", "tools", "tool_choice", "response_format", "stream", "n"}
+_OURS |= {"stream_options", "max_retries", "num_retries", "retry_policy", "timeout", "logger_fn"}
+_INHERITED = {"name", "mode", "provider", "address", "_api_key", "_prices", "_window", "_params"}
+_INHERITED |= {"_public", "_rules", "_route", "_api_base", "_public_url", "_url", "_headers"}
+
+_unforced: set[tuple[str, str | None, bool]] = set()
+"""The models that have refused a forced call, each with its server and whether it was thinking."""
+
+
+class Remote(ModelBase):
+    """A subclass says where the server is and how to send to it."""
+
+    def __init__(
+        self,
+        name: str,
+        api_key: str | None,
+        mode: Mode | None,
+        prices: tuple[float, float] | None,
+        context_window: int | None,
+        params: Mapping[str, Any],
+    ) -> None:
+        if taken := sorted(_OURS & params.keys()):
+            kind = type(self).__name__
+            raise UsageError(f"The turn sets {taken[0]} itself: do not pass it to {kind}.")
+        hidden = (params.get("extra_body") or {}).keys()
+        if limit := hidden & {"max_tokens", "max_completion_tokens", "n"}:
+            raise UsageError(
+                f"In extra_body, {min(limit)} would escape a budget. Pass it directly."
+            )
+        self.mode = mode or os.environ.get("AGENT_TURN_MODE") or "tools"
+        if self.mode not in get_args(Mode):
+            source = "mode" if mode else "AGENT_TURN_MODE"
+            raise UsageError(f"{source} must be tools or json_schema, not {self.mode!r}.")
+        if prices is not None and not _are_prices(prices):
+            raise UsageError(
+                "prices must be two amounts, in dollars for a million input and a million output "
+                f"tokens, not {prices!r}."
+            )
+        if context_window is not None:
+            require_count("context_window", context_window, 1)
+        self.name = name
+        self._api_key = api_key
+        self._prices = prices
+        self._window = context_window
+        self._params = params
+        self._public = public(params)  # Now, since litellm writes into some of them.
+        self._rules = Rules(params.get("base_model") or name, params)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.name!r})"
+
+    @property
+    def port(self) -> int | None:  # type: ignore[override]
+        with suppress(ValueError):  # The first request will say what is wrong with the address.
+            return urlsplit(self._base() or "").port
+        return None
+
+    def identity(self) -> object:
+        added = subclass_settings(self, _INHERITED)
+        return [self.name, self._base(), self.mode, self._public, *added]
+
+    def price(self, input_tokens: int, output_tokens: int) -> float | None:
+        if self._prices is None or self._unbounded_option():
+            return None
+        read, written = self._prices
+        return (input_tokens * read + output_tokens * written) / 1e6
+
+    def highest_price(self, input_tokens: int, output_tokens: int) -> float | None:
+        if option := self._unbounded_option():
+            raise UsageError(
+                f"max_cost cannot bound {self.name}: with {option}, its tokens do not decide what "
+                f"a request costs. Leave out {option}, or limit the run with max_requests."
+            )
+        return self.price(input_tokens, output_tokens)
+
+    def output_limit(self, wanted: int) -> int:
+        # Some servers count the limit against the context, which the prompt needs too.
+        window = self.context_window()
+        return self._own_limit() or min(wanted, max(window // 2, 1) if window else wanted)
+
+    def context_window(self) -> int | None:
+        return self._window
+
+    async def request(self, request: Request) -> Reply:
+        as_format = self.mode == "json_schema"
+        if as_format:
+            refuse_other_tools(request, f'{self.name} with mode="json_schema"')
+        schemas = {
+            t.name: self._rules.schema(t.parameters, as_format=as_format) for t in request.tools
+        }
+        wire = Wire(request, schemas, as_format, self._rules.takes_empty_parameters)
+        setting = (self.name, self._base(), self._thinks(request.reasoning))
+        forced = not as_format and setting not in _unforced and self._can_force(request.reasoning)
+        options = self._options(request) | wire.options(forced)
+        try:
+            # A connection pool belongs to one event loop, and nothing closes it when that ends.
+            completion = await in_background(lambda: self._send(options, wire))
+        except Exception as error:
+            if forced and refuses_forcing(error):
+                _unforced.add(setting)
+                raise ForcingRefused from None
+            failure = self._failure(error)
+            if broke_in_reply(error):
+                billed(failure, None)
+        else:
+            return self._reply(wire, completion)
+        raise failure  # Out here it has no context, in which providers echo the key.
+
+    def _base(self) -> str | None:
+        """The server's URL, without credentials."""
+        raise NotImplementedError
+
+    def _unbounded_option(self) -> str | None:
+        raise NotImplementedError
+
+    def _thinks(self, level: Reasoning | None) -> bool:
+        raise NotImplementedError
+
+    def _can_force(self, level: Reasoning | None) -> bool:
+        raise NotImplementedError
+
+    def _parameters(self, level: Reasoning | None, limit: int | None) -> dict[str, Any]:
+        """What goes over the user's own parameters."""
+        raise NotImplementedError
+
+    async def _send(self, options: dict[str, Any], wire: Wire) -> Completion:
+        """Runs on the background loop."""
+        raise NotImplementedError
+
+    def _options(self, request: Request) -> dict[str, Any]:
+        limit = request.max_output_tokens or self._own_limit()
+        options = {**self._params, **self._parameters(request.reasoning, limit), "model": self.name}
+        if limit:
+            options[
+                "max_completion_tokens" if "max_completion_tokens" in options else "max_tokens"
+            ] = limit
+        if request.stream:
+            options |= {"stream": True, "stream_options": {"include_usage": True}}
+        return options
+
+    def _reply(self, wire: Wire, completion: Completion) -> Reply:
+        usage = completion.usage
+        if completion.message is None:
+            empty = ProviderError(f"{self.name} sent a reply with nothing in it.", transient=True)
+            raise billed(empty, usage)
+        if usage and was_cut(wire.request, usage, self._window):
+            cut = ContextOverflow(
+                f"{self.name}: the server read only {usage.input_tokens:,} tokens of a prompt of "
+                f"{wire.request.characters():,} characters, and dropped the rest. {MORE_CONTEXT}"
+            )
+            raise billed(cut, usage)
+        reply = wire.reply(completion.message, completion.finish)
+        return replace(reply, usage=usage, id=completion.id, model=completion.model)
+
+    def _own_limit(self) -> int | None:
+        return self._params.get("max_completion_tokens") or self._params.get("max_tokens")
+
+    def _failure(self, error: Exception) -> ProviderError:
+        hidden = secrets({**os.environ, **self._params, "api_key": self._api_key})
+        server = urlsplit(self._base() or "").netloc or "its provider"
+        return provider_error(error, self.name, server, hidden)
+
+
+def _are_prices(prices: object) -> bool:
+    if not isinstance(prices, tuple | list) or len(prices) != 2:
+        return False
+    return all(isinstance(price, int | float) and 0 <= price < math.inf for price in prices)

@@ -1,0 +1,115 @@
+"""What providers refuse or lose, each rule once and with its reason."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from agent_turn._errors import UsageError
+from agent_turn.models._http.catalog import facts, litellm
+from agent_turn.models._protocol import Reasoning
+from agent_turn.models._schemas.reshape import closed, renamed
+from agent_turn.models._schemas.restore import Schema
+
+
+@dataclass(frozen=True)
+class Rules:
+    """For one model. Families go by name, since many routes lead to each."""
+
+    name: str
+    params: Mapping[str, Any]
+
+    @property
+    def facts(self) -> Mapping[str, Any]:
+        return facts(self.name)
+
+    @property
+    def is_claude(self) -> bool:
+        return "claude" in self.name.lower() or self.name.startswith("anthropic/")
+
+    @property
+    def is_gemini(self) -> bool:
+        return "gemini" in self.name.lower()
+
+    @property
+    def is_ollama(self) -> bool:
+        return self.name.startswith(("ollama/", "ollama_chat/"))
+
+    @property
+    def hides_truncation(self) -> bool:
+        # For these, litellm reports any reply with a call in it as complete.
+        return self.is_gemini or self.is_ollama
+
+    @property
+    def takes_empty_parameters(self) -> bool:
+        # Gemini refuses an object with no fields, so such a tool goes without a schema.
+        return not self.is_gemini
+
+    def schema(self, schema: Schema, *, as_format: bool) -> Schema:
+        # Gemini's tools and Claude's output format know no open objects: a dict comes back as {}.
+        if self.is_gemini or (self.is_claude and as_format):
+            return closed(schema)
+        # Claude refuses a parameter whose name has a space or a letter outside ASCII.
+        return renamed(schema) if self.is_claude else schema
+
+    def thinks(self, level: Reasoning | None) -> bool:
+        if level:
+            return level != "off"
+        if thinking := self.params.get("thinking"):
+            return bool(thinking.get("type") != "disabled")
+        if effort := self.params.get("reasoning_effort"):
+            return bool(effort != "none")
+        return bool(
+            self.facts.get("thinking_always_on") or self.facts.get("thinking_on_by_default")
+        )
+
+    def can_force(self, level: Reasoning | None) -> bool:
+        # A forced call is an error for Claude with a thinking budget, and turns adaptive thinking
+        # off. Its newest models refuse one always.
+        if self.is_claude and self.thinks(level):
+            return False
+        return self.facts.get("supports_forced_tool_use") is not False
+
+    def effort(self, level: Reasoning | None) -> str | None:
+        """litellm's name for the level, or for the nearest one that the model has."""
+        if level is None:
+            return None
+        if mine := self.params.keys() & {"thinking", "reasoning_effort"}:
+            raise UsageError(f"Pass reasoning= to the turn or {min(mine)}= to LiteLLM, not both.")
+        if self.facts and not self.facts.get("supports_reasoning") and not self.is_ollama:
+            if level == "off":
+                return None
+            raise UsageError(f"{self.name} cannot reason. Leave out reasoning=, or change models.")
+        if level == "off":
+            return "none"
+        nearest = {"minimal": "low", "xhigh": "high"}.get(level, level)
+        # For Ollama, litellm reads both ends of the scale as off.
+        if self.is_ollama or (self.is_gemini and level == "xhigh" and not self.facts):
+            return nearest
+        has_level = not self.facts or self.facts.get(f"supports_{level}_reasoning_effort")
+        return level if has_level or self._has_budgets else nearest
+
+    @property
+    def _has_budgets(self) -> bool:
+        return self.is_claude and not self.facts.get("supports_adaptive_thinking")
+
+    def thinking_budget(self, level: Reasoning | None) -> int:
+        """The output tokens that are set aside for thinking. The limit has to be higher."""
+        if level and level != "off" and self._has_budgets:
+            name = f"DEFAULT_REASONING_EFFORT_{level.upper()}_THINKING_BUDGET"
+            return max(int(getattr(litellm().constants, name)), 1024)  # Claude's least.
+        return int((self.params.get("thinking") or {}).get("budget_tokens", 0))
+
+    def options(self, level: Reasoning | None, limit: int | None) -> dict[str, Any]:
+        """Parameters for litellm, to go over the user's own."""
+        options: dict[str, Any] = {}
+        if effort := self.effort(level):
+            options["reasoning_effort"] = effort
+            options["drop_params"] = False  # Or litellm may leave the effort out in silence.
+        if limit and limit <= (budget := self.thinking_budget(level)):
+            raise UsageError(
+                f"{self.name} may spend {budget} output tokens on thinking, and the limit is "
+                f"{limit}. Raise max_output_tokens=, or lower reasoning=."
+            )
+        if self.is_ollama:  # Left alone, it drops the part of a prompt that does not fit.
+            options["extra_body"] = {"truncate": False, **(self.params.get("extra_body") or {})}
+        return options

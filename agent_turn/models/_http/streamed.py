@@ -1,0 +1,88 @@
+"""Tool calls and previews from the deltas of a streamed reply."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from agent_turn.models._http.wire import Wire
+from agent_turn.models._protocol import Stream
+
+
+@dataclass
+class _Call:
+    fields: dict[str, Any]
+    name: str = ""
+    pieces: list[str] = field(default_factory=list)
+
+    def is_whole(self) -> bool:
+        if not self.pieces or not self.pieces[-1].rstrip().endswith("}"):
+            return False
+        try:
+            json.loads("".join(self.pieces))
+        except ValueError:
+            return False
+        return True
+
+
+class _Calls:
+    """Tool calls from deltas. Some servers send no index, or always 0, so ids come first."""
+
+    def __init__(self) -> None:
+        self._calls: list[_Call] = []
+
+    def add(self, delta: dict[str, Any]) -> tuple[_Call, str]:
+        """The call that the delta belongs to, and the text that it adds."""
+        function = delta.pop("function", {})
+        name, text = function.get("name") or "", function.get("arguments") or ""
+        call = self._continued(delta.get("id"), delta.get("index"), name)
+        if call is None:
+            self._calls.append(call := _Call({}))
+        call.fields = delta | {key: value for key, value in call.fields.items() if value != ""}
+        call.name = call.name or name
+        call.pieces += [text] if text else []
+        return call, text
+
+    def _continued(self, id: str | None, index: int | None, name: str) -> _Call | None:
+        same = [call for call in self._calls if not id or call.fields.get("id") == id]
+        indexed = [call for call in same if call.fields.get("index") == index]
+        if name:  # A call's first delta names it, and some servers repeat the name in the rest.
+            return indexed[-1] if indexed and not indexed[-1].is_whole() else None
+        if indexed and (indexed[-1] is same[-1] or not indexed[-1].is_whole()):
+            return indexed[-1]
+        return same[-1] if same else self._calls[-1] if self._calls else None
+
+    def whole(self) -> list[dict[str, Any]]:
+        return [
+            {**call.fields, "function": {"name": call.name, "arguments": "".join(call.pieces)}}
+            for call in self._calls
+        ]
+
+
+class Deltas:
+    """Gathers one reply's calls, and shows the answer as it arrives."""
+
+    def __init__(self, wire: Wire, shown: Stream) -> None:
+        self._wire, self._shown, self._calls = wire, shown, _Calls()
+        self._showing: object = None
+
+    def add(self, content: str | None, parts: Iterable[dict[str, Any]]) -> None:
+        if self._wire.as_format and content:
+            self._show(self._wire, content)
+        for part in parts:
+            call, text = self._calls.add(part)
+            is_answer = call.name == self._wire.request.output_tool
+            if is_answer and text and (call is self._showing or text == call.pieces[0]):
+                self._show(call, text)
+
+    def end(self) -> list[dict[str, Any]]:
+        """The whole calls."""
+        if self._showing:
+            self._shown.end()
+        return self._calls.whole()
+
+    def _show(self, source: object, text: str) -> None:
+        if source is not self._showing:
+            self._showing = source
+            self._shown.restart(self._wire.schemas[self._wire.request.output_tool])
+        self._shown.add(text)

@@ -1,0 +1,102 @@
+"""Between our requests and replies and the messages of OpenAI's chat protocol."""
+
+import copy
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from agent_turn._snapshot import Usage
+from agent_turn.models._plain import plain_chat
+from agent_turn.models._protocol import Message, Reply, Request, ToolCall
+from agent_turn.models._schemas.reshape import unmarked
+from agent_turn.models._schemas.restore import Schema, restore_text
+
+AS_WRITTEN = "calls_as_written"
+"""In `Reply.replay`: for each call, the fields that the provider must get back as they were."""
+
+
+class Completion(NamedTuple):
+    """A reply as the server wrote it."""
+
+    message: Mapping[str, Any] | None
+    """None for a reply with nothing in it, or one that ended early."""
+    finish: str | None = None
+    usage: Usage | None = None
+    id: str | None = None
+    model: str | None = None
+
+
+@dataclass(frozen=True)
+class Wire:
+    """One request. `schemas` has each tool's schema as this provider is shown it."""
+
+    request: Request
+    schemas: Mapping[str, Schema]
+    as_format: bool
+    """Whether the answer is the reply's text, held to the schema, in place of a call."""
+    takes_empty_parameters: bool
+
+    def options(self, forced: bool) -> dict[str, Any]:
+        request, name = self.request, self.request.output_tool
+        messages = [_as_written(message) for message in request.messages]
+        if self.as_format:
+            schema = unmarked(self.schemas[name])
+            shape = {"type": "json_schema", "json_schema": {"name": name, "schema": schema}}
+            chat = plain_chat(replace(request, messages=tuple(messages)), schema)
+            return {"messages": chat, "response_format": shape}
+        tools = [{**vars(t), "parameters": unmarked(self.schemas[t.name])} for t in request.tools]
+        for tool in tools:
+            if not (self.takes_empty_parameters or tool["parameters"].get("properties")):
+                del tool["parameters"]
+        named = {"type": "function", "function": {"name": name}}
+        return {
+            "messages": messages,
+            "tools": [{"type": "function", "function": tool} for tool in tools],
+            "tool_choice": ("required" if request.may_use_tools else named) if forced else None,
+        }
+
+    def reply(self, message: Mapping[str, Any], finish: Any) -> Reply:
+        replay = dict(message)
+        text, written = replay.pop("content", None) or "", replay.pop("tool_calls", None) or []
+        if refusal := replay.get("refusal") or replay.get("provider_specific_fields", {}).get(
+            "refusal"
+        ):
+            return Reply(text=refusal, finish="content_filter")
+        if self.as_format and text.strip() and finish != "content_filter":
+            function = {"name": self.request.output_tool, "arguments": text}
+            text, written = "", [{"id": "", "function": function}]
+        calls, kept = [], []
+        for call in written:
+            name, arguments = (call["function"].get(key) or "" for key in ("name", "arguments"))
+            arguments = arguments if arguments.strip() else "{}"
+            restored = restore_text(arguments, self.schemas.get(name, {}))
+            calls.append(ToolCall(name, restored, call.get("id") or ""))
+            kept.append({k: call[k] for k in call.keys() - {"id", "type", "index", "function"}})
+            if restored != arguments and arguments.lstrip().startswith("{"):
+                kept[-1]["arguments"] = arguments
+        if any(kept):
+            replay[AS_WRITTEN] = kept
+        return Reply(tuple(calls), text, finish, replay=replay)
+
+
+def says_truncated(body: Any) -> bool:
+    """Whether Gemini's or Ollama's own reply says that it reached the output limit."""
+    try:
+        data = json.loads(body) if isinstance(body, str | bytes) else body
+        reason = data.get("done_reason") or data["candidates"][0]["finishReason"]
+    except (ValueError, LookupError, AttributeError, TypeError):
+        return False
+    return reason in ("length", "MAX_TOKENS")
+
+
+def _as_written(message: Message) -> dict[str, Any]:
+    # litellm changes messages in place.
+    sent: dict[str, Any] = {
+        key: value if isinstance(value, str) else copy.deepcopy(value)
+        for key, value in message.items()
+    }
+    for call, kept in zip(sent.get("tool_calls", ()), sent.pop(AS_WRITTEN, ()), strict=False):
+        call["function"]["arguments"] = kept.pop("arguments", call["function"]["arguments"])
+        call.update(kept)
+    return sent

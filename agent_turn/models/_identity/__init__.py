@@ -1,0 +1,1 @@
+"""What tells one model from another, for the cache's keys."""

@@ -1,0 +1,198 @@
+"""Every provider that litellm knows."""
+
+import json
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+from urllib.parse import urlsplit
+
+from agent_turn._errors import UsageError
+from agent_turn._snapshot import Usage
+from agent_turn.models._http.catalog import litellm, preload_litellm
+from agent_turn.models._http.prices import Tariff, dearest, tariffs, unbounded_option
+from agent_turn.models._http.remote import Mode, Remote
+from agent_turn.models._http.wire import Completion, Wire, says_truncated
+from agent_turn.models._identity.built_in import (
+    ambient_base,
+    ambient_settings,
+    provider_of,
+    public_url,
+)
+from agent_turn.models._litellm.stream import collect
+from agent_turn.models._protocol import Reasoning
+
+_NO_TIMEOUT = 86_400.0  # litellm's timeout is per read; the turn sets the deadline.
+
+# As OpenTelemetry's conventions spell them.
+_SPAN_PROVIDERS = {
+    "azure": "azure.ai.openai",
+    "azure_ai": "azure.ai.inference",
+    "bedrock": "aws.bedrock",
+    "gemini": "gcp.gemini",
+    "mistral": "mistral_ai",
+    "vertex_ai": "gcp.vertex_ai",
+    "xai": "x_ai",
+}
+
+_stand_ins: dict[tuple[str, str | None], frozenset[str]] = {}
+"""For a model and its server, the other listed models that have answered in its place."""
+
+
+class LiteLLM(Remote):
+    """A model by its litellm name. `params`, such as `temperature`, go to every request.
+
+    `mode="json_schema"` is for a model that cannot call tools, on a server that can hold its
+    output to a schema; the default is $AGENT_TURN_MODE, else "tools". `prices` are US dollars for
+    a million input and a million output tokens. They and `context_window` override litellm's list.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        api_base: str | None = None,
+        api_key: str | None = None,
+        mode: Mode | None = None,
+        prices: tuple[float, float] | None = None,
+        context_window: int | None = None,
+        **params: Any,
+    ) -> None:
+        api_base = params.pop("base_url", None) or api_base
+        if api_base and urlsplit(api_base).scheme not in ("http", "https"):
+            raise UsageError("api_base must begin with http:// or https://.")
+        super().__init__(name, api_key, mode, prices, context_window, params)
+        self._route = provider_of(name, params)
+        self.provider = _SPAN_PROVIDERS.get(self._route, self._route)
+        self._api_base = api_base
+        self._window = context_window or params.get("num_ctx")
+        self.address = urlsplit(self._base() or "").hostname
+
+    @asynccontextmanager
+    async def ready(self) -> AsyncIterator[None]:
+        await preload_litellm()
+        yield
+
+    def identity(self) -> object:
+        ambient = ambient_settings(self.name)
+        return [super().identity(), *ambient] if ambient else super().identity()
+
+    def price(self, input_tokens: int, output_tokens: int) -> float | None:
+        if self._unbounded_option():
+            return None
+        return dearest([each.price(input_tokens, output_tokens) for each in self._tariffs()])
+
+    def highest_price(self, input_tokens: int, output_tokens: int) -> float | None:
+        first, *others = self._tariffs()
+        for other in others:
+            if other.listed_name != first.listed_name and other.price(1, 1) is None:
+                raise UsageError(
+                    f"max_cost needs the price of {other.name}, to which litellm may fall back, "
+                    "and it is not known. Leave out that fallback, or use max_requests."
+                )
+        if (expected := super().highest_price(input_tokens, output_tokens)) is None:
+            return None
+        others += map(first.answered_by, _stand_ins.get((self.name, self._base()), ()))
+        prices = (each.highest_price(input_tokens, output_tokens) for each in (first, *others))
+        return max([expected, *filter(None, prices)])
+
+    def output_limit(self, wanted: int) -> int:
+        limit = wanted + self._rules.thinking_budget(None)
+        most = self._rules.facts.get("max_output_tokens") or limit
+        return super().output_limit(int(min(limit, most)))
+
+    def context_window(self) -> int | None:
+        if self._window or self._rules.is_ollama:  # There the server's setting decides.
+            return self._window
+        return self._rules.facts.get("max_input_tokens")
+
+    def _base(self) -> str | None:
+        base = self._api_base or ambient_base(self._route)
+        return base and public_url(base)
+
+    def _tariffs(self) -> list[Tariff]:
+        return tariffs(Tariff(self.name, self._params, self._prices, self.address))
+
+    def _unbounded_option(self) -> str | None:
+        return unbounded_option(self._params, self._params.get("extra_body") or {})
+
+    def _thinks(self, level: Reasoning | None) -> bool:
+        return self._rules.thinks(level)
+
+    def _can_force(self, level: Reasoning | None) -> bool:
+        return self._rules.can_force(level)
+
+    def _parameters(self, level: Reasoning | None, limit: int | None) -> dict[str, Any]:
+        return {
+            **self._rules.options(level, limit),
+            "api_base": self._api_base,
+            "api_key": self._api_key,
+            "max_retries": 0,
+            "num_retries": 0,
+            "timeout": _NO_TIMEOUT,
+        }
+
+    async def _send(self, options: dict[str, Any], wire: Wire) -> Completion:
+        if shown := wire.request.stream:
+            response, message = await collect(await litellm().acompletion(**options), wire, shown)
+        else:
+            response, message = await _whole(options, self._rules.hides_truncation)
+        if response is None or not response.choices:
+            return Completion(None, usage=self._usage(response))
+        finish = response.choices[0].finish_reason
+        return Completion(message, finish, self._usage(response), response.id, response.model)
+
+    def _usage(self, response: Any) -> Usage | None:
+        usage = getattr(response, "usage", None)
+        if not usage or not usage.prompt_tokens:  # litellm fills in zeros for a missing report.
+            return None
+        return Usage(
+            input_tokens=usage.prompt_tokens,
+            output_tokens=usage.completion_tokens,
+            cached_tokens=getattr(usage.prompt_tokens_details, "cached_tokens", 0) or 0,
+            reasoning_tokens=getattr(usage.completion_tokens_details, "reasoning_tokens", 0) or 0,
+            cost=self._cost(response),
+        )
+
+    def _cost(self, response: Any) -> float | None:
+        """At the price of the model that the reply names, or else of the dearest that was asked."""
+        if self._unbounded_option():
+            return None
+        usage, name, asked = response.usage, response.model or "", self._tariffs()
+        tier = getattr(response, "service_tier", None) or getattr(usage, "service_tier", None)
+        named = [each for each in asked if each.is_called(name)]
+        cost = dearest([each.cost(usage, tier) for each in named or asked])
+        served = None if named else asked[0].answered_by(name).cost(usage, tier)
+        if cost and served and served > cost:
+            key = self.name, self._base()
+            _stand_ins[key] = _stand_ins.get(key, frozenset()) | {name}
+            return served
+        return cost
+
+
+async def _whole(options: dict[str, Any], hides_truncation: bool) -> tuple[Any, dict[str, Any]]:
+    bodies: list[object] = []
+    if hides_truncation:
+        options["logger_fn"] = lambda details: bodies.append(details.get("original_response"))
+    try:
+        response = await litellm().acompletion(**options)
+    except Exception as error:
+        if not (bodies and (response := _malformed(bodies[-1], error))):
+            raise
+    if not response.choices:
+        return response, {}
+    if any(map(says_truncated, bodies)):
+        response.choices[0].finish_reason = "length"
+    return response, response.choices[0].message.model_dump(exclude_none=True)
+
+
+def _malformed(body: Any, error: Exception) -> Any:
+    """An empty response with the usage of Gemini's malformed call, which litellm makes a 500."""
+    with suppress(ValueError, LookupError, TypeError):
+        if "finished with MALFORMED_" in str(error):
+            data = json.loads(body) if isinstance(body, str | bytes) else body
+            read, total = (data["usageMetadata"][f"{n}TokenCount"] for n in ("prompt", "total"))
+            usage = litellm().Usage(prompt_tokens=read, completion_tokens=total - read)
+            response = litellm().ModelResponse(model=data.get("modelVersion"), usage=usage)
+            response.choices = []
+            return response
+    return None

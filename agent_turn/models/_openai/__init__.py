@@ -1,0 +1,1 @@
+"""A server that speaks OpenAI's chat protocol, reached without litellm."""

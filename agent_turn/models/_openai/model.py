@@ -1,0 +1,85 @@
+"""A server that speaks OpenAI's chat protocol, without litellm."""
+
+import json
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+from urllib.parse import urlsplit
+
+from agent_turn._errors import UsageError
+from agent_turn._threads import preload
+from agent_turn.models._http.prices import unbounded_option
+from agent_turn.models._http.remote import Mode, Remote
+from agent_turn.models._http.wire import Completion, Wire
+from agent_turn.models._identity.built_in import public_url
+from agent_turn.models._protocol import Reasoning
+
+_SDK = "agent_turn.models._openai.sdk"
+
+
+class OpenAIServer(Remote):
+    """A model on vLLM, llama.cpp or the like, for high request rates.
+
+    `params` go into the body of every request, but for `extra_headers`. `mode`, `prices` and
+    `context_window` are as for `LiteLLM`. No key or address is taken from the environment.
+    """
+
+    provider = "openai"
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        base_url: str,
+        api_key: str | None = None,
+        mode: Mode | None = None,
+        prices: tuple[float, float] | None = None,
+        context_window: int | None = None,
+        **params: Any,
+    ) -> None:
+        url = urlsplit(base_url)
+        if url.scheme not in ("http", "https") or not url.hostname:
+            raise UsageError("base_url must begin with http:// or https:// and a host.")
+        params = {**(params.pop("extra_body", None) or {}), **params}  # As the SDK spells it.
+        if "api_base" in params:
+            raise UsageError("OpenAIServer takes its address as base_url, not api_base.")
+        try:
+            json.dumps(params)
+        except (TypeError, ValueError) as error:
+            raise UsageError(f"The parameters of OpenAIServer must be JSON: {error}.") from None
+        super().__init__(name, api_key, mode, prices, context_window, params)
+        self.address = url.hostname
+        self._public_url = public_url(base_url)
+        self._url = url._replace(path=f"{url.path.rstrip('/')}/chat/completions").geturl()
+        self._headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
+        self._headers |= params.get("extra_headers") or {}
+
+    @asynccontextmanager
+    async def ready(self) -> AsyncIterator[None]:
+        await preload(_SDK)
+        yield
+
+    def _base(self) -> str:
+        return self._public_url
+
+    def _unbounded_option(self) -> str | None:
+        return unbounded_option({}, self._params)
+
+    def _thinks(self, level: Reasoning | None) -> bool:
+        return (level or self._params.get("reasoning_effort")) not in (None, "off", "none")
+
+    def _can_force(self, level: Reasoning | None) -> bool:
+        return not (self._rules.is_claude and self._thinks(level))
+
+    def _parameters(self, level: Reasoning | None, limit: int | None) -> dict[str, Any]:
+        if level and "reasoning_effort" in self._params:
+            raise UsageError(
+                "Pass reasoning= to the turn or reasoning_effort= to OpenAIServer, not both."
+            )
+        return {"reasoning_effort": "none" if level == "off" else level} if level else {}
+
+    async def _send(self, options: dict[str, Any], wire: Wire) -> Completion:
+        from agent_turn.models._openai.sdk import complete
+
+        body = {k: v for k, v in options.items() if v is not None and k != "extra_headers"}
+        return await complete(self._url, self._headers, body, wire, self.price)

@@ -1,0 +1,171 @@
+"""Schemas for providers that take only a part of JSON Schema. `restore` is the way back."""
+
+import json
+import re
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from agent_turn.models._schemas.restore import NAMES, PAIRS, REST, TEXT, Schema
+
+UNROLLED = 2
+"""How many levels of a recursive type are spelled out before the rest travels as JSON text."""
+
+# litellm drops these on the way to Gemini, so the model is told of them in words.
+_SAID = ("format", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "uniqueItems")
+_KEPT = ("type", "title", "description", "default", "pattern", "minimum", "maximum")
+_KEPT_SIZES = ("minLength", "maxLength", "minItems", "maxItems")
+
+
+def unmarked(schema: Schema) -> dict[str, Any]:
+    """A copy to send. litellm changes the schemas that it is given."""
+    marks = (NAMES, PAIRS, REST, TEXT)
+    return {key: _copied(part) for key, part in schema.items() if key not in marks}
+
+
+def _copied(part: object) -> object:
+    if isinstance(part, dict):
+        return unmarked(part)
+    return [_copied(item) for item in part] if isinstance(part, list | tuple) else part
+
+
+def renamed(schema: Schema) -> Schema:
+    """An object's schema with field names that every provider takes."""
+    fields = schema.get("properties", {})
+    names: dict[str, str] = {}
+    for name in fields:
+        new = re.sub(r"[^a-zA-Z0-9_.-]", "_", name)[:64]
+        # litellm takes a field called `strict` for OpenAI's keyword, and deletes it.
+        if new != name or name in ("", "strict"):
+            new = new[:60]
+            taken = {"", "strict", *fields, *names.values()}
+            new = next(
+                n for n in (new, *(f"{new}_{i}" for i in range(len(taken)))) if n not in taken
+            )
+        names[name] = new
+    if all(old == new for old, new in names.items()):
+        return schema
+    return {
+        **schema,
+        "properties": {
+            new: fields[old] if new == old else _noted(fields[old], f"The field {old!r}.")
+            for old, new in names.items()
+        },
+        "required": [names.get(name, name) for name in schema.get("required", ())],
+        NAMES: {new: old for old, new in names.items() if new != old},
+    }
+
+
+def closed(schema: Schema) -> Schema:
+    """The schema with no references, and no object whose keys it does not name.
+
+    A dict becomes a list of key and value entries. What cannot be said even so, such as `Any` or
+    the depths of a recursive type, becomes a string that holds JSON.
+    """
+    if not schema.get("properties"):
+        return schema
+    closer = _Closer(schema.get("$defs", {}))
+    root = closer.any(schema, 0)
+    if closer.recursive:
+        return _noted(root, f"For JSON text, $defs is {json.dumps(closer.definitions)}")
+    return root
+
+
+class _Closer:
+    def __init__(self, definitions: Mapping[str, Schema]) -> None:
+        self.definitions = definitions
+        self.recursive = _recursive(definitions)
+
+    def any(self, schema: Any, depth: int) -> Schema:
+        if not isinstance(schema, Mapping):
+            return _text({})
+        if "$ref" in schema:
+            name = schema["$ref"].rpartition("/")[2]
+            depth += name in self.recursive
+            if name not in self.definitions or depth > UNROLLED:
+                return _text(schema)
+            beside = {key: value for key, value in schema.items() if key != "$ref"}
+            return self.any({**self.definitions[name], **beside}, depth)
+        kept = {key: schema[key] for key in (*_KEPT, *_KEPT_SIZES) if key in schema}
+        if said := {key: schema[key] for key in _SAID if key in schema}:
+            kept = _noted(kept, json.dumps(said))
+        if branches := schema.get("anyOf") or schema.get("oneOf"):
+            options = [self.any(branch, depth) for branch in branches]
+            return _union(kept, options) or _text(schema)
+        match schema.get("type"):
+            case "object" if schema.get("properties"):
+                fields = {name: self.any(f, depth) for name, f in schema["properties"].items()}
+                required = list(schema.get("required", ()))
+                if others := schema.get("additionalProperties"):
+                    rest = "other_fields"
+                    while rest in fields:
+                        rest += "_"
+                    entries = self.pairs({"additionalProperties": others}, depth)
+                    fields[rest] = _noted(entries, "Any further fields of this object.")
+                    kept = {**kept, REST: rest}
+                return renamed({**kept, "properties": fields, "required": required})
+            case "object" if "properties" not in schema or schema.get("additionalProperties"):
+                return self.pairs(schema, depth)
+            case "array" if "prefixItems" not in schema:
+                return {**kept, "items": self.any(schema.get("items"), depth)}
+            case "string" | "integer" | "number" | "boolean" | "null":
+                return _scalar(schema, kept)
+        return _text(schema)
+
+    def pairs(self, schema: Schema, depth: int) -> Schema:
+        key = {"type": "string", **schema.get("propertyNames", {})}
+        value = schema.get("additionalProperties")
+        for pattern, patterned in schema.get("patternProperties", {}).items():
+            key, value = {**key, "pattern": pattern}, patterned
+        fields = {"key": self.any(key, depth), "value": self.any(value, depth)}
+        entry = {"type": "object", "properties": fields, "required": ["key", "value"]}
+        same = {
+            "description": "description",
+            "minProperties": "minItems",
+            "maxProperties": "maxItems",
+        }
+        kept = {new: schema[old] for old, new in same.items() if old in schema}
+        return _noted({**kept, "type": "array", "items": entry, PAIRS: True}, "Each key once.")
+
+
+def _scalar(schema: Schema, kept: Schema) -> Schema:
+    allowed = [schema["const"]] if "const" in schema else schema.get("enum")
+    if not allowed:
+        return kept
+    # Gemini has enums of integers and of strings, and the empty string is not among them.
+    if all(type(value) in (str, int) and value != "" for value in allowed):
+        return {**kept, "enum": allowed}
+    return _noted(kept, f"One of {json.dumps(allowed)}.")
+
+
+def _union(kept: Schema, branches: list[Schema]) -> Schema | None:
+    """None where a reshaped branch could not be told from another."""
+    options = [option for branch in branches for option in branch.get("anyOf", [branch])]
+    kinds = [option["type"] for option in options]
+    if any(option.keys() & {PAIRS, TEXT} and kinds.count(option["type"]) > 1 for option in options):
+        return None
+    # litellm would write the union's description over those of its branches.
+    about = kept.get("description", "")
+    return {"anyOf": [_noted(option, about) if about else option for option in options]}
+
+
+def _text(schema: Schema) -> Schema:
+    shape = {key: value for key, value in schema.items() if key not in ("title", "description")}
+    about = f"JSON text for the schema {json.dumps(shape)}" if shape else "Any value, as JSON text"
+    text = {"type": "string", "description": schema.get("description", ""), TEXT: True}
+    return _noted(text, f"{about}; a string keeps its quotes.")
+
+
+def _noted(schema: Schema, note: str) -> dict[str, Any]:
+    return {**schema, "description": f"{schema.get('description', '')} {note}".strip()}
+
+
+def _recursive(definitions: Mapping[str, Schema]) -> Collection[str]:
+    """The definitions from which references can be followed for ever."""
+    uses = {
+        name: set(re.findall(r'"\$ref": "#/\$defs/([^"]*)"', json.dumps(definition)))
+        for name, definition in definitions.items()
+    }
+    while ending := [name for name, used in uses.items() if not used & uses.keys()]:
+        for name in ending:
+            del uses[name]
+    return uses.keys()

@@ -1,0 +1,179 @@
+"""read, grep, find and ls. The model reads their docstrings."""
+
+import re
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
+
+from agent_turn.tools._files.folder import Folder
+from agent_turn.tools._files.patterns import Globs, Pattern
+from agent_turn.tools._files.text import LONGEST_LINE, NotText
+from agent_turn.tools._files.view import View
+from agent_turn.tools._toolbox import RESULT_BYTES, ToolError
+
+READ_LINES = 2000
+GREP_MATCHES = 100
+GREP_CHARACTERS = 500
+FIND_RESULTS = 1000
+LS_ENTRIES = 500
+
+_PAGE_BYTES = RESULT_BYTES - 300  # Leaves room to say how to go on.
+_BAD_BYTE = "\N{REPLACEMENT CHARACTER}"
+
+Place = Annotated[str, Field(max_length=4096, description="Relative to the working folder.")]
+Count = Annotated[int, Field(ge=1)]
+Expression = Annotated[str, Field(max_length=1000)]
+
+
+@dataclass(frozen=True)
+class Files:
+    folder: Folder
+
+    def tools(self) -> list[Callable[..., object]]:
+        return [self.read, self.grep, self.find, self.ls]
+
+    def read(self, path: Place, offset: Count = 1, limit: Count = READ_LINES) -> str:
+        """Read a text file with line numbers, from line `offset`: up to 2,000 lines or 50 KiB."""
+        view = View(self.folder)
+        file = view.locate(path)
+        if view.is_folder(file):
+            raise ToolError(f"{path} is a folder.")
+        numbered = enumerate(view.lines(file), 1)
+        page = _page(
+            (_fitted(f"{number}\t{line}") for number, line in numbered if number >= offset),
+            min(limit, READ_LINES),
+            lambda shown: f"There is more: continue with offset={offset + shown}.",
+        )
+        if _BAD_BYTE in page:
+            page += f"\n[{_BAD_BYTE} stands for bytes in another encoding.]"
+        return page or ("The file is empty." if offset == 1 else f"There is no line {offset}.")
+
+    def grep(
+        self,
+        pattern: Expression,
+        path: Place = ".",
+        glob: Expression = "*",
+        ignore_case: bool = False,
+        literal: bool = False,
+        context: Annotated[int, Field(ge=0, le=50)] = 0,
+        limit: Count = GREP_MATCHES,
+    ) -> str:
+        """Search a file, or a folder's files that match `glob`, for a regular expression.
+
+        Gives up to 100 matches as path:line:text, with `context` lines around each.
+        """
+        view, globs = View(self.folder), Globs([glob or "*"])
+        wanted = Pattern(re.escape(pattern) if literal else pattern, ignore_case=ignore_case)
+        start = view.locate(path)
+
+        def matches() -> Iterator[str]:
+            if not view.is_folder(start):
+                yield from _matches(start, view.lines(start), wanted, context)
+                return
+            for file, is_folder in view.walk(start):
+                if not is_folder and _selects(globs, file, start):
+                    try:
+                        yield from _matches(file, view.lines(file), wanted, context)
+                    except NotText:
+                        continue
+                    except OSError as error:
+                        view.unread(file, error)
+
+        return (
+            _page(chain(matches(), view.gaps), min(limit, GREP_MATCHES), _narrow) or "No matches."
+        )
+
+    def find(self, glob: Expression, path: Place = ".", limit: Count = FIND_RESULTS) -> str:
+        """Find up to 1,000 files and folders by a glob, such as *.{py,md} or src/**/test_*."""
+        view, globs = View(self.folder), Globs([glob])
+        start = _folder(view, path)
+        found = (
+            file.as_posix() + "/" * is_folder
+            for file, is_folder in view.walk(start)
+            if _selects(globs, file, start, is_folder)
+        )
+        return _page(chain(found, view.gaps), min(limit, FIND_RESULTS), _narrow) or "No matches."
+
+    def ls(self, path: Place = ".", limit: Count = LS_ENTRIES) -> str:
+        """List up to 500 entries of a folder. The name of a folder ends in a slash."""
+        view = View(self.folder)
+        entries = view.entries(_folder(view, path))
+        names = (file.name + "/" * is_folder for file, is_folder in entries)
+        return _page(names, min(limit, LS_ENTRIES), _narrow) or "The folder is empty."
+
+
+def _folder(view: View, path: str) -> Path:
+    if not view.is_folder(folder := view.locate(path)):
+        raise ToolError(f"{path} is not a folder.")
+    return folder
+
+
+def _selects(globs: Globs, file: Path, start: Path, is_folder: bool = False) -> bool:
+    """Models write a glob both from the working folder and from where they search."""
+    return any(globs.match(path, is_folder) for path in {file, file.relative_to(start)})
+
+
+def _matches(file: Path, lines: Iterable[str], wanted: Pattern, context: int) -> Iterator[str]:
+    """One entry for each match, with the lines around it that no other entry shows."""
+    name, entry, after = file.as_posix(), list[str](), 0
+    before: deque[str] = deque(maxlen=context)
+    is_garbled = False
+    for number, line in enumerate(lines, 1):
+        match = wanted.search(line)
+        if entry and (match or not after):
+            yield "\n".join(entry)
+            entry, after = [], 0
+        if match:
+            entry, after = [*before, f"{name}:{number}:{_around(line, match.start())}"], context
+            before.clear()
+        elif context:
+            (entry if after else before).append(f"{name}-{number}-{_around(line, 0)}")
+            after = max(after - 1, 0)
+        if not match and len(line) >= LONGEST_LINE - 1:
+            yield f"[Only the start of the very long line {number} of {name} was searched.]"
+        is_garbled = is_garbled or _BAD_BYTE in line
+    if entry:
+        yield "\n".join(entry)
+    if is_garbled and not wanted.is_ascii:
+        yield f"[{name} has bytes in another encoding, which could hide a match. Use . for them.]"
+
+
+def _around(line: str, position: int) -> str:
+    start = max(0, min(position - GREP_CHARACTERS // 5, len(line) - GREP_CHARACTERS))
+    stop = start + GREP_CHARACTERS
+    return "[…]" * (start > 0) + line[start:stop] + "[…]" * (stop < len(line))
+
+
+def _fitted(text: str) -> str:
+    data = text.encode(errors="replace")
+    if len(data) <= _PAGE_BYTES:
+        return text
+    return data[:_PAGE_BYTES].decode(errors="ignore") + " [The rest of this line is cut.]"
+
+
+def _narrow(shown: int) -> str:
+    return f"There are more than these {shown}: narrow the search."
+
+
+def _page(entries: Iterable[str], limit: int, more: Callable[[int], str]) -> str:
+    """As many entries as fit, and at least one, then why the rest is missing."""
+    shown: list[str] = []
+    size = 0
+    try:
+        for entry in entries:
+            size += len(entry.encode(errors="replace")) + 1
+            if shown and (len(shown) == limit or size > _PAGE_BYTES):
+                return "\n".join([*shown, f"[{more(len(shown))}]"])
+            shown.append(entry)
+    except OSError as error:  # Its own message would hold the absolute path.
+        raise ToolError(f"It cannot be read: {error.strerror}.") from error
+    except ToolError as error:
+        if not shown:
+            raise
+        shown.append(f"[Incomplete. {error}]")
+    return "\n".join(shown)

@@ -1,0 +1,103 @@
+"""The output tool: a type as a tool schema, and a call's arguments as a value of that type."""
+
+import copy
+import functools
+import json
+import re
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import BaseModel, PydanticUserError, ValidationError, create_model
+
+from agent_turn._data import adapter, type_name, without_loss
+from agent_turn._errors import UsageError
+from agent_turn._threads import load
+from agent_turn.models._protocol import ToolSpec
+from agent_turn.models._schemas.restore import is_pair, restore_text
+
+_PORTABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
+
+
+def check_tool_name(name: str) -> None:
+    if not _PORTABLE_NAME.fullmatch(name):
+        raise UsageError(
+            f"Providers refuse the tool name {name!r}. Use up to 64 letters, digits, _ and -, "
+            "beginning with a letter."
+        )
+
+
+class OutputTool:
+    """Providers need an object at the root of a schema, so any other type goes under `value`."""
+
+    def __init__(self, name: str, output_type: Any) -> None:
+        envelope = create_model("Answer", value=(output_type, ...))
+        try:
+            # Asking for the envelope's schema also suits recursive types, which instructor
+            # cannot take at the root. It caches the dict, hence the copy.
+            function = load("instructor").openai_schema(envelope).openai_schema
+        except PydanticUserError as error:
+            message = f"{type_name(output_type)} has no JSON Schema: {error.message}"
+            raise UsageError(message) from error
+        schema = copy.deepcopy(function["parameters"])
+        inner = _object_at_root(schema)
+        self.envelope: type[BaseModel] = envelope
+        self.is_wrapped = inner is None
+        self._validator = adapter(output_type if inner else envelope)
+        parameters = inner or schema
+        description = parameters.pop("description", "Deliver the answer.")
+        self.spec = ToolSpec(name, description, parameters)
+
+    def parse(self, arguments: str) -> Any:
+        """The answer, validated by the user's own type. Raises ValueError."""
+        try:
+            value = without_loss(self._validator.validate_json, arguments)
+        except ValidationError as error:
+            restored = restore_text(arguments, self.spec.parameters)
+            if restored == arguments:
+                _name_repeated_key(error)
+                raise
+            value = without_loss(self._validator.validate_json, restored)
+        json.loads(arguments, object_pairs_hook=_refuse_conflicts)
+        return value.value if self.is_wrapped else value
+
+
+def _refuse_conflicts(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Of a key that stands twice, Pydantic would keep the last value in silence."""
+    found = dict(pairs)
+    for key, value in pairs if len(found) < len(pairs) else ():
+        if value != found[key]:
+            raise ValueError(f"the key {key!r} is given twice")
+    return found
+
+
+def output_tool(name: str, output_type: Any) -> OutputTool:
+    build = _cached if isinstance(output_type, type) else OutputTool
+    return build(name, output_type)
+
+
+_cached = functools.lru_cache(maxsize=256)(OutputTool)
+
+
+def _object_at_root(envelope: Mapping[str, Any]) -> dict[str, Any] | None:
+    """The schema of the envelope's value, inlined, if that is an object with named fields."""
+    definitions = dict(envelope.get("$defs", {}))
+    reference = envelope["properties"]["value"].get("$ref", "")
+    name = reference.rpartition("/")[2]
+    if "properties" not in definitions.get(name, {}):
+        return None
+    root = {key: value for key, value in definitions[name].items() if key != "title"}
+    if json.dumps(reference) not in json.dumps(definitions):
+        del definitions[name]
+    return {**root, "$defs": definitions} if definitions else root
+
+
+def _name_repeated_key(error: ValidationError) -> None:
+    """A model that had to write a dict as a list of entries cannot act on Pydantic's message."""
+    for problem in error.errors():
+        entries = problem["input"]
+        if problem["type"] == "dict_type" and isinstance(entries, list):
+            keys = Counter(repr(entry["key"]) for entry in entries if is_pair(entry))
+            if repeated := [key for key, count in keys.items() if count > 1]:
+                path = ".".join(map(str, problem["loc"]))
+                raise ValueError(f"{path}: the key {repeated[0]} is given twice") from error

@@ -1,0 +1,1 @@
+"""What crosses between processes: values as JSON, and the user's code by name."""

@@ -1,0 +1,164 @@
+"""Values that cross between processes: where their type is declared, and their JSON."""
+
+import functools
+import hashlib
+import inspect
+import json
+import re
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
+from typing import Any, get_args, get_origin
+
+from pydantic import BaseModel, ConfigDict, PydanticUserError, TypeAdapter, ValidationError
+
+from agent_turn import InputError, Run, Turn, UsageError
+from agent_turn._signature import evaluated, signature
+from agent_turn.extend import adapter, everything, explain, to_data, type_name
+from combinators._engine.steps import ABSENT
+from combinators._typed.combiner import Combiner
+from combinators._typed.extractor import Extractor
+
+MAX_MESSAGE_BYTES = 256 * 2**20
+
+_ANY_BYTES_OR_FLOAT = ConfigDict(
+    ser_json_bytes="base64", val_json_bytes="base64", ser_json_inf_nan="constants"
+)
+
+
+def result_type(function: Any) -> Any:
+    """What `function` is declared to give once awaited, or ABSENT."""
+    if isinstance(function, Turn):
+        return function.output_type
+    if isinstance(function, Combiner | Extractor):
+        return function.type
+    if isinstance(function, type):
+        return function
+    try:
+        declared = evaluated(signature(function).return_annotation, function)
+    except (NameError, ValueError):
+        return ABSENT
+    while get_origin(declared) in (Run, Awaitable, Coroutine):
+        declared = get_args(declared)[-1]
+    return ABSENT if declared is inspect.Signature.empty else declared
+
+
+def argument_type(function: Any) -> Any:
+    """What `function` is declared to take first, or Any."""
+    if isinstance(function, Turn):
+        return function.input_type
+    try:
+        first, *_ = signature(function).parameters.values()
+        declared = evaluated(first.annotation, function)
+    except (NameError, ValueError):
+        return Any
+    return Any if declared in (first.empty, object) else declared
+
+
+def name_of(function: Callable[..., Any]) -> str:
+    if isinstance(function, functools.partial):
+        return name_of(function.func)
+    if isinstance(function, Turn):
+        return f"turn to {type_name(function.output_type)}"
+    return getattr(function, "__name__", None) or getattr(function, "name", type(function).__name__)
+
+
+def require_schema(schema: Any, what: str) -> None:
+    if schema is ABSENT:
+        raise UsageError(
+            f"The type of {what} is not declared. Annotate it with a type that is imported "
+            "outside TYPE_CHECKING, or pass returns=."
+        )
+    adapter(schema)
+
+
+def encode(value: Any, schema: Any, what: str) -> bytes:
+    """JSON that is sure to come back as an equal value."""
+    dump = functools.partial(
+        _codec(schema).dump_json, by_alias=False, round_trip=True, warnings=False
+    )
+    if _defaults_are_fixed(value):  # Then which fields were set can come through as well.
+        with suppress(ValueError, InputError):
+            if decode(data := dump(value, exclude_unset=True), schema, what) == value:
+                return _bounded(data, what)
+    try:
+        data = dump(value)
+    except ValueError as error:
+        raise InputError(f"{what} cannot be written as JSON: {error}") from error
+    if decode(data, schema, what) != value:
+        raise InputError(
+            f"{what} would not arrive as it is under the type {type_name(schema)}. Declare its "
+            "exact type, such as list[date], with no secret or excluded field."
+        )
+    return _bounded(data, what)
+
+
+def decode(data: bytes | str, schema: Any, what: str, fault: type[Exception] = InputError) -> Any:
+    try:
+        return _codec(schema).validate_json(data, by_name=True, by_alias=False)
+    except ValidationError as error:
+        raise fault(f"{what} is not a valid {type_name(schema)}: {explain(error)}.") from error
+
+
+def _codec(schema: Any) -> TypeAdapter[Any]:
+    return (_cached_codec if isinstance(schema, type) else _new_codec)(schema)
+
+
+def _new_codec(schema: Any) -> TypeAdapter[Any]:
+    try:
+        return TypeAdapter(schema, config=_ANY_BYTES_OR_FLOAT)
+    except PydanticUserError:  # A model has a configuration of its own.
+        return adapter(schema)
+
+
+_cached_codec = functools.lru_cache(maxsize=256)(_new_codec)
+
+
+def _defaults_are_fixed(value: object) -> bool:
+    """False if a receiver could fill in another default, such as its own time of day."""
+    return all(
+        name in part.model_fields_set or field.default_factory in (None, list, dict, set)
+        for part in everything(value)
+        if isinstance(part, BaseModel)
+        for name, field in type(part).model_fields.items()
+    )
+
+
+def _bounded(data: bytes, what: str) -> bytes:
+    if len(data) > MAX_MESSAGE_BYTES:
+        raise InputError(f"{what} is over the limit of 256 MiB. Send where to find it instead.")
+    return data
+
+
+def fingerprint(value: object, special: Callable[[object], str | None] = lambda _: None) -> str:
+    """The same for equal data in any process. What is not data is known only by its name."""
+
+    def outline(part: Any) -> Any:
+        if (known := special(part)) is not None:
+            return known
+        if isinstance(part, list | tuple):
+            return list(map(outline, part))
+        if isinstance(part, dict):
+            return sorted(([outline(key), outline(item)] for key, item in part.items()), key=str)
+        if isinstance(part, functools.partial):
+            return outline([part.func, part.args, part.keywords])
+        if isinstance(part, Turn | Combiner | Extractor):
+            return [name_of(part), part.instructions]
+        if isinstance(part, bytes):
+            return hashlib.sha256(part).hexdigest()
+        try:
+            return to_data(part)
+        except InputError:
+            if isinstance(part, BaseModel):
+                return outline(dict(part))
+            return name_of(part) if callable(part) else type(part).__name__
+
+    return hashlib.sha256(json.dumps(outline(value), sort_keys=True).encode()).hexdigest()
+
+
+def require_safe(what: str, name: object) -> None:
+    """Names become parts of keys, where a dot or a star would reach into other runs."""
+    if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}", name):
+        raise UsageError(
+            f"The {what} {repr(name)[:80]} is not safe. Use up to 64 ASCII letters, digits, _ and "
+            "-, beginning with a letter or a digit."
+        )

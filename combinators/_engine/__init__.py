@@ -1,0 +1,1 @@
+"""Trees, and how they are scheduled and evaluated. Nothing here knows of field rules."""

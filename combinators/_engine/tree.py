@@ -1,0 +1,144 @@
+"""The tree of a fold: a pure value that depends only on the items, the shape and the fan-in."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from agent_turn.extend import to_data
+from combinators._engine.cuts import runs
+
+Shape = Literal["balanced", "stable", "left"]
+
+
+class Node(NamedTuple):
+    """One merge, which covers the items from `start` up to but not including `stop`."""
+
+    children: Sequence["Tree"]
+    start: int
+    stop: int
+    level: int
+    """The longest chain of merges that ends here."""
+
+
+Tree: TypeAlias = Node | int
+"""A merge, or the index of an item."""
+
+
+def build(items: Sequence[object], shape: Shape, fan_in: int) -> Tree:
+    """The tree over one or more items."""
+    if shape == "stable":
+        return stable(items, fan_in)
+    return left(len(items), fan_in) if shape == "left" else balanced(len(items), fan_in)
+
+
+def balanced(count: int, fan_in: int) -> Tree:
+    """The least depth, with merges of nearly equal size at each level."""
+    widths = [count]
+    while widths[-1] > 1:
+        widths.append(-(-widths[-1] // fan_in))
+    return _balanced_at(tuple(widths), len(widths) - 1, 0)
+
+
+def _balanced_at(widths: tuple[int, ...], level: int, position: int) -> Tree:
+    """`widths` is how many subtrees each level has. They share out the level below evenly."""
+    if not level:
+        return position
+    bounds = [(position, position + 1)]
+    for above in range(level, 0, -1):
+        below, here = widths[above - 1], widths[above]
+        bounds.append((bounds[-1][0] * below // here, bounds[-1][1] * below // here))
+    positions = range(*bounds[1])
+    if len(positions) == 1:
+        return _balanced_at(widths, level - 1, positions[0])
+    return Node(_Row(widths, level - 1, positions) if level > 1 else positions, *bounds[-1], level)
+
+
+@dataclass(frozen=True, slots=True)
+class _Row(Sequence[Tree]):
+    """Subtrees that are worked out when asked for, so that a balanced tree takes no memory."""
+
+    widths: tuple[int, ...]
+    level: int
+    positions: range
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def __getitem__(self, index: Any) -> Any:
+        return _balanced_at(self.widths, self.level, self.positions[index])
+
+    def __iter__(self) -> Iterator[Tree]:
+        return (_balanced_at(self.widths, self.level, position) for position in self.positions)
+
+
+def left(count: int, fan_in: int) -> Tree:
+    """The sequential fold: each merge takes the value so far and the next items."""
+    tree: Tree = 0
+    for start in range(1, count, fan_in - 1):
+        tree = join([tree, *range(start, min(start + fan_in - 1, count))])
+    return tree
+
+
+def stable(items: Sequence[object], fan_in: int) -> Tree:
+    """Boundaries that follow content, so that an edit changes only the merges near it.
+
+    At each level, every gap gets a priority from the first item to its right. Gaps close in
+    that order, wherever the joined group would still fit.
+    """
+    digests = [_hash(json.dumps(to_data(item), sort_keys=True).encode()) for item in items]
+
+    def groups(row: Sequence[Tree], level: int) -> list[Sequence[Tree]]:
+        salt = level.to_bytes(4)
+        return runs(
+            row,
+            strength=lambda gap: _hash(salt + digests[span(row[gap])[0]]),
+            fits=lambda first, last: last - first < fan_in,
+        )
+
+    row: Sequence[Tree] = range(len(items))
+    level = 0
+    while len(row) > 1:
+        row = [join(group) for group in groups(row, level)]
+        level += 1
+    return row[0]
+
+
+def join(children: Sequence[Tree]) -> Tree:
+    """The merge of neighbouring trees. A lone tree moves up with no call."""
+    if len(children) == 1:
+        return children[0]
+    level = 1 + max(map(height, children))
+    return Node(tuple(children), span(children[0])[0], span(children[-1])[1], level)
+
+
+def span(tree: Tree) -> tuple[int, int]:
+    return (tree, tree + 1) if isinstance(tree, int) else (tree.start, tree.stop)
+
+
+def height(tree: Tree) -> int:
+    return 0 if isinstance(tree, int) else tree.level
+
+
+def merges(tree: Tree) -> Iterator[Node]:
+    """Every merge, each before those under it."""
+    stack = [tree]
+    while stack:
+        if isinstance(node := stack.pop(), Node):
+            yield node
+            stack.extend(node.children)
+
+
+def bottom_up(tree: Tree) -> Iterator[Tree]:
+    """Every item and merge, left to right, each merge after those under it."""
+    order, stack = [], [tree]
+    while stack:
+        order.append(top := stack.pop())
+        if isinstance(top, Node):
+            stack.extend(top.children)
+    return reversed(order)
+
+
+def _hash(data: bytes) -> bytes:
+    return hashlib.blake2b(data, digest_size=8).digest()

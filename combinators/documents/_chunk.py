@@ -1,0 +1,69 @@
+"""Cut a document into chunks whose boundaries follow its content, so that an edit moves few."""
+
+import re
+from collections.abc import Iterator, Sequence
+from hashlib import blake2b
+from itertools import pairwise
+
+from sentencex import get_sentence_boundaries  # type: ignore[import-untyped]
+
+from agent_turn.extend import require_count
+from combinators.documents._document import Document, Span, check_document
+from combinators.extend import runs
+
+CHUNK_SIZE = 3000
+LONGEST_SENTENCE = 1000
+"""Anything longer is more likely a table or a log, and is read as several sentences."""
+
+Range = tuple[int, int]
+
+_TRIMMED = re.compile(r"\S(?:.*\S)?", re.DOTALL)
+_UNSPACED = re.compile(r"(\S{500}\w)\w")
+
+
+def chunk(document: Document | str, size: int = CHUNK_SIZE) -> list[Span]:
+    """Cut `document` into spans of at most `size` characters, in order.
+
+    Every character but white space is in exactly one span. A span ends between paragraphs where
+    it can, else between sentences, and inside a sentence only if that is very long.
+    """
+    require_count("size", size, 1)
+    document = check_document(document)
+    return [
+        Span(source=document.source, start=sentences[0][0], end=sentences[-1][1])
+        for sentences in chunk_sentences(document.text, size)
+    ]
+
+
+def chunk_sentences(text: str, size: int) -> list[Sequence[Range]]:
+    """The sentences of each chunk, without the white space around them."""
+    return _pack(text, list(_sentences(text, min(size, LONGEST_SENTENCE))), size)
+
+
+def _sentences(text: str, longest: int) -> Iterator[Range]:
+    word = re.compile(rf"\S{{1,{longest}}}")
+    # sentencex takes quadratic time over text with no spaces, such as Chinese. Offsets are kept.
+    spaced = _UNSPACED.sub(r"\1 ", text)
+    ends = (boundary["end_index"] for boundary in get_sentence_boundaries("en", spaced))
+    for start, end in pairwise([0, *ends, len(text)]):
+        for sentence in _TRIMMED.finditer(text, start, end):
+            if len(sentence[0]) <= longest:
+                yield sentence.span()
+            else:
+                words = [match.span() for match in word.finditer(text, start, end)]
+                yield from ((run[0][0], run[-1][1]) for run in _pack(text, words, longest))
+
+
+def _pack(text: str, pieces: Sequence[Range], size: int) -> list[Sequence[Range]]:
+    """Group neighbouring pieces into runs of at most `size` characters."""
+
+    def strength(gap: int) -> tuple[int, bytes]:
+        (start, before), (after, end) = pieces[gap - 1], pieces[gap]
+        line_breaks = min(text.count("\n", before, after), 2)
+        words = " ".join(text[start:end].split())
+        return line_breaks, blake2b(words.encode(), digest_size=8).digest()
+
+    def fits(first: int, last: int) -> bool:
+        return pieces[last][1] - pieces[first][0] <= size
+
+    return runs(pieces, strength, fits)

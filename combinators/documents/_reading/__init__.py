@@ -1,0 +1,24 @@
+"""The one place where files and folders are read, for the command and for `KeywordIndex`."""
+
+from combinators.documents._reading.content import Content, Each, Piece, cite
+from combinators.documents._reading.files import MAX_MEGABYTES, File
+from combinators.documents._reading.formats import read
+from combinators.documents._reading.notes import count, some
+from combinators.documents._reading.numbers import WrittenFloat, write_json
+from combinators.documents._reading.options import Format, Reading
+
+__all__ = [
+    "MAX_MEGABYTES",
+    "Content",
+    "Each",
+    "File",
+    "Format",
+    "Piece",
+    "Reading",
+    "WrittenFloat",
+    "cite",
+    "count",
+    "read",
+    "some",
+    "write_json",
+]

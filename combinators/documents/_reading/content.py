@@ -1,0 +1,100 @@
+"""What a file holds, whatever its format: pieces, each with its place."""
+
+import re
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate
+from typing import Any, Literal
+
+from combinators.documents._chunk import chunk
+from combinators.documents._document import Document, Span
+from combinators.documents._reading.numbers import write_json
+
+Each = Literal["line", "paragraph", "chunk", "file"]
+
+FENCE = r"```+[\w-]*"
+"""The line around a code block, which comes along when text is copied from a chat."""
+
+_PATTERNS = {"line": r"\S.*", "paragraph": r"\S.*(?:\n[^\S\n]*\S.*)*", "file": r"(?s)\S.*"}
+
+
+@dataclass(frozen=True)
+class Piece:
+    """A line, a page or a row. `value` is text, or a row's fields."""
+
+    number: int
+    value: Any
+
+    @property
+    def text(self) -> str:
+        if isinstance(self.value, dict):
+            fields = (item for item in self.value.items() if not is_blank(item[1]))
+            return "\n".join(f"{key}: {_text(value)}" for key, value in fields)
+        return _text(self.value)
+
+
+@dataclass(frozen=True)
+class Content:
+    """A file as one text, which knows where in the file each character comes from."""
+
+    name: str
+    kind: Literal["text", "pages", "rows", "row"]
+    pieces: Sequence[Piece]
+
+    @cached_property
+    def document(self) -> Document:
+        return Document(text="\n\n".join(piece.text for piece in self.pieces), source=self.name)
+
+    def number(self, span: Span) -> int:
+        """The line or the page on which `span` starts."""
+        index = bisect_right(self._starts, span.start) - 1
+        return index + 1 if self.kind == "text" else self.pieces[index].number
+
+    def place(self, *numbers: int) -> str:
+        """As in `a.txt:3, 17` or `b.pdf p. 2`."""
+        if self.kind == "row":
+            return self.name
+        return f"{self.name}{' p. ' if self.kind == 'pages' else ':'}{', '.join(map(str, numbers))}"
+
+    def rows_apart(self) -> list["Content"]:
+        """Each row of a table as a text of its own, named by its place."""
+        if self.kind != "rows":
+            return [self]
+        return [Content(self.place(row.number), "row", [row]) for row in self.pieces]
+
+    def split(self, each: Each) -> Iterator[Piece]:
+        text = self.document.text
+        if each == "chunk":
+            spans = chunk(self.document)
+        else:
+            found = re.finditer(_PATTERNS[each], text)
+            spans = [Span(source=self.name, start=one.start(), end=one.end()) for one in found]
+        pieces = (Piece(self.number(span), text[span.start : span.end].strip()) for span in spans)
+        return (piece for piece in pieces if not re.fullmatch(FENCE, piece.value))
+
+    @cached_property
+    def _starts(self) -> list[int]:
+        if self.kind == "text":
+            return [0, *(end.end() for end in re.finditer("\n", self.document.text))]
+        return list(accumulate((len(piece.text) + 2 for piece in self.pieces[:-1]), initial=0))
+
+
+def cite(spans: Iterable[Span], contents: Iterable[Content]) -> str:
+    """As in `a.txt:3, 17; b.pdf p. 8`."""
+    by_name = {content.name: content for content in contents}
+    numbers: dict[str, set[int]] = {}
+    for span in spans:
+        numbers.setdefault(span.source, set()).add(by_name[span.source].number(span))
+    return "; ".join(by_name[name].place(*sorted(numbers[name])) for name in numbers)
+
+
+def is_blank(value: object) -> bool:
+    if isinstance(value, dict):
+        return all(map(is_blank, value.values()))
+    return value is None or (isinstance(value, str) and not value.strip())
+
+
+def _text(value: object) -> str:
+    return value if isinstance(value, str) else write_json(value, ensure_ascii=False)

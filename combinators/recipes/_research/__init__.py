@@ -1,0 +1,1 @@
+"""research: a cited answer from what a retriever returns."""

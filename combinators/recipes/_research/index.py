@@ -1,0 +1,111 @@
+"""A retriever over your own documents: BM25, by tantivy, in memory."""
+
+import logging
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+from agent_turn import InputError, UsageError
+from agent_turn.extend import require_count
+from combinators.documents._chunk import chunk
+from combinators.documents._document import Document, check_documents
+from combinators.documents._reading import File, Reading, read
+from combinators.recipes._research.retrieve import Excerpt
+
+if TYPE_CHECKING:
+    from tantivy import TextAnalyzer
+
+PASSAGE_SIZE = 1500
+
+_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}"
+_TERM = rf"[{_UNSPACED}]|[\w--[{_UNSPACED}_]]+"
+
+
+class KeywordIndex:
+    """Call it with a query for the `k` passages that match best. Safe to share among threads.
+
+    `language` chooses the stemmer and the stop words; with None, words match as they are spelt.
+    """
+
+    def __init__(
+        self,
+        documents: str | Document | Iterable[str | Document],
+        *,
+        k: int = 5,
+        language: str | None = "english",
+    ) -> None:
+        import tantivy
+
+        require_count("k", k, 1)
+        self._k = k
+        self._analyzer = _analyzer(language)
+        self._passages = [
+            Excerpt(text=document.quote(span), source=span.source, start=span.start)
+            for document in check_documents(documents)
+            for span in chunk(document, PASSAGE_SIZE)
+        ]
+        fields = tantivy.SchemaBuilder().add_integer_field("number", stored=True)
+        self._schema = fields.add_text_field("text", tokenizer_name="terms").build()
+        index = tantivy.Index(self._schema)
+        index.register_tokenizer("terms", self._analyzer)
+        writer = index.writer(num_threads=1)  # More would break ties differently each time.
+        for number, passage in enumerate(self._passages):
+            writer.add_document(tantivy.Document(number=number, text=passage.text))
+        writer.commit()
+        writer.wait_merging_threads()
+        index.reload()
+        self._searcher = index.searcher()
+
+    @classmethod
+    def of_folder(
+        cls,
+        folder: str | os.PathLike[str],
+        *,
+        k: int = 5,
+        language: str | None = "english",
+        gitignore: bool = True,
+    ) -> Self:
+        """Index the files under `folder` as the command would, each cited by its path from there.
+
+        Credentials are left out, and so is what git ignores unless `gitignore` is False. Whatever
+        is left out is logged as a warning.
+        """
+        root = Path(folder).absolute()
+        if not root.is_dir():
+            raise InputError(f"{folder} is not a folder.")
+        how = Reading(logging.getLogger(__name__).warning, gitignore=gitignore)
+        documents = [
+            Document(text=one.document.text, source=_relative(one.name, root))
+            for _, content in read([root], how)
+            for one in content.rows_apart()
+        ]
+        return cls(documents, k=k, language=language)
+
+    def __call__(self, query: str) -> list[Excerpt]:
+        """The best passages first. Any text is a query: no character is an operator."""
+        from tantivy import Occur, Query
+
+        terms = dict.fromkeys(self._analyzer.analyze(query))
+        any_term = [(Occur.Should, Query.term_query(self._schema, "text", term)) for term in terms]
+        hits = self._searcher.search(Query.boolean_query(any_term), self._k).hits
+        return [self._passages[self._searcher.doc(address)["number"][0]] for _, address in hits]
+
+
+def _analyzer(language: str | None) -> "TextAnalyzer":
+    from tantivy import Filter, TextAnalyzerBuilder, Tokenizer
+
+    steps = TextAnalyzerBuilder(Tokenizer.regex(_TERM)).filter(Filter.lowercase())
+    try:
+        if language is not None:
+            steps = steps.filter(Filter.stopword(language)).filter(Filter.stemmer(language))
+    except ValueError:
+        raise UsageError(
+            f'There are no rules for the language {language!r}. Name one such as "german", or '
+            "pass language=None."
+        ) from None
+    return steps.filter(Filter.ascii_fold()).build()
+
+
+def _relative(name: str, root: Path) -> str:
+    return Path(name).relative_to(File(root).name).as_posix()

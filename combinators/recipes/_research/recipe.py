@@ -1,0 +1,138 @@
+"""Research as a hylomorphism: unfold a question into searches, and fold their findings back up."""
+
+import asyncio
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import accumulate
+from typing import Unpack
+
+from agent_turn import InputError, Plan, Run, TurnOptions, UsageError, workflow
+from agent_turn.extend import Settings, plan_request, require_count, resolve_model
+from combinators import Combiner, Expander, combiner, expander, fold, hylo
+from combinators.documents._document import Document, check_document
+from combinators.extend import Asking
+from combinators.recipes._research.answer import Answer
+from combinators.recipes._research.conclude import conclude
+from combinators.recipes._research.index import KeywordIndex
+from combinators.recipes._research.notes import (
+    PAGE_CHARACTERS,
+    Notes,
+    notes_of_at_most,
+    pages,
+    read,
+)
+from combinators.recipes._research.retrieve import Retriever, excerpts
+from combinators.recipes._research.topics import Search, Topic, key, split
+
+FAN_IN = 4
+LONGEST_QUESTION = 4000
+MAX_SEARCHES = 1000
+
+_UNPLANNED = (
+    "The searches are found by running. This is a full tree, in which each search returns one "
+    "request's worth of text and nothing is cached. A merge's second request, for groups that the "
+    "model leaves without wording, is not counted."
+)
+_UNSEEN = "The retriever may return any amount of text and make requests, so the cost is not known."
+
+
+def research(
+    question: str,
+    *,
+    retrieve: Retriever,
+    breadth: int = 3,
+    depth: int = 2,
+    max_results: int = 10,
+    max_findings: int = 12,
+    **options: Unpack[TurnOptions],
+) -> Run[Answer]:
+    """Answer `question` from what `retrieve(query)` returns, and cite only that.
+
+    The question splits into up to `breadth` searches, and so does each of those, `depth` times.
+    The first `max_results` results of each search are read in full. `options` go to every turn,
+    except that `name` and `on_event` belong to the whole run.
+    """
+    if not isinstance(question, str) or not question.strip():
+        raise InputError("There is no question: pass it as a string.")
+    if len(question) > LONGEST_QUESTION:
+        raise InputError(
+            f"Every prompt holds the question: keep it to {LONGEST_QUESTION:,} characters."
+        )
+    check_document(Document(text=question, source="The question"))
+    if not callable(retrieve):
+        raise UsageError(
+            "retrieve must be a function from a query to documents, such as "
+            f"KeywordIndex.of_folder(path), not a {type(retrieve).__name__}."
+        )
+    require_count("breadth", breadth, 1)
+    require_count("depth", depth, 0)
+    if any(total > MAX_SEARCHES for total in accumulate(breadth**n for n in range(depth + 1))):
+        raise UsageError(f"That could make over {MAX_SEARCHES:,} searches. Lower breadth or depth.")
+    require_count("max_results", max_results, 1)
+    require_count("max_findings", max_findings, 1)
+    options["model"] = resolve_model(Settings.of(options).model)
+    name, on_event = options.pop("name", None), options.pop("on_event", None)
+    expand = expander(Search, max_children=breadth, max_depth=depth, **options | {"name": "expand"})
+    merge = combiner(notes_of_at_most(max_findings), fan_in=FAN_IN, **options | {"name": "merge"})
+    job = _Job(question.strip(), retrieve, expand, merge, max_results, max_findings, options)
+    return workflow(name or "research", job.run, plan=job.plan, on_event=on_event)
+
+
+@dataclass(frozen=True)
+class _Job:
+    question: str
+    retrieve: Retriever
+    expand: Expander[Search]
+    merge: Combiner[Notes]
+    max_results: int
+    max_findings: int
+    options: TurnOptions
+    searches: dict[str, Run[Notes]] = field(default_factory=dict)
+
+    async def run(self) -> Answer:
+        seed = Topic(query=self.question)
+        notes = await hylo(seed, partial(split, self.expand), self.merge, leaf=self._search_once)
+        return await conclude(self.question, notes, self.options).answer()
+
+    def plan(self) -> Plan:
+        breadth, depth = self.expand.max_children, self.expand.max_depth
+        splits = sum(breadth**level for level in range(depth))
+        searches = splits + breadth**depth
+        merges = splits * -(-breadth // (FAN_IN - 1))
+        notes = 200 * self.max_findings
+        steps = [  # How many requests, and the characters that each reads and writes.
+            (splits, 1000, 80 * breadth),
+            (searches, PAGE_CHARACTERS + 1000, 800),
+            (merges, 2 * notes + 2000, notes),
+            (1, 4 * notes + 2000, 1500),
+        ]
+        model = resolve_model(self.options.get("model"))
+        asked = len(self.question)
+        plan = Plan(unknown=(_UNPLANNED,))
+        if not isinstance(self.retrieve, KeywordIndex):
+            plan += Plan(cost=None, unknown=(_UNSEEN,))
+        for count, reads, writes in steps:
+            together = plan_request(model, count * (reads + asked), count * writes)
+            plan += replace(together, calls=count, requests=count)
+        # Finding that a search is a leaf is a call too, though it needs no request.
+        return replace(plan, calls=plan.calls + searches, depth=2 * depth + 3)
+
+    def _search_once(self, topic: Topic) -> Run[Notes]:
+        """Branches that cannot see each other may reach the same query. They share its run."""
+        if (name := key(topic.query)) not in self.searches:
+            self.searches[name] = workflow("search", partial(self._search, topic.query))
+        return self.searches[name]
+
+    async def _search(self, query: str) -> Notes:
+        found = await excerpts(self.retrieve, query, self.max_results)
+        kind = self.merge.type
+        ask = partial(read, self.question, query, kind, self.max_findings, self.options)
+        notes = await fold(
+            await asyncio.to_thread(pages, found),
+            self.merge,
+            leaf=Asking("read", ask),
+            empty=kind(),
+            shape="stable",
+        )
+        retrieved = [one.source for one in found if one.text.strip()]
+        return kind(findings=notes.findings, searches=[query], retrieved=retrieved)

@@ -1,0 +1,82 @@
+"""What a retriever is, and how one is called."""
+
+import asyncio
+import inspect
+from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Mapping
+from hashlib import blake2b
+from itertools import islice
+from typing import Any, TypeAlias
+
+from pydantic import BaseModel, ConfigDict, NonNegativeInt
+
+from agent_turn import InputError
+from combinators.documents._document import Document, check_document, texts_of_column
+
+
+class Excerpt(BaseModel):
+    """The part of the document named `source` that begins at its character `start`."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    text: str
+    source: str
+    start: NonNegativeInt = 0
+
+
+Results: TypeAlias = Iterable[Excerpt | Document | str]
+
+Retriever: TypeAlias = Callable[
+    [str], Results | Awaitable[Results] | AsyncIterable[Excerpt | Document | str]
+]
+"""From a query to results, best first. A plain function runs in a thread."""
+
+
+async def excerpts(retrieve: Retriever, query: str, most: int) -> list[Excerpt]:
+    """The first `most` results for `query`."""
+    try:
+        return list(map(_excerpt, await _first(retrieve, query, most)))
+    except Exception as error:
+        error.add_note(f"While retrieving {query!r}.")
+        raise
+
+
+async def _first(retrieve: Retriever, query: str, most: int) -> list[object]:
+    is_async = inspect.iscoroutinefunction(retrieve)
+    results: Any = retrieve(query) if is_async else await asyncio.to_thread(retrieve, query)
+    if inspect.isawaitable(results):
+        results = await results
+    results = texts_of_column(results)
+    if isinstance(results, AsyncIterable):
+        taken = []
+        async for result in results:
+            taken.append(result)
+            if len(taken) == most:
+                break
+        return taken
+    if isinstance(results, str | Document | Excerpt):
+        return [results]
+    if isinstance(results, Mapping | bytes) or not isinstance(results, Iterable):
+        raise InputError(
+            f"retrieve must return a list, empty if nothing is found, not {type(results).__name__}."
+        )
+    return await asyncio.to_thread(list, islice(results, most))  # A generator works as it is read.
+
+
+def _excerpt(result: object) -> Excerpt:
+    if isinstance(result, str):
+        result = Document(text=result)
+    if isinstance(result, Document):
+        is_named = "source" in result.model_fields_set
+        result = Excerpt(text=result.text, source=result.source if is_named else _name(result))
+    if not isinstance(result, Excerpt):
+        raise InputError(
+            f"retrieve returned a {type(result).__name__}. Give each result as a Document, an "
+            "Excerpt or a string."
+        )
+    check_document(Document(text=result.text, source=result.source))
+    return result
+
+
+def _name(document: Document) -> str:
+    """From the content, so that one text is one source, whichever searches return it."""
+    return f"text {blake2b(check_document(document).text.encode(), digest_size=4).hexdigest()}"

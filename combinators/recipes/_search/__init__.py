@@ -1,0 +1,1 @@
+"""search: the passages that best answer a query."""

@@ -1,0 +1,33 @@
+"""Documents as short passages, in batches whose boundaries follow their content."""
+
+from collections.abc import Sequence
+
+from pydantic import BaseModel, Field
+
+from combinators.documents._chunk import chunk
+from combinators.documents._document import Document, Span
+from combinators.recipes._shared import batches as _batches
+
+BATCH_CHARACTERS = 8000
+BATCH_PASSAGES = 24
+
+
+class Passage(BaseModel):
+    """A stable tree sees only its words, since an edit moves every later offset."""
+
+    span: Span = Field(exclude=True)
+    quote: str = Field(exclude=True)
+    words: str
+    """The quote on one line, as a prompt shows it."""
+
+
+def batches(documents: Sequence[Document], size: int) -> list[Sequence[Passage]]:
+    """Every passage of at most `size` characters, in order. Short documents share a batch."""
+    passages = [
+        Passage(span=span, quote=(quote := document.quote(span)), words=" ".join(quote.split()))
+        for document in documents
+        for span in chunk(document, size)
+    ]
+    return _batches.batches(
+        passages, lambda one: one.words, most=BATCH_PASSAGES, characters=BATCH_CHARACTERS
+    )

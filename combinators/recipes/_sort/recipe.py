@@ -1,0 +1,174 @@
+"""sort and top_k: any number of items in order, from a judge that sees a few at a time."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from random import Random
+from typing import Generic, TypeAlias, TypeVar, Unpack
+
+from agent_turn import ContextOverflow, InputError, Plan, Run, TurnOptions, UsageError, workflow
+from agent_turn.extend import Progress, Settings, progress, require_count
+from combinators import pmap
+from combinators.extend import listed
+from combinators.recipes._sort.judges import FunctionJudge, Judge, ModelJudge
+from combinators.recipes._sort.knockout import knockout
+from combinators.recipes._sort.rounds import Method, Round, Window, resume, shuffled
+from combinators.recipes._sort.swiss import swiss
+
+T = TypeVar("T")
+
+JudgeFunction: TypeAlias = Callable[[list[T]], Sequence[T] | Awaitable[Sequence[T]]]
+
+MAX_ITEMS = 1_000_000
+
+WIDE_ROUND = 100
+"""Past an uncached round of so many calls, a plan multiplies it and plays no further."""
+
+_GUESSED = (
+    "Later rounds depend on the verdicts: this counts a noisy judge, which usually needs most."
+)
+
+
+def sort(
+    items: Iterable[T],
+    by: str | None = None,
+    *,
+    judge: JudgeFunction[T] | None = None,
+    window: int = 20,
+    seed: int = 0,
+    **options: Unpack[TurnOptions],
+) -> Run[list[T]]:
+    """The items themselves, each once, best first.
+
+    A model ranks up to `window` at a time `by` a criterion, or else `judge` does: it takes a list
+    and returns it in order, and may be async. The order is exact if the verdicts are consistent.
+    `options` go to every turn, except that `name` and `on_event` belong to the whole run.
+    """
+    return _rank("sort", items, None, by, judge, window, seed, options)
+
+
+def top_k(
+    items: Iterable[T],
+    k: int,
+    by: str | None = None,
+    *,
+    judge: JudgeFunction[T] | None = None,
+    window: int = 20,
+    seed: int = 0,
+    **options: Unpack[TurnOptions],
+) -> Run[list[T]]:
+    """The best `k` items, best first, or all if there are fewer. See `sort`.
+
+    Up to half of `window`, this takes far fewer calls than sorting.
+    """
+    require_count("k", k, 0)
+    return _rank("top_k", items, k, by, judge, window, seed, options)
+
+
+def _rank(
+    name: str,
+    items: Iterable[T],
+    k: int | None,
+    by: str | None,
+    function: JudgeFunction[T] | None,
+    window: int,
+    seed: int,
+    options: TurnOptions,
+) -> Run[list[T]]:
+    require_count("window", window, 2)
+    require_count("seed", seed, 0)
+    Settings.of(options)
+    name, on_event = options.pop("name", None) or name, options.pop("on_event", None)
+    values = _listed(items)
+    judge = _judge(values, by, function, options)
+    job = _Ranking(values, len(values) if k is None else k, judge, window, seed)
+    return workflow(name, job.run, plan=job.plan, on_event=on_event)
+
+
+def _listed(items: Iterable[T]) -> list[T]:
+    if len(values := listed(items)) > MAX_ITEMS:
+        raise InputError(f"One run ranks at most {MAX_ITEMS:,} items. Filter them first.")
+    return values
+
+
+def _judge(
+    items: list[T], by: str | None, function: JudgeFunction[T] | None, options: TurnOptions
+) -> Judge:
+    if function is None and isinstance(by, str) and by.strip():
+        return ModelJudge(items, by, options)
+    if by is None and callable(function):
+        return FunctionJudge(items, function)
+    raise UsageError(
+        'Give either by=, a criterion such as "most urgent", or judge=, a function that puts a '
+        "list in order."
+    )
+
+
+@dataclass(frozen=True)
+class _Ranking(Generic[T]):
+    items: list[T]
+    k: int
+    judge: Judge
+    window: int
+    seed: int
+
+    async def run(self) -> list[T]:
+        size = await asyncio.to_thread(self.judge.capacity, self.window)
+        while True:
+            try:
+                order = await self._play(self._method(size))
+            except ContextOverflow as error:
+                size = min(size, len(self.items))
+                if size <= 2:
+                    error.add_note("Not even two items fit: shorten or summarize the longest.")
+                    raise
+                size = max(2, size // 2)
+            else:
+                return [self.items[index] for index in order[: self.k]]
+
+    def plan(self) -> Plan:
+        method, rng = self._method(self.judge.capacity(self.window)), Random(self.seed)
+        plan, depth, guessed = Plan(), 0, False
+        step = resume(method, None)
+        while isinstance(step, Round):
+            plans = [self.judge.plan(window) for window in step.windows]
+            whole = sum(plans, Plan(unknown=(_GUESSED,) * guessed))
+            plan, depth = plan + whole, depth + 1
+            if step.repeats and len(plans) >= WIDE_ROUND and not whole.cached_calls:
+                rest = [whole + Plan(unknown=(_GUESSED,))] * step.repeats
+                return replace(sum(rest, plan), depth=depth + step.repeats)
+            guessed = guessed or not all(one.known for one in plans)
+            verdicts = [
+                one.known[0] if one.known else shuffled(window, rng)
+                for one, window in zip(plans, step.windows, strict=True)
+            ]
+            step = resume(method, verdicts)
+        return replace(plan, depth=depth)
+
+    def _method(self, size: int) -> Method:
+        count, rng = len(self.items) if self.k else 0, Random(self.seed)
+        if count > size >= 2 * self.k:
+            return knockout(count, self.k, size, rng)
+        return swiss(count, size, rng)
+
+    async def _play(self, method: Method) -> list[int]:
+        report, verdicts = progress(), None
+        # A method thinks for a while between rounds, which must not hold up the event loop.
+        while isinstance(step := await asyncio.to_thread(resume, method, verdicts), Round):
+            now = report.snapshot()
+            report.advance(total=now.done + len(step.windows) + step.later - now.total)
+            call = partial(self._call, report, now.depth + 1)
+            verdicts = await pmap(step.windows, call, name=f"round {now.depth + 1}")
+        now = report.snapshot()
+        report.advance(total=now.done - now.total)
+        return step
+
+    async def _call(self, report: Progress, depth: int, window: Window) -> Window:
+        try:
+            verdict = await self.judge.order(window)
+        except Exception as error:
+            error.add_note(f"While ranking items {', '.join(map(str, sorted(window)))}.")
+            raise
+        report.advance(done=1, depth=depth)
+        return verdict

@@ -1,0 +1,123 @@
+"""Sorting as a Swiss tournament: each round judges together the items that seem closest.
+
+While the verdicts agree, they form a partial order, and rounds go on until it is total. From the
+first contradiction they are taken as noisy measurements, for a fixed number of rounds.
+"""
+
+from collections.abc import Sequence
+from itertools import chain, pairwise
+from math import ceil, log, sqrt
+from random import Random
+
+from combinators.recipes._sort.rounds import Method, Round, Window, shuffled, split
+
+SWEEPS = 8
+"""Of either estimate, in each round. They start from the last round's order, so few are needed."""
+
+
+def swiss(count: int, size: int, rng: Random) -> Method:
+    """Sort `count` items with a judge of `size` at a time. Exact if the judge is consistent."""
+    order = shuffled(range(count), rng)
+    # Shown in one fixed order, ties fall the same way each time and are no contradiction.
+    shown_at = shuffled(range(count), rng)
+    verdicts: list[Window] = []
+    beats: set[tuple[int, int]] = set()
+    left = 2 + ceil(3 * log(max(count, 1), size)) if count > size else 1
+    per_round = ceil(count / size)
+
+    # Each round settles a pair that was open, or finds a contradiction, so this ends.
+    while starts := _open_runs(order, beats, size):
+        left -= 1
+        windows = [
+            sorted(order[start : start + size], key=shown_at.__getitem__) for start in starts
+        ]
+        # Verdicts on mere pairs of neighbours never contradict, so their rounds thin out.
+        repeats = max(left, 0) if size > 2 and len(windows) >= per_round - 1 else None
+        judged = yield Round(windows, max(left, 0) * per_round, repeats)
+        for start, verdict in zip(starts, judged, strict=True):
+            order[start : start + size] = verdict
+        verdicts += judged
+        beats.update(chain.from_iterable(map(pairwise, judged)))
+        place = _places(order)
+        if any(place[winner] > place[loser] for winner, loser in beats):
+            break
+        order = _interleave(order, beats)
+    else:
+        return order
+
+    for later in reversed(range(left)):
+        order, noise = _fit(order, verdicts)
+        # Rivals are drawn from as far as the judge errs: among closer ones it only guesses.
+        place, reach = _places(order), size + 3 * sqrt(noise)
+        mixed = sorted(order, key=lambda item: place[item] + rng.uniform(-reach, reach))
+        windows = [shuffled(window, rng) for window in split(mixed, size) if len(window) > 1]
+        verdicts += yield Round(windows, later * len(windows), later)
+    return _fit(order, verdicts)[0]
+
+
+def _places(order: Sequence[int]) -> list[int]:
+    return sorted(range(len(order)), key=order.__getitem__)
+
+
+def _open_runs(order: Sequence[int], beats: set[tuple[int, int]], size: int) -> list[int]:
+    """Where disjoint windows start, each at two neighbours that have not been told apart."""
+    starts: list[int] = []
+    free = 0
+    for at, pair in enumerate(pairwise(order)):
+        if at >= free and pair not in beats:
+            starts.append(max(free, min(at, len(order) - size)))
+            free = starts[-1] + size
+    return starts
+
+
+def _interleave(order: list[int], beats: set[tuple[int, int]]) -> list[int]:
+    """Another order that agrees with every verdict, with each item near its likely place."""
+    above: list[list[int]] = [[] for _ in order]
+    below: list[list[int]] = [[] for _ in order]
+    for winner, loser in beats:
+        above[loser].append(winner)
+        below[winner].append(loser)
+    up, down = _chains(order, above), _chains(order[::-1], below)
+    at = [u / (u + d) for u, d in zip(up, down, strict=True)]
+    for _ in range(SWEEPS):
+        for item in order:
+            low = max([at[other] for other in above[item]], default=0.0)
+            high = min([at[other] for other in below[item]], default=1.0)
+            at[item] = (low + high) / 2
+    return sorted(order, key=at.__getitem__)
+
+
+def _chains(order: Sequence[int], before: Sequence[Sequence[int]]) -> list[int]:
+    """The length of the longest chain that ends in each item."""
+    length = [0] * len(order)
+    for item in order:
+        length[item] = 1 + max([length[other] for other in before[item]], default=0)
+    return length
+
+
+def _fit(order: list[int], verdicts: Sequence[Window]) -> tuple[list[int], float]:
+    """An order that better explains noisy verdicts, and the variance of the judge's errors.
+
+    A verdict deals its members' places out again in its own order, spread wider by the judge's
+    noise. Each item moves to the mean of what it is dealt, and the misfit estimates the noise.
+    """
+    noise = 1.0
+    for _ in range(SWEEPS):
+        place = _places(order)
+        sums, weights = [p * 1e-9 for p in place], [1e-9] * len(order)
+        misfit = evidence = 0.0
+        for verdict in verdicts:
+            seats = sorted([place[item] for item in verdict])
+            mean = sum(seats) / len(seats)
+            spread = sum([(seat - mean) ** 2 for seat in seats]) / len(seats)
+            stretch = sqrt(1 + noise / spread)
+            weight = 1 / (noise + spread / len(seats))  # Far-apart rivals say little of a place.
+            for item, seat in zip(verdict, seats, strict=True):
+                dealt = mean + (seat - mean) * stretch
+                sums[item] += weight * dealt
+                weights[item] += weight
+                misfit += weight * (dealt - place[item]) ** 2
+            evidence += weight * len(seats)
+        noise = min(misfit / evidence, len(order) ** 2)
+        order = sorted(order, key=lambda item: sums[item] / weights[item])
+    return order, noise

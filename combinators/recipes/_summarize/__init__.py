@@ -1,0 +1,1 @@
+"""summarize: any amount of text to an overview and cited points."""

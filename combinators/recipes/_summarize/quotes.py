@@ -1,0 +1,127 @@
+"""Summaries made only of the source's sentences. The model chooses, and writes nothing."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from itertools import pairwise
+from typing import Any, Literal
+
+from pydantic import BaseModel, create_model
+
+from agent_turn import Plan, TurnOptions
+from agent_turn.extend import plan_request, resolve_model
+from combinators.extend import ABSENT, Ask, Merge, Question
+from combinators.recipes._shared.wording import one_line
+from combinators.recipes._summarize.salience import by_centrality, stands_alone
+from combinators.recipes._summarize.summary import Point, Summary
+
+CHOOSE = "Choose the sentence that best states the main point of the text."
+THIN = " Then, for each part, choose the sentence that a summary most needs."
+
+SHORTLIST = 6
+FAN_IN = 4
+"""Four full summaries fit the context of a small model."""
+
+_SENTENCE = 200
+_OPENING = 50
+"""Typical lengths, for a plan."""
+
+
+class Quotes:
+    fan_in = FAN_IN
+
+    def __init__(self, max_points: int, options: TurnOptions) -> None:
+        self._options = options
+        self.merge = _Thinning(max_points, options)
+
+    def read(self, sentences: Sequence[Point]) -> Ask[Summary]:
+        """The one sentence that speaks for a chunk."""
+        quotable = [one for one in sentences if stands_alone(one)] or sentences
+        return _choose(
+            CHOOSE,
+            self._options | {"name": "read"},
+            {"text": _joined(sentences)},
+            {"main_point": by_centrality(quotable, sentences)[:SHORTLIST]},
+            lambda main: Summary(overview=main.text, points=[main]),
+        )
+
+    def finish(self, summary: Summary) -> Summary:
+        return summary
+
+
+class _Thinning(Merge):
+    """One part's overview leads. Too many points are thinned evenly, to cover all the text."""
+
+    def __init__(self, max_points: int, options: TurnOptions) -> None:
+        super().__init__(lambda *parts: self._ask(parts).answer())
+        self._max_points = max_points
+        self._options = options | {"name": "merge"}
+
+    def plan(self, parts: Sequence[Any], items: int) -> Plan:
+        if not any(part is ABSENT for part in parts):
+            return self._ask(parts).plan()
+        points = min(items, self._max_points * len(parts))
+        contests = min(max(points - self._max_points, 0), self._max_points)
+        read = (points + len(parts)) * _SENTENCE + (len(parts) + 3 * contests) * _OPENING + 400
+        model = resolve_model(self._options.get("model"))
+        return plan_request(model, read, (1 + contests) * _OPENING)
+
+    def _ask(self, parts: Sequence[Summary]) -> Ask[Summary]:
+        points = [point for part in parts for point in part.points]
+        leads = [next(p for p in part.points if p.text == part.overview) for part in parts]
+        leads = by_centrality(leads, points)
+        runs = _runs(points, min(len(points), self._max_points))
+        contests = {f"part_{n}": run for n, run in enumerate(runs, 1) if len(run) > 1}
+
+        def finish(main: Point, *winners: Point) -> Summary:
+            kept = [next((p for p in (main, *winners) if p in run), run[0]) for run in runs]
+            return Summary(overview=main.text, points=kept)
+
+        instructions = CHOOSE + THIN if contests else CHOOSE
+        shown = {"main_points": _joined(leads), "text": _joined(points)}
+        return _choose(
+            instructions, self._options, shown, {"main_point": leads, **contests}, finish
+        )
+
+
+def _choose(
+    instructions: str,
+    options: TurnOptions,
+    shown: dict[str, str],
+    choices: Mapping[str, Sequence[Point]],
+    finish: Callable[..., Summary],
+) -> Ask[Summary]:
+    """`finish` of one sentence from each of `choices`. Every answer within the schema is usable."""
+    menus = {key: _by_opening(points) for key, points in choices.items()}
+    fields: dict[str, Any] = {key: Literal[*menu] for key, menu in menus.items()}
+    answer = create_model("Choice", __doc__="Name a sentence by its opening words.", **fields)
+
+    def chosen(openings: BaseModel) -> Summary:
+        return finish(*(menus[key][opening] for key, opening in openings))
+
+    return Ask(instructions, options, shown, Question(answer), chosen)
+
+
+def _joined(sentences: Sequence[Point]) -> str:
+    return " ".join(one_line(one.text) for one in sentences)
+
+
+def _runs(points: Sequence[Point], count: int) -> list[Sequence[Point]]:
+    cuts = [len(points) * n // count for n in range(count + 1)]
+    return [points[start:end] for start, end in pairwise(cuts)]
+
+
+def _by_opening(points: Sequence[Point]) -> dict[str, Point]:
+    """Each sentence under enough of its opening words to tell it from the others.
+
+    A small model cannot pick by number, but it can begin the sentence that it means.
+    """
+    distinct: dict[str, Point] = {}
+    for point in points:
+        distinct.setdefault(one_line(point.text), point)
+    width = 30
+    while True:
+        cut = re.compile(rf"(.{{{width}}}\S{{0,20}}).*")
+        menu = {cut.sub(r"\1", text): point for text, point in distinct.items()}
+        if len(menu) == len(distinct):
+            return menu
+        width *= 2

@@ -1,0 +1,89 @@
+"""Summarize any amount of text: read each chunk, then merge the summaries in a stable tree."""
+
+import asyncio
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any, Unpack
+
+from pydantic import BaseModel, Field
+
+from agent_turn import InputError, Plan, Run, TurnOptions, workflow
+from agent_turn.extend import Settings, require_count, resolve_model
+from combinators import fold
+from combinators.documents._chunk import CHUNK_SIZE, chunk_sentences
+from combinators.documents._document import Document, Span, check_documents
+from combinators.extend import Asking
+from combinators.recipes._summarize.prose import Prose
+from combinators.recipes._summarize.quotes import Quotes
+from combinators.recipes._summarize.summary import Point, Summary
+
+
+class _Passage(BaseModel):
+    """A chunk. The stable tree sees only its words, since an edit moves every later offset."""
+
+    source: str = Field(exclude=True)
+    ranges: Sequence[tuple[int, int]] = Field(exclude=True)
+    sentences: list[str]
+
+    def points(self) -> list[Point]:
+        return [
+            Point(text=sentence, spans=[Span(source=self.source, start=start, end=end)])
+            for sentence, (start, end) in zip(self.sentences, self.ranges, strict=True)
+        ]
+
+
+def summarize(
+    documents: str | Document | Iterable[str | Document],
+    *,
+    quotes: bool = False,
+    max_points: int = 12,
+    chunk_size: int | None = None,
+    **options: Unpack[TurnOptions],
+) -> Run[Summary]:
+    """One summary of all the documents, in which every point cites spans of them.
+
+    With `quotes`, the model only chooses: the overview and each point are sentences of the
+    source, which suits small models. `options` go to every turn, except that `name` and
+    `on_event` belong to the whole run. Raises InputError if there is no text.
+    """
+    checked = check_documents(documents)
+    if not any(document.text.strip() for document in checked):
+        raise InputError("There is no text to summarize.")
+    if chunk_size is None:
+        chunk_size = _size_for_quotes(checked) if quotes else CHUNK_SIZE
+    require_count("chunk_size", chunk_size, 1)
+    require_count("max_points", max_points, 1)
+    options["model"] = resolve_model(Settings.of(options).model)
+    name, on_event = options.pop("name", None), options.pop("on_event", None)
+    style = Quotes(max_points, options) if quotes else Prose(max_points, options)
+    read = Asking("read", lambda passage: style.read(passage.points()))
+
+    def folded(passages: list[_Passage]) -> Run[Any]:
+        return fold(passages, style.merge, leaf=read, fan_in=style.fan_in, shape="stable")
+
+    async def body() -> Summary:
+        return style.finish(await folded(await asyncio.to_thread(_passages, checked, chunk_size)))
+
+    def plan() -> Plan:
+        plan = folded(_passages(checked, chunk_size)).plan()
+        return replace(plan, known=tuple(map(style.finish, plan.known)))
+
+    return workflow(name or "summarize", body, plan=plan, on_event=on_event)
+
+
+def _size_for_quotes(documents: list[Document]) -> int:
+    """A chunk gives one quote, so cut a short text finer: in steps, which an edit rarely passes."""
+    length = sum(len(document.text) for document in documents)
+    return CHUNK_SIZE if length > 5 * CHUNK_SIZE else CHUNK_SIZE // 2
+
+
+def _passages(documents: list[Document], size: int) -> list[_Passage]:
+    return [
+        _Passage(
+            source=document.source,
+            ranges=ranges,
+            sentences=[document.text[start:end] for start, end in ranges],
+        )
+        for document in documents
+        for ranges in chunk_sentences(document.text, size)
+    ]

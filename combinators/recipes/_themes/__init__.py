@@ -1,0 +1,1 @@
+"""themes: items sorted into named themes, with exact counts."""

@@ -1,0 +1,135 @@
+"""Themes with exact counts: find names, assign each item to one, and count in code."""
+
+import asyncio
+import json
+import textwrap
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Unpack
+
+from pydantic import BaseModel
+
+from agent_turn import Plan, Run, TurnOptions, UsageError, workflow
+from agent_turn.extend import Settings, require_count, resolve_model
+from combinators.extend import listed
+from combinators.recipes._shared.batches import batches
+from combinators.recipes._shared.items import as_data
+from combinators.recipes._shared.wording import one_line
+from combinators.recipes._themes.labels import (
+    OTHER,
+    Label,
+    assign,
+    distinct,
+    find_labels,
+    stand_ins,
+)
+
+BATCH_ITEMS = 40
+BATCH_CHARACTERS = 8000
+
+
+class Theme(BaseModel):
+    """`ids` are the positions of its items in the input, ascending, and `count` is their number."""
+
+    name: str
+    description: str
+    count: int
+    ids: list[int]
+
+
+class Themes(BaseModel):
+    """Each of `total` items is in exactly one theme. The largest is first, and "other" last."""
+
+    total: int
+    themes: list[Theme]
+    shortened: list[int] = []
+    """Always empty: the model reads all of every item."""
+
+
+def themes(
+    items: Iterable[object], max: int = 30, *, by: str | None = None, **options: Unpack[TurnOptions]
+) -> Run[Themes]:
+    """Sort `items` into at most `max` themes and "other". Code counts, whatever the model says.
+
+    An item is a string, or anything that can be written as JSON. `by` says what the themes are
+    to be about, as in "the cause of the complaint". `options` go to every turn, except that
+    `name` and `on_event` belong to the whole run.
+    """
+    require_count("max", max, 1)
+    if by is not None and not (isinstance(by, str) and by.strip()):
+        raise UsageError(f"by must say what the themes are to be about, not {by!r}.")
+    texts = [_text(index, item) for index, item in enumerate(listed(items))]
+    model = Settings.of(options).model
+    if any(texts):
+        options["model"] = resolve_model(model)
+    name, on_event = options.pop("name", None), options.pop("on_event", None)
+    job = _Job(texts, max, by, options)
+    return workflow(name or "themes", job.run, plan=job.plan, on_event=on_event)
+
+
+@dataclass(frozen=True)
+class _Job:
+    texts: list[str]
+    most: int
+    by: str | None
+    options: TurnOptions
+
+    @cached_property
+    def shown(self) -> list[Sequence[str]]:
+        """What the model reads, in batches: equal items once, and blank ones never."""
+        texts = list(dict.fromkeys(piece for text in self.texts if text for piece in _pieces(text)))
+        return batches(texts, str, most=BATCH_ITEMS, characters=BATCH_CHARACTERS)
+
+    async def run(self) -> Themes:
+        shown = await asyncio.to_thread(lambda: self.shown)
+        found = await find_labels(shown, self.most, self.by, self.options) if shown else None
+        labels = distinct(found) if found else []
+        chosen = await assign(shown, labels, self.by, self.options) if labels else []
+        return self._count(labels, {text: name for batch in chosen for text, name in batch.items()})
+
+    def plan(self) -> Plan:
+        if not self.shown:
+            return Plan()
+        finding = find_labels(self.shown, self.most, self.by, self.options).plan()
+        most = min(self.most, sum(map(len, self.shown)))
+        labels = distinct(finding.known[0]) if finding.known else stand_ins(most)
+        assigning = assign(self.shown, labels, self.by, self.options).plan() if labels else Plan()
+        return replace(finding + assigning, depth=finding.depth + assigning.depth)
+
+    def _count(self, labels: list[Label], names: dict[str, str]) -> Themes:
+        members: dict[str, list[int]] = {label.name: [] for label in (*labels, OTHER)}
+        for index, text in enumerate(self.texts):
+            members[_theme_of(text, names)].append(index)
+        ranked = sorted(labels, key=lambda label: -len(members[label.name]))
+        return Themes(
+            total=len(self.texts),
+            themes=[
+                Theme(name=label.name, description=label.description, count=len(ids), ids=ids)
+                for label in (*ranked, OTHER)
+                if (ids := members[label.name])
+            ],
+        )
+
+
+def _text(index: int, item: object) -> str:
+    data = as_data(index, item)
+    text = data if isinstance(data, str) else json.dumps(data, ensure_ascii=False)
+    return "" if item is None else one_line(text)
+
+
+def _pieces(text: str) -> list[str]:
+    """An item too long for one request is read in several."""
+    if len(text) <= BATCH_CHARACTERS:
+        return [text]
+    return textwrap.wrap(text, BATCH_CHARACTERS, break_on_hyphens=False)
+
+
+def _theme_of(text: str, names: dict[str, str]) -> str:
+    """The theme that covers most of the text. It is "other" only if every piece is."""
+    covered = Counter[str]()
+    for piece in _pieces(text):
+        if (name := names.get(piece, OTHER.name)) != OTHER.name:
+            covered[name] += len(piece)
+    return max(covered, key=covered.__getitem__, default=OTHER.name)
