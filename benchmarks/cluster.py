@@ -5,13 +5,13 @@ import sys
 import time
 from pathlib import Path
 
-from resilience import faithful
+from faulty_folds import faithful
 
 from agent_turn import scope
 from combinators import fold
 from combinators.cluster import Cluster
 
-sys.path.append(str(Path(__file__).parent.parent / "tests"))
+sys.path.append(str(Path(__file__).parent.parent / "tests" / "support"))
 from cluster_jobs import Report, read, tickets
 from cluster_stage import JOBS, Workers, postgres
 from servers import OpenAIProtocol

@@ -15,7 +15,7 @@ from agent_turn import Turn
 from agent_turn._turn.preview import Preview
 from agent_turn.tools._output import output_tool
 
-sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
+sys.path.insert(0, str(Path(__file__).parent.parent / "tests" / "support"))
 from servers import OpenAIProtocol, call, completion, pieces
 
 

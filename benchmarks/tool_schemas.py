@@ -26,7 +26,7 @@ from pydantic_core import to_jsonable_python
 from agent_turn import AgentTurnError, Turn, UsageError
 from agent_turn.testing import invent
 
-sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
+sys.path.insert(0, str(Path(__file__).parent.parent / "tests" / "support"))
 from dialects import PROTOCOLS
 from servers import call, completion
 

@@ -6,7 +6,7 @@ from functools import partial
 from types import ModuleType
 
 import pytest
-from test_tools import ask, call, outcome
+from tool_calls import ask, call, outcome
 
 from agent_turn import UsageError
 from agent_turn.testing import ScriptedModel

@@ -9,14 +9,13 @@ import re
 import shutil
 import sys
 import types
-from pathlib import Path
 
 import pytest
+from paths import ROOT
 
 from agent_turn import scope
 from agent_turn.testing import RandomModel
 
-ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^(<!-- not run: [^\n]+ -->\n)?```python\n(.*?)^```", re.M | re.S)
 

@@ -2,16 +2,16 @@
 
 import json
 import runpy
-from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from paths import ROOT
 
 from agent_turn import scope
 from agent_turn.testing import RandomModel
 
-EXAMPLES = Path(__file__).parent.parent / "examples"
+EXAMPLES = ROOT / "examples"
 sorting = runpy.run_path(EXAMPLES / "05_sorting.py")
 
 

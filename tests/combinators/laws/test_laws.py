@@ -2,10 +2,9 @@ import itertools
 import math
 import operator
 import random
-import runpy
-from pathlib import Path
 from typing import Annotated
 
+import known_combiners as known
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -16,9 +15,8 @@ from agent_turn.testing import FunctionModel
 from combinators import ByKey, Concat, First, Rule, Sum, combiner
 from combinators.laws import assert_laws, check_laws
 
-known = runpy.run_path(Path(__file__).parent.parent / "benchmarks" / "laws.py")
-FLOATS = known["floats"](random.Random(0))
-SETS = known["sets"](random.Random(0))
+FLOATS = known.floats(random.Random(0))
+SETS = known.sets(random.Random(0))
 ALL = ["associative", "retains", "commutative", "identity", "idempotent"]
 
 
@@ -28,7 +26,7 @@ def verdicts(combine, samples, **options):
 
 
 def noisy(function, seed=0):
-    return known["noisy"](function)(random.Random(seed))
+    return known.noisy(function)(random.Random(seed))
 
 
 @pytest.mark.parametrize(
@@ -44,7 +42,7 @@ def noisy(function, seed=0):
     ],
 )
 def test_verdicts_on_combiners_whose_truth_is_known(name, right, wrong):
-    reports = [known["check"](name, seed, laws=["associative"]) for seed in range(8)]
+    reports = [known.check(name, seed, laws=["associative"]) for seed in range(8)]
     found = [report["associative"].verdict for report in reports]
     assert found.count(right) >= 5
     assert wrong not in found
@@ -55,7 +53,7 @@ def test_verdicts_on_combiners_whose_truth_is_known(name, right, wrong):
 )
 def test_what_loses_content_never_passes(name):
     for seed in range(4):
-        assert known["check"](name, seed)["retains"].verdict != "holds"
+        assert known.check(name, seed)["retains"].verdict != "holds"
 
 
 @pytest.mark.parametrize(

@@ -15,11 +15,16 @@ from types import SimpleNamespace
 import pytest
 from cluster_jobs import Report, bracket, direct, read, spell, tickets
 from cluster_stage import INITDB, JOBS, Workers, postgres, sql
+from faulty_folds import faithful
 from hypothesis import given
 from hypothesis import strategies as st
+from jaeger_stage import (
+    jaeger,  # noqa: F401
+    poll,
+)
 from nats_stage import eventually
+from paths import ROOT
 from servers import KEY, OpenAIProtocol, call, completion, failure
-from test_jaeger import jaeger, poll  # noqa: F401
 
 from agent_turn import (
     InputError,
@@ -46,11 +51,8 @@ from combinators.cluster._submission import Submission
 from combinators.cluster._units import Piece, cut
 from combinators.cluster._worker import Worker
 
-sys.path.append(str(Path(__file__).parent.parent / "benchmarks"))
-from resilience import faithful
-
 pytestmark = pytest.mark.skipif(not INITDB, reason="PostgreSQL is not installed")
-FORMAT_1 = json.loads((Path(__file__).parent / "formats" / "cluster_1.json").read_text())
+FORMAT_1 = json.loads((ROOT / "tests" / "formats" / "cluster_1.json").read_text())
 echo = Turn(str, str, instructions="Echo.", model=RandomModel())
 
 

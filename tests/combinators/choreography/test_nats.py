@@ -4,14 +4,17 @@ import json
 import socket
 import sys
 import time
-from pathlib import Path
 
 import nats
 import pytest
+from jaeger_stage import (
+    jaeger,  # noqa: F401
+    poll,
+)
 from nats_stage import BINARY, Performance, Stage, with_a_kill
+from paths import ROOT
 from protocols import KNOWN, a, outcome
 from servers import KEY, OpenAIProtocol, call, completion, script
-from test_jaeger import jaeger, poll  # noqa: F401
 
 from combinators.choreography import (
     MemoryTransport,
@@ -177,7 +180,7 @@ async def test_a_server_that_cannot_serve_is_named(tmp_path):
 
 
 def test_ralph_in_two_terminals_is_one_trace_with_a_service_for_each_role(stage, jaeger):  # noqa: F811
-    example = Path(__file__).parent.parent / "examples" / "11_ralph.py"
+    example = ROOT / "examples" / "11_ralph.py"
     states = [{"files": {"add.py": [line]}} for line in ("first draft", "second draft")]
     replies = (completion(call("deliver_work_state", state)) for state in states)
     with OpenAIProtocol(script(*replies)) as server:

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 from cli_fixtures import cli  # noqa: F401
-from test_file_tools import SKILL, use, write
-from test_tools import call, outcome
+from folders import SKILL, use, write
+from tool_calls import call, outcome
 
 from agent_turn.tools import Folder
 from combinators.recipes import KeywordIndex

@@ -8,14 +8,15 @@ import runpy
 import sys
 import threading
 from collections.abc import Callable
-from pathlib import Path
 from typing import Annotated
 
 import pytest
 from clock import in_virtual_time
 from opentelemetry import trace
 from opentelemetry.trace import StatusCode
+from paths import ROOT
 from pydantic import BaseModel, Field
+from tool_calls import ask, call, outcome, results
 
 from agent_turn import (
     LimitExceeded,
@@ -28,25 +29,6 @@ from agent_turn import (
     scope,
 )
 from agent_turn.testing import FunctionModel, ScriptedModel
-
-
-def call(name, /, **arguments):
-    return ToolCall(name, json.dumps(arguments))
-
-
-def ask(model, *tools, **options):
-    return Turn(str, str, instructions="Work.", model=model, tools=tools, **options)("task")
-
-
-def results(request):
-    return [message["content"] for message in request.messages if message["role"] == "tool"]
-
-
-async def outcome(calls, *tools, **options):
-    """What the model reads after it makes these calls."""
-    model = ScriptedModel(Reply(tuple(calls)), "done")
-    assert await ask(model, *tools, **options) == "done"
-    return results(model.requests[1])
 
 
 def add(a: int, b: Annotated[int, Field(description="The other.")] = 1) -> int:
@@ -336,7 +318,7 @@ async def test_tools_run_on_a_replay_and_a_changed_result_misses_the_cache(tmp_p
 
 
 def test_the_example(tmp_path, capsys):
-    example = runpy.run_path(Path(__file__).parent.parent / "examples" / "07_tools.py")
+    example = runpy.run_path(ROOT / "examples" / "07_tools.py")
     (tmp_path / "log.txt").write_text("Lamp lit.\nLens cleaned on 2024-03-01.\n")
     steps = call("grep", pattern="Lens"), call("days_between", start="2024-03-01", end="2024-03-11")
     made_up, real = ({"answer": "10", "path": path, "line": 2} for path in ("no.txt", "log.txt"))

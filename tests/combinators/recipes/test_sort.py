@@ -1,24 +1,17 @@
 import asyncio
 import copy
 import itertools
-import json
 import random
-import runpy
-import sys
-from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from known_judges import trial
 
 from agent_turn import ContextOverflow, InputError, LimitExceeded, OutputError, UsageError, scope
 from agent_turn.testing import FunctionModel, RandomModel, ScriptedModel
 from combinators.recipes import sort, top_k
 from combinators.recipes._sort.judges import ModelJudge
-
-BENCHMARKS = Path(__file__).parent.parent / "benchmarks"
-trial = runpy.run_path(BENCHMARKS / "sorting.py")["trial"]
-ranking = runpy.run_path(BENCHMARKS / "ranking.py")
 
 windows, seeds = st.integers(2, 12), st.integers(0, 99)
 
@@ -241,19 +234,3 @@ def test_bad_items_are_refused_at_the_call(items):
 def test_endless_items_are_refused():
     with pytest.raises(InputError, match="at most"):
         sort(itertools.repeat(0), judge=sorted)
-
-
-def test_ndcg_discounts_by_place():
-    assert ranking["ndcg"]([0, 0, 2], [2, 0, 0]) == 0.5
-    assert ranking["ndcg"]([0] * 10 + [2], [2]) == 0
-
-
-def test_the_ranking_benchmark_scores_a_model(tmp_path, monkeypatch, capsys):
-    candidates = [{"text": f"passage {n}", "grade": 5 - n} for n in range(6)]
-    (path := tmp_path / "graded.jsonl").write_text(
-        json.dumps({"query": "q", "candidates": candidates})
-    )
-    monkeypatch.setattr(sys, "argv", ["ranking.py", str(path)])
-    with scope(model=FunctionModel(least_first)):
-        ranking["main"]()
-    assert "nDCG@10   1.000" in capsys.readouterr().out

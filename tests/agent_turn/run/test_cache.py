@@ -7,9 +7,9 @@ import subprocess
 import sys
 import threading
 from contextlib import closing
-from pathlib import Path
 
 import pytest
+from paths import ROOT
 from pydantic import BaseModel
 from servers import KEY, OpenAIProtocol
 
@@ -332,7 +332,7 @@ async def test_the_steps_of_a_stopped_turn_are_not_paid_for_again(path):
 async def test_a_format_1_file_still_answers(tmp_path):
     """Fails if the table, the key or a plain turn's prompt changes: users' caches would miss."""
     with closing(sqlite3.connect(path := tmp_path / "stored.db")) as db:
-        db.executescript((Path(__file__).parent / "formats" / "cache_1.sql").read_text())
+        db.executescript((ROOT / "tests" / "formats" / "cache_1.sql").read_text())
     model = LiteLLM("openai/test-model", api_base="http://127.0.0.1:1/v1", temperature=0)
     with scope(model=model, cache=Cache(path, mode="replay")):
         assert await Turn(str, Note, instructions="Echo.")("stored") == Note(text="stored")

@@ -6,12 +6,12 @@ import runpy
 import threading
 from datetime import date
 from functools import partial
-from pathlib import Path
 
 import pytest
 from clock import in_virtual_time, now
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from paths import ROOT
 from protocols import FOUR, KNOWN, Party, a, b, c_, d, folder, mergesort
 from pydantic import BaseModel
 
@@ -31,7 +31,6 @@ from combinators.choreography import (
     simulate,
 )
 
-ROOT = Path(__file__).parent.parent
 echo = Turn(str, str, instructions="Echo.")
 
 

@@ -3,12 +3,12 @@ import random
 import runpy
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 from clock import in_virtual_time, now
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from paths import ROOT
 
 from agent_turn import (
     Limiter,
@@ -265,7 +265,7 @@ def test_bad_limits_are_refused(options):
 async def test_the_web_handler_example():
     from aiohttp.test_utils import TestClient, TestServer
 
-    app = runpy.run_path(Path(__file__).parent.parent / "examples" / "08_web_handler.py")["app"]
+    app = runpy.run_path(ROOT / "examples" / "08_web_handler.py")["app"]
     with scope(model=RandomModel()):
         async with TestClient(TestServer(app, host="127.0.0.1")) as client:
             bodies = [["a"] * 5, ["a"] * 500, ["a"] * 5, "a"]

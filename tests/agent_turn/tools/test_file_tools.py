@@ -7,7 +7,8 @@ import threading
 import tracemalloc
 
 import pytest
-from test_tools import ask, call, outcome
+from folders import SKILL, use, write
+from tool_calls import ask, call, outcome
 
 from agent_turn import Reply, UsageError
 from agent_turn.testing import ScriptedModel
@@ -19,17 +20,6 @@ from agent_turn.tools._files import patterns as _patterns
 def root(tmp_path):
     (tmp_path / "root").mkdir()
     return tmp_path / "root"
-
-
-def write(root, files):
-    for name, content in files.items():
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).write_bytes(content.encode() if isinstance(content, str) else content)
-
-
-async def use(cwd, tool, **arguments):
-    (result,) = await outcome([call(tool, **arguments)], cwd=cwd)
-    return result
 
 
 async def test_read_numbers_lines_and_says_how_to_go_on(root):
@@ -248,9 +238,6 @@ async def test_a_huge_line_takes_little_memory(root):
 def test_cwd_must_be_a_folder(cwd):
     with pytest.raises(UsageError, match="folder"):
         ask(ScriptedModel(), cwd=cwd)
-
-
-SKILL = "---\nname: birds\ndescription: >\n  How to\n  count birds.\n---\nSee notes/terns.md."
 
 
 async def test_a_skill_is_listed_and_read_on_request(root):

@@ -13,6 +13,7 @@ from textwrap import dedent
 import pytest
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from paths import ROOT
 from servers import KEY, OpenAIProtocol
 
 import telemetry
@@ -245,7 +246,7 @@ def test_what_is_not_installed_is_an_error_that_names_the_fix(
 
 
 def test_the_command_exports_one_trace_with_every_request_and_keeps_its_json_clean(collector):
-    document = Path(__file__).parents[1] / "examples" / "lighthouses.txt"
+    document = ROOT / "examples" / "lighthouses.txt"
     with OpenAIProtocol() as server:
         done = run(
             Path(sys.executable).with_name("agent-turn"),

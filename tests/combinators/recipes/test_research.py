@@ -4,11 +4,11 @@ import json
 import runpy
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
-from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
-from test_chunk import sentences
+from paths import ROOT
+from sample_texts import sentences
 
 from agent_turn import InputError, UsageError, scope
 from agent_turn.testing import FunctionModel, RandomModel
@@ -256,7 +256,7 @@ def test_the_web_example(monkeypatch, capsys):
         threading.Thread(target=server.handle_request, daemon=True).start()
         monkeypatch.setenv("SEARXNG_URL", f"http://127.0.0.1:{server.server_port}")
         monkeypatch.setattr("sys.argv", ["example", QUESTION])
-        example = Path(__file__).parent.parent / "examples" / "10_web_research.py"
+        example = ROOT / "examples" / "10_web_research.py"
         runpy.run_path(str(example), run_name="__main__")
     [finding] = json.loads(capsys.readouterr().out)["findings"]
     [citation] = finding["citations"]

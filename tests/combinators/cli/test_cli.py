@@ -15,8 +15,8 @@ import cli_fixtures
 import platformdirs
 import pytest
 from cli_fixtures import COMMAND, Ended
+from sample_texts import sentences
 from servers import call, completion, invented
-from test_chunk import sentences
 
 from agent_turn._sending import pauses
 from combinators.recipes import Answer, Match, Summary, Themes, chunk

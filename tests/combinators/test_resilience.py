@@ -2,30 +2,27 @@
 
 import asyncio
 import sys
-from pathlib import Path
 
+import faulty_folds
 import pytest
 
 from agent_turn._sending import pauses
 
-sys.path.append(str(Path(__file__).parent.parent / "benchmarks"))
-import resilience
-
 
 def test_failing_requests_do_not_change_the_value(monkeypatch):
     monkeypatch.setattr(pauses, "FIRST_PAUSE", 0.001)
-    same, faults = resilience.with_faults(items=100)
+    same, faults = faulty_folds.with_faults(items=100)
     assert same
-    assert set(faults) == {*resilience.FAULTS, None}
+    assert set(faults) == {*faulty_folds.FAULTS, None}
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs SIGKILL")
 def test_a_killed_fold_resumes_and_repeats_only_what_was_in_flight(tmp_path):
-    same, repeated = resilience.killed_and_rerun(tmp_path / "cache.db", items=100, seed=0)
+    same, repeated = faulty_folds.killed_and_rerun(tmp_path / "cache.db", items=100, seed=0)
     assert same
-    assert repeated <= resilience.CONCURRENCY
+    assert repeated <= faulty_folds.CONCURRENCY
 
 
 def test_a_cancellation_leaves_no_task_or_connection():
-    _, tasks, connections = asyncio.run(resilience.cancelled(in_flight=50))
+    _, tasks, connections = asyncio.run(faulty_folds.cancelled(in_flight=50))
     assert (tasks, connections) == (0, 0)

@@ -3,7 +3,7 @@ import json
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from test_chunk import sentences, texts
+from sample_texts import sentences, texts
 
 from agent_turn import InputError, UsageError, scope
 from agent_turn.testing import FunctionModel, RandomModel, ScriptedModel

@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 
 import pytest
-from test_tools import ask, call
+from tool_calls import ask, call
 
 from agent_turn import Cache, ContextOverflow, Reply, Usage, UsageError
 from agent_turn.testing import FunctionModel
