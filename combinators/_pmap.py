@@ -5,7 +5,8 @@ from functools import partial
 from typing import Any, TypeVar, overload
 
 from agent_turn import Plan, Run, workflow
-from agent_turn.extend import Listener, concurrency, label_node, progress
+from agent_turn._run.spans import label_node
+from agent_turn.extend import Listener, concurrency, progress
 from combinators._engine.items import listed
 from combinators._engine.scheduler import together
 from combinators._engine.steps import as_step

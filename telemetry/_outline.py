@@ -4,7 +4,8 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from agent_turn.extend import Account, Entry, Label
+from agent_turn._run.journal import Entry, Label
+from agent_turn.extend import Account
 
 
 @dataclass(eq=False)

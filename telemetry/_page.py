@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 from jinja2 import Environment, StrictUndefined
 
-from agent_turn.extend import ELSEWHERE, TOP_LEVEL, Account, Entry, Label, Place, Tally
+from agent_turn._run.journal import ELSEWHERE, TOP_LEVEL, Entry, Label, Place, Tally
+from agent_turn.extend import Account
 from telemetry._format import counted, dollars, duration, printable
 from telemetry._outline import Outline
 

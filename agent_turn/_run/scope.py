@@ -11,7 +11,8 @@ from agent_turn._run.cache import Cache, CacheOption, as_cache
 from agent_turn._run.limits import Budget, Ledger, Limiter, Limits
 from agent_turn._run.outage import Health, Healths
 from agent_turn._threads import running_loop
-from agent_turn.models._protocol import Model
+from agent_turn.models._protocol import Model, ModelBase
+from agent_turn.models._resolve import as_model
 
 DEFAULT_CONCURRENCY = 16
 
@@ -109,6 +110,14 @@ def scope(
             yield
         finally:
             _script_blocks.pop(own, None)
+
+
+def resolve_model(model: Model | str | None = None) -> ModelBase:
+    """The model that a turn would use here: `model`, else the scope's, else $AGENT_TURN_MODEL.
+
+    Raises UsageError if there is none, so call it early to fail before anything is paid for.
+    """
+    return as_model(current_scope.get().model if model is None else model)
 
 
 def scope_choices() -> tuple[Model | str | None, Cache | None]:

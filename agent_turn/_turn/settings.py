@@ -3,17 +3,14 @@
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias, TypedDict, get_args
+from typing import TypedDict, get_args
 
 from agent_turn._errors import UsageError, require_count
 from agent_turn._run.cache import CacheOption
 from agent_turn._run.progress import Listener
 from agent_turn.models._protocol import Model, Reasoning
-from agent_turn.tools._files.folder import Folder
+from agent_turn.tools._files.folder import Folder, SkillsOption
 from agent_turn.tools._output import check_tool_name
-
-SkillsOption: TypeAlias = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
-"""Folders, each a skill or a folder of skills."""
 
 
 class TurnOptions(TypedDict, total=False):

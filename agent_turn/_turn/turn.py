@@ -14,7 +14,7 @@ from agent_turn._run import spans
 from agent_turn._run.cache import Cache, as_cache
 from agent_turn._run.plan import Plan, guess_characters, plan_request, request_characters
 from agent_turn._run.run import Run, progress
-from agent_turn._run.scope import current_scope
+from agent_turn._run.scope import current_scope, resolve_model
 from agent_turn._sending.cached import Cached, Recorded
 from agent_turn._sending.retry import sending
 from agent_turn._threads import preload
@@ -22,7 +22,6 @@ from agent_turn._turn.loop import converse
 from agent_turn._turn.preview import Preview
 from agent_turn._turn.settings import Settings, TurnOptions
 from agent_turn.models._protocol import Model, ModelBase, Request
-from agent_turn.models._resolve import resolve_model
 from agent_turn.tools._output import OutputTool, output_tool
 
 if TYPE_CHECKING:  # Most turns have no tools, so all that serves them is imported at first use.

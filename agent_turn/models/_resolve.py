@@ -3,7 +3,6 @@
 import os
 
 from agent_turn._errors import UsageError
-from agent_turn._run.scope import current_scope
 from agent_turn.models._identity.bookkeeping import settings_of
 from agent_turn.models._identity.describe import own_identity
 from agent_turn.models._protocol import Model, ModelBase, Reply, Request
@@ -15,10 +14,8 @@ No model is named. Pass model=, create the run inside scope(model=...), or set o
   export AGENT_TURN_MODEL=local/HuggingFaceTB/SmolLM2-135M-Instruct  # embedded: the local extra"""
 
 
-def resolve_model(model: Model | str | None = None) -> ModelBase:
-    """The given model, else the scope's, else the one that $AGENT_TURN_MODEL names."""
-    if model is None:
-        model = current_scope.get().model
+def as_model(model: Model | str | None) -> ModelBase:
+    """The given model, else the one that $AGENT_TURN_MODEL names."""
     if model is None:
         model = os.environ.get("AGENT_TURN_MODEL", "")
     if isinstance(model, str):

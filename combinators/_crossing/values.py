@@ -12,8 +12,10 @@ from typing import Any, get_args, get_origin
 from pydantic import BaseModel, ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 
 from agent_turn import InputError, Run, Turn, UsageError
+from agent_turn._data import adapter, everything, type_name
+from agent_turn._errors import explain
 from agent_turn._signature import evaluated, signature
-from agent_turn.extend import adapter, everything, explain, to_data, type_name
+from agent_turn.extend import to_data
 from combinators._engine.steps import ABSENT
 from combinators._typed.combiner import Combiner
 from combinators._typed.extractor import Extractor

@@ -9,7 +9,8 @@ from dataclasses import replace
 from typing import Any
 
 from agent_turn import Plan, workflow
-from agent_turn.extend import Progress, progress, rerun
+from agent_turn._run.scope import rerun
+from agent_turn.extend import Progress, progress
 from combinators._engine import tree as _tree
 from combinators._engine.steps import ABSENT, Merge
 from combinators._engine.tree import Node, Tree

@@ -7,7 +7,8 @@ from functools import partial
 from typing import Any
 
 from agent_turn import LimitExceeded, Plan, ProviderError, UsageError
-from agent_turn.extend import concurrency, label_node, progress
+from agent_turn._run.spans import label_node
+from agent_turn.extend import concurrency, progress
 from combinators._engine import tree as _tree
 from combinators._engine.audit import Audit
 from combinators._engine.scheduler import evaluate

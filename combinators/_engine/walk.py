@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
-from agent_turn.extend import Progress, label_node
+from agent_turn._run.spans import label_node
+from agent_turn.extend import Progress
 from combinators._engine.audit import Audit
 from combinators._engine.scheduler import Fork
 from combinators._engine.steps import ABSENT, Merge

@@ -18,17 +18,10 @@ from agent_turn import (
     UsageError,
     workflow,
 )
-from agent_turn.extend import (
-    Settings,
-    adapter,
-    check_input,
-    concurrency,
-    explain,
-    plan_request,
-    require_count,
-    resolve_model,
-    type_name,
-)
+from agent_turn._data import adapter, check_input, type_name
+from agent_turn._errors import explain
+from agent_turn._turn.settings import Settings
+from agent_turn.extend import concurrency, plan_request, require_count, resolve_model
 from combinators._engine.scheduler import Fork, evaluate, together
 from combinators._engine.steps import ABSENT, Merge
 from combinators._typed import rules

@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import BaseModel, PydanticUserError
 
 from agent_turn import UsageError
-from agent_turn.extend import type_name
+from agent_turn._data import type_name
 from combinators._typed import exact, rules
 from combinators._typed.annotations import Typed, everything_in, fields_of, peel
 from combinators._typed.dumps import (

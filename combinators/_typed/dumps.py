@@ -22,7 +22,8 @@ from pydantic import (
 from pydantic.fields import FieldInfo
 
 from agent_turn import InputError
-from agent_turn.extend import everything, to_data
+from agent_turn._data import everything
+from agent_turn.extend import to_data
 from combinators._typed.annotations import Typed, declared_fields, everything_in, peel
 
 HIDDEN = "(hidden)"

@@ -9,7 +9,9 @@ from typing import Annotated, Any, Generic, TypeVar, Unpack
 from pydantic import BaseModel, Field, TypeAdapter
 
 from agent_turn import InputError, Plan, Run, TurnOptions, UsageError, workflow
-from agent_turn.extend import Settings, adapter, check_input, resolve_model, to_data
+from agent_turn._data import adapter, check_input
+from agent_turn._turn.settings import Settings
+from agent_turn.extend import resolve_model, to_data
 from combinators._engine.steps import ABSENT, Step, require_function
 from combinators._typed import rules
 from combinators._typed.annotations import Typed, everything_in, fields_of, has_validators

@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import BaseModel, RootModel
 
 from agent_turn import InputError
-from agent_turn.extend import everything
+from agent_turn._data import everything
 from combinators._typed.dumps import hidden_fields
 
 

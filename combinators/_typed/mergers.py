@@ -9,7 +9,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
-from agent_turn.extend import adapter, guess_characters
+from agent_turn._data import adapter
+from agent_turn._run.plan import guess_characters
 from combinators._engine.steps import ABSENT
 from combinators._typed.drafts import Draft, Split
 from combinators._typed.dumps import Writer

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, create_model
 from pydantic.fields import FieldInfo
 
 from agent_turn import Plan, Run, Turn, TurnOptions, UsageError
-from agent_turn.extend import explain
+from agent_turn._errors import explain
 from combinators._engine.steps import ABSENT, Step
 from combinators._typed.annotations import without_validators
 

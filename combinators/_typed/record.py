@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import BaseModel, RootModel, ValidationError
 
 from agent_turn import AgentTurnError, UsageError
-from agent_turn.extend import explain
+from agent_turn._errors import explain
 from combinators._engine.steps import ABSENT
 from combinators._typed.annotations import has_validators
 from combinators._typed.drafts import Draft, Layout, Members, Whole

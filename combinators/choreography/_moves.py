@@ -9,7 +9,10 @@ from concurrent.futures import Future
 from typing import Any
 
 from agent_turn import InputError, Turn, UsageError, workflow
-from agent_turn.extend import adapter, explain, progress, signal, type_name
+from agent_turn._data import adapter, type_name
+from agent_turn._errors import explain
+from agent_turn._threads import signal
+from agent_turn.extend import progress
 from combinators._crossing.values import decode, encode, fingerprint, name_of
 from combinators._engine.steps import Merge, Step, resolved
 from combinators.choreography._diagram import Path, dotted

@@ -8,7 +8,9 @@ from functools import partial
 from typing import Any, TypeVar, TypeVarTuple
 
 from agent_turn import Run, UsageError, workflow
-from agent_turn.extend import Listener, everything, progress, shared_trace
+from agent_turn._data import everything
+from agent_turn._run.spans import shared_trace
+from agent_turn.extend import Listener, progress
 from combinators._crossing.values import fingerprint, name_of, require_safe
 from combinators._engine.scheduler import together
 from combinators.choreography._choreo import Choreo

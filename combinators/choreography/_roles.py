@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeAlias, TypeVar, TypeVarTuple, get_args, get
 from typing_extensions import TypeForm
 
 from agent_turn import UsageError
-from agent_turn.extend import type_name
+from agent_turn._data import type_name
 from combinators._crossing.values import name_of, require_safe, require_schema, result_type
 from combinators._engine.steps import ABSENT
 from combinators.choreography._choreo import Choreo, Including

@@ -5,7 +5,7 @@ from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from typing import Protocol
 
-from agent_turn.extend import signal
+from agent_turn._threads import signal
 
 
 class Transport(Protocol):

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import typer
 
 from agent_turn import AgentTurnError, ContextOverflow, LimitExceeded, ProviderError
-from agent_turn.extend import explain
+from agent_turn._errors import explain
 from combinators._crossing.user_code import loaded
 from combinators.cli._terminal import note
 

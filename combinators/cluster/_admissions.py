@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NoReturn
 
 from agent_turn import LimitExceeded
-from agent_turn.extend import Claim, Limits
+from agent_turn._run.limits import Claim, Limits
 from combinators.cluster._messages import ADMITTED, Failure
 from combinators.cluster._stored import StoredRun
 from combinators.cluster._waiting import in_thread

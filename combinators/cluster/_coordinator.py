@@ -10,7 +10,9 @@ from functools import partial
 from typing import Any
 
 from agent_turn import Usage, UsageError
-from agent_turn.extend import progress, scope_limits, shared_trace
+from agent_turn._run.scope import scope_limits
+from agent_turn._run.spans import shared_trace
+from agent_turn.extend import progress
 from combinators._engine.scheduler import Fork, evaluate, together
 from combinators._engine.tree import Node
 from combinators._engine.trial import SAMPLE, doomed, failures_cost_requests, spread

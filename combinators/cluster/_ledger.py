@@ -11,7 +11,7 @@ from dataclasses import asdict
 from functools import partial
 
 from agent_turn import UsageError
-from agent_turn.extend import Claim
+from agent_turn._run.limits import Claim
 from combinators.cluster._database import Database
 from combinators.cluster._messages import ADMITTED, Failure, Job
 from combinators.cluster._waiting import Poll

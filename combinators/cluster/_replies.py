@@ -5,7 +5,7 @@ from concurrent.futures import Future
 from contextlib import AbstractContextManager, nullcontext
 
 from agent_turn import Cache, Reply
-from agent_turn.extend import Store, decode_reply, encode_reply
+from agent_turn._run.cache import Store, decode_reply, encode_reply
 from combinators.cluster._database import Database
 
 

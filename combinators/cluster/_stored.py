@@ -8,7 +8,7 @@ from typing import Any
 from dbos import DBOSClient
 
 from agent_turn import UsageError
-from agent_turn.extend import Limits
+from agent_turn._run.limits import Limits
 from combinators.cluster._database import APPLICATION, FORMAT, LEASE, Database, JsonOnly
 from combinators.cluster._jobs import WORKFLOW
 from combinators.cluster._messages import ADMITTED, Unit

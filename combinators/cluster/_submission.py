@@ -7,7 +7,10 @@ from typing import Any
 from pydantic import BaseModel
 
 from agent_turn import InputError, ModelBase, UsageError
-from agent_turn.extend import Limits, progress, resolve_model, scope_choices, traceparent
+from agent_turn._run.limits import Limits
+from agent_turn._run.scope import scope_choices
+from agent_turn._run.spans import traceparent
+from agent_turn.extend import progress, resolve_model
 from combinators._crossing.values import decode, encode, fingerprint
 from combinators._engine.folding import Folding
 from combinators._engine.steps import ABSENT

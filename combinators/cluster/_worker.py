@@ -11,14 +11,10 @@ from typing import NoReturn
 from dbos import DBOS
 
 from agent_turn import Limiter, Model, UsageError, scope, workflow
-from agent_turn.extend import (
-    Healths,
-    concurrency,
-    continued_from,
-    progress,
-    resolve_model,
-    under_ledger,
-)
+from agent_turn._run.outage import Healths
+from agent_turn._run.scope import under_ledger
+from agent_turn._run.spans import continued_from
+from agent_turn.extend import concurrency, progress, resolve_model
 from combinators._crossing.values import decode, encode
 from combinators._engine.folding import Folding
 from combinators._engine.scheduler import evaluate

@@ -10,7 +10,8 @@ from functools import cached_property, partial
 from typing import Any, TypeAlias
 
 from agent_turn import UsageError
-from agent_turn.extend import concurrency, progress, rerun
+from agent_turn._run.scope import rerun
+from agent_turn.extend import concurrency, progress
 from combinators._engine.scheduler import together
 from combinators._engine.steps import MaybeAwaitable, Merge, resolved
 from combinators._typed.distance import WHOLE, distances, fields, numbers, shown

@@ -28,8 +28,9 @@ from agent_turn import (
     workflow,
 )
 from agent_turn._run import journal
+from agent_turn._run.journal import ELSEWHERE, TOP_LEVEL, Tally
 from agent_turn._sending import pauses
-from agent_turn.extend import ELSEWHERE, TOP_LEVEL, Tally, account
+from agent_turn.extend import account
 from agent_turn.testing import FunctionModel, RandomModel, ScriptedModel
 from combinators import Sum, extractor, fold, hylo, pmap
 from combinators._engine import tree

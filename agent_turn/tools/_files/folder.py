@@ -3,8 +3,12 @@
 import os
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
+from typing import TypeAlias
 
 from agent_turn._errors import UsageError
+
+SkillsOption: TypeAlias = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+"""Folders, each a skill or a folder of skills."""
 
 
 @dataclass(frozen=True)

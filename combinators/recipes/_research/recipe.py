@@ -7,7 +7,8 @@ from itertools import accumulate
 from typing import Unpack
 
 from agent_turn import InputError, Plan, Run, TurnOptions, UsageError, workflow
-from agent_turn.extend import Settings, plan_request, require_count, resolve_model
+from agent_turn._turn.settings import Settings
+from agent_turn.extend import plan_request, require_count, resolve_model
 from combinators import Combiner, Expander, combiner, expander, fold, hylo
 from combinators.documents._document import Document, check_document
 from combinators.extend import Asking

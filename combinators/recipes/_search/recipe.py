@@ -10,7 +10,8 @@ from typing import Annotated, Any, Literal, Unpack
 from pydantic import BaseModel, Field, create_model
 
 from agent_turn import InputError, Plan, Run, Turn, TurnOptions, workflow
-from agent_turn.extend import Settings, require_count, resolve_model
+from agent_turn._turn.settings import Settings
+from agent_turn.extend import require_count, resolve_model
 from combinators import fold
 from combinators.documents._document import Document, Span, check_documents
 from combinators.recipes._search.passages import Passage, batches

@@ -11,7 +11,8 @@ from itertools import accumulate
 from typing import Any, Protocol
 
 from agent_turn import Plan, TurnOptions, UsageError
-from agent_turn.extend import Settings, resolve_model
+from agent_turn._turn.settings import Settings
+from agent_turn.extend import resolve_model
 from combinators.recipes._shared.items import as_data
 from combinators.recipes._shared.scores import ask_scores, best_first
 from combinators.recipes._sort.rounds import Window

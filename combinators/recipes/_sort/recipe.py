@@ -8,7 +8,8 @@ from random import Random
 from typing import Generic, TypeAlias, TypeVar, Unpack
 
 from agent_turn import ContextOverflow, InputError, Plan, Run, TurnOptions, UsageError, workflow
-from agent_turn.extend import Progress, Settings, progress, require_count
+from agent_turn._turn.settings import Settings
+from agent_turn.extend import Progress, progress, require_count
 from combinators import pmap
 from combinators.extend import listed
 from combinators.recipes._sort.judges import FunctionJudge, Judge, ModelJudge

@@ -8,7 +8,8 @@ from typing import Any, Unpack
 from pydantic import BaseModel, Field
 
 from agent_turn import InputError, Plan, Run, TurnOptions, workflow
-from agent_turn.extend import Settings, require_count, resolve_model
+from agent_turn._turn.settings import Settings
+from agent_turn.extend import require_count, resolve_model
 from combinators import fold
 from combinators.documents._chunk import CHUNK_SIZE, chunk_sentences
 from combinators.documents._document import Document, Span, check_documents

@@ -12,7 +12,8 @@ from typing import Unpack
 from pydantic import BaseModel
 
 from agent_turn import Plan, Run, TurnOptions, UsageError, workflow
-from agent_turn.extend import Settings, require_count, resolve_model
+from agent_turn._turn.settings import Settings
+from agent_turn.extend import require_count, resolve_model
 from combinators.extend import listed
 from combinators.recipes._shared.batches import batches
 from combinators.recipes._shared.items import as_data

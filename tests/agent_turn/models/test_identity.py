@@ -23,9 +23,9 @@ from agent_turn import (
     UsageError,
     scope,
 )
+from agent_turn._run.scope import resolve_model
 from agent_turn._sending import cached
 from agent_turn.models import _local
-from agent_turn.models._resolve import resolve_model
 from agent_turn.testing import FunctionModel
 from combinators import pmap
 

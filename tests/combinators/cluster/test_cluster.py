@@ -37,7 +37,7 @@ from agent_turn import (
     UsageError,
     scope,
 )
-from agent_turn.extend import Claim
+from agent_turn._run.limits import Claim
 from agent_turn.testing import RandomModel
 from combinators import cluster, fold
 from combinators._engine import tree as _tree
