@@ -6,7 +6,7 @@ import importlib
 import os
 import threading
 from collections.abc import Callable, Coroutine
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import suppress
 from contextvars import ContextVar, copy_context
 from types import ModuleType
@@ -20,6 +20,7 @@ _imported: dict[str, ModuleType] = {}
 
 
 def running_loop() -> asyncio.AbstractEventLoop | None:
+    """The event loop that is running in this thread, if there is one."""
     try:
         return asyncio.get_running_loop()
     except RuntimeError:
@@ -60,7 +61,7 @@ async def in_background(call: Callable[[], Coroutine[Any, Any, T]]) -> T:
     loop, here = background_loop(), asyncio.get_running_loop()
     if loop is here:
         return await call()
-    ended = asyncio.Event()  # Every request comes this way, and a `signal` costs more.
+    ended = asyncio.Event()  # Cheaper than a `signal`, which matters on every request.
     task: asyncio.Task[T]
 
     def begin() -> None:
@@ -74,20 +75,23 @@ async def in_background(call: Callable[[], Coroutine[Any, Any, T]]) -> T:
         with suppress(RuntimeError):  # The caller's loop has been closed.
             here.call_soon_threadsafe(ended.set)
 
+    def stop(stopped: Future[None]) -> None:
+        task.cancel()
+        task.add_done_callback(lambda _: stopped.set_result(None))
+
     loop.call_soon_threadsafe(begin)
     try:
         await ended.wait()
     except asyncio.CancelledError:
-        loop.call_soon_threadsafe(lambda: task.cancel())
-        while not ended.is_set():
-            with suppress(asyncio.CancelledError):
-                await ended.wait()
+        stopped = signal()
+        loop.call_soon_threadsafe(stop, stopped)
+        await outlast(stopped)
         raise
     return task.result()
 
 
 def load(module: str) -> ModuleType:
-    """Import a slow module."""
+    """Import the slow module named `module` at its first use, in one thread at a time."""
     if module not in _imported:
         with _importing:
             _imported[module] = importlib.import_module(module)
@@ -95,29 +99,61 @@ def load(module: str) -> ModuleType:
 
 
 async def preload(module: str) -> ModuleType:
-    """Import a slow module without stalling the event loop."""
+    """Like `load`, without stalling the event loop."""
     return _imported.get(module) or await asyncio.to_thread(load, module)
 
 
 abandoned: ContextVar[threading.Event] = ContextVar("agent_turn.abandoned")
-"""Set once nobody waits for this thread's result. Python cannot stop a thread, but it can look."""
+"""Set once the caller of `in_thread` is cancelled. Python cannot stop a thread, so a long call
+should check this event and stop by itself."""
 
 
-async def in_thread(call: Callable[[], T]) -> T:
-    """Await `call()`, which sees the caller's context. A cancellation does not wait for it."""
-    unwanted = threading.Event()
+async def in_thread(call: Callable[..., T], *args: Any, daemon: bool = False) -> T:
+    """Await `call(*args)` in a new thread, which sees the caller's context variables.
 
-    def run() -> T:
-        abandoned.set(unwanted)
+    This is for a user's function, which may block for any length of time. In a shared pool, such
+    calls could take every thread and then wait for ever for a call that is queued behind them.
+    A cancellation does not wait for the call: it only sets `abandoned`.
+
+    Args:
+        call: The blocking function.
+        args: Its arguments.
+        daemon: Whether the program may exit in the middle of the call. By default it waits.
+    """
+    # The error travels as a value, because a future refuses or replaces some classes of error.
+    outcome: Future[tuple[Any, BaseException | None]] = signal()
+    cancelled = threading.Event()
+
+    def work() -> None:
+        abandoned.set(cancelled)
         try:
-            return call()
-        except StopIteration as error:  # A future cannot carry it, and would never finish.
-            raise RuntimeError("The function raised StopIteration.") from error
+            outcome.set_result((call(*args), None))
+        except BaseException as error:
+            outcome.set_result((None, error))
 
-    # In a shared pool, tools that wait for nested turns could take every thread from their tools.
-    executor = ThreadPoolExecutor(1, "agent-turn-tool")
+    context = copy_context()
+    threading.Thread(target=context.run, args=[work], name="agent-turn-tool", daemon=daemon).start()
+    value: T
     try:
-        return await asyncio.wrap_future(executor.submit(copy_context().run, run))
+        value, error = await asyncio.wrap_future(outcome)
+    except asyncio.CancelledError:
+        cancelled.set()
+        raise
+    if isinstance(error, StopIteration):  # A coroutine cannot raise it.
+        raise RuntimeError("The function raised StopIteration.") from error
+    if error is not None:
+        raise error
+    return value
+
+
+async def finish_in_thread(call: Callable[..., T], *args: Any) -> T:
+    """Await `call(*args)` in the loop's pool of threads. A cancellation waits for it to end.
+
+    This is for a short call to a database. A write ends before the clean-up that may undo it
+    begins, and the pool bounds how many calls ask for a connection at once.
+    """
+    task = asyncio.ensure_future(asyncio.to_thread(call, *args))
+    try:
+        return await asyncio.shield(task)
     finally:
-        unwanted.set()
-        executor.shutdown(wait=False)
+        await asyncio.gather(task, return_exceptions=True)

@@ -1,17 +1,13 @@
 """The two things that a role really does: compute, and transmit."""
 
-import asyncio
-import contextvars
 import inspect
-import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
 from typing import Any
 
 from agent_turn import InputError, Turn, UsageError, workflow
 from agent_turn._data import adapter, type_name
 from agent_turn._errors import explain
-from agent_turn._threads import signal
+from agent_turn._threads import in_thread
 from agent_turn.extend import progress
 from combinators._crossing.values import decode, encode, fingerprint, name_of
 from combinators._engine.steps import Merge, Step, resolved
@@ -71,30 +67,18 @@ async def compute(
 
 async def _call(function: Callable[..., Any], args: list[Any]) -> Any:
     before = list(map(fingerprint, args))
-    is_async = inspect.iscoroutinefunction(function) or isinstance(function, Turn | Step | Merge)
-    value = await resolved(function(*args) if is_async else await _in_thread(function, args))
+    if inspect.iscoroutinefunction(function) or isinstance(function, Turn | Step | Merge):
+        result = function(*args)
+    else:
+        # On the loop it would stop the heartbeats. The program need not wait for it at exit,
+        # because a step that was not journaled runs again at the next start.
+        result = await in_thread(function, *args, daemon=True)
+    value = await resolved(result)
     if list(map(fingerprint, args)) != before:
         raise UsageError(
             f"{name_of(function)} changed its argument, which a replay after a restart would not "
             "do. Return the new value instead."
         )
-    return value
-
-
-async def _in_thread(function: Callable[..., Any], args: list[Any]) -> Any:
-    """On the loop it would stop the heartbeats, and in a pool it could wait behind other roles."""
-    outcome: Future[tuple[Any, BaseException | None]] = signal()
-
-    def work() -> None:
-        try:
-            outcome.set_result((function(*args), None))
-        except BaseException as error:
-            outcome.set_result((None, error))
-
-    threading.Thread(target=contextvars.copy_context().run, args=[work], daemon=True).start()
-    value, error = await asyncio.wrap_future(outcome)
-    if error:
-        raise error
     return value
 
 

@@ -7,9 +7,9 @@ from typing import NoReturn
 
 from agent_turn import LimitExceeded
 from agent_turn._run.limits import Claim, Limits
+from agent_turn._threads import finish_in_thread
 from combinators.cluster._messages import ADMITTED, Failure
 from combinators.cluster._stored import StoredRun
-from combinators.cluster._waiting import in_thread
 
 _POLL_SECONDS = 0.01
 
@@ -51,14 +51,14 @@ class Admissions:
                 await asyncio.sleep(_POLL_SECONDS)
                 if answers := self._answers:
                     self._answers = {}
-                    await in_thread(self._stored.answer, answers)
+                    await finish_in_thread(self._stored.answer, answers)
         except Exception:  # Others in the block need not wait while the run gives up.
             await self._release(list(self._places))
             raise
 
     async def _settle(self) -> dict[str, Claim]:
         """Release the places of requests that have ended. Returns the claims of new ones."""
-        rows = await in_thread(self._stored.requests)
+        rows = await finish_in_thread(self._stored.requests)
         ended, live = [row for row in rows if row.has_ended], [r for r in rows if not r.has_ended]
         for row in ended:
             if row.pause:  # Before its slot goes to the next in line.
@@ -68,7 +68,7 @@ class Admissions:
                 place.claim.is_answered = not row.pause
         await self._release(self._places.keys() - {row.id for row in live})
         if ended:
-            await in_thread(self._stored.forget, [row.id for row in ended])
+            await finish_in_thread(self._stored.forget, [row.id for row in ended])
         new = (row for row in live if row.answer is None and row.id not in self._places)
         return {row.id: Claim(row.model, row.tokens, row.cost) for row in new}
 

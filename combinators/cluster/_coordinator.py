@@ -12,6 +12,7 @@ from typing import Any
 from agent_turn import Usage, UsageError
 from agent_turn._run.scope import scope_limits
 from agent_turn._run.spans import shared_trace
+from agent_turn._threads import finish_in_thread
 from agent_turn.extend import progress
 from combinators._engine.scheduler import Fork, evaluate, together
 from combinators._engine.tree import Node
@@ -21,7 +22,7 @@ from combinators.cluster._messages import Item, Job, Join, Outcome, Unit, Value,
 from combinators.cluster._stored import StoredRun
 from combinators.cluster._submission import Submission
 from combinators.cluster._units import Piece
-from combinators.cluster._waiting import Poll, in_thread
+from combinators.cluster._waiting import Poll
 
 QUEUED_AT_ONCE = 512
 MOST_DEATHS = 3
@@ -35,10 +36,10 @@ log = logging.getLogger("agent_turn")
 async def coordinate(submission: Submission, url: str, run_id: str | None, patience: float) -> Any:
     """The value of the fold. A run with no id is purged however it ends."""
     limits = scope_limits()
-    with closing(await in_thread(StoredRun, url, run_id or uuid.uuid4().hex)) as stored:
+    with closing(await finish_in_thread(StoredRun, url, run_id or uuid.uuid4().hex)) as stored:
 
         async def attach(trace: str) -> str:
-            return await in_thread(stored.attach, submission.fingerprint, trace, limits)
+            return await finish_in_thread(stored.attach, submission.fingerprint, trace, limits)
 
         try:
             async with shared_trace(submission.name, attach):
@@ -49,15 +50,15 @@ async def coordinate(submission: Submission, url: str, run_id: str | None, patie
                 return submission.conclude(await coordinator.value())
         finally:
             if run_id is None:
-                await in_thread(stored.purge)
+                await finish_in_thread(stored.purge)
 
 
 async def _settled(stored: StoredRun) -> Any:
     """The run's row, once what an earlier coordinator admitted has ended and its cost is known."""
-    while await in_thread(stored.has_requests_in_flight):
-        await in_thread(stored.renew)
+    while await finish_in_thread(stored.has_requests_in_flight):
+        await finish_in_thread(stored.renew)
         await asyncio.sleep(_POLL_SECONDS)
-    return await in_thread(stored.renew)
+    return await finish_in_thread(stored.renew)
 
 
 class _Coordinator:
@@ -80,7 +81,7 @@ class _Coordinator:
 
     async def value(self) -> Value:
         try:
-            while not self._has_workers(await in_thread(self._stored.live_workers)):
+            while not self._has_workers(await finish_in_thread(self._stored.live_workers)):
                 await asyncio.sleep(_POLL_SECONDS)
             root = partial(self._visit, self._submission.pieces())
             if self._job.skip and self._job.names.leaf and len(self._submission.items) > SAMPLE:
@@ -88,7 +89,7 @@ class _Coordinator:
             value: Value = await evaluate(root, QUEUED_AT_ONCE)
         except BaseException:
             await self._admissions.admit_no_more()
-            await in_thread(self._stored.stop)
+            await finish_in_thread(self._stored.stop)
             raise
         finally:
             await self._admissions.close()
@@ -118,7 +119,7 @@ class _Coordinator:
         id = f"{job.run}/{job.attempt}/{job.source[:12]}/{piece.start}-{piece.stop}"
         while True:
             async with self._writing:
-                await in_thread(
+                await finish_in_thread(
                     self._stored.enqueue, self._jobs.queue, id, self._unit(piece, values)
                 )
             outcome = await self._outcome(id, piece)
@@ -126,7 +127,9 @@ class _Coordinator:
                 raise outcome.failure.error()
             if outcome.value:
                 break
-            await in_thread(self._stored.delete, [id])  # It was given up, and is queued anew.
+            await finish_in_thread(
+                self._stored.delete, [id]
+            )  # It was given up, and is queued anew.
         report = progress()
         report.missing.update({index: each.error() for index, each in outcome.missing.items()})
         report.advance(done=outcome.calls, total=-outcome.uncalled, depth=outcome.value.depth)
@@ -138,7 +141,7 @@ class _Coordinator:
         """Without its hosted service, DBOS does not notice that a unit's worker is gone."""
         for deaths in range(MOST_DEATHS):
             if deaths:
-                await in_thread(self._stored.requeue, self._jobs.rescue_queue, id)
+                await finish_in_thread(self._stored.requeue, self._jobs.rescue_queue, id)
             self._awaited[id] = None
             await self._poll.until(lambda: self._awaited[id])
             status = self._awaited.pop(id)
@@ -173,8 +176,8 @@ class _Coordinator:
         if self._admissions.serving.done():
             self._admissions.serving.result()
         waiting = [id for id, status in self._awaited.items() if not status]
-        taken = await in_thread(self._stored.taken, waiting)
-        live = await in_thread(self._stored.live_workers)
+        taken = await finish_in_thread(self._stored.taken, waiting)
+        live = await finish_in_thread(self._stored.live_workers)
         for status in taken:
             if status.status != "PENDING" or status.executor_id not in live:
                 self._awaited[status.workflow_id] = status
@@ -197,7 +200,7 @@ class _Coordinator:
         return False
 
     async def _roll_up(self) -> None:
-        row = await in_thread(self._stored.renew)
+        row = await finish_in_thread(self._stored.renew)
         now = {field.name: getattr(row, field.name) for field in fields(Usage)}
         before, self._usage = asdict(self._usage), Usage(**now)
         if now != before:
