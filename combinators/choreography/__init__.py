@@ -1,13 +1,12 @@
 """Typed protocols among roles: one program, run in one process or across machines."""
 
-from combinators.choreography._choreo import Choreo
 from combinators.choreography._derived import gather, parallel, scatter
 from combinators.choreography._diagram import sequence_diagram
 from combinators.choreography._errors import PeerFailed, ProtocolError, TransportError
-from combinators.choreography._located import Faceted, Located
+from combinators.choreography._language import Choreo, Faceted, Role, Roles
+from combinators.choreography._located import Located
 from combinators.choreography._nats import NatsTransport
-from combinators.choreography._project import project, simulate
-from combinators.choreography._roles import Role, Roles
+from combinators.choreography._running import project, simulate
 from combinators.choreography._transport import MemoryTransport, Transport
 
 __all__ = [

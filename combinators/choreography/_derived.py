@@ -8,9 +8,8 @@ from agent_turn import InputError
 from combinators._engine.steps import ABSENT
 from combinators._typed.annotations import peel
 from combinators._typed.exact import is_sequence
-from combinators.choreography._choreo import Choreo, Including
-from combinators.choreography._located import Faceted, Located
-from combinators.choreography._roles import Held, Role, Roles, Step
+from combinators.choreography._language import Choreo, Faceted, Held, Including, Role, Roles, Step
+from combinators.choreography._located import Located
 
 L = TypeVar("L")
 R = TypeVar("R")

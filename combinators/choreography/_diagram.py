@@ -3,18 +3,12 @@
 import re
 import weakref
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 from agent_turn import Run, UsageError
-
-Path: TypeAlias = tuple[int, ...]
-"""A step's number within each piece of the protocol that holds it, outermost first."""
+from combinators.choreography._path import Path
 
 MOST_STEPS = 1000
-
-
-def dotted(path: Path) -> str:
-    return ".".join(map(str, path))
 
 
 class Steps:

@@ -1,19 +1,14 @@
 """Values that only some roles hold."""
 
-from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar
+from typing import Any, Generic, NoReturn, TypeVar
 
 from agent_turn import UsageError
 from combinators._engine.steps import ABSENT
 
-if TYPE_CHECKING:
-    from combinators.choreography._roles import Role
-
 T_co = TypeVar("T_co", covariant=True)
 Owners = TypeVar("Owners", contravariant=True)
-L = TypeVar("L")
 
 acting_role: ContextVar[str | None] = ContextVar("agent_turn.role", default=None)
 
@@ -53,31 +48,3 @@ class Located(Generic[T_co, Owners]):
 
     def __repr__(self) -> str:
         return f"a value at {', '.join(sorted(self.owners or ['other roles']))}"
-
-
-@dataclass(frozen=True, eq=False)
-class Faceted(Generic[T_co, L]):
-    """One value for each of several roles, each held by that role."""
-
-    facets: Mapping["Role[L]", Located[T_co, L]]
-
-    @property
-    def value(self) -> T_co:
-        """This role's own facet. For a role that has none it raises."""
-        me = acting_role.get()
-        held = [facet for role, facet in self.facets.items() if me in (None, role.name)]
-        held = [facet for facet in held if facet.is_held_by(me)]
-        if len(held) != 1:
-            raise UsageError("This role has no one facet of this value. Name one: faceted[role].")
-        return held[0].value
-
-    def __getitem__(self, role: "Role[L]") -> Located[T_co, L]:
-        if role not in self.facets:
-            raise UsageError(f"{role.name} has no facet of this value.")
-        return self.facets[role]
-
-    def __iter__(self) -> Iterator["Role[L]"]:
-        return iter(self.facets)
-
-    def __bool__(self) -> NoReturn:
-        raise UsageError("Each role knows only its own facet. To branch, gather and broadcast.")

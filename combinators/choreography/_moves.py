@@ -11,10 +11,10 @@ from agent_turn._threads import in_thread
 from agent_turn.extend import progress
 from combinators._crossing.values import decode, encode, fingerprint, name_of
 from combinators._engine.steps import Merge, Step, resolved
-from combinators.choreography._diagram import Path, dotted
 from combinators.choreography._errors import ProtocolError
 from combinators.choreography._located import Located
 from combinators.choreography._mailbox import Mailbox
+from combinators.choreography._path import Path, dotted
 
 
 async def transmit(

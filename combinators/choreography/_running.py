@@ -13,13 +13,12 @@ from agent_turn._run.spans import shared_trace
 from agent_turn.extend import Listener, progress
 from combinators._crossing.values import fingerprint, name_of, require_safe
 from combinators._engine.scheduler import together
-from combinators.choreography._choreo import Choreo
 from combinators.choreography._diagram import Steps, recorded
 from combinators.choreography._errors import ProtocolError
+from combinators.choreography._language import Choreo, Role, Roles
 from combinators.choreography._liveness import Liveness
 from combinators.choreography._located import Located, acting_role
 from combinators.choreography._mailbox import EVERYONE, Mailbox
-from combinators.choreography._roles import Role, Roles
 from combinators.choreography._transport import MemoryTransport, Transport
 
 L = TypeVar("L")
