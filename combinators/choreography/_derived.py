@@ -8,7 +8,15 @@ from agent_turn import InputError
 from combinators._engine.steps import ABSENT
 from combinators._typed.annotations import peel
 from combinators._typed.exact import is_sequence
-from combinators.choreography._language import Choreo, Faceted, Held, Including, Role, Roles, Step
+from combinators.choreography._language import (
+    Choreo,
+    Faceted,
+    Held,
+    Including,
+    Pending,
+    Role,
+    Roles,
+)
 from combinators.choreography._located import Located
 
 L = TypeVar("L")
@@ -23,32 +31,32 @@ def parallel(
     f: Callable[..., Awaitable[T]],
     *held: Held[L],
     returns: Any = ...,
-) -> Step[Faceted[T, L]]: ...
+) -> Pending[Faceted[T, L]]: ...
 @overload
 def parallel(
     c: Choreo[L], roles: Roles[L], f: Callable[..., T], *held: Held[L], returns: Any = ...
-) -> Step[Faceted[T, L]]: ...
+) -> Pending[Faceted[T, L]]: ...
 def parallel(
     c: Choreo[L], roles: Iterable[Role[L]], f: Any, *held: Any, returns: Any = ABSENT
-) -> Step[Faceted[Any, L]]:
+) -> Pending[Faceted[Any, L]]:
     """Each role runs `f` at once. Of a faceted argument, each gets its own facet."""
     return c.each(roles, lambda c, role: role.run(c, f, *held, returns=returns))
 
 
 def scatter(
     c: Including[L, R], sender: Role[L], values: Located[Sequence[T], L], *, to: Roles[R]
-) -> Step[Faceted[T, R]]:
+) -> Pending[Faceted[T, R]]:
     """Send each role its own element of `values`, in order."""
     c = cast(Choreo[L | R], c)
     c.require_owners(values, [sender.name])
     positions = {role: position for position, role in enumerate(to)}
     whole = peel(values.schema)
     schema: Any = whole.args[0] if whole.args and is_sequence(whole) else Any
-    is_sender = c.mailbox.me == sender.name
+    is_sender = c.me == sender.name
     if is_sender and len(values.value) != len(positions):
         raise InputError(f"scatter has {len(values.value)} values for {len(positions)} roles.")
 
-    def share(c: Choreo[L | R], role: Role[R]) -> Step[Located[T, R]]:
+    def share(c: Choreo[L | R], role: Role[R]) -> Pending[Located[T, R]]:
         element = values.value[positions[role]] if is_sender else ABSENT
         return sender.send(c, sender.has(element, schema), to=role)
 
@@ -57,7 +65,7 @@ def scatter(
 
 def gather(
     c: Including[L, R], faceted: Faceted[T, L], *, to: Roles[R]
-) -> Step[Located[list[T], R]]:
+) -> Pending[Located[list[T], R]]:
     """Send every facet to `to`, which gets them as a list in the roles' order."""
     c = cast(Choreo[L | R], c)
     sending = c.each(faceted, lambda c, role: role.send(c, faceted, to=to))
@@ -65,7 +73,7 @@ def gather(
     async def run() -> Located[list[T], R]:
         sent = list((await sending).facets.values())
         schema: Any = GenericAlias(list, sent[0].schema if sent else Any)
-        if c.mailbox.me not in to.names:
+        if c.me not in to.names:
             return to.elsewhere(schema)
         return to.has([facet.value for facet in sent], schema)
 

@@ -11,7 +11,7 @@ from combinators.choreography._path import Path
 MOST_STEPS = 1000
 
 
-class Steps:
+class Diagram:
     """The first steps of a run. Every role that passes a step records the same lines for it."""
 
     def __init__(self, census: Sequence[str]) -> None:
@@ -42,7 +42,7 @@ class Steps:
             self._is_cut = True
 
 
-recorded: weakref.WeakKeyDictionary[Run[Any], Steps] = weakref.WeakKeyDictionary()
+recorded: weakref.WeakKeyDictionary[Run[Any], Diagram] = weakref.WeakKeyDictionary()
 
 
 def sequence_diagram(run: Run[Any]) -> str:

@@ -4,10 +4,7 @@ An operator numbers its step when it is called and does its work when it is awai
 may be gathered.
 """
 
-import asyncio
-import itertools
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
-from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
 from typing import (
@@ -17,6 +14,7 @@ from typing import (
     TypeAlias,
     TypeVar,
     TypeVarTuple,
+    cast,
     get_args,
     get_origin,
     overload,
@@ -27,12 +25,10 @@ from typing_extensions import TypeForm
 from agent_turn import UsageError
 from agent_turn._data import type_name
 from combinators._crossing.values import name_of, require_safe, require_schema, result_type
-from combinators._engine.scheduler import together
 from combinators._engine.steps import ABSENT
-from combinators.choreography._diagram import Steps
+from combinators.choreography import _projection as projection
+from combinators.choreography._endpoint import Endpoint
 from combinators.choreography._located import Located, acting_role
-from combinators.choreography._mailbox import Mailbox
-from combinators.choreography._moves import compute, transmit
 from combinators.choreography._path import Path
 
 Census = TypeVar("Census", contravariant=True)
@@ -43,7 +39,8 @@ T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
 Ts = TypeVarTuple("Ts")
 
-_innermost: ContextVar[object] = ContextVar("agent_turn.choreo", default=None)
+Pending: TypeAlias = Coroutine[Any, Any, T]
+"""A step that has its number, and does its work when it is awaited."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,14 +78,8 @@ class Including(Generic[Census, Others]):
     """
 
 
-class Choreo(Including[Census, Census]):
+class Choreo(Endpoint, Including[Census, Census]):
     """A piece of a protocol as one role runs it. `Census` is the roles that run this piece."""
-
-    def __init__(self, mailbox: Mailbox, log: Steps, census: Sequence[str], path: Path) -> None:
-        self.mailbox, self.log, self.census = mailbox, log, census
-        self._path = path
-        self._numbers = itertools.count(1)
-        self._task: object = None
 
     def naked(self, located: Located[T, Census]) -> T:
         """A value that the whole census holds, as a plain one."""
@@ -99,66 +90,25 @@ class Choreo(Including[Census, Census]):
         self,
         roles: Iterable["Role[L]"],
         body: Callable[["Choreo[Census]", "Role[L]"], Awaitable[Located[T, L]]],
-    ) -> Coroutine[Any, Any, Faceted[T, L]]:
+    ) -> Pending[Faceted[T, L]]:
         """Run `body(c, role)` for all the roles at once. It gives a value that its role holds."""
         members = list(roles)
         if len(set(members)) < len(members):
             raise UsageError("each takes every role once.")
         path = self.step(*(role.name for role in members))
 
-        async def branch(number: int, role: "Role[L]") -> Located[T, L]:
-            facet = await self.inner(self.census, (*path, number)).enter(body, role)
+        async def branch(role: "Role[L]", c: "Choreo[Census]") -> Located[T, L]:
+            facet = await body(c, role)
             self.require_owners(facet, [role.name])
             return facet
 
         async def run() -> Faceted[T, L]:
-            jobs = [partial(branch, number, role) for number, role in enumerate(members, 1)]
-            return Faceted(dict(zip(members, await together(jobs, len(jobs) + 1), strict=True)))
+            facets = await projection.each(self, path, [partial(branch, role) for role in members])
+            return Faceted(dict(zip(members, facets, strict=True)))
 
         return run()
 
-    # The rest serves the operators of Role.
 
-    def step(self, *roles: str) -> Path:
-        """Number the next step. This never waits, so every role numbers it the same."""
-        if _innermost.get() is not self:
-            raise UsageError("Use the Choreo that was passed to this body, not one from outside.")
-        if asyncio.current_task() is not self._task:
-            raise UsageError(
-                "Two tasks that share a Choreo would number its steps differently at each role. "
-                "Give each its own, with c.each or a conclave."
-            )
-        if outside := [role for role in roles if role not in self.census]:
-            raise UsageError(f"{outside[0]} is not in this census: {', '.join(self.census)}.")
-        return (*self._path, next(self._numbers))
-
-    def inner(self, census: Sequence[str], path: Path) -> "Choreo[Any]":
-        return Choreo(self.mailbox, self.log, census, path)
-
-    async def enter(self, body: Callable[..., Awaitable[T]], *args: Any) -> T:
-        self._task, token = asyncio.current_task(), _innermost.set(self)
-        try:
-            return await body(self, *args)
-        finally:
-            _innermost.reset(token)
-
-    def count(self) -> int:
-        """How many steps were taken here. Call it once, at the end."""
-        return next(self._numbers) - 1
-
-    def require_owners(self, located: object, roles: Sequence[str]) -> None:
-        if not isinstance(located, Located):
-            raise UsageError(
-                f"Expected a located value, not {type(located).__name__}. Await the step that "
-                "makes it, or place a value with role.has(...)."
-            )
-        for role in roles:
-            # Outside the conclave that made a value, a role knows only that it has none itself.
-            if role not in located.owners if located.owners else role == self.mailbox.me:
-                raise UsageError(f"{role} does not hold {located!r}. Send it there first.")
-
-
-Step: TypeAlias = Coroutine[Any, Any, T]
 Held: TypeAlias = Located[Any, L] | Faceted[Any, L]
 
 
@@ -204,7 +154,7 @@ class Roles(Generic[L]):
         body: Callable[[Choreo[L], *Ts], Awaitable[Located[T, R]]],
         *args: *Ts,
         returns: Any = ...,
-    ) -> Step[Located[T, R]]: ...
+    ) -> Pending[Located[T, R]]: ...
     @overload
     def conclave(
         self,
@@ -212,8 +162,8 @@ class Roles(Generic[L]):
         body: Callable[[Choreo[L], *Ts], Awaitable[T]],
         *args: *Ts,
         returns: Any = ...,
-    ) -> Step[Located[T, L]]: ...
-    def conclave(self, c: Choreo[L], body: Any, *args: *Ts, returns: Any = ABSENT) -> Step[Any]:
+    ) -> Pending[Located[T, L]]: ...
+    def conclave(self, c: Choreo[L], body: Any, *args: *Ts, returns: Any = ABSENT) -> Pending[Any]:
         """Run `body(c, *args)` among these roles alone. The others skip it and learn nothing.
 
         A plain result is located at all of these roles; a located one stays where it is.
@@ -222,17 +172,8 @@ class Roles(Generic[L]):
         is_located = get_origin(schema) is Located
         schema = get_args(schema)[0] if is_located else schema
         path = c.step(*self.names)
-        c.log.note(path, self.names, f"conclave {name_of(body)}")
-
-        async def run() -> Located[Any, Any]:
-            if c.mailbox.me not in self.names:
-                return Located(schema, None)
-            result = await c.inner(self.names, path).enter(body, *args)
-            if isinstance(result, Located):
-                return result
-            return Located(schema, frozenset(self.names), result)
-
-        return run()
+        c.diagram.note(path, self.names, f"conclave {name_of(body)}")
+        return projection.conclave(c, path, self.names, lambda inner: body(inner, *args), schema)
 
 
 class Role(Roles[L]):
@@ -255,11 +196,11 @@ class Role(Roles[L]):
     @overload
     def run(
         self, c: Choreo[L], f: Callable[[], Awaitable[T]], *, returns: Any = ...
-    ) -> Step[Located[T, L]]: ...
+    ) -> Pending[Located[T, L]]: ...
     @overload
     def run(
         self, c: Choreo[L], f: Callable[[], T], *, returns: Any = ...
-    ) -> Step[Located[T, L]]: ...
+    ) -> Pending[Located[T, L]]: ...
     @overload
     def run(
         self,
@@ -269,7 +210,7 @@ class Role(Roles[L]):
         /,
         *,
         returns: Any = ...,
-    ) -> Step[Located[T, L]]: ...
+    ) -> Pending[Located[T, L]]: ...
     @overload
     def run(
         self,
@@ -279,7 +220,7 @@ class Role(Roles[L]):
         /,
         *,
         returns: Any = ...,
-    ) -> Step[Located[T, L]]: ...
+    ) -> Pending[Located[T, L]]: ...
     @overload
     def run(
         self,
@@ -290,7 +231,7 @@ class Role(Roles[L]):
         /,
         *more: Held[L],
         returns: Any = ...,
-    ) -> Step[Located[T, L]]: ...
+    ) -> Pending[Located[T, L]]: ...
     @overload
     def run(
         self,
@@ -301,8 +242,8 @@ class Role(Roles[L]):
         /,
         *more: Held[L],
         returns: Any = ...,
-    ) -> Step[Located[T, L]]: ...
-    def run(self, c: Choreo[L], f: Any, *held: Any, returns: Any = ABSENT) -> Step[Any]:
+    ) -> Pending[Located[T, L]]: ...
+    def run(self, c: Choreo[L], f: Any, *held: Any, returns: Any = ABSENT) -> Pending[Any]:
         """Call `f` at this role on values that it holds, and journal the result.
 
         `f` may be sync, async or a Turn. Its return annotation, or `returns`, is the result's type.
@@ -311,40 +252,34 @@ class Role(Roles[L]):
         require_schema(schema, f"what {name_of(f)} returns")
         args = [self._own(c, value) for value in held]
         path = c.step(self.name)
-        c.log.note(path, [self.name], name_of(f))
-
-        async def run() -> Located[Any, L]:
-            if c.mailbox.me != self.name:
-                return self.elsewhere(schema)
-            value = await compute(c.mailbox, path, f, [arg.value for arg in args], schema)
-            return Located(schema, frozenset(self.names), value)
-
-        return run()
+        c.diagram.note(path, [self.name], name_of(f))
+        return projection.locally(c, path, self.name, f, args, schema)
 
     def send(
         self, c: Including[L, R], x: Located[T, L] | Faceted[T, L], *, to: Roles[R]
-    ) -> Step[Located[T, L | R]]:
+    ) -> Pending[Located[T, L | R]]:
         """Send `x`. The result is located at the receivers and the sender."""
-        return self._send(c, x, to.names, "send")
+        here = cast(Endpoint, c)
+        located = self._own(here, x)
+        path = self._message_step(here, located.schema, to.names)
+        return projection.send(here, path, self.name, to.names, located)
 
-    def broadcast(self, c: Choreo[L], x: Located[T, L] | Faceted[T, L]) -> Step[T]:
+    def broadcast(self, c: Choreo[L], x: Located[T, L] | Faceted[T, L]) -> Pending[T]:
         """Send `x` to the whole census, which can then branch on the plain value."""
-        sending: Step[Located[T, Any]] = self._send(c, x, c.census, "broadcast")
-
-        async def run() -> T:
-            return c.naked(await sending)
-
-        return run()
-
-    def _send(self, c: Any, x: Any, to: Sequence[str], operator: str) -> Step[Located[T, Any]]:
         located = self._own(c, x)
-        require_schema(located.schema, f"what {self.name} sends")
+        path = self._message_step(c, located.schema, c.census)
+        return projection.broadcast(c, path, self.name, located)
+
+    def _message_step(self, c: Endpoint, schema: Any, to: Sequence[str]) -> Path:
+        """Check, number and draw a step in which this role sends a value of the type `schema`."""
+        require_schema(schema, f"what {self.name} sends")
         receivers = [name for name in to if name != self.name]
         path = c.step(self.name, *receivers)
-        c.log.arrows(path, self.name, receivers, type_name(located.schema))
-        return transmit(c.mailbox, path, operator, located, self.name, receivers)
+        c.diagram.arrows(path, self.name, receivers, type_name(schema))
+        return path
 
-    def _own(self, c: Choreo[Any], x: Any) -> Located[Any, Any]:
+    def _own(self, c: Endpoint, x: Any) -> Located[Any, Any]:
+        """`x`, or this role's facet of it. Raises UsageError if this role does not hold it."""
         located: Located[Any, Any] = x[self] if isinstance(x, Faceted) else x
         c.require_owners(located, [self.name])
         return located

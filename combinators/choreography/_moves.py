@@ -1,4 +1,4 @@
-"""The two things that a role really does: compute, and transmit."""
+"""What a role really does at a step of its own: transmit, receive or compute."""
 
 import inspect
 from collections.abc import Callable, Sequence
@@ -18,36 +18,38 @@ from combinators.choreography._path import Path, dotted
 
 
 async def transmit(
-    mailbox: Mailbox,
-    path: Path,
-    operator: str,
-    located: Located[Any, Any],
-    sender: str,
-    receivers: Sequence[str],
-) -> Located[Any, Any]:
-    schema, owners = located.schema, frozenset([sender, *receivers])
-    what = f"What {sender} sends at step {dotted(path)}"
-    if mailbox.me == sender:
-        data = encode(located.value, schema, what)
-        for receiver in receivers:
-            sent = await mailbox.put(receiver, dotted(path), operator, data)
-            if sent != data and decode(sent, schema, what, ProtocolError) != located.value:
-                raise ProtocolError(
-                    f"{what} is not what it sent before the restart. Compute it inside role.run, "
-                    "or choose a new run id."
-                )
-    elif mailbox.me in receivers:
-        data = await mailbox.receive(mailbox.me, dotted(path), operator, sender)
-    else:
-        return Located(schema, owners)
-    return Located(schema, owners, decode(data, schema, what, ProtocolError))
+    mailbox: Mailbox, path: Path, operator: str, located: Located[Any, Any], to: Sequence[str]
+) -> Any:
+    """Write the value to the box of each other role in `to`, and return it as they will read it."""
+    schema, what = located.schema, _message(mailbox.me, path)
+    data = encode(located.value, schema, what)
+    for receiver in to:
+        if receiver == mailbox.me:
+            continue
+        sent = await mailbox.put(receiver, dotted(path), operator, data)
+        if sent != data and decode(sent, schema, what, ProtocolError) != located.value:
+            raise ProtocolError(
+                f"{what} is not what it sent before the restart. Compute it inside role.run, "
+                "or choose a new run id."
+            )
+    return decode(data, schema, what, ProtocolError)
+
+
+async def receive(mailbox: Mailbox, path: Path, operator: str, sender: str, schema: Any) -> Any:
+    """Wait for what `sender` transmits at this step, and read it as the type `schema`."""
+    data = await mailbox.receive(mailbox.me, dotted(path), operator, sender)
+    return decode(data, schema, _message(sender, path), ProtocolError)
 
 
 async def compute(
-    mailbox: Mailbox, path: Path, function: Callable[..., Any], args: list[Any], schema: Any
+    mailbox: Mailbox,
+    path: Path,
+    function: Callable[..., Any],
+    held: list[Located[Any, Any]],
+    schema: Any,
 ) -> Any:
-    """The journal's result for this step, after making it if there is none."""
-    name = name_of(function)
+    """Call `function` on the `held` values and journal its result, unless the journal has one."""
+    name, args = name_of(function), [located.value for located in held]
     operator, what = f"run {name}", f"What {name} returns"
     progress().advance(total=1)
     mailbox.working += 1
@@ -80,6 +82,10 @@ async def _call(function: Callable[..., Any], args: list[Any]) -> Any:
             "do. Return the new value instead."
         )
     return value
+
+
+def _message(sender: str, path: Path) -> str:
+    return f"What {sender} sends at step {dotted(path)}"
 
 
 def _conformed(value: Any, schema: Any, what: str) -> Any:

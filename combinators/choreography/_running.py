@@ -13,7 +13,7 @@ from agent_turn._run.spans import shared_trace
 from agent_turn.extend import Listener, progress
 from combinators._crossing.values import fingerprint, name_of, require_safe
 from combinators._engine.scheduler import together
-from combinators.choreography._diagram import Steps, recorded
+from combinators.choreography._diagram import Diagram, recorded
 from combinators.choreography._errors import ProtocolError
 from combinators.choreography._language import Choreo, Role, Roles
 from combinators.choreography._liveness import Liveness
@@ -89,7 +89,7 @@ class _Play:
     census: Sequence[str]
     args: Sequence[Any]
     deadline: float
-    steps: Steps
+    diagram: Diagram
 
     @classmethod
     def of(cls, choreography: Any, census: Any, args: Sequence[Any], deadline: float) -> "_Play":
@@ -98,10 +98,10 @@ class _Play:
         if not deadline > 0:
             raise UsageError(f"deadline must be a positive number of seconds, not {deadline!r}.")
         names = census.names
-        return cls(choreography, name_of(choreography), names, args, deadline, Steps(names))
+        return cls(choreography, name_of(choreography), names, args, deadline, Diagram(names))
 
     def drawn(self, run: Run[T]) -> Run[T]:
-        recorded[run] = self.steps
+        recorded[run] = self.diagram
         return run
 
     def require_arguments(self, me: str) -> None:
@@ -139,7 +139,7 @@ class _Play:
         return value
 
     async def _part(self, mailbox: Mailbox) -> Any:
-        choreo: Choreo[Any] = Choreo(mailbox, self.steps, self.census, ())
+        choreo: Choreo[Any] = Choreo(mailbox, self.diagram, self.census, ())
         args = [arg.seen_by(mailbox.me) if isinstance(arg, Located) else arg for arg in self.args]
         value = await choreo.enter(self.choreography, *args)
         steps = str(choreo.count()).encode()

@@ -1,0 +1,63 @@
+"""Endpoint projection: what each primitive means for the one role that is running, `here.me`.
+
+Every role runs the whole program and gives each step the same path, so a send meets its receive.
+"""
+
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from typing import Any, TypeAlias
+
+from combinators._engine.scheduler import together
+from combinators.choreography._endpoint import Endpoint
+from combinators.choreography._located import Located
+from combinators.choreography._moves import compute, receive, transmit
+from combinators.choreography._path import Path
+
+Value: TypeAlias = Located[Any, Any]
+Body: TypeAlias = Callable[[Any], Awaitable[Any]]
+
+
+async def locally(
+    here: Endpoint, path: Path, role: str, f: Callable[..., Any], args: list[Value], schema: Any
+) -> Value:
+    """The role computes. The others go on with only the result's type."""
+    owners = frozenset([role])
+    if here.me == role:
+        return Located(schema, owners, await compute(here.mailbox, path, f, args, schema))
+    return Located(schema, owners)
+
+
+async def send(here: Endpoint, path: Path, sender: str, to: Sequence[str], x: Value) -> Value:
+    """The sender transmits and the receivers wait. The others go on with only the type."""
+    schema, owners = x.schema, frozenset([sender, *to])
+    if here.me == sender:
+        return Located(schema, owners, await transmit(here.mailbox, path, "send", x, to))
+    if here.me in to:
+        return Located(schema, owners, await receive(here.mailbox, path, "send", sender, schema))
+    return Located(schema, owners)
+
+
+async def broadcast(here: Endpoint, path: Path, sender: str, x: Value) -> Any:
+    """The sender transmits and all the others wait. Everyone has the value, so it is plain."""
+    if here.me == sender:
+        return await transmit(here.mailbox, path, "broadcast", x, here.census)
+    return await receive(here.mailbox, path, "broadcast", sender, x.schema)
+
+
+async def conclave(
+    here: Endpoint, path: Path, roles: Sequence[str], body: Body, schema: Any
+) -> Value:
+    """The members run the body as its whole census. The others skip it."""
+    if here.me in roles:
+        result = await here.inner(roles, path).enter(body)
+        return result if isinstance(result, Located) else Located(schema, frozenset(roles), result)
+    return Located(schema, owners=None)
+
+
+async def each(here: Endpoint, path: Path, bodies: Sequence[Body]) -> list[Value]:
+    """Every role runs all the bodies at once, each under a path of its own."""
+    branches = [
+        partial(here.inner(here.census, (*path, number)).enter, body)
+        for number, body in enumerate(bodies, 1)
+    ]
+    return await together(branches, len(branches) + 1)
