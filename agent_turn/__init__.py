@@ -22,7 +22,8 @@ from agent_turn._run.scope import scope
 from agent_turn._snapshot import Result, Snapshot, Usage
 from agent_turn._turn.settings import TurnOptions
 from agent_turn._turn.turn import Turn, agent_turn
-from agent_turn.models._protocol import Model, ModelBase, Reply, Request, ToolCall, ToolSpec
+from agent_turn.models._prompt import ToolCall
+from agent_turn.models._protocol import Model, ModelBase, Reply, Request, ToolSpec
 
 if TYPE_CHECKING:
     from agent_turn.models._litellm.model import LiteLLM

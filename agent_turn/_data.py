@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import json
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any, TypeVar, cast
 
@@ -185,3 +185,12 @@ def delimit(data: Any) -> str:
     except UnicodeEncodeError:
         raise InputError("The input holds a lone surrogate: decode its source again.") from None
     return f"<input>\n{text}\n</input>"
+
+
+def undelimit(texts: Iterable[str]) -> Any:
+    """The data that `delimit` wrote, from the first of `texts` that holds any."""
+    for text in texts:
+        before, end, _ = text.partition("\n</input>")
+        if end:
+            return json.loads(before.rpartition("<input>\n")[2])
+    raise UsageError("This request has no input: no message holds data between <input> tags.")

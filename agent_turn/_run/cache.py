@@ -16,7 +16,8 @@ from pathlib import Path
 from typing import Literal, Protocol, TypeAlias
 
 from agent_turn._errors import UsageError
-from agent_turn.models._protocol import Reply, ToolCall
+from agent_turn.models._prompt import ToolCall
+from agent_turn.models._protocol import Reply
 
 FORMAT = 1
 """SQLite's user_version. It covers the table, the JSON of a reply and how a key is computed."""

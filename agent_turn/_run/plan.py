@@ -65,6 +65,15 @@ def request_characters(request: Request) -> int:
     return request.characters() + sum(len(json.dumps(vars(tool))) for tool in request.tools)
 
 
+def request_bytes(request: Request) -> int:
+    """The size of the whole request as JSON, with its tool schemas and the arguments of calls."""
+    return json_bytes([request.messages, [vars(tool) for tool in request.tools]])
+
+
+def json_bytes(data: object) -> int:
+    return len(json.dumps(data, ensure_ascii=False, default=repr).encode(errors="replace"))
+
+
 def guess_characters(schema: Mapping[str, Any]) -> int:
     """A typical length for JSON of this schema: 200 characters a string, 4 entries a list."""
     definitions = schema.get("$defs", {})

@@ -19,7 +19,15 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 
 from agent_turn._run.journal import Journal, Label
 from agent_turn._run.progress import Progress
-from agent_turn.models._protocol import Message, ModelBase, Reply, Request, ToolCall
+from agent_turn.models._prompt import (
+    Message,
+    ModelMessage,
+    Prompt,
+    ToolCall,
+    ToolResult,
+    UserMessage,
+)
+from agent_turn.models._protocol import ModelBase, Reply, Request
 
 CAPTURE_CONTENT = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 
@@ -131,7 +139,7 @@ def of_request(model: ModelBase, request: Request) -> Iterator[Callable[[Reply],
     began = time.monotonic()
     with _span("chat", model.name, shared, SpanKind.CLIENT) as span:
         if _captures_content():
-            span.set_attribute("gen_ai.input.messages", _messages(*request.messages))
+            span.set_attribute("gen_ai.input.messages", _input_messages(request.prompt))
         try:
             yield record
         except BaseException as error:
@@ -187,11 +195,11 @@ def _span(
 
 def _is_reask(request: Request) -> bool:
     """Whether the model's last reply was taken as an answer, and not as a step with tools."""
-    for message in reversed(request.messages):
-        if message["role"] == "assistant":
-            called = {call["function"]["name"] for call in message.get("tool_calls") or ()}
-            refused = not request.may_use_tools and request.messages[-1]["role"] == "tool"
-            return refused or called <= {request.output_tool}
+    history = request.prompt.history
+    for message in reversed(history):
+        if isinstance(message, ModelMessage):
+            refused = not request.may_use_tools and isinstance(history[-1], ToolResult)
+            return refused or all(call.name == request.output_tool for call in message.calls)
     return False
 
 
@@ -229,28 +237,34 @@ def _response(reply: Reply) -> dict[str, Any]:
         attributes["gen_ai.usage.output_tokens"] = usage.output_tokens
         attributes["agent_turn.cost"] = usage.cost
     if _captures_content():
-        attributes["gen_ai.output.messages"] = _messages(
-            reply.message(), finish_reason=reply.finish
-        )
+        said = _message(ModelMessage(reply.text, reply.calls)) | {"finish_reason": reply.finish}
+        attributes["gen_ai.output.messages"] = json.dumps([said], ensure_ascii=False)
     return _known(attributes)
 
 
-def _messages(*messages: Message, **more: str) -> str:
-    return json.dumps(
-        [{"role": message["role"], "parts": _parts(message), **more} for message in messages],
-        ensure_ascii=False,
-    )
+def _input_messages(prompt: Prompt) -> str:
+    system = {"role": "system", "parts": _text_parts(prompt.instructions)}
+    rest = map(_message, (UserMessage(prompt.input), *prompt.history))
+    return json.dumps([system, *rest], ensure_ascii=False)
 
 
-def _parts(message: Message) -> list[dict[str, Any]]:
-    text = message.get("content")
-    if message["role"] == "tool":
-        return [{"type": "tool_call_response", "id": message["tool_call_id"], "response": text}]
-    calls = [
-        {"type": "tool_call", "id": call["id"], **call["function"]}
-        for call in message.get("tool_calls", ())
-    ]
-    return [{"type": "text", "content": text}, *calls] if text else calls
+def _message(message: Message) -> dict[str, Any]:
+    match message:
+        case ModelMessage():
+            calls = [
+                {"type": "tool_call", "id": call.id, "name": call.name, "arguments": call.arguments}
+                for call in message.calls
+            ]
+            return {"role": "assistant", "parts": _text_parts(message.text) + calls}
+        case ToolResult():
+            part = {"type": "tool_call_response", "id": message.call_id, "response": message.text}
+            return {"role": "tool", "parts": [part]}
+        case _:
+            return {"role": "user", "parts": _text_parts(message.text)}
+
+
+def _text_parts(text: str) -> list[dict[str, str]]:
+    return [{"type": "text", "content": text}] if text else []
 
 
 def _known(attributes: Mapping[str, Any]) -> dict[str, Any]:

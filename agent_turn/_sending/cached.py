@@ -7,11 +7,13 @@ import json
 import logging
 import re
 from concurrent.futures import Future
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
 from enum import Enum
 from pathlib import PurePath
-from typing import Self
+from typing import Generic, Protocol, Self, TypeVar, cast
 
 from agent_turn._errors import LimitExceeded, OutputError, ProviderError, UsageError
 from agent_turn._run.cache import Cache
@@ -19,10 +21,34 @@ from agent_turn._run.run import progress
 from agent_turn._threads import signal
 from agent_turn.models._identity.bookkeeping import answering
 from agent_turn.models._identity.describe import UNREADABLE, describe
-from agent_turn.models._protocol import Model, ModelBase, Reply, Request
+from agent_turn.models._protocol import ModelBase, Reply, Request
 from agent_turn.models._resolve import as_given
 
 log = logging.getLogger("agent_turn")
+
+
+@dataclass(frozen=True)
+class TooLong:
+    """In place of a reply: the request does not fit, and the turn must compact."""
+
+
+Outcome = TypeVar("Outcome", bound=Reply | TooLong, covariant=True)
+
+_TOO_LONG_ROW = Reply(text="(The context is full.)", finish="length")
+"""A store holds only replies, and this is how format 1 writes `TooLong`."""
+
+
+class Sender(Protocol[Outcome]):
+    """A `Model`, or something like one that may also find a request `TooLong`."""
+
+    async def request(self, request: Request) -> Outcome: ...
+
+
+def caching(
+    sender: Sender[Outcome], model: ModelBase, cache: Cache | None
+) -> AbstractContextManager[Sender[Outcome]]:
+    """`sender` behind `cache`, if there is one, for the length of one turn."""
+    return Cached(sender, model, cache) if cache else nullcontext(sender)
 
 
 def request_key(model: ModelBase, request: Request) -> bytes:
@@ -67,15 +93,18 @@ def _is_interruption(error: BaseException) -> bool:
     return isinstance(error, LimitExceeded) or not isinstance(error, Exception)
 
 
-class Cached:
+class Cached(Generic[Outcome]):
     """A context manager for one turn. It stores the turn's replies, unless they make it fail."""
 
-    def __init__(self, sender: Model, model: ModelBase, cache: Cache) -> None:
+    def __init__(self, sender: Sender[Outcome], model: ModelBase, cache: Cache) -> None:
         self._sender, self._model, self._cache, self._store = sender, model, cache, cache.store
         self._fresh: dict[bytes, Reply] = {}
+        """The replies that are still to be written."""
         self._stored: list[bytes] = []
+        """The keys that this turn added, which it takes out again if it fails."""
         self._hits: list[bytes] = []
         self._led: list[bytes] = []
+        """The keys that this turn sent itself. Until it ends, other turns share those replies."""
 
     def __enter__(self) -> Self:
         return self
@@ -99,7 +128,7 @@ class Cached:
             self._stored += self._fresh.keys() - self._hits
             self._fresh = {}
 
-    async def request(self, request: Request) -> Reply:
+    async def request(self, request: Request) -> Outcome:
         self._save()  # The steps so far, which a killed process should not pay for again.
         key = request_key(self._model, request)
         while not (reply := self._store.get(key)):
@@ -116,21 +145,21 @@ class Cached:
                 break
         self._hits.append(key)
         progress().hit_cache()
-        return reply
+        return cast(Outcome, TooLong() if reply == _TOO_LONG_ROW else reply)
 
-    async def _lead(self, key: bytes, request: Request, shared: Future[Reply | None]) -> Reply:
+    async def _lead(self, key: bytes, request: Request, shared: Future[Reply | None]) -> Outcome:
         """Send the request for everyone who asks the same. If it fails, the next one sends."""
         try:
             with answering(as_given(self._model)):
-                reply = await self._sender.request(request)
+                outcome = await self._sender.request(request)
         except BaseException:
             del self._store.in_flight[key]
             shared.set_result(None)
             raise
-        self._fresh[key] = reply
+        self._fresh[key] = row = outcome if isinstance(outcome, Reply) else _TOO_LONG_ROW
         self._led.append(key)
-        shared.set_result(reply)
-        return reply
+        shared.set_result(row)
+        return outcome
 
 
 class Recorded:

@@ -1,14 +1,18 @@
 """Admitting, tracing and counting each request."""
 
 import asyncio
-import json
 from dataclasses import dataclass, replace
 
 from agent_turn._errors import ProviderError, UsageError
 from agent_turn._run import spans
 from agent_turn._run.limits import Claim
 from agent_turn._run.outage import Health
-from agent_turn._run.plan import CHARACTERS_PER_TOKEN, guess_characters, request_characters
+from agent_turn._run.plan import (
+    CHARACTERS_PER_TOKEN,
+    guess_characters,
+    request_bytes,
+    request_characters,
+)
 from agent_turn._run.run import progress
 from agent_turn._run.scope import current_scope
 from agent_turn._sending import pauses
@@ -92,11 +96,8 @@ def _bounded(model: ModelBase, request: Request) -> tuple[Request, float]:
     """The request with a limit on its output, and the most that it can then cost."""
     thinks = request.reasoning not in (None, "off")
     limit = request.max_output_tokens or model.output_limit(BUDGETED_OUTPUT * (4 if thinks else 1))
-    sent = json.dumps(
-        [request.messages, [vars(tool) for tool in request.tools]], ensure_ascii=False
-    )
     # No tokenizer makes more than one token of a byte.
-    cost = model.highest_price(len(sent.encode(errors="replace")) + PROVIDER_PREAMBLE, limit)
+    cost = model.highest_price(request_bytes(request) + PROVIDER_PREAMBLE, limit)
     if cost is None:
         raise UsageError(
             f"max_cost needs the price of {model.name}, which is not known. Give it with "

@@ -1,23 +1,27 @@
 """Compaction, as two wrappers around a model, so the turn loop knows nothing of it.
 
-`Fitting` stands below the cache and gives the reply FULL to a request that is too long.
-`Compacting` stands above the cache and acts on that reply. So the cache records each decision, and
-a replay repeats it without the token counts and the overflows that led to it.
+`Fitting` stands below the cache and returns `TooLong` for a request that does not fit.
+`Compacting` stands above the cache and acts on that. So the cache records each decision, and a
+replay repeats it without the token counts and the overflows that led to it.
 """
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from agent_turn._data import delimit
 from agent_turn._errors import ContextOverflow
+from agent_turn._run.cache import Cache
+from agent_turn._run.plan import json_bytes, request_bytes
+from agent_turn._sending.cached import Sender, TooLong, caching
 from agent_turn._threads import in_thread
 from agent_turn._turn.loop import ANSWER_NOW, converse
-from agent_turn.models._protocol import Message, Model, ModelBase, Reply, Request
+from agent_turn.models._chat import to_chat_message
+from agent_turn.models._prompt import Message, ModelMessage, Part, Prompt, ToolResult, text_of
+from agent_turn.models._protocol import Model, ModelBase, Reply, Request
 from agent_turn.tools._output import output_tool
 from agent_turn.tools._toolbox import cut
-
-FULL = Reply(text="(The context is full.)", finish="length")
 
 SHARE = 0.75
 """Of the context window. The rest is for the reply, and for what an estimate gets wrong."""
@@ -37,8 +41,17 @@ _WRITE_NOTES = (
 )
 
 
+@contextmanager
+def compacting(
+    sender: Model, model: ModelBase, cache: Cache | None, most: int | None, reasks: int
+) -> Iterator[Model]:
+    """`sender` for one turn, which compacts above `most` tokens or a share of the context."""
+    with caching(Fitting(sender, model, most), model, cache) as cached:
+        yield Compacting(cached, reasks)
+
+
 class Fitting:
-    """`most` is in tokens. Without it, the limit is a share of the model's context window."""
+    """Sends a request, unless it is too long and compacting would shorten it."""
 
     def __init__(self, sender: Model, model: ModelBase, most: int | None) -> None:
         self._sender, self._model = sender, model
@@ -46,7 +59,7 @@ class Fitting:
         self._error = 0
         """By how many tokens the estimate fell short of the provider's count, last time."""
 
-    async def request(self, request: Request) -> Reply:
+    async def request(self, request: Request) -> Reply | TooLong:
         if not (removable := _removable(request)):
             return await self._send(request)
         most = await self._limit()
@@ -57,7 +70,7 @@ class Fitting:
             except ContextOverflow:
                 pass
         self._error = 0
-        return FULL
+        return TooLong()
 
     async def _send(self, request: Request) -> Reply:
         reply = await self._sender.request(request)
@@ -76,22 +89,21 @@ class Fitting:
 class Compacting:
     """Shows the model a fresh conversation: the opening, notes, and the steps since the notes."""
 
-    def __init__(self, model: Model, reasks: int) -> None:
-        self._model, self._reasks = _Raising(model), reasks
+    def __init__(self, sender: Sender[Reply | TooLong], reasks: int) -> None:
+        self._sender, self._reasks = sender, reasks
         self._notes = ""
-        self._opening: tuple[Message, ...] = ()
+        self._added: tuple[Part, ...] = ()
+        """What follows the turn's input once there are notes."""
         self._covered = 0
-        """How many of the loop's messages `_opening` stands for."""
+        """How many messages of the history the notes stand for."""
 
     async def request(self, request: Request) -> Reply:
-        try:
-            return await self._model.request(self._shown(request))
-        except _Full:
-            pass
+        if isinstance(outcome := await self._sender.request(self._shown(request)), Reply):
+            return outcome
         try:
             await self._compact(request)
-            return await self._model.request(self._shown(request))
-        except (ContextOverflow, _Full) as error:
+            return await _MustFit(self._sender).request(self._shown(request))
+        except ContextOverflow as error:
             raise ContextOverflow(
                 "The context is full, and compaction cannot help: even short notes do not fit "
                 "beside the instructions, the input and the tools. Shorten those, or use a model "
@@ -99,32 +111,34 @@ class Compacting:
             ) from error
 
     def _shown(self, request: Request) -> Request:
-        return replace(request, messages=(*self._opening, *request.messages[self._covered :]))
+        full = request.prompt
+        shown = Prompt(full.instructions, full.input + self._added, full.history[self._covered :])
+        return replace(request, prompt=shown)
 
     async def _compact(self, request: Request) -> None:
-        system, user = request.messages[:2]
-        steps = _transcript(request.messages[max(self._covered, 2) :])
+        steps = _transcript(request.prompt.history[self._covered :])
         self._notes = await self._note(request, self._notes, steps)
         notes = json.dumps(self._notes, ensure_ascii=False).replace("</", "<\\/")
-        content = f"{user['content']}\n\n<notes>\n{notes}\n</notes>"
+        self._added = (f"<notes>\n{notes}\n</notes>",)
         if not request.may_use_tools:
-            content += f"\n\n{ANSWER_NOW.format(request.output_tool)}"
-        self._opening = (system, {**user, "content": content})
-        self._covered = len(request.messages)
+            self._added += (ANSWER_NOW.format(request.output_tool),)
+        self._covered = len(request.prompt.history)
 
     async def _note(self, request: Request, notes: str, steps: str) -> str:
         """`notes` with `steps` worked in. Steps that do not fit are read in halves, not dropped."""
         longest = min(max(len(notes + steps) // 3, SHORTEST_NOTES), LONGEST_NOTES)
-        task = [cut(message["content"], TASK_BYTES) for message in request.messages[:2]]
-        messages = (
-            {"role": "system", "content": _WRITE_NOTES.format(longest)},
-            {"role": "user", "content": delimit({"task": task, "notes": notes, "steps": steps})},
-        )
+        opening = request.prompt.instructions, text_of(request.prompt.input)
+        data = {"task": [cut(text, TASK_BYTES) for text in opening], "notes": notes, "steps": steps}
         tool = output_tool(_NOTES_TOOL, str)
-        question = Request(messages, (tool.spec,), _NOTES_TOOL, rerun=request.rerun)
+        question = Request(
+            prompt=Prompt(_WRITE_NOTES.format(longest), (delimit(data),)),
+            tools=(tool.spec,),
+            output_tool=_NOTES_TOOL,
+            rerun=request.rerun,
+        )
         try:
-            written: str = await converse(self._model, question, tool, _not_blank, self._reasks)
-        except _Full:
+            written = await converse(_MustFit(self._sender), question, tool, _filled, self._reasks)
+        except ContextOverflow:
             if len(steps) <= SMALLEST_PIECE:
                 raise
         else:
@@ -135,47 +149,49 @@ class Compacting:
         return await self._note(request, notes, steps[middle:])
 
 
-class _Full(Exception):
-    pass
-
-
 @dataclass(frozen=True)
-class _Raising:
-    model: Model
+class _MustFit:
+    """A model for requests that cannot be compacted, so that one which is too long overflows."""
+
+    sender: Sender[Reply | TooLong]
 
     async def request(self, request: Request) -> Reply:
-        if (reply := await self.model.request(request)) == FULL:
-            raise _Full
-        return reply
+        if isinstance(outcome := await self.sender.request(request), TooLong):
+            raise ContextOverflow("The request does not fit the context.")
+        return outcome
 
 
-def _not_blank(notes: str) -> None:
+async def _filled(notes: str) -> str:
     if not notes.strip():
         raise ValueError("the notes are empty")
+    return notes
 
 
 def _removable(request: Request) -> int:
     """The tokens that compacting, or compacting in smaller pieces, would take out of `request`."""
     if request.output_tool != _NOTES_TOOL:
-        return _tokens(request.messages[2:]) if request.messages[2:] else 0
+        history = [to_chat_message(message) for message in request.prompt.history]
+        return json_bytes(history) // BYTES_PER_TOKEN if history else 0
     steps = request.input["steps"]
-    return _tokens(steps) if len(steps) > SMALLEST_PIECE else 0
+    return json_bytes(steps) // BYTES_PER_TOKEN if len(steps) > SMALLEST_PIECE else 0
 
 
 def _estimate(request: Request) -> int:
-    return _tokens([request.messages, [vars(tool) for tool in request.tools]])
+    return request_bytes(request) // BYTES_PER_TOKEN
 
 
-def _tokens(data: object) -> int:
-    text = json.dumps(data, ensure_ascii=False, default=repr)
-    return len(text.encode(errors="replace")) // BYTES_PER_TOKEN
-
-
-def _transcript(messages: Iterable[Message]) -> str:
-    lines, calls = [], {}
-    for message in messages:
-        for call in message.get("tool_calls", ()):
-            calls[call["id"]] = "{name}({arguments}) gave".format(**call["function"])
-        if text := message.get("content"):
-            lines.append(f"{calls.get(message.get('tool_call_id'), message['role'])}: {text}")
+def _transcript(history: Iterable[Message]) -> str:
+    lines: list[str] = []
+    calls: dict[str, str] = {}
+    for message in history:
+        match message:
+            case ModelMessage():
+                calls |= {call.id: f"{call.name}({call.arguments}) gave" for call in message.calls}
+                speaker = "assistant"
+            case ToolResult():
+                speaker = calls[message.call_id]
+            case _:
+                speaker = "user"
+        if message.text:
+            lines.append(f"{speaker}: {message.text}")
     return "\n\n".join(lines).encode(errors="replace").decode()

@@ -1,18 +1,20 @@
-"""Adding a reply to the conversation, in a form that every provider takes back."""
+"""Adding a reply to the prompt's history, in a form that every provider takes back."""
 
 import json
 from collections.abc import Sequence
 from dataclasses import replace
 
-from agent_turn.models._protocol import Message, Reply, Request, ToolCall
+from agent_turn.models._prompt import ModelMessage, Prompt, ToolCall, ToolResult, UserMessage
+from agent_turn.models._protocol import Reply
 
 
-def with_unique_ids(reply: Reply, history: Sequence[Message]) -> Reply:
+def with_unique_ids(reply: Reply, prompt: Prompt) -> Reply:
     """An id can carry a thought signature, so it changes only where it is missing or repeated."""
-    used = {message.get("tool_call_id") for message in history}
+    used = {message.call_id for message in prompt.history if isinstance(message, ToolResult)}
+    position = len(prompt.history) + 2  # Stored keys count the instructions and the input too.
     calls: list[ToolCall] = []
     for call in reply.calls:
-        id = call.id if call.id and call.id not in used else f"call_{len(history)}_{len(calls)}"
+        id = call.id if call.id and call.id not in used else f"call_{position}_{len(calls)}"
         while id in used:
             id += "_"
         used.add(id)
@@ -20,29 +22,23 @@ def with_unique_ids(reply: Reply, history: Sequence[Message]) -> Reply:
     return replace(reply, calls=tuple(calls))
 
 
-def with_results(request: Request, reply: Reply, results: Sequence[str]) -> Request:
-    """The next request: the reply, then the result of each of its calls."""
+def with_results(prompt: Prompt, reply: Reply, results: Sequence[str]) -> Prompt:
+    """The next prompt: the reply, then the result of each of its calls."""
     calls = tuple(replace(call, arguments=_replayable(call.arguments)) for call in reply.calls)
-    answers = (
-        {"role": "tool", "tool_call_id": call.id, "content": result}
-        for call, result in zip(calls, results, strict=True)
-    )
-    return appended(request, replace(reply, calls=calls).message(), *answers)
+    answers = (ToolResult(call.id, (result,)) for call, result in zip(calls, results, strict=True))
+    return prompt.then(ModelMessage(reply.text, calls, reply.replay), *answers)
 
 
-def with_problem(request: Request, reply: Reply, problem: str) -> Request:
-    """The next request: the reply, then what was wrong with it."""
+def with_problem(prompt: Prompt, reply: Reply, problem: str) -> Prompt:
+    """The next prompt: the reply, then what was wrong with it."""
     if reply.calls:
-        return with_results(request, reply, [f"{problem} Try again."] * len(reply.calls))
-    said = replace(reply, text=reply.text.strip() or "(no answer)")
-    return appended(request, said.message(), {"role": "user", "content": problem})
-
-
-def appended(request: Request, *messages: Message) -> Request:
-    return replace(request, messages=(*request.messages, *messages))
+        return with_results(prompt, reply, [f"{problem} Try again."] * len(reply.calls))
+    said = ModelMessage(reply.text.strip() or "(no answer)", replay=reply.replay)
+    return prompt.then(said, UserMessage((problem,)))
 
 
 def _replayable(arguments: str) -> str:
+    """Providers refuse a history in which a call's arguments are not a JSON object."""
     try:
         if isinstance(json.loads(arguments or "{}"), dict):
             return arguments or "{}"

@@ -1,17 +1,19 @@
 """The turn loop: ask, run the tools that are called, and re-ask until one answer is valid."""
 
-import inspect
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from agent_turn._errors import OutputError, explain
-from agent_turn._turn.history import appended, with_problem, with_results, with_unique_ids
+from agent_turn._turn.history import with_problem, with_results, with_unique_ids
+from agent_turn.models._prompt import UserMessage
 from agent_turn.models._protocol import Model, Reply, Request
 from agent_turn.tools._output import OutputTool
 
 if TYPE_CHECKING:
     from agent_turn.tools._toolbox import Toolbox
+
+T = TypeVar("T")
 
 ANSWER_NOW = "No steps are left. Call only `{}` now, with the best answer that you have."
 _OUT_OF_STEPS = "No tool runs after max_steps, so the reply must be a call of `{}` alone."
@@ -21,35 +23,36 @@ async def converse(
     model: Model,
     request: Request,
     output: OutputTool,
-    check: Callable[[Any], object],
+    accept: Callable[[Any], Awaitable[T]],
     reasks: int,
     tools: "Toolbox | None" = None,
     steps: int = 0,
-) -> Any:
-    """The first answer that validates and passes `check`. History is only ever appended to.
+) -> T:
+    """What `accept` makes of the first valid answer. A ValueError from it is a re-ask.
 
-    Each reply but the last uses up a step or a re-ask, so the loop ends.
+    History is only ever appended to. Each reply but the last uses up a step or a re-ask, so the
+    loop ends.
     """
     while True:
-        reply = with_unique_ids(await model.request(request), request.messages)
+        reply = with_unique_ids(await model.request(request), request.prompt)
         if tools and steps and _calls_tools(reply, request.output_tool):
-            request = with_results(request, reply, await tools.run(reply.calls))
+            prompt = with_results(request.prompt, reply, await tools.run(reply.calls))
             steps -= 1
             if not steps:
-                last = {"role": "user", "content": ANSWER_NOW.format(request.output_tool)}
-                request = replace(appended(request, last), may_use_tools=False)
+                prompt = prompt.then(UserMessage((ANSWER_NOW.format(request.output_tool),)))
+            request = replace(request, prompt=prompt, may_use_tools=steps > 0)
             continue
         try:
             # An answer beside calls that never run might report them as done.
             if tools and _calls_tools(reply, request.output_tool):
                 raise OutputError(_OUT_OF_STEPS.format(request.output_tool), reason="no_call")
-            return await _accept(reply, output, check)
+            return await _answer(reply, output, accept)
         except OutputError as error:
             # The same request would be cut or refused again.
             if not reasks or error.reason in ("truncated", "refused"):
                 raise _final(error, reply) from error.__cause__
             reasks -= 1
-            request = with_problem(request, reply, str(error))
+            request = replace(request, prompt=with_problem(request.prompt, reply, str(error)))
 
 
 def _calls_tools(reply: Reply, output_tool: str) -> bool:
@@ -57,7 +60,7 @@ def _calls_tools(reply: Reply, output_tool: str) -> bool:
     return whole and any(call.name != output_tool for call in reply.calls)
 
 
-async def _accept(reply: Reply, output: OutputTool, check: Callable[[Any], object]) -> Any:
+async def _answer(reply: Reply, output: OutputTool, accept: Callable[[Any], Awaitable[T]]) -> T:
     name = output.spec.name
     if reply.finish == "length":
         raise OutputError("The answer was cut off at the output limit.", reason="truncated")
@@ -70,11 +73,9 @@ async def _accept(reply: Reply, output: OutputTool, check: Callable[[Any], objec
         value, *others = map(output.parse, answers)
         if any(other != value for other in others):
             raise ValueError(f"`{name}` was called with different answers; call it once")
-        if inspect.isawaitable(checked := check(value)):
-            await checked
+        return await accept(value)
     except ValueError as error:
         raise OutputError(f"The answer is not valid: {explain(error).rstrip('.')}.") from error
-    return value
 
 
 def _final(error: OutputError, reply: Reply) -> OutputError:

@@ -1,8 +1,9 @@
 """One model call as a typed function."""
 
+import functools
 import inspect
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, Unpack, cast
 
@@ -15,12 +16,13 @@ from agent_turn._run.cache import Cache, as_cache
 from agent_turn._run.plan import Plan, guess_characters, plan_request, request_characters
 from agent_turn._run.run import Run, progress
 from agent_turn._run.scope import current_scope, resolve_model
-from agent_turn._sending.cached import Cached, Recorded
+from agent_turn._sending.cached import Recorded, caching
 from agent_turn._sending.retry import sending
 from agent_turn._threads import preload
 from agent_turn._turn.loop import converse
 from agent_turn._turn.preview import Preview
 from agent_turn._turn.settings import Settings, TurnOptions
+from agent_turn.models._prompt import Prompt
 from agent_turn.models._protocol import Model, ModelBase, Request
 from agent_turn.tools._output import OutputTool, output_tool
 
@@ -91,23 +93,32 @@ class Turn(Generic[In, Out]):
         request = self._request(prompt)
         if self._settings.stream:
             request = replace(request, stream=Preview(self._tool(), progress().preview))
-        sender: Model = sending(model, self._settings.timeout, self._settings.retries)
-        if compact := self._settings.compact if self._tools else False:
-            from agent_turn._turn.compaction import Compacting, Fitting
-
-            sender = Fitting(sender, model, None if compact is True else compact)
-        with Cached(sender, model, cache) if cache else nullcontext(sender) as cached:
-            asked = Compacting(cached, self._settings.reasks) if compact else cached
+        sender = sending(model, self._settings.timeout, self._settings.retries)
+        with self._wrapped(sender, model, cache) as asked:
             answer = await self._converse(asked, request, value)
         progress().advance(done=1, depth=1)
         return answer
 
-    async def _converse(self, model: Model, request: Request, value: In) -> Out:
-        def check(answer: Out) -> object:
-            return self._validate and self._validate(value, answer)
+    def _wrapped(
+        self, sender: Model, model: ModelBase, cache: Cache | None
+    ) -> AbstractContextManager[Model]:
+        """`sender` behind the cache and compaction, where this turn has them."""
+        if not (self._tools and (compact := self._settings.compact)):
+            return caching(sender, model, cache)
+        from agent_turn._turn.compaction import compacting
 
+        most = None if compact is True else compact
+        return compacting(sender, model, cache, most, self._settings.reasks)
+
+    async def _converse(self, model: Model, request: Request, value: In) -> Out:
+        accept = functools.partial(self._accept, value)
         reasks, steps = self._settings.reasks, self._settings.max_steps
-        answer = await converse(model, request, self._tool(), check, reasks, self._tools, steps)
+        return await converse(model, request, self._tool(), accept, reasks, self._tools, steps)
+
+    async def _accept(self, value: In, answer: Any) -> Out:
+        """The turn's result, given an answer of the output type. A ValueError is a re-ask."""
+        if self._validate and inspect.isawaitable(checked := self._validate(value, answer)):
+            await checked
         return cast(Out, answer)
 
     def _plan(self, model: ModelBase, cache: Cache | None, value: In, prompt: str) -> Plan:
@@ -142,16 +153,33 @@ class Turn(Generic[In, Out]):
     def _request(self, prompt: str) -> Request:
         spec = self._tool().spec
         system = "\n\n".join([self.instructions.strip(), *self._guides, PROTOCOL.format(spec.name)])
-        messages = ({"role": "system", "content": system}, {"role": "user", "content": prompt})
         return Request(
-            messages,
-            (*self._tools.specs(), spec) if self._tools else (spec,),
-            spec.name,
+            prompt=Prompt(system, (prompt,)),
+            tools=(*self._tools.specs(), spec) if self._tools else (spec,),
+            output_tool=spec.name,
             max_output_tokens=self._settings.max_output_tokens,
             rerun=current_scope.get().rerun,
             reasoning=self._settings.reasoning,
             may_use_tools=bool(self._tools),
         )
+
+
+class FinishingTurn(Turn[object, Out]):
+    """A turn whose result is `finish(answer)`. A ValueError from `finish` is a re-ask."""
+
+    def __init__(
+        self,
+        answer_type: Any,
+        finish: Callable[[Any], Out],
+        *,
+        instructions: str,
+        **options: Unpack[TurnOptions],
+    ) -> None:
+        super().__init__(object, answer_type, instructions=instructions, **options)
+        self._finish = finish
+
+    async def _accept(self, value: object, answer: Any) -> Out:
+        return self._finish(answer)
 
 
 def agent_turn(

@@ -18,7 +18,8 @@ from agent_turn._snapshot import Usage
 from agent_turn._threads import load
 from agent_turn.models._identity.built_in import subclass_settings
 from agent_turn.models._plain import plain_chat, refuse_other_tools
-from agent_turn.models._protocol import ModelBase, Reply, Request, ToolCall
+from agent_turn.models._prompt import ToolCall
+from agent_turn.models._protocol import ModelBase, Reply, Request
 
 T = TypeVar("T")
 
@@ -148,7 +149,7 @@ def _files(source: Path | str) -> list[tuple[str, int, int]]:
 def _answer(runner: Any, request: Request, temperature: float, stop: threading.Event) -> Reply:
     chat = load("mistralrs").ChatCompletionRequest(
         model="default",
-        messages=plain_chat(request, request.output_schema),
+        messages=plain_chat(request.messages, request.output_schema),
         grammar=_grammar(request.output_schema),
         grammar_type="json_schema",
         max_tokens=request.max_output_tokens or MAX_OUTPUT_TOKENS,

@@ -1,9 +1,11 @@
 """Requests for a model that cannot call tools, and whose whole reply is the answer."""
 
 import json
+from collections.abc import Iterable
 
 from agent_turn._errors import UsageError
-from agent_turn.models._protocol import Message, Request
+from agent_turn.models._chat import ChatMessage
+from agent_turn.models._protocol import Request
 from agent_turn.models._schemas.restore import Schema
 
 
@@ -15,14 +17,14 @@ def refuse_other_tools(request: Request, model: str) -> None:
         )
 
 
-def plain_chat(request: Request, schema: Schema) -> list[dict[str, str]]:
+def plain_chat(messages: Iterable[ChatMessage], schema: Schema) -> list[dict[str, str]]:
     """The conversation with no tools in it, since the model's template may know none."""
-    system, *rest = map(_plain, request.messages)
+    system, *rest = map(_plain, messages)
     system["content"] += f"\nIts JSON Schema: {json.dumps(schema, ensure_ascii=False)}"
     return [system, *rest]
 
 
-def _plain(message: Message) -> dict[str, str]:
+def _plain(message: ChatMessage) -> dict[str, str]:
     calls = [call["function"]["arguments"] for call in message.get("tool_calls", ())]
     role = "user" if message["role"] == "tool" else message["role"]
     return {"role": role, "content": "\n".join(calls) or message["content"] or ""}

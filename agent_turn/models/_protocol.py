@@ -1,16 +1,16 @@
 """What a turn asks of a model, and what comes back."""
 
-import json
-from collections.abc import Mapping
+import functools
+from collections.abc import Iterable, Mapping
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
+from agent_turn._data import undelimit
 from agent_turn._snapshot import Usage
+from agent_turn.models._chat import ChatMessage, from_chat, to_chat, to_chat_message
 from agent_turn.models._identity.bookkeeping import settings_of
-
-Message = Mapping[str, Any]
-"""A chat message in OpenAI's format."""
+from agent_turn.models._prompt import ModelMessage, Prompt, ToolCall
 
 Finish = Literal["stop", "tool_calls", "length", "content_filter"]
 
@@ -24,7 +24,8 @@ class Stream(Protocol):
     def restart(self, schema: Mapping[str, Any] | None = None) -> None:
         """A new call of the output tool begins, under `schema` if that had to be reshaped."""
 
-    def add(self, text: str) -> None: ...
+    def add(self, text: str) -> None:
+        """The next piece of the arguments has arrived."""
 
     def end(self) -> None:
         """Nothing more will come in this reply."""
@@ -32,90 +33,132 @@ class Stream(Protocol):
 
 @dataclass(frozen=True)
 class ToolSpec:
-    """A tool as the model sees it. `parameters` is a JSON Schema with an object at its root."""
+    """A tool as the model sees it."""
 
     name: str
     description: str
+    """Tells the model what the tool does."""
     parameters: Mapping[str, Any]
+    """The JSON Schema of its arguments, with an object at the root."""
 
 
-@dataclass(frozen=True)
-class ToolCall:
-    name: str
-    arguments: str
-    """JSON text, as the model wrote it."""
-    id: str = ""
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False)
 class Request:
-    messages: tuple[Message, ...]
+    """One request of a turn, as a `Model` gets it. `messages` and `input` show its prompt.
+
+    A model that wraps another can pass on a changed copy, as in
+    `dataclasses.replace(request, messages=[*request.messages, reminder])`.
+    """
+
+    prompt: Prompt
+    """What the model is shown. Where `messages` is given, the prompt is made from that."""
     tools: tuple[ToolSpec, ...]
+    """Every tool that the model is shown, with the output tool among them."""
     output_tool: str
     """The tool that carries the answer. A model should force the call where it can."""
-    max_output_tokens: int | None = None
-    rerun: tuple[int, ...] = ()
+    max_output_tokens: int | None
+    """The most that the model may write, or None to leave that to the model."""
+    rerun: tuple[int, ...]
     """Tells apart requests that are the same on purpose, to sample the model's noise."""
-    reasoning: Reasoning | None = None
-    may_use_tools: bool = False
+    reasoning: Reasoning | None
+    """How much the model should think, or None to leave that to the model."""
+    may_use_tools: bool
     """Whether a call of another tool is welcome, or only the answer."""
-    stream: Stream | None = None
+    stream: Stream | None
+    """Where to send the answer as it arrives, if the turn streams."""
+
+    def __init__(
+        self,
+        messages: Iterable[ChatMessage] | None = None,
+        tools: tuple[ToolSpec, ...] = (),
+        output_tool: str = "answer",
+        max_output_tokens: int | None = None,
+        rerun: tuple[int, ...] = (),
+        reasoning: Reasoning | None = None,
+        may_use_tools: bool = False,
+        stream: Stream | None = None,
+        *,
+        prompt: Prompt | None = None,
+    ) -> None:
+        vars(self).update(
+            prompt=prompt if prompt and messages is None else from_chat(messages or ()),
+            tools=tools,
+            output_tool=output_tool,
+            max_output_tokens=max_output_tokens,
+            rerun=rerun,
+            reasoning=reasoning,
+            may_use_tools=may_use_tools,
+            stream=stream,
+        )
+
+    @functools.cached_property
+    def messages(self) -> tuple[ChatMessage, ...]:
+        """The prompt as chat messages in OpenAI's format."""
+        return to_chat(self.prompt)
 
     @property
     def output_schema(self) -> Mapping[str, Any]:
+        """The JSON Schema that the answer must fit."""
         return next(tool.parameters for tool in self.tools if tool.name == self.output_tool)
 
     @property
     def input(self) -> Any:
         """The turn's input, as JSON data."""
-        text = self.messages[1]["content"]
-        return json.loads(text[text.index("\n") : text.index("\n</input>")])
+        return undelimit(self.prompt.input or self.prompt.texts())
 
     def characters(self) -> int:
-        """The length of the conversation, without the tool schemas."""
-        return sum(len(message.get("content") or "") for message in self.messages)
+        """The length of the prompt's text, without the tool schemas or the arguments of calls."""
+        return sum(map(len, self.prompt.texts()))
 
 
 @dataclass(frozen=True)
 class Reply:
+    """What a `Model` returns. To answer, it holds a call of the request's `output_tool`."""
+
     calls: tuple[ToolCall, ...] = ()
+    """The tools that the model called, in order."""
     text: str = ""
+    """What the model wrote outside any call. It never counts as the answer."""
     finish: Finish = "stop"
+    """Why the model stopped. "length" and "content_filter" end the turn with an OutputError."""
     usage: Usage | None = None
-    """None where the server reported none."""
+    """The tokens and cost of this request, or None where the server reported none."""
     id: str | None = None
+    """The provider's id for this reply, which goes into its span."""
     model: str | None = None
+    """The model that answered, as the provider names it."""
     replay: Mapping[str, Any] = field(default_factory=dict)
     """Fields that must go back unchanged with this message, such as thinking blocks."""
 
-    def message(self) -> Message:
-        message = {**self.replay, "role": "assistant", "content": self.text or None}
-        if self.calls:
-            message["tool_calls"] = [
-                {
-                    "id": call.id,
-                    "type": "function",
-                    "function": {"name": call.name, "arguments": call.arguments},
-                }
-                for call in self.calls
-            ]
-        return message
+    def message(self) -> ChatMessage:
+        """This reply as a chat message in OpenAI's format."""
+        return to_chat_message(ModelMessage(self.text, self.calls, self.replay))
 
 
 class Model(Protocol):
+    """Anything that can answer a request. Retries, limits, the cache and tracing wrap it."""
+
     async def request(self, request: Request) -> Reply:
         """Make one request, with no retry. Raise ProviderError if it fails."""
 
 
 class ModelBase:
-    """A model that can also say what it is, what it costs and when it is ready."""
+    """A base class for a model that can also say what it is, what it costs and when it is ready.
+
+    A subclass needs a `name` and `request`. Everything else has a default.
+    """
 
     name: str
+    """Names the model in spans, errors and cache keys."""
     provider: str = "custom"
+    """Names its provider in spans."""
     address: str | None = None
+    """The host of its server. Models of one name, address and port share an outage."""
     port: int | None = None
+    """The port of its server."""
 
     async def request(self, request: Request) -> Reply:
+        """Make one request, with no retry. Raise ProviderError if it fails."""
         raise NotImplementedError
 
     def ready(self) -> AbstractAsyncContextManager[object]:
@@ -123,7 +166,7 @@ class ModelBase:
         return nullcontext()
 
     def price(self, input_tokens: int, output_tokens: int) -> float | None:
-        """In US dollars, or None where unknown."""
+        """What a request of this size costs in US dollars, or None where that is unknown."""
         return None
 
     def highest_price(self, input_tokens: int, output_tokens: int) -> float | None:

@@ -13,7 +13,8 @@ from agent_turn._snapshot import Usage
 from agent_turn.models._identity.bookkeeping import settings_of
 from agent_turn.models._identity.built_in import subclass_settings
 from agent_turn.models._identity.describe import describe
-from agent_turn.models._protocol import ModelBase, Reply, Request, Stream, ToolCall
+from agent_turn.models._prompt import ToolCall
+from agent_turn.models._protocol import ModelBase, Reply, Request, Stream
 from agent_turn.testing._invent import invent
 
 _INHERITED = {"requests", "_respond", "_script", "_seed"}

@@ -10,7 +10,8 @@ from agent_turn._errors import LimitExceeded, ProviderError, UsageError, explain
 from agent_turn._run import spans
 from agent_turn._run.run import Run
 from agent_turn._threads import in_thread
-from agent_turn.models._protocol import ToolCall, ToolSpec
+from agent_turn.models._prompt import ToolCall
+from agent_turn.models._protocol import ToolSpec
 from agent_turn.tools._function import FunctionTool
 
 CONCURRENT_CALLS = 8

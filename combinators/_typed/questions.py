@@ -2,14 +2,15 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Annotated, Any, Generic, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, create_model
+from pydantic import ConfigDict, Field, create_model
 from pydantic.fields import FieldInfo
 
-from agent_turn import Plan, Run, Turn, TurnOptions, UsageError
+from agent_turn import Plan, Run, TurnOptions, UsageError
 from agent_turn._errors import explain
+from agent_turn._turn.turn import FinishingTurn
 from combinators._engine.steps import ABSENT, Step
 from combinators._typed.annotations import without_validators
 
@@ -47,27 +48,24 @@ def form(name: str, fields: tuple[tuple[str, Question], ...]) -> Question | None
 
 @dataclass(frozen=True)
 class Ask(Generic[T]):
-    """A value that is at most one turn away. A ValueError from `finish` is a re-ask."""
+    """A value that is at most one turn away."""
 
     instructions: str
     options: TurnOptions
     data: object
+    """The turn's input."""
     question: Question | None
+    """The type that the model is to write, or None if code can make the whole value."""
     finish: Callable[[Any], T]
+    """Makes the value from the answer, or from ABSENT if none is needed. A ValueError re-asks."""
 
     async def answer(self) -> T:
-        if self.question is None:
-            return self._unasked()
-        finished: list[T] = []
-        await self._run(self.question, finished)
-        return finished[-1]
+        return self._unasked() if self.question is None else await self._run(self.question)
 
     def plan(self) -> Plan:
         if self.question is None:
             return Plan(calls=1, depth=1, known=(self._unasked(),))
-        finished: list[T] = []
-        plan = self._run(self.question, finished).plan()
-        return replace(plan, known=(finished[-1],)) if plan.known else plan
+        return self._run(self.question).plan()
 
     def _unasked(self) -> T:
         try:
@@ -76,13 +74,9 @@ class Ask(Generic[T]):
             message = f"The value that code built is not valid: {explain(error)}."
             raise UsageError(message) from error
 
-    def _run(self, question: Question, finished: list[T]) -> Run[BaseModel]:
-        turn: Turn[object, BaseModel] = Turn(
-            object,
-            question.annotation,
-            instructions=self.instructions,
-            validate=lambda _, answer: finished.append(self.finish(answer)),
-            **self.options,
+    def _run(self, question: Question) -> Run[T]:
+        turn = FinishingTurn(
+            question.annotation, self.finish, instructions=self.instructions, **self.options
         )
         return turn(self.data)
 

@@ -45,5 +45,4 @@ def was_cut(request: Request, usage: Usage, window: int | None) -> bool:
 
 
 def least_tokens(request: Request) -> int:
-    texts = (message.get("content") or "" for message in request.messages)
-    return sum(_PIECE.subn("", text)[1] for text in texts)
+    return sum(_PIECE.subn("", text)[1] for text in request.prompt.texts())

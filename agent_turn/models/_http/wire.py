@@ -3,12 +3,14 @@
 import copy
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from agent_turn._snapshot import Usage
+from agent_turn.models._chat import ChatMessage
 from agent_turn.models._plain import plain_chat
-from agent_turn.models._protocol import Message, Reply, Request, ToolCall
+from agent_turn.models._prompt import ToolCall
+from agent_turn.models._protocol import Reply, Request
 from agent_turn.models._schemas.reshape import unmarked
 from agent_turn.models._schemas.restore import Schema, restore_text
 
@@ -43,8 +45,7 @@ class Wire:
         if self.as_format:
             schema = unmarked(self.schemas[name])
             shape = {"type": "json_schema", "json_schema": {"name": name, "schema": schema}}
-            chat = plain_chat(replace(request, messages=tuple(messages)), schema)
-            return {"messages": chat, "response_format": shape}
+            return {"messages": plain_chat(messages, schema), "response_format": shape}
         tools = [{**vars(t), "parameters": unmarked(self.schemas[t.name])} for t in request.tools]
         for tool in tools:
             if not (self.takes_empty_parameters or tool["parameters"].get("properties")):
@@ -90,8 +91,8 @@ def says_truncated(body: Any) -> bool:
     return reason in ("length", "MAX_TOKENS")
 
 
-def _as_written(message: Message) -> dict[str, Any]:
-    # litellm changes messages in place.
+def _as_written(message: ChatMessage) -> dict[str, Any]:
+    """A copy, as litellm changes messages in place, with calls as the provider wrote them."""
     sent: dict[str, Any] = {
         key: value if isinstance(value, str) else copy.deepcopy(value)
         for key, value in message.items()

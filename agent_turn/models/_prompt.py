@@ -1,0 +1,88 @@
+"""What a model is shown, as a value that belongs to no provider's format."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+Part: TypeAlias = str
+"""One piece of what the model reads in an input, a user's message or a tool's result."""
+
+
+def text_of(parts: tuple[Part, ...]) -> str:
+    return "\n\n".join(parts)
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    """A model's call of one tool. The answer is a call too, of the request's `output_tool`."""
+
+    name: str
+    """The name of the tool."""
+    arguments: str
+    """JSON text, as the model wrote it."""
+    id: str = ""
+    """Ties the result to the call. The turn makes one up if it is empty or was used before."""
+
+
+@dataclass(frozen=True)
+class ModelMessage:
+    """An earlier reply of the model."""
+
+    text: str = ""
+    calls: tuple[ToolCall, ...] = ()
+    replay: Mapping[str, Any] = field(default_factory=dict)
+    """Fields that the provider must get back unchanged, such as thinking blocks."""
+
+
+@dataclass(frozen=True)
+class ToolResult:
+    """What the call with the id `call_id` gave."""
+
+    call_id: str
+    parts: tuple[Part, ...]
+
+    @property
+    def text(self) -> str:
+        return text_of(self.parts)
+
+
+@dataclass(frozen=True)
+class UserMessage:
+    """What the model is told after its input, such as why an answer was not accepted."""
+
+    parts: tuple[Part, ...]
+
+    @property
+    def text(self) -> str:
+        return text_of(self.parts)
+
+
+@dataclass(frozen=True)
+class RawMessage:
+    """A chat message that a user's own code wrote. It is sent as it is, whatever it holds."""
+
+    message: Mapping[str, Any]
+    text: str
+
+
+Message: TypeAlias = ModelMessage | ToolResult | UserMessage | RawMessage
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """The instructions, then the input, then all that has been said since."""
+
+    instructions: str
+    input: tuple[Part, ...]
+    history: tuple[Message, ...] = ()
+
+    def then(self, *messages: Message) -> "Prompt":
+        """This prompt with `messages` at the end of its history."""
+        return Prompt(self.instructions, self.input, (*self.history, *messages))
+
+    def texts(self) -> Iterator[str]:
+        """All of its text in order, but for the arguments of calls."""
+        yield self.instructions
+        yield text_of(self.input)
+        for message in self.history:
+            yield message.text
