@@ -17,6 +17,11 @@ loaded: dict[str, str] = {}
 
 
 def load(reference: str) -> Any:
+    """Import a user's file, and return the object that `reference` names in it.
+
+    Args:
+        reference: The file's path and a name at its top level, as in `my.py:Report`.
+    """
     if not (parts := REFERENCE.fullmatch(reference)):
         raise UsageError(f"Expected a Python file and a name, as in my.py:Report, not {reference}.")
     file, name = parts.groups()
@@ -34,7 +39,7 @@ def load(reference: str) -> Any:
 
 
 def _import(file: str) -> ModuleType:
-    """Once only, so that a leaf and a combiner from one file agree on their classes."""
+    """Import `file` unless it is imported already, so that all its users share its classes."""
     path = Path(file).resolve()
     if not path.is_file():
         raise InputError(f"Cannot read {file}: No such file.")
@@ -42,7 +47,8 @@ def _import(file: str) -> ModuleType:
     for module in list(sys.modules.values()):
         if isinstance(module, ModuleType) and vars(module).get("__file__") == str(path):
             return module
-    # Under its own name where that is free, so that a neighbour which imports it shares it.
+    # The module takes the file's name if no other has it. Then a file beside it that imports it
+    # by that name gets this module, and not a second copy.
     sys.path.append(str(path.parent))
     name = path.stem.replace(".", "_")
     other = None if name in sys.modules else importlib.util.find_spec(name)

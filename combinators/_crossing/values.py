@@ -28,7 +28,7 @@ _ANY_BYTES_OR_FLOAT = ConfigDict(
 
 
 def result_type(function: Any) -> Any:
-    """What `function` is declared to give once awaited, or ABSENT."""
+    """The type that `function` is declared to give once awaited, or ABSENT if none is declared."""
     if isinstance(function, Turn):
         return function.output_type
     if isinstance(function, Combiner | Extractor):
@@ -45,7 +45,7 @@ def result_type(function: Any) -> Any:
 
 
 def argument_type(function: Any) -> Any:
-    """What `function` is declared to take first, or Any."""
+    """The declared type of the first argument of `function`, or Any if none is declared."""
     if isinstance(function, Turn):
         return function.input_type
     try:
@@ -57,6 +57,10 @@ def argument_type(function: Any) -> Any:
 
 
 def name_of(function: Callable[..., Any]) -> str:
+    """A name for `function` that is the same in every process.
+
+    Journals store it, so a change here stops unfinished runs from resuming.
+    """
     if isinstance(function, functools.partial):
         return name_of(function.func)
     if isinstance(function, Turn):
@@ -65,6 +69,12 @@ def name_of(function: Callable[..., Any]) -> str:
 
 
 def require_schema(schema: Any, what: str) -> None:
+    """Raise unless a type is declared and Pydantic can handle it.
+
+    Args:
+        schema: The type, or ABSENT.
+        what: Names the value in the error, as in "what buyer sends".
+    """
     if schema is ABSENT:
         raise UsageError(
             f"The type of {what} is not declared. Annotate it with a type that is imported "
@@ -74,11 +84,18 @@ def require_schema(schema: Any, what: str) -> None:
 
 
 def encode(value: Any, schema: Any, what: str) -> bytes:
-    """JSON that is sure to come back as an equal value."""
+    """Write a value as JSON. Raises InputError unless `decode` gives back an equal value.
+
+    Args:
+        value: What is to be sent or stored.
+        schema: The type under which it will be read.
+        what: Names the value at the start of an error message.
+    """
     dump = functools.partial(
         _codec(schema).dump_json, by_alias=False, round_trip=True, warnings=False
     )
-    if _defaults_are_fixed(value):  # Then which fields were set can come through as well.
+    # Where it is safe, unset fields are left out, so that they are still unset when they arrive.
+    if _defaults_are_fixed(value):
         with suppress(ValueError, InputError):
             if decode(data := dump(value, exclude_unset=True), schema, what) == value:
                 return _bounded(data, what)
@@ -95,6 +112,14 @@ def encode(value: Any, schema: Any, what: str) -> bytes:
 
 
 def decode(data: bytes | str, schema: Any, what: str, fault: type[Exception] = InputError) -> Any:
+    """Read a value that `encode` wrote.
+
+    Args:
+        data: The JSON.
+        schema: The type that it must have.
+        what: Names the value at the start of an error message.
+        fault: The class of error to raise if it does not have that type.
+    """
     try:
         return _codec(schema).validate_json(data, by_name=True, by_alias=False)
     except ValidationError as error:
@@ -132,7 +157,13 @@ def _bounded(data: bytes, what: str) -> bytes:
 
 
 def fingerprint(value: object, special: Callable[[object], str | None] = lambda _: None) -> str:
-    """The same for equal data in any process. What is not data is known only by its name."""
+    """A hash that is the same for equal data in any process.
+
+    Args:
+        value: What to hash. A function in it counts only by its name, and any other object that
+            is not data by the name of its class.
+        special: Asked first about each part. It returns text to stand for the part, or None.
+    """
 
     def outline(part: Any) -> Any:
         if (known := special(part)) is not None:
@@ -158,7 +189,14 @@ def fingerprint(value: object, special: Callable[[object], str | None] = lambda 
 
 
 def require_safe(what: str, name: object) -> None:
-    """Names become parts of keys, where a dot or a star would reach into other runs."""
+    """Raise UsageError unless a name can be part of a key in a shared store.
+
+    A dot or a star in it could match the keys of other runs.
+
+    Args:
+        what: The kind of name, for the error, as in "run id".
+        name: The name to check.
+    """
     if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}", name):
         raise UsageError(
             f"The {what} {repr(name)[:80]} is not safe. Use up to 64 ASCII letters, digits, _ and "

@@ -39,14 +39,30 @@ def parallel(
 def parallel(
     c: Choreo[L], roles: Iterable[Role[L]], f: Any, *held: Any, returns: Any = ABSENT
 ) -> Pending[Faceted[Any, L]]:
-    """Each role runs `f` at once. Of a faceted argument, each gets its own facet."""
+    """Have several roles call the same function at once. Each holds its own result as a facet.
+
+    Args:
+        c: The current Choreo.
+        roles: The roles that call `f`.
+        f: A function or a Turn, as for `Role.run`.
+        held: Its arguments. All of `roles` must hold a located one; of a faceted one, each role
+            gets its own facet.
+        returns: The result's type, in place of the return annotation of `f`.
+    """
     return c.each(roles, lambda c, role: role.run(c, f, *held, returns=returns))
 
 
 def scatter(
     c: Including[L, R], sender: Role[L], values: Located[Sequence[T], L], *, to: Roles[R]
 ) -> Pending[Faceted[T, R]]:
-    """Send each role its own element of `values`, in order."""
+    """Send each of several roles its own element of a sequence, which becomes its facet.
+
+    Args:
+        c: The current Choreo.
+        sender: The role that holds `values`.
+        values: Exactly one element for each receiver, in the receivers' order.
+        to: The receivers.
+    """
     c = cast(Choreo[L | R], c)
     c.require_owners(values, [sender.name])
     positions = {role: position for position, role in enumerate(to)}
@@ -66,7 +82,13 @@ def scatter(
 def gather(
     c: Including[L, R], faceted: Faceted[T, L], *, to: Roles[R]
 ) -> Pending[Located[list[T], R]]:
-    """Send every facet to `to`, which gets them as a list in the roles' order."""
+    """Collect the facets of a value into one list, in the order of their roles.
+
+    Args:
+        c: The current Choreo.
+        faceted: The value whose roles each send their facet.
+        to: The role or roles that get the list.
+    """
     c = cast(Choreo[L | R], c)
     sending = c.each(faceted, lambda c, role: role.send(c, faceted, to=to))
 

@@ -12,7 +12,13 @@ MOST_STEPS = 1000
 
 
 class Diagram:
-    """The first steps of a run. Every role that passes a step records the same lines for it."""
+    """The first `MOST_STEPS` steps of a run, as lines of Mermaid.
+
+    Every role that passes a step records the same lines under its path, so roles can share one.
+
+    Args:
+        census: The names of the roles, in the order of their columns.
+    """
 
     def __init__(self, census: Sequence[str]) -> None:
         # A role may be called "end" or "a-b", which mean something to Mermaid.
@@ -21,15 +27,18 @@ class Diagram:
         self._is_cut = False
 
     def arrows(self, path: Path, sender: str, receivers: Sequence[str], label: str) -> None:
+        """Draw the step `path` as messages. `label` is a type, shown without its modules."""
         source, text = self._ids[sender], _text(re.sub(r"[\w<>]+\.", "", label))
         self._add(path, [f"{source}->>{self._ids[name]}: {text}" for name in receivers])
 
     def note(self, path: Path, roles: Sequence[str], label: str) -> None:
+        """Draw the step `path` as a note with the text `label`, across the columns of `roles`."""
         over = [id for name, id in self._ids.items() if name in roles]
         ends = ",".join(dict.fromkeys(over[:1] + over[-1:]))
         self._add(path, [f"Note over {ends}: {_text(label)}"] if over else [])
 
     def mermaid(self) -> str:
+        """The diagram's source, with the steps in the order of their paths."""
         lines = [f"participant {id} as {name}" for name, id in self._ids.items()]
         lines += [line for path in sorted(self._lines) for line in self._lines[path]]
         lines += ["Note over r1: later steps are left out"] * self._is_cut
@@ -46,7 +55,12 @@ recorded: weakref.WeakKeyDictionary[Run[Any], Diagram] = weakref.WeakKeyDictiona
 
 
 def sequence_diagram(run: Run[Any]) -> str:
-    """The steps so far of a run from `simulate` or `project`, with types and no values."""
+    """Draw who sent what to whom, as Mermaid source. It shows types and no values.
+
+    Args:
+        run: What `simulate` or `project` returned. The steps that it has taken so far are drawn,
+            up to the first 1,000.
+    """
     if run not in recorded:
         raise UsageError("sequence_diagram takes the run that simulate or project returned.")
     return recorded[run].mermaid()

@@ -4,7 +4,12 @@ from agent_turn import AgentTurnError
 
 
 class PeerFailed(AgentTurnError):
-    """Another role raised, was cancelled or fell silent. `role` is its name."""
+    """Another role raised, was cancelled or fell silent. The same run id resumes the run.
+
+    Args:
+        message: What happened. It has the class of the peer's error, never that error's text.
+        role: The name of the role that failed, kept as `.role`.
+    """
 
     def __init__(self, message: str, *, role: str = "") -> None:
         super().__init__(message)

@@ -1,7 +1,8 @@
-"""Roles, and the operators that a role or a set of roles performs.
+"""What a choreography is written in: roles, their operators, and the `Choreo` that they take.
 
-An operator numbers its step when it is called and does its work when it is awaited, so several
-may be gathered.
+These classes name each other in their signatures, so they share a file. An operator checks its
+arguments and numbers its step when it is called; `_projection` says what the step then does. The
+work waits until the operator is awaited, so several may be gathered.
 """
 
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
@@ -45,7 +46,14 @@ Pending: TypeAlias = Coroutine[Any, Any, T]
 
 @dataclass(frozen=True, eq=False)
 class Faceted(Generic[T_co, L]):
-    """One value for each of several roles, each held by that role."""
+    """One value, called a facet, for each of several roles. Each role holds only its own.
+
+    `c.each`, `parallel` and `scatter` make one. `faceted[role]` is that role's facet as a located
+    value, and iterating gives the roles in order.
+
+    Attributes:
+        facets: Each role's facet.
+    """
 
     facets: Mapping["Role[L]", Located[T_co, L]]
 
@@ -79,10 +87,21 @@ class Including(Generic[Census, Others]):
 
 
 class Choreo(Endpoint, Including[Census, Census]):
-    """A piece of a protocol as one role runs it. `Census` is the roles that run this piece."""
+    """The first argument of every choreography, by convention `c`. Pass it to each operator.
+
+    `Census` is the roles that run the choreography. You never make a Choreo yourself: `simulate`,
+    `project`, a conclave and `each` pass one to the function that they run.
+
+        async def greet(c: Choreo[Buyer | Seller], name: Located[str, Buyer]) -> str:
+            return await buyer.broadcast(c, name)
+    """
 
     def naked(self, located: Located[T, Census]) -> T:
-        """A value that the whole census holds, as a plain one."""
+        """Unwrap a value that every role here holds, so that all can branch on it.
+
+        Args:
+            located: A value that the whole census holds. Nothing is sent.
+        """
         self.require_owners(located, self.census)
         return located.value
 
@@ -91,7 +110,15 @@ class Choreo(Endpoint, Including[Census, Census]):
         roles: Iterable["Role[L]"],
         body: Callable[["Choreo[Census]", "Role[L]"], Awaitable[Located[T, L]]],
     ) -> Pending[Faceted[T, L]]:
-        """Run `body(c, role)` for all the roles at once. It gives a value that its role holds."""
+        """Run a piece of protocol for each of several roles, all at once.
+
+            prices = await c.each(sellers, lambda c, seller: seller.run(c, quote))
+
+        Args:
+            roles: Roles of the census, each at most once.
+            body: Called as `body(c, role)` by the whole census, with a new `c` that it must
+                use. It returns a value that `role` holds, which becomes that role's facet.
+        """
         members = list(roles)
         if len(set(members)) < len(members):
             raise UsageError("each takes every role once.")
@@ -113,7 +140,13 @@ Held: TypeAlias = Located[Any, L] | Faceted[Any, L]
 
 
 class Roles(Generic[L]):
-    """An ordered set of roles: `a | b`, or `Roles(voters)`."""
+    """An ordered set of roles: a census, the receivers of a send or the members of a conclave.
+
+    Write `buyer | seller` for a few, or `Roles(voters)` for any number.
+
+    Args:
+        roles: The members. A repeated role counts once, and different roles need different names.
+    """
 
     def __init__(self, roles: Iterable["Role[L]"]) -> None:
         self._roles = list(dict.fromkeys(roles))
@@ -124,6 +157,7 @@ class Roles(Generic[L]):
 
     @property
     def names(self) -> Sequence[str]:
+        """The roles' names, in order."""
         return [role.name for role in self]
 
     def __iter__(self) -> Iterator["Role[L]"]:
@@ -140,11 +174,23 @@ class Roles(Generic[L]):
         return " | ".join(self.names)
 
     def has(self, value: T, schema: TypeForm[T] = ABSENT) -> Located[T, L]:
-        """An argument that these roles start with. `schema` defaults to the value's class."""
+        """Place a value at these roles, as an argument or a constant. Nothing is sent.
+
+        Args:
+            value: What each of these roles holds.
+            schema: The type under which it is sent. The default is the value's class, which is
+                not enough for a container such as `list[date]`.
+        """
         return Located(type(value) if schema is ABSENT else schema, frozenset(self.names), value)
 
     def elsewhere(self, schema: TypeForm[T]) -> Located[T, L]:
-        """An argument that these roles start with, as another role's process passes it."""
+        """Stand in for an argument of `project` that only another role's process has.
+
+        The process that plays one of these roles passes `has(value)` in the same position.
+
+        Args:
+            schema: The argument's type.
+        """
         return Located(schema, frozenset(self.names))
 
     @overload
@@ -164,9 +210,16 @@ class Roles(Generic[L]):
         returns: Any = ...,
     ) -> Pending[Located[T, L]]: ...
     def conclave(self, c: Choreo[L], body: Any, *args: *Ts, returns: Any = ABSENT) -> Pending[Any]:
-        """Run `body(c, *args)` among these roles alone. The others skip it and learn nothing.
+        """Run a piece of protocol among these roles alone. The others skip it.
 
         A plain result is located at all of these roles; a located one stays where it is.
+
+        Args:
+            c: The current Choreo, whose census includes these roles.
+            body: Called as `body(c, *args)`, with a new `c` whose census is these roles.
+            args: Further arguments for `body`, passed as they are.
+            returns: The result's type, in place of the return annotation of `body`. One of the
+                two is needed if the result is to be sent.
         """
         schema = result_type(body) if returns is ABSENT else returns
         is_located = get_origin(schema) is Located
@@ -177,7 +230,17 @@ class Roles(Generic[L]):
 
 
 class Role(Roles[L]):
-    """A participant. `kind` is a marker class, and names the role unless there are several."""
+    """One participant in a choreography. It is also the set of roles that holds only itself.
+
+        class Buyer: ...
+
+        buyer = Role(Buyer)
+
+    Args:
+        kind: An empty class, by which a type checker tells this role from others.
+        name: Its name in the journal, errors and diagrams: up to 64 ASCII letters, digits, _
+            and -. The default is the name of `kind`, so give one to each of several of a kind.
+    """
 
     def __init__(self, kind: type[L], name: str | None = None) -> None:
         if not isinstance(kind, type):
@@ -244,9 +307,17 @@ class Role(Roles[L]):
         returns: Any = ...,
     ) -> Pending[Located[T, L]]: ...
     def run(self, c: Choreo[L], f: Any, *held: Any, returns: Any = ABSENT) -> Pending[Any]:
-        """Call `f` at this role on values that it holds, and journal the result.
+        """Call a function at this role alone. The result is located here.
 
-        `f` may be sync, async or a Turn. Its return annotation, or `returns`, is the result's type.
+        The result is journaled, so a restart does not repeat a call that had finished. Clocks,
+        randomness, I/O and turns therefore belong inside `f`.
+
+        Args:
+            c: The current Choreo, whose census includes this role.
+            f: A function, sync or async, or a Turn. A sync function runs in a thread of its own.
+                It must not change its arguments.
+            held: Located or faceted values that this role holds. `f` gets them as plain values.
+            returns: The result's type, in place of the return annotation of `f`.
         """
         schema = result_type(f) if returns is ABSENT else returns
         require_schema(schema, f"what {name_of(f)} returns")
@@ -258,14 +329,25 @@ class Role(Roles[L]):
     def send(
         self, c: Including[L, R], x: Located[T, L] | Faceted[T, L], *, to: Roles[R]
     ) -> Pending[Located[T, L | R]]:
-        """Send `x`. The result is located at the receivers and the sender."""
+        """Send a value to other roles. The result is located at the receivers and the sender.
+
+        Args:
+            c: The current Choreo, whose census includes the sender and the receivers.
+            x: A value that this role holds. Of a faceted value, it sends its own facet.
+            to: The receivers: one role, or several as in `a | b`.
+        """
         here = cast(Endpoint, c)
         located = self._own(here, x)
         path = self._message_step(here, located.schema, to.names)
         return projection.send(here, path, self.name, to.names, located)
 
     def broadcast(self, c: Choreo[L], x: Located[T, L] | Faceted[T, L]) -> Pending[T]:
-        """Send `x` to the whole census, which can then branch on the plain value."""
+        """Send a value to the whole census. The result is plain, so every role can branch on it.
+
+        Args:
+            c: The current Choreo, whose census gets the value.
+            x: A value that this role holds. Of a faceted value, it sends its own facet.
+        """
         located = self._own(c, x)
         path = self._message_step(c, located.schema, c.census)
         return projection.broadcast(c, path, self.name, located)

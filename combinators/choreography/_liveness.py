@@ -15,36 +15,55 @@ _FAREWELL_SECONDS = 2
 
 
 class Status(BaseModel):
+    """A heartbeat: what a role last told its peers about itself."""
+
     life: str = ""
-    """New at each start of the role."""
+    """A random id that is new at each start of the role, and empty if it never started."""
     deadline: float = 0
-    """It sets the pace of the beats, so a peer with a shorter one must allow for it."""
+    """The role's own deadline. It sets the pace of its beats, which its peers must allow for."""
     beat: int = 0
+    """How many heartbeats it has sent, so that each differs from the last."""
     moves: int = 0
+    """How many writes and waits it has ended."""
     blocked: bool = False
-    """It can do nothing until a message arrives."""
+    """Whether it can do nothing until a message arrives."""
     done: bool = False
+    """Whether it has ended in success."""
     culprit: str | None = None
+    """If it has failed, the role at fault: itself, or a peer that failed first."""
     cause: str = ""
+    """What the culprit did, such as "raised KeyError"."""
 
 
 class Liveness:
+    """Sends one role's heartbeats and reads those of its peers.
+
+    Args:
+        mailbox: The role's mailbox, whose counts show whether the role can make progress.
+        peers: The names of the other roles.
+        deadline: How many seconds a peer may be silent before it counts as failed.
+    """
+
     def __init__(self, mailbox: Mailbox, peers: Sequence[str], deadline: float) -> None:
         self._mailbox, self._peers, self._deadline = mailbox, peers, deadline
         self._mine = Status(life=secrets.token_hex(8), deadline=deadline)
         self._seen: dict[str, Status] = {}
 
     async def begin(self) -> None:
-        """Note what peers said before this start. An old failure may be about to be mended."""
+        """Send the first heartbeat, and remember the peers' last ones.
+
+        A failure that is already there is not raised, because that peer may be about to restart.
+        """
         self._seen = await self._read()
         await self._write()
 
     async def watch(self) -> NoReturn:
-        """Beat and listen, until a peer fails or nothing can move."""
+        """Exchange heartbeats until a peer fails (PeerFailed) or all are stuck (ProtocolError)."""
         pause = _pace(self._deadline)
         silence, stalled = dict.fromkeys(self._peers, 0.0), 0.0
         while True:
-            # Counting pauses, not the clock, blames no peer for an outage or a stall of our own.
+            # Silence is counted in pauses and not by the clock, so that no peer is blamed for
+            # time in which the server was away or this process was stalled.
             await asyncio.sleep(pause)
             moves, before = self._mine.moves, self._seen
             await self._write()
@@ -66,14 +85,18 @@ class Liveness:
                 )
             )
             stalled = stalled + pause if is_stuck else 0
-            if stalled > 1.5 * self._deadline:  # Later than silence, which names a cause.
+            # A dead peer can look stuck. Waiting past the deadline lets it be named instead.
+            if stalled > 1.5 * self._deadline:
                 raise ProtocolError(
                     "Every role is waiting for another. They run different code, or branched on "
                     "something that was not broadcast."
                 )
 
     async def end(self, error: BaseException | None) -> None:
-        """Tell the peers. Only the error's class is shared: its message may hold private data."""
+        """Tell the peers that this role has ended, with `error` or, if that is None, in success.
+
+        Only the error's class is shared, because its message may hold private data.
+        """
         if isinstance(error, PeerFailed) and error.role in self._peers:
             self._mine.culprit, self._mine.cause = error.role, self._cause(error.role)
         elif error:
@@ -81,7 +104,8 @@ class Liveness:
             cause = "was cancelled" if is_cancel else f"raised {type(error).__name__}"
             self._mine.culprit, self._mine.cause = self._mailbox.me, cause
         self._mine.done = error is None
-        with suppress(TimeoutError, TransportError):  # Then they learn it from the silence.
+        # If this write fails, the peers find out when the heartbeats stop.
+        with suppress(TimeoutError, TransportError):
             async with asyncio.timeout(_FAREWELL_SECONDS):
                 await self._write()
 
@@ -111,4 +135,5 @@ class Liveness:
 
 
 def _pace(deadline: float) -> float:
+    """The seconds between two heartbeats of a role with this deadline."""
     return min(deadline / 10, 1.0)

@@ -11,16 +11,21 @@ T_co = TypeVar("T_co", covariant=True)
 Owners = TypeVar("Owners", contravariant=True)
 
 acting_role: ContextVar[str | None] = ContextVar("agent_turn.role", default=None)
+"""The name of the role whose code is running, or None outside a choreography."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Located(Generic[T_co, Owners]):
-    """A value that the `Owners` hold. Every other role holds only its type."""
+    """A value that only some roles hold: `Located[str, Buyer]` is a string that the buyer knows.
+
+    Every other role has only its type. Operators and `role.has` make one. To use it, pass it to
+    an owner's `run`, `send` or `broadcast`; after the run, an owner reads `.value`.
+    """
 
     schema: Any
     """The type under which it is sent, or ABSENT where that is not declared."""
     owners: frozenset[str] | None
-    """Their names, or None for a role outside the conclave that made the value."""
+    """The owners' names, or None for a role outside the conclave that made the value."""
     _value: Any = ABSENT
 
     @property
@@ -32,9 +37,11 @@ class Located(Generic[T_co, Owners]):
         return value
 
     def is_held_by(self, role: str | None) -> bool:
+        """Whether the role named `role` can read the value. None means code outside any role."""
         return self._value is not ABSENT and (role is None or role in (self.owners or ()))
 
     def seen_by(self, role: str) -> "Located[T_co, Owners]":
+        """This value as the role named `role` may know it: only its type, unless it is an owner."""
         return self if self.is_held_by(role) else replace(self, _value=ABSENT)
 
     def __bool__(self) -> NoReturn:

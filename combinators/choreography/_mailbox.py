@@ -8,7 +8,8 @@ from combinators.choreography._errors import ProtocolError
 from combinators.choreography._transport import Transport
 
 FORMAT = 1
-"""Of the journal: an envelope is one line of JSON, then the value's JSON, under its step's path."""
+"""The version of the journal's format. Under each step's path is an envelope: one line of JSON
+with the format, the operator and the sender, and then the value's JSON."""
 
 EVERYONE = "_all"
 """The box for what all roles share. No role can have this name."""
@@ -16,6 +17,12 @@ EVERYONE = "_all"
 
 @dataclass
 class Mailbox:
+    """The journal of the run with the id `run`, as the role named `me` reads and writes it.
+
+    Each entry names its operator and its sender. Reading one that names others than expected
+    raises ProtocolError, which is how roles find out that they run different code.
+    """
+
     transport: Transport
     run: str
     me: str
@@ -24,9 +31,18 @@ class Mailbox:
     working: int = 0
     """How many are running a function or writing."""
     moves: int = 0
+    """How many writes and waits have ended. While it grows, the role is not stuck."""
 
     async def put(self, box: str, path: str, operator: str, data: bytes, sender: str = "") -> bytes:
-        """Write once. Returns the value that is there, perhaps from an earlier attempt."""
+        """Write an entry unless there is one. Returns the value that stands, new or old.
+
+        Args:
+            box: The name of the role that will read it, or EVERYONE.
+            path: The entry's key within the box.
+            operator: What made the value, such as "send".
+            data: The value.
+            sender: Who is named as its writer. The default is this role.
+        """
         header = {"format": FORMAT, "operator": operator, "sender": sender or self.me}
         envelope = json.dumps(header).encode() + b"\n" + data
         self.working += 1
@@ -38,11 +54,12 @@ class Mailbox:
         return self._opened(stored, path, operator, sender or self.me)
 
     async def recall(self, path: str, operator: str) -> bytes | None:
-        """What this role wrote for itself at `path`, before a restart."""
+        """What this role's `operator` wrote at `path` of its own box before a restart, or None."""
         stored = await self.transport.get(self.run, self.me, path)
         return stored and self._opened(stored, path, operator, self.me)
 
     async def receive(self, box: str, path: str, operator: str, sender: str) -> bytes:
+        """Wait for the value that `sender` writes with `operator` at `path` of `box`."""
         self.waiting += 1
         try:
             stored = await self.transport.wait(self.run, box, path)

@@ -15,7 +15,8 @@ from combinators.choreography._errors import TransportError
 T = TypeVar("T")
 
 _PIECES = "Agent-Turn-Pieces"
-_WRITE_ONCE = {"Nats-Expected-Last-Subject-Sequence": "0"}  # Nats-Msg-Id lasts only two minutes.
+# This refuses a second write for good. Nats-Msg-Id would refuse it for only two minutes.
+_WRITE_ONCE = {"Nats-Expected-Last-Subject-Sequence": "0"}
 _ALREADY_WRITTEN = 10071
 _REQUEST_SECONDS = 3
 _CONNECT_SECONDS = 5
@@ -23,10 +24,19 @@ _SWEEP_SECONDS = 60
 
 
 class NatsTransport:
-    """Use it with `async with`. `server` is a URL, or a connected client with your auth and TLS.
+    """A `Transport` on NATS JetStream, for roles in different processes or on different machines.
 
-    It rides out an absent server for `patience` seconds. A finished run can be replayed for
-    `keep_finished` seconds and is then purged; an unfinished one stays until you purge it.
+        async with NatsTransport("nats://127.0.0.1:4222") as nats:
+            await project(deal, buyer | seller, me=seller, transport=nats, run_id="r1")
+
+    Args:
+        server: A URL, or a connected nats-py client with your own authentication and TLS. A
+            client that you pass is left open.
+        stream: The name of the stream that holds all runs. It is created if it is missing.
+        patience: How many seconds a request waits for a server that has gone away, before it
+            raises TransportError.
+        keep_finished: How many seconds a finished run can still be replayed. After that it is
+            purged when another run finishes. An unfinished run stays until you purge it.
     """
 
     def __init__(
@@ -66,6 +76,10 @@ class NatsTransport:
                 await client.close()
 
     async def put(self, run: str, box: str, path: str, data: bytes) -> bytes:
+        """Store `data` unless something is there already. Returns what is there.
+
+        A large value is stored in pieces, and then an entry with its digest and their number.
+        """
         subject = self._subject(run, box, _digest(path.encode()))
         body, headers = data, dict(_WRITE_ONCE)
         # A message over the server's limit, headers included, closes the connection for good.
@@ -82,6 +96,7 @@ class NatsTransport:
         return await self.wait(run, box, path)
 
     async def get(self, run: str, box: str, path: str) -> bytes | None:
+        """The entry's data, or None if it has not been written."""
         subject = self._subject(run, box, _digest(path.encode()))
         if (message := await self._last(subject)) is None:
             return None
@@ -94,7 +109,11 @@ class NatsTransport:
         return data
 
     async def wait(self, run: str, box: str, path: str) -> bytes:
-        """A plain subscription is only a wake-up: consumers are slow to resume after a restart."""
+        """The entry's data, once it has been written.
+
+        It reads the stream again and again, and a plain subscription cuts the pauses short. A
+        JetStream consumer would be slow to resume after the server restarts.
+        """
         subject, woken = self._subject(run, box, _digest(path.encode())), asyncio.Event()
 
         async def wake(_: object) -> None:
@@ -116,13 +135,16 @@ class NatsTransport:
                 await subscription.unsubscribe()
 
     async def set_status(self, run: str, role: str, status: bytes) -> None:
+        """Make `status` the heartbeat of `role`."""
         await self._publish(self._subject(run, role, "status"), status)
 
     async def status(self, run: str, role: str) -> bytes | None:
+        """The last heartbeat of `role`, or None if it has sent none."""
         message = await self._last(self._subject(run, role, "status"))
         return message and message.data  # type: ignore[no-any-return]
 
     async def finish(self, run: str) -> None:
+        """Mark `run` as finished, and purge other runs that have outlived `keep_finished`."""
         expiry = time.time() + self._keep_finished
         await self._publish(self._subject(run, "_finished"), repr(expiry).encode())
         if time.monotonic() >= self._next_sweep:
@@ -130,6 +152,7 @@ class NatsTransport:
             await self._sweep(but=run)
 
     async def purge(self, run: str) -> None:
+        """Delete every entry and heartbeat of the run with the id `run`."""
         subject = self._subject(run, ">")
         await self._patiently(lambda: self._js.purge_stream(self._stream, subject=subject))
 
@@ -183,7 +206,10 @@ class NatsTransport:
     async def _publish(
         self, subject: str, data: bytes, headers: dict[str, str] | None = None
     ) -> bool:
-        """False if write-once refused it, perhaps because an attempt that timed out had landed."""
+        """Returns False if the subject may be written only once and already has a message.
+
+        That message may be our own, from an attempt that timed out but had arrived.
+        """
 
         async def publish() -> bool:
             try:
@@ -207,6 +233,7 @@ class NatsTransport:
         return await self._patiently(read)
 
     async def _patiently(self, request: Callable[[], Awaitable[T]]) -> T:
+        """Make a request, and repeat it for up to `patience` seconds while the server is away."""
         give_up, errors = time.monotonic() + self._patience, self._errors
         passing = (
             TimeoutError,
@@ -245,7 +272,10 @@ class NatsTransport:
 
 @contextmanager
 def _cancellable() -> Iterator[None]:
-    """nats-py swallows a cancellation while it flushes, and on Python 3.11 as a reply arrives."""
+    """Raise a cancellation that nats-py swallowed inside this block.
+
+    It swallows one while it flushes and, on Python 3.11, one that comes together with a reply.
+    """
     task = asyncio.current_task()
     assert task
     before = task.cancelling()

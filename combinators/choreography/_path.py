@@ -7,4 +7,5 @@ Path: TypeAlias = tuple[int, ...]
 
 
 def dotted(path: Path) -> str:
+    """`path` as the journal and error messages write it, such as "3.1.2"."""
     return ".".join(map(str, path))

@@ -38,10 +38,25 @@ def project(
     deadline: float = DEADLINE,
     on_event: Listener | None = None,
 ) -> Run[T]:
-    """Play the role `me`. It returns once every role has ended.
+    """Play one role of a choreography, while other processes or tasks play the rest.
 
-    The same `run_id` resumes from the journal. A peer that fails, or is silent for `deadline`
-    seconds, raises PeerFailed.
+    The run gives what the choreography returns at this role, once every role has ended.
+
+    Args:
+        choreography: An async function, called as `choreography(c, *args)`.
+        census: All the roles, in the same order in every process.
+        args: The same in every process, except that a value which this role does not hold may
+            be given as `role.elsewhere(type)`.
+        me: The role to play.
+        transport: The store that the roles share, such as a `NatsTransport`.
+        run_id: The name under which the roles meet: up to 64 ASCII letters, digits, _ and -.
+            Using it again resumes the run from its journal.
+        deadline: How many seconds a peer may send no heartbeat. A slow step is not silence.
+        on_event: A listener for the run's progress.
+
+    Raises:
+        PeerFailed: Another role raised, was cancelled or was silent for `deadline`.
+        ProtocolError: The roles disagree about the program or a message.
     """
     require_safe("run id", run_id)
     play = _Play.of(choreography, census, args, deadline)
@@ -69,7 +84,21 @@ def simulate(
     deadline: float = DEADLINE,
     on_event: Listener | None = None,
 ) -> Run[dict[Role[Any], T]]:
-    """Project every role over a mailbox in memory. A role that fails raises its own error."""
+    """Play every role of a choreography in this process, with the messages kept in memory.
+
+    The run gives a dict from each role to what the choreography returns there. If a role fails,
+    the run raises that role's own error.
+
+        results = await simulate(deal, buyer | seller, buyer.has("Emma"))
+
+    Args:
+        choreography: An async function, called at each role as `choreography(c, *args)`.
+        census: All the roles.
+        args: Plain values, which all roles know, or values placed with `role.has(value)`.
+        deadline: How many seconds a role may send no heartbeat. Roles that all wait for each
+            other raise ProtocolError after one and a half times this.
+        on_event: A listener for the run's progress.
+    """
     play = _Play.of(choreography, census, args, deadline)
     for name in census.names:
         play.require_arguments(name)
@@ -84,6 +113,8 @@ def simulate(
 
 @dataclass(frozen=True)
 class _Play:
+    """A choreography with its census and arguments, ready for any of its roles to be played."""
+
     choreography: Callable[..., Awaitable[Any]]
     name: str
     census: Sequence[str]
@@ -101,6 +132,7 @@ class _Play:
         return cls(choreography, name_of(choreography), names, args, deadline, Diagram(names))
 
     def drawn(self, run: Run[T]) -> Run[T]:
+        """Let `sequence_diagram` find this play's steps from `run`."""
         recorded[run] = self.diagram
         return run
 
@@ -139,6 +171,7 @@ class _Play:
         return value
 
     async def _part(self, mailbox: Mailbox) -> Any:
+        """Run the choreography, then wait for every role to end after the same number of steps."""
         choreo: Choreo[Any] = Choreo(mailbox, self.diagram, self.census, ())
         args = [arg.seen_by(mailbox.me) if isinstance(arg, Located) else arg for arg in self.args]
         value = await choreo.enter(self.choreography, *args)
@@ -153,7 +186,10 @@ class _Play:
         return value
 
     async def _require_same_run(self, mailbox: Mailbox) -> None:
-        """Before any heartbeat, so that a mistaken start cannot disturb another run."""
+        """Refuse a run id that was started with another choreography, census or arguments.
+
+        This comes before the first heartbeat, so that a mistaken start cannot disturb that run.
+        """
         located = [arg for arg in everything(self.args) if isinstance(arg, Located)]
         records = {
             EVERYONE: [self.name, self.census, [fingerprint(arg, _public) for arg in self.args]],

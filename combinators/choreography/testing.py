@@ -14,6 +14,7 @@ def _run() -> str:
 
 
 async def the_first_write_stands(transport: Transport) -> None:
+    """Of several writes to one entry, at once or later, all return the one that was stored."""
     run = _run()
     assert await transport.get(run, "a", "1") is None
     stored = await asyncio.gather(*(transport.put(run, "a", "1", b"%d" % n) for n in range(8)))
@@ -23,6 +24,7 @@ async def the_first_write_stands(transport: Transport) -> None:
 
 
 async def keys_are_kept_apart(transport: Transport) -> None:
+    """Entries that differ in run, box or path never mix, whatever characters the path has."""
     paths = ["1", "1.1", "*", ">", "status", "a b", "é" * 5000]
     keys = [(run, box, path) for run in (_run(), _run()) for box in ("a", "_all") for path in paths]
     for number, key in enumerate(keys):
@@ -31,9 +33,10 @@ async def keys_are_kept_apart(transport: Transport) -> None:
 
 
 async def every_waiter_wakes_though_one_gave_up(transport: Transport) -> None:
+    """Cancelling one `wait` for an entry leaves the others waiting, and a write wakes them all."""
     run = _run()
     quitter, *waiters = (asyncio.create_task(transport.wait(run, "a", "1")) for _ in range(3))
-    await asyncio.sleep(0.05)
+    await asyncio.sleep(0.05)  # A Transport has no way to say that a wait has begun.
     assert not any(waiter.done() for waiter in waiters)
     quitter.cancel()
     await asyncio.gather(quitter, return_exceptions=True)
@@ -42,7 +45,7 @@ async def every_waiter_wakes_though_one_gave_up(transport: Transport) -> None:
 
 
 async def a_cancellation_is_never_lost(transport: Transport) -> None:
-    """Not even one that comes together with the reply: a role would never end."""
+    """A call that is cancelled just as its reply comes is cancelled, or a role would never end."""
     run = _run()
     calls = [asyncio.create_task(transport.status(run, "a")) for _ in range(500)]
     cancelled = []
@@ -54,6 +57,7 @@ async def a_cancellation_is_never_lost(transport: Transport) -> None:
 
 
 async def bytes_of_any_size_arrive_whole(transport: Transport) -> None:
+    """Entries from empty to 8 MiB come back unchanged, and are also written only once."""
     run = _run()
     for size in (0, 1, 2**19, 2**20 - 1, 2**20, 8 * 2**20):
         data = os.urandom(size)
@@ -63,6 +67,7 @@ async def bytes_of_any_size_arrive_whole(transport: Transport) -> None:
 
 
 async def a_status_is_replaced(transport: Transport) -> None:
+    """A role's new heartbeat replaces its last, and no other role's."""
     run = _run()
     assert await transport.status(run, "a") is None
     for status in (b"first", b"second"):
@@ -71,6 +76,7 @@ async def a_status_is_replaced(transport: Transport) -> None:
 
 
 async def a_finished_run_stays_until_it_is_purged(transport: Transport) -> None:
+    """`finish` leaves a run readable, and `purge` deletes all of it and nothing else."""
     run, other = _run(), _run()
     for each in (run, other):
         await transport.put(each, "a", "1", b"mail")
@@ -91,3 +97,4 @@ CONFORMANCE = [
     a_status_is_replaced,
     a_finished_run_stays_until_it_is_purged,
 ]
+"""The checks. Each is an async function of a transport, and raises AssertionError if it fails."""

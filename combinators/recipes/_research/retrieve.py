@@ -14,7 +14,13 @@ from combinators.documents._document import Document, check_document, texts_of_c
 
 
 class Excerpt(BaseModel):
-    """The part of the document named `source` that begins at its character `start`."""
+    """A part of a document. A retriever returns one so that citations point into the whole.
+
+    Attributes:
+        text: The part itself.
+        source: The name of the document.
+        start: The position in the document of the part's first character, counted from 0.
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
@@ -32,7 +38,13 @@ Retriever: TypeAlias = Callable[
 
 
 async def excerpts(retrieve: Retriever, query: str, most: int) -> list[Excerpt]:
-    """The first `most` results for `query`."""
+    """Make one search, and give its results as excerpts.
+
+    Args:
+        retrieve: The user's retriever, sync or async.
+        query: What to search for.
+        most: How many results to take. A lazy retriever is read no further.
+    """
     try:
         return list(map(_excerpt, await _first(retrieve, query, most)))
     except Exception as error:
@@ -78,5 +90,5 @@ def _excerpt(result: object) -> Excerpt:
 
 
 def _name(document: Document) -> str:
-    """From the content, so that one text is one source, whichever searches return it."""
+    """A name made from the text, so that it counts as one source whichever searches return it."""
     return f"text {blake2b(check_document(document).text.encode(), digest_size=4).hexdigest()}"
