@@ -1,6 +1,5 @@
 """What a retriever is, and how one is called."""
 
-import asyncio
 import inspect
 from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Mapping
 from hashlib import blake2b
@@ -10,6 +9,7 @@ from typing import Any, TypeAlias
 from pydantic import BaseModel, ConfigDict, NonNegativeInt
 
 from agent_turn import InputError
+from agent_turn._threads import in_thread
 from combinators.documents._document import Document, check_document, texts_of_column
 
 
@@ -54,7 +54,7 @@ async def excerpts(retrieve: Retriever, query: str, most: int) -> list[Excerpt]:
 
 async def _first(retrieve: Retriever, query: str, most: int) -> list[object]:
     is_async = inspect.iscoroutinefunction(retrieve)
-    results: Any = retrieve(query) if is_async else await asyncio.to_thread(retrieve, query)
+    results: Any = retrieve(query) if is_async else await in_thread(retrieve, query)
     if inspect.isawaitable(results):
         results = await results
     results = texts_of_column(results)
@@ -71,7 +71,8 @@ async def _first(retrieve: Retriever, query: str, most: int) -> list[object]:
         raise InputError(
             f"retrieve must return a list, empty if nothing is found, not {type(results).__name__}."
         )
-    return await asyncio.to_thread(list, islice(results, most))  # A generator works as it is read.
+    # A generator does its work as it is read, so reading it may block too.
+    return await in_thread(list, islice(results, most))
 
 
 def _excerpt(result: object) -> Excerpt:
