@@ -1,5 +1,6 @@
 """A real nats-server on loopback, and roles as processes that use it."""
 
+import asyncio
 import json
 import os
 import random
@@ -13,6 +14,9 @@ from collections import Counter
 from contextlib import suppress
 
 import protocols
+
+from combinators.choreography import NatsTransport
+from combinators.choreography._liveness import _pace
 
 BINARY = shutil.which("nats-server", path=f"{os.environ['PATH']}{os.pathsep}/usr/sbin")
 
@@ -103,6 +107,20 @@ class Performance:
     def await_holding(self, count=1):
         eventually(lambda: self.effects()["holding"] >= count)
 
+    def await_deadline(self, role):
+        """Wait until `role` has watched its peers for a whole deadline more, by its heartbeats."""
+
+        async def beat(transport):
+            return json.loads(await transport.status(self.id, role))["beat"]
+
+        async def watch():
+            async with NatsTransport(self.stage.url) as transport, asyncio.timeout(60):
+                last = await beat(transport) + self.deadline / _pace(self.deadline)
+                while await beat(transport) <= last:
+                    await asyncio.sleep(0.05)
+
+        asyncio.run(watch())
+
     def cue(self):
         (self._folder / "cue").touch()
 
@@ -118,7 +136,7 @@ def with_a_kill(stage, seed, victim=None):
     rng, run = random.Random(seed), Performance(stage, "ping pong")
     step, victim = rng.randrange(1, 30), victim or rng.choice("ab")
     eventually(lambda: run.effects().total() >= step)
-    time.sleep(rng.random() / 30)
+    time.sleep(rng.random() / 30)  # Varies where in the step the kill falls. Any moment must do.
     stage.kill(victim)
     if victim == "server":
         stage.start_server()

@@ -161,7 +161,7 @@ async def large_value(c):
 
 def count_up(total: int) -> int:
     log(f"step {total}")
-    time.sleep(0.02)
+    time.sleep(0.02)  # The step's work, so that a kill can fall inside a step as well as between.
     return total + 1
 
 

@@ -3,7 +3,6 @@
 import json
 import socket
 import sys
-import time
 
 import nats
 import pytest
@@ -136,7 +135,7 @@ def test_peers_wait_for_a_slow_role_and_name_a_dead_one(stage):
     dead.await_holding()
     slow.await_holding()
     stage.kill("doomed")
-    time.sleep(5)
+    slow.await_deadline("a")
     slow.cue()
     assert slow.outcomes() == {role: {"value": "'done'"} for role in "abcd"}
     assert_peers_blame_b(dead, "fell silent")
