@@ -9,6 +9,7 @@ import threading
 from contextlib import closing
 
 import pytest
+from clock import in_virtual_time
 from paths import ROOT
 from pydantic import BaseModel
 from servers import KEY, OpenAIProtocol
@@ -119,15 +120,22 @@ async def test_an_answer_that_a_new_validator_rejects_does_not_stick(path):
         assert await strict("a") == "new"
 
 
-async def test_identical_requests_in_flight_are_shared(path):
-    model = FunctionModel(lambda request: asyncio.sleep(0.01, request.input))
+@pytest.fixture
+def imported():
+    """The first turn imports in a thread, which the virtual clock would not wait for."""
+    with scope(model=RandomModel()):
+        echo("").wait()
+
+
+def test_identical_requests_in_flight_are_shared(path, imported):
+    model = FunctionModel(lambda request: asyncio.sleep(1, request.input))
     with scope(model=model, cache=path):
-        assert await pmap(list("ab" * 20), echo) == list("ab" * 20)
+        assert in_virtual_time(pmap(list("ab" * 20), echo)) == list("ab" * 20)
     assert len(model.requests) == 2
 
 
 @pytest.mark.parametrize("cancel", [True, False])
-async def test_a_sharer_goes_on_when_the_sender_does_not(path, cancel):
+def test_a_sharer_goes_on_when_the_sender_does_not(path, cancel, imported):
     sent, fail = asyncio.Event(), asyncio.Event()
 
     async def respond(request):
@@ -137,13 +145,17 @@ async def test_a_sharer_goes_on_when_the_sender_does_not(path, cancel):
         await fail.wait()
         raise ProviderError("no")
 
-    with scope(model=FunctionModel(respond), cache=path):
+    async def main():
         first = echo("a").start()
         await sent.wait()
         second = echo("a").start()
-    await asyncio.sleep(0.01)
-    await first.cancel() if cancel else fail.set()
-    assert (await asyncio.gather(first, second, return_exceptions=True))[1] == "second"
+        await asyncio.sleep(1)  # The virtual clock moves only once both turns are waiting.
+        assert second.snapshot().status == "running"
+        await first.cancel() if cancel else fail.set()
+        return await asyncio.gather(first, second, return_exceptions=True)
+
+    with scope(model=FunctionModel(respond), cache=path):
+        assert in_virtual_time(main())[1] == "second"
 
 
 async def test_one_insert_costs_few_requests_and_the_plan_knows(path):

@@ -57,7 +57,8 @@ async def test_every_way_to_await_shares_one_execution():
     model = Crowd()
     with scope(model=model):
         run = echo("hi")
-    await asyncio.sleep(0.01)
+    with scope(model=Crowd()):
+        await echo("made later, and run to its end")
     assert run.snapshot().status == "pending"
     tasks = [asyncio.create_task(run), asyncio.create_task(run), asyncio.wait_for(run, 30), run]
     assert await asyncio.gather(*tasks) == ["hi"] * 4

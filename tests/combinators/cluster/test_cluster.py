@@ -37,7 +37,7 @@ from agent_turn import (
     UsageError,
     scope,
 )
-from agent_turn._run.limits import Claim
+from agent_turn._run.limits import Claim, Limits
 from agent_turn.testing import RandomModel
 from combinators import cluster, fold
 from combinators._engine import tree as _tree
@@ -47,6 +47,7 @@ from combinators.cluster import Cluster, WorkerError
 from combinators.cluster._database import Database
 from combinators.cluster._ledger import UnitLedger
 from combinators.cluster._messages import ADMITTED, Outcome, Unit
+from combinators.cluster._stored import StoredRun
 from combinators.cluster._submission import Submission
 from combinators.cluster._units import Piece, cut
 from combinators.cluster._worker import Worker
@@ -270,10 +271,28 @@ async def test_a_cluster_fold_holds_only_what_it_uses_and_cancel_gives_that_back
     assert first.snapshot().usage.requests == 1
 
 
+@pytest.fixture
+def held_back(monkeypatch):
+    """The requests, local or a worker's, whose latest answer from the rates was to wait."""
+    held, seconds_to_wait = set(), Limits._wait
+
+    def recorded(limits, claim):
+        seconds = seconds_to_wait(limits, claim)
+        (held.add if seconds > 0 else held.discard)(id(claim))
+        return seconds
+
+    monkeypatch.setattr(Limits, "_wait", recorded)
+    return held
+
+
 @pytest.mark.parametrize("rate", [{"rpm": 5}, {"tpm": 100_000, "concurrency": 1}], ids=str)
 async def test_a_rate_holds_over_all_workers_folds_and_local_requests(
-    url, server, rate, monkeypatch
+    url, server, rate, monkeypatch, held_back
 ):
+    def all_are_held_back():
+        [(of_workers,)] = sql(url, "SELECT count(worker) FROM agent_turn.requests")
+        return len(held_back) == of_workers + 1  # The one is the local request.
+
     monkeypatch.setattr("agent_turn._run.limits.MINUTE", 3600)
     server.reply = lambda body: completion(call("answer", {"text": ""}), prompt_tokens=19_000)
     with scope(**rate):
@@ -282,7 +301,7 @@ async def test_a_rate_holds_over_all_workers_folds_and_local_requests(
         runs = [on_cluster(url, 32).start(), on_cluster(url, 32).start()]
         await until(lambda: len(server.requests) >= 5 and asking(url) == 2)
         runs.append(on_one_machine(server, 1).start())
-    await asyncio.sleep(0.3)  # A chance for one too many to go out.
+    await until(lambda: all_are_held_back() or len(server.requests) > 5)
     await asyncio.gather(*(run.cancel() for run in runs))
     assert len(server.requests) == 5
 
@@ -341,8 +360,15 @@ async def test_a_killed_coordinator_frees_the_workers_and_reattaches_with_no_rep
     assert value == await on_one_machine(server, 64)
 
 
-async def test_a_second_coordinator_takes_over_within_the_same_limits(url, server):
+async def test_a_second_coordinator_takes_over_within_the_same_limits(url, server, monkeypatch):
     server.answers, run_id = 0, uuid.uuid4().hex
+    looks, has_requests_in_flight = [], StoredRun.has_requests_in_flight
+
+    def look(stored):
+        looks.append(has_requests_in_flight(stored))
+        return looks[-1]
+
+    monkeypatch.setattr(StoredRun, "has_requests_in_flight", look)
 
     def attach():  # The budget has room for two reservations of 0.01, and for the whole fold.
         with scope(concurrency=2, max_requests=19, max_cost=0.025):
@@ -353,7 +379,8 @@ async def test_a_second_coordinator_takes_over_within_the_same_limits(url, serve
     second = attach()
     with pytest.raises(UsageError, match="taken over"):
         await first
-    await asyncio.sleep(0.3)  # A chance for one too many to go out.
+    # If it looks again after it saw the first one's requests, it has chosen to wait for them.
+    await until(lambda: looks.count(True) >= 2 or server.peak > 2)
     server.answers = math.inf
     assert (await second).ids == list(range(16))
     assert (len(server.requests), server.peak, second.snapshot().usage.requests) == (19, 2, 19)
