@@ -17,6 +17,7 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 
+# Takes about ten minutes, on an idle machine. See benchmarks/peers/README.md.
 bench: $(READY) .tools/peers/ready
 	$(BIN)/python benchmarks/peers/bench.py .tools/peers/bin/python $(ARGS)
 

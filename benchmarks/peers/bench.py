@@ -25,10 +25,15 @@ PEER_FOLDS = {
     "DocETL": "with_docetl",
 }
 FOLDS = OUR_FOLDS | PEER_FOLDS | {"litellm's limit": "litellm_limit"}
+MUST_BEAT = {
+    "ours, OpenAIServer": list(PEER_FOLDS),
+    "ours, LiteLLM": ["gather, litellm", "DocETL"],  # The peers that also pay for litellm's CPU.
+}
 LIMIT_RATIOS = [("ours, LiteLLM", "litellm's limit"), ("litellm's limit", "gather, aiohttp")]
 TURN_TARGETS = [("ours, LiteLLM", "bare litellm", 1.2), ("ours, OpenAIServer", "pydantic-ai", 0.2)]
 PEERS = {"aiohttp", "docetl", "instructor", "langgraph", "litellm", "openai", "pydantic-ai-slim"}
 TURNS_A_ROUND, TURNS_AT_ONCE, LEAVES = 256, 64, 1024
+ROUNDS = {"turn": 25, "fold": 15}
 
 Rounds = dict[str, list[Figures]]
 
@@ -45,7 +50,7 @@ def measure(options, server, kind, contenders, size, concurrency, **latency) -> 
         for ask in workers.values():
             ask(size // 4)  # Warm-up: imports, schemas and connections.
         rounds: Rounds = {name: [] for name in workers}
-        for seed in range(options.rounds):
+        for seed in range(options.rounds or ROUNDS[kind]):
             for name, ask in workers.items():
                 next_round(server, seed=seed, **latency)
                 rounds[name].append(json.loads(ask(size)) | next_round(server))
@@ -71,7 +76,8 @@ def verdict(what: str, found: list[float], target: str, met: bool) -> bool:
 
 def turn(options, server: str) -> list[bool]:
     rounds = measure(options, server, "turn", TURNS, TURNS_A_ROUND, TURNS_AT_ONCE)
-    print(f"\nA turn: {options.rounds} rounds of {TURNS_A_ROUND}, {TURNS_AT_ONCE} at once")
+    count = len(rounds["bare aiohttp"])
+    print(f"\nA turn: {count} rounds of {TURNS_A_ROUND}, {TURNS_AT_ONCE} at once")
     print(f"{'':<20}{'CPU ms':>8}{'/ aiohttp':>11}{'peak MB':>9}{'server ms':>11}")
     for name, own in rounds.items():
         if not all(each["ordered"] and each["requests"] == TURNS_A_ROUND for each in own):
@@ -89,8 +95,9 @@ def turn(options, server: str) -> list[bool]:
 def fold(options, server: str) -> list[bool]:
     latency = {"median": options.median, "sigma": options.sigma}
     rounds = measure(options, server, "fold", FOLDS, LEAVES, options.concurrency, **latency)
+    count = len(rounds["gather, aiohttp"])
     print(
-        f"\nA fold: {options.rounds} rounds of {LEAVES:,} leaves, fan-in {options.fan_in}, "
+        f"\nA fold: {count} rounds of {LEAVES:,} leaves, fan-in {options.fan_in}, "
         f"{options.concurrency} at once, median latency {options.median} s, sigma {options.sigma}"
     )
     print(f"{'':<20}{'seconds':>8}{'CPU s':>7}{'requests':>10}{'at once':>9}  all kept  in order")
@@ -103,8 +110,11 @@ def fold(options, server: str) -> list[bool]:
     for ours in OUR_FOLDS:
         right = all(column(rounds[ours], "ordered"))
         for peer in PEER_FOLDS:
-            found = ratios(rounds, "seconds", ours, peer)
-            met.append(verdict(f"{ours} / {peer}", found, "below 1", right and median(found) < 1))
+            what, found = f"{ours} / {peer}", ratios(rounds, "seconds", ours, peer)
+            if peer in MUST_BEAT[ours]:
+                met.append(verdict(what, found, "below 1", right and median(found) < 1))
+            else:
+                print(spread(what, found))
     for one, other in LIMIT_RATIOS:
         print(spread(f"{one} / {other}", ratios(rounds, "seconds", one, other)))
     return met
@@ -114,7 +124,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("python", type=os.path.abspath, help="of the peers' environment")
     parser.add_argument("--only", choices=["turn", "fold"])
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, help=f"of each part, in place of {ROUNDS}")
     parser.add_argument("--fan-in", type=int, default=8)
     parser.add_argument("--concurrency", type=int, default=16, help="of the fold")
     parser.add_argument("--median", type=float, default=0.2, help="latency, in seconds")
