@@ -18,13 +18,13 @@ def with_unique_ids(reply: Reply, prompt: Prompt) -> Reply:
         while id in used:
             id += "_"
         used.add(id)
-        calls.append(replace(call, id=id))
+        calls.append(ToolCall(call.name, call.arguments, id))
     return replace(reply, calls=tuple(calls))
 
 
 def with_results(prompt: Prompt, reply: Reply, results: Sequence[str]) -> Prompt:
     """The next prompt: the reply, then the result of each of its calls."""
-    calls = tuple(replace(call, arguments=_replayable(call.arguments)) for call in reply.calls)
+    calls = tuple(ToolCall(call.name, _replayable(call.arguments), call.id) for call in reply.calls)
     answers = (ToolResult(call.id, (result,)) for call, result in zip(calls, results, strict=True))
     return prompt.then(ModelMessage(reply.text, calls, reply.replay), *answers)
 
@@ -32,7 +32,8 @@ def with_results(prompt: Prompt, reply: Reply, results: Sequence[str]) -> Prompt
 def with_problem(prompt: Prompt, reply: Reply, problem: str) -> Prompt:
     """The next prompt: the reply, then what was wrong with it."""
     if reply.calls:
-        return with_results(prompt, reply, [f"{problem} Try again."] * len(reply.calls))
+        results = [f"{problem} Try again."] * len(reply.calls)
+        return with_results(prompt, with_unique_ids(reply, prompt), results)
     said = ModelMessage(reply.text.strip() or "(no answer)", replay=reply.replay)
     return prompt.then(said, UserMessage((problem,)))
 

@@ -34,8 +34,9 @@ async def converse(
     loop ends.
     """
     while True:
-        reply = with_unique_ids(await model.request(request), request.prompt)
+        reply = await model.request(request)
         if tools and steps and _calls_tools(reply, request.output_tool):
+            reply = with_unique_ids(reply, request.prompt)
             prompt = with_results(request.prompt, reply, await tools.run(reply.calls))
             steps -= 1
             if not steps:
