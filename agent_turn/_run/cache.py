@@ -11,24 +11,25 @@ import time
 import weakref
 from collections.abc import Collection, Iterator, Mapping
 from concurrent.futures import Future
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Literal, Protocol, TypeAlias
 
 from agent_turn._errors import UsageError
+from agent_turn._run.cache_database import connect, transaction
 from agent_turn.models._prompt import ToolCall
 from agent_turn.models._protocol import Reply
 
-FORMAT = 1
-"""SQLite's user_version. It covers the table, the JSON of a reply and how a key is computed."""
-
-_APPLICATION = int.from_bytes(b"AgTn")
-_TABLE = "CREATE TABLE IF NOT EXISTS replies (key BLOB PRIMARY KEY, reply TEXT NOT NULL)"
 _BUSY_SECONDS = 0.25
 """How long a caller, which may be an event loop, waits for another process's lock."""
 _RETRY_SECONDS = 0.2
 _ROWS_AT_ONCE = 500
-_PASSING = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_PROTOCOL)
+_TEMPORARY = (
+    sqlite3.SQLITE_BUSY,
+    sqlite3.SQLITE_FULL,
+    sqlite3.SQLITE_IOERR,
+    sqlite3.SQLITE_PROTOCOL,
+)
 
 log = logging.getLogger("agent_turn")
 
@@ -37,6 +38,7 @@ class Store(Protocol):
     """Where a cache keeps its replies."""
 
     in_flight: dict[bytes, Future[Reply | None]]
+    """The requests that a turn is sending now, so that others with the same key wait for those."""
 
     def held(self) -> AbstractContextManager[object]:
         """Entered for the length of each block that uses the store."""
@@ -49,9 +51,14 @@ class Store(Protocol):
 
 
 class Cache:
-    """Stores replies, so that none is paid for twice. Several processes may share one file.
+    """A file of replies, so that a rerun pays for none of them again.
 
-    With `mode="replay"` the file is only read, and a request that is not in it raises.
+    Give it to `scope(cache=)` or to a turn. A plain path there means `Cache(path)`.
+
+    Args:
+        path: The SQLite file, which is created if needed. Several processes may share it.
+        mode: "record" sends a request that is not in the file, and stores its reply. "replay"
+            only reads the file, and such a request raises UsageError, so nothing is paid.
     """
 
     def __init__(
@@ -110,7 +117,7 @@ class CacheFile:
             with self._connected():  # So that a file that cannot be used is refused at once.
                 pass
         except _Unavailable as error:
-            if _code(error.__cause__) not in _PASSING:
+            if _code(error.__cause__) not in _TEMPORARY:
                 raise
             self._go_on_without(error)
 
@@ -154,7 +161,7 @@ class CacheFile:
 
     def _write(self) -> None:
         while rows := list(itertools.islice(self._unwritten.items(), _ROWS_AT_ONCE)):
-            with self._connected() as db, _transaction(db):
+            with self._connected() as db, transaction(db):
                 for key, text in rows:
                     if text:
                         db.execute("INSERT OR REPLACE INTO replies VALUES (?, ?)", (key, text))
@@ -211,7 +218,7 @@ class CacheFile:
     def _connected(self) -> Iterator[sqlite3.Connection]:
         try:
             if not (self._db and self._close.alive):  # It is closed at exit.
-                self._db = _connect(self.path, self._writable, self._patience())
+                self._db = connect(self.path, self._writable, self._patience())
                 self._close = weakref.finalize(self, _close, self._db, self.pid)
             yield self._db
         except (sqlite3.OperationalError, OSError) as error:
@@ -228,52 +235,6 @@ class CacheFile:
 def _code(error: BaseException | None) -> int:
     """SQLite's primary result code, or 0 for an error from elsewhere."""
     return getattr(error, "sqlite_errorcode", 0) & 0xFF
-
-
-def _connect(path: Path, writable: bool, patience: float) -> sqlite3.Connection:
-    if path.stat().st_size == 1:  # SQLite would take it for empty, and overwrite it.
-        raise ValueError("it is one byte long")
-    address = f"{path.as_uri()}?mode=rw"
-    db = sqlite3.connect(
-        address, timeout=patience, uri=True, isolation_level=None, check_same_thread=False
-    )
-    with ExitStack() as on_failure:
-        on_failure.callback(db.close)
-        if _is_new(db, path):
-            if not writable:
-                raise UsageError(f"There is nothing to replay in {path}. Record it first.")
-            path.chmod(0o600)  # It may have been made empty by something else, such as mktemp.
-            with _transaction(db):
-                db.execute(_TABLE)
-                db.execute(f"PRAGMA application_id = {_APPLICATION}")
-                db.execute(f"PRAGMA user_version = {FORMAT}")
-        if writable:
-            with suppress(sqlite3.OperationalError):  # Another process is doing the same.
-                db.execute("PRAGMA journal_mode = WAL")
-            db.execute("PRAGMA synchronous = NORMAL")
-        on_failure.pop_all()
-    return db
-
-
-def _is_new(db: sqlite3.Connection, path: Path) -> bool:
-    """Whether the database is empty. Raises if it holds anything that this version cannot use."""
-    application, version, tables = db.execute(
-        "SELECT *, (SELECT count(*) FROM sqlite_master)"
-        " FROM pragma_application_id, pragma_user_version"
-    ).fetchone()
-    if application != _APPLICATION and (application or version or tables):
-        raise UsageError(f"{path} is a database, but not a cache. Name another file.")
-    if version > FORMAT:
-        raise UsageError(
-            f"The cache {path} has format {version}, and this version of agent-turn reads up to "
-            f"{FORMAT}. Upgrade, or name another file."
-        )
-    return not application
-
-
-def _transaction(db: sqlite3.Connection) -> sqlite3.Connection:
-    db.execute("BEGIN IMMEDIATE")
-    return db
 
 
 _files: weakref.WeakValueDictionary[object, CacheFile] = weakref.WeakValueDictionary()

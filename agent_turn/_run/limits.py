@@ -1,9 +1,7 @@
 """Limits that requests share: concurrency, rates and budgets."""
 
 import asyncio
-import math
 import threading
-from collections import deque
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext
 from dataclasses import dataclass, replace
@@ -12,12 +10,11 @@ from typing import Protocol
 from agent_turn._errors import LimitExceeded, UsageError, require_count
 from agent_turn._gate import Gate
 from agent_turn._run.outage import Health
+from agent_turn._run.rates import TokenWindow, Use, Window
 from agent_turn._snapshot import Usage
 from agent_turn._threads import signal
 
 MINUTE = 60.0
-REMEMBERED_ANSWERS = 100
-"""How many of a model's latest answers its next one is judged by."""
 
 _books = threading.Lock()  # A request is entered in all of its limits at once, or in none.
 
@@ -44,59 +41,17 @@ class Ledger(Protocol):
     def pause(self, model: str, seconds: float) -> None: ...
 
 
-class _Window:
-    """At most `most` in any minute."""
-
-    def __init__(self, most: int) -> None:
-        self.most = most
-        self._entries: deque[list[float]] = deque()  # Each is [expiry, amount].
-        self._total = 0.0
-
-    def wait(self, amount: int, now: float) -> float:
-        while self._entries and self._entries[0][0] <= now:
-            self.correct(self._entries[0], 0)
-            self._entries.popleft()[0] = -math.inf
-        excess, until = self._total + amount - self.most, now
-        for expiry, held in self._entries:
-            if excess <= 0:
-                break
-            excess, until = excess - held, expiry
-        return until - now
-
-    def enter(self, amount: int, now: float) -> list[float]:
-        self._entries.append(entry := [now + MINUTE, amount])
-        self._total += amount
-        return entry
-
-    def correct(self, entry: list[float], amount: int) -> None:
-        if entry[0] != -math.inf:
-            self._total += amount - entry[1]
-            entry[1] = amount
-
-
-class _TokenWindow(_Window):
-    """Tokens are known only afterwards, so each estimate is raised by what earlier ones missed."""
-
-    def __init__(self, most: int) -> None:
-        super().__init__(most)
-        self._missed: dict[str, deque[int]] = {}
-
-    def expected(self, claim: Claim) -> int:
-        return min(claim.tokens + max(self._missed.get(claim.model, [0])), self.most)
-
-    def reserved(self, claim: Claim) -> int:
-        """Until a model has answered once, its request holds the whole minute, and goes alone."""
-        return self.expected(claim) if claim.model in self._missed else self.most
-
-    def learn(self, claim: Claim, estimate: int) -> None:
-        missed = self._missed.setdefault(claim.model, deque(maxlen=REMEMBERED_ANSWERS))
-        missed.append(max(claim.tokens - estimate, 0))
-
-
 class Limiter:
-    """Requests in flight, and requests and tokens in any minute.
+    """Limits that many blocks share, such as all the handlers of a web server.
 
-    Share one among many blocks with `scope(limiter=)`. It works across loops and threads.
+    Give the same one to each `scope(limiter=)`. It works across event loops and threads, and a
+    request that does not fit waits. A limit that is None does not apply.
+
+    Args:
+        rpm: The most requests in any minute.
+        tpm: The most tokens, read and written, in any minute. A request is entered with an
+            estimate, and corrected when it ends. One that can never fit raises LimitExceeded.
+        concurrency: The most requests in flight at once.
     """
 
     def __init__(
@@ -107,8 +62,8 @@ class Limiter:
                 require_count(name, value, 1)
         self.rpm, self.tpm, self.concurrency = rpm, tpm, concurrency
         self._gate = Gate(concurrency) if concurrency else None
-        self._requests = _Window(rpm) if rpm else None
-        self._tokens = _TokenWindow(tpm) if tpm else None
+        self._requests = Window(rpm, MINUTE) if rpm else None
+        self._tokens = TokenWindow(tpm, MINUTE) if tpm else None
         self._paused_until: dict[str, float] = {}
 
     def _wait(self, claim: Claim, now: float) -> float:
@@ -118,10 +73,11 @@ class Limiter:
                 "in a minute. Raise tpm, or send less at a time.",
                 limit="tpm",
             )
+        tokens = self._tokens
         return max(
             self._paused_until.get(claim.model, now) - now,
             self._requests.wait(1, now) if self._requests else 0,
-            self._tokens.wait(self._tokens.expected(claim), now) if self._tokens else 0,
+            tokens.wait(tokens.expected(claim.model, claim.tokens), now) if tokens else 0,
         )
 
 
@@ -193,7 +149,7 @@ class Limits:
         return is_remote or any(limiter.tpm for limiter in self.limiters)
 
     def resuming(self, requests: int, spent: float) -> "Limits":
-        """For work that has spent this much already, and whose total must fit each budget too."""
+        """These limits for resumed work, whose earlier spending also counts against each budget."""
         totals = [Budget(each.max_requests, each.max_cost) for each in self.budgets if requests]
         for total in totals:
             total.requests, total.spent = requests, spent
@@ -201,7 +157,7 @@ class Limits:
 
     @asynccontextmanager
     async def admit(self, claim: Claim) -> AsyncIterator[None]:
-        """Hold a place for one request. Waiting for a rate or a budget holds no slot."""
+        """Wait until one request fits every limit. It holds no slot while it waits for room."""
         # Innermost first, so that a request held up there takes no slot from an outer block.
         gates = sorted((each._gate for each in self.limiters if each._gate), key=lambda g: -g.rank)
         while True:
@@ -245,7 +201,7 @@ class Limits:
         rates = [limiter._wait(claim, now) for limiter in self.limiters]
         return max([*rates, self.health.wait(now) if self.health else 0])
 
-    def _enter(self, claim: Claim) -> list[tuple[_TokenWindow, list[float]]] | None:
+    def _enter(self, claim: Claim) -> list[tuple[TokenWindow, Use]] | None:
         """The claim's entries in the token windows, or None if another took the room."""
         with _books:
             if not all(budget.has_room(claim) for budget in self.budgets) or self._wait(claim) > 0:
@@ -256,19 +212,20 @@ class Limits:
                 self.health.enter(_now())
             for window in (each._requests for each in self.limiters if each._requests):
                 window.enter(1, _now())
-            windows = (each._tokens for each in self.limiters if each._tokens)
-            return [(window, window.enter(window.reserved(claim), _now())) for window in windows]
+            return [
+                (tokens, tokens.enter(tokens.reserved(claim.model, claim.tokens), _now()))
+                for limiter in self.limiters
+                if (tokens := limiter._tokens)
+            ]
 
-    def _settle(
-        self, claim: Claim, estimate: int, entries: list[tuple[_TokenWindow, list[float]]]
-    ) -> None:
+    def _settle(self, claim: Claim, estimate: int, entries: list[tuple[TokenWindow, Use]]) -> None:
         with _books:
             for budget in self.budgets:
                 budget.settle(claim)
             for window, entry in entries:
                 window.correct(entry, claim.tokens)
                 if claim.is_answered:
-                    window.learn(claim, estimate)
+                    window.learn(claim.model, estimate, claim.tokens)
 
 
 def _now() -> float:
