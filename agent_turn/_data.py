@@ -64,6 +64,7 @@ def without_loss(validate: Callable[..., T], data: Any) -> T:
 
 
 def _holds(value: object, path: tuple[int | str, ...]) -> bool:
+    """Whether the key at `path`, which Pydantic called extra, is in `value` after all."""
     for step in path[:-1]:
         value = _members(value).get(step, value)  # A union's tag is a step that leads nowhere.
     declared = getattr(value, "__pydantic_decorators__", None)
@@ -124,7 +125,11 @@ def _revalidate(data: object) -> None:
 
 
 def to_data(value: object, validator: TypeAdapter[Any] | None = None) -> Any:
-    """`value` as JSON data, with its sets sorted."""
+    """`value` as JSON data that is the same in every process, so with its sets sorted.
+
+    `validator` writes it as a declared type; without one, its own type decides. Raises InputError
+    if it cannot be written.
+    """
     validator = validator or adapter(object)
     try:
         if any(isinstance(member, Iterator) for member in everything(value)):
@@ -148,7 +153,7 @@ def _array_as_list(value: Any) -> Any:
 
 
 def _mended(value: object, data: Any) -> Any:
-    """Walk the value beside its dump, which no longer says what was a set or a dataclass."""
+    """`data`, the dump of `value`, with sets sorted and dataclasses' serializers applied."""
     own = _own_serializer(cast(Any, type(value))) if isinstance(data, dict) else None
     # In a place with no declared type, Pydantic writes all of a plain dataclass's fields raw.
     if own and data.keys() == _members(value).keys():
@@ -170,7 +175,7 @@ def _mended(value: object, data: Any) -> Any:
 
 @functools.lru_cache(maxsize=512)
 def _own_serializer(cls: type) -> TypeAdapter[Any] | None:
-    """That of a plain dataclass, if it excludes or rewrites any of its fields."""
+    """The adapter of a plain dataclass, if that excludes or rewrites any of its fields."""
     if dataclasses.is_dataclass(cls) and not hasattr(cls, "__pydantic_serializer__"):
         with suppress(UsageError):
             return own if "'serialization" in repr((own := adapter(cls)).core_schema) else None

@@ -13,7 +13,7 @@ _MOST_PROBLEMS = 10
 
 
 class AgentTurnError(Exception):
-    """The base of every error raised here."""
+    """The base of the library's errors, to catch them all at once."""
 
     telemetry: Snapshot = Snapshot()
     """The last snapshot of the outermost run that this error ended."""
@@ -28,7 +28,12 @@ class InputError(AgentTurnError):
 
 
 class OutputError(AgentTurnError):
-    """The model gave no acceptable answer."""
+    """The model gave no acceptable answer, even after any re-asks.
+
+    Attributes:
+        reason: "invalid" if the answer failed validation, "no_call" if it did not come through
+            the output tool, "truncated" if it reached the output limit, or "refused".
+    """
 
     def __init__(self, message: str, *, reason: Reason = "invalid") -> None:
         super().__init__(message)
@@ -36,10 +41,14 @@ class OutputError(AgentTurnError):
 
 
 class ProviderError(AgentTurnError):
-    """A request failed.
+    """A request failed. A model of your own raises this to say what should happen next.
 
-    `transient` means that the same request may succeed later, and `fatal` that no request
-    will (a bad key, an unknown model, an empty account).
+    Attributes:
+        status: The HTTP status, if the server answered.
+        transient: Whether the same request may succeed later. Only then is it retried.
+        fatal: Whether no request will succeed, as with a bad key, an unknown model or an empty
+            account. Such an error is never skipped.
+        retry_after: The seconds that the server asked to wait before a retry.
     """
 
     def __init__(
@@ -59,11 +68,11 @@ class ProviderError(AgentTurnError):
 
 
 class ContextOverflow(ProviderError):
-    """The prompt does not fit the model's context."""
+    """The prompt does not fit the model's context. Send less, or use a larger model."""
 
 
 class LimitExceeded(AgentTurnError):
-    """Going on would pass a limit. `limit` is the name of the option that set it."""
+    """Going on would pass a limit. `limit` names the option that set it, such as "max_cost"."""
 
     def __init__(self, message: str, *, limit: str = "") -> None:
         super().__init__(message)
@@ -71,7 +80,12 @@ class LimitExceeded(AgentTurnError):
 
 
 class Incomplete(AgentTurnError):
-    """A fold skipped items. `value` covers the rest; `missing` maps each index to its error."""
+    """A fold skipped items, and was awaited as if it were whole. `result()` does not raise this.
+
+    Attributes:
+        value: The result for the other items.
+        missing: The index of each skipped item, with the error that it met.
+    """
 
     def __init__(
         self, message: str, *, value: Any = None, missing: Mapping[int, Exception] | None = None
@@ -86,7 +100,7 @@ class RunCancelled(AgentTurnError):
 
 
 def require_count(name: str, value: object, least: int) -> None:
-    """Refuse an option that is not a whole number of at least `least`."""
+    """Raise UsageError unless the option `name` has a whole `value` of at least `least`."""
     if isinstance(value, bool) or not isinstance(value, int) or value < least:
         raise UsageError(f"{name} must be a whole number of at least {least}, not {value!r}.")
 

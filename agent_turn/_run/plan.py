@@ -12,27 +12,38 @@ CHARACTERS_PER_TOKEN = 4
 
 @dataclass(frozen=True)
 class Plan:
-    """`calls`, `depth` and `requests` are counted. Tokens and cost are estimated."""
+    """What a run would spend, from `run.plan()`, which sends nothing.
+
+    Calls, depth and requests are counted. Tokens and cost are estimated.
+    """
 
     calls: int = 0
     """Leaves and merges, whether a model or a plain function does them."""
     cached_calls: int = 0
+    """Those of the calls that the cache can answer."""
     depth: int = 0
+    """The longest chain of calls in which each waits for the one before."""
     requests: int = 0
+    """Requests to a model, without re-asks and retries."""
     input_tokens: int = 0
+    """What those requests read, at four characters a token."""
     output_tokens: int = 0
+    """What they write, as guessed from the schemas of their answers."""
     cost: float | None = 0.0
     """In US dollars, or None where a price is unknown or some requests cannot be seen."""
     unknown: tuple[str, ...] = ()
     """What the figures leave out, in sentences."""
     known: tuple[Any, ...] = field(default=(), repr=False, compare=False)
-    """The value alone, where it needs no request, so that the calls above it can be looked up."""
+    """Holds the result if no request is needed for it, so that later calls can be looked up."""
     at_least: bool = False
     """Whether the run may make requests that no plan can see, so that these figures are a floor."""
 
     @classmethod
     def unseen(cls, why: str, *, calls: int = 0, depth: int = 0) -> "Plan":
-        """The plan of work whose requests are known only as it runs. `why` is half a sentence."""
+        """The plan of work whose requests are known only as it runs.
+
+        `why` opens the sentence that `unknown` gets. `calls` and `depth` are what is known.
+        """
         note = f"{why}, so the run spends at least this, and maybe much more."
         return cls(calls=calls, depth=depth, cost=None, unknown=(note,), at_least=True)
 
@@ -52,7 +63,7 @@ class Plan:
 
 
 def plan_request(model: ModelBase, read: int, written: int) -> Plan:
-    """The plan of one request that reads and writes so many characters."""
+    """The plan of one request to `model` that reads `read` characters and writes `written`."""
     tokens = read // CHARACTERS_PER_TOKEN, written // CHARACTERS_PER_TOKEN
     cost = model.price(*tokens)
     unknown = ["Re-asks, retries and splits are not counted, and answer lengths are guessed."]

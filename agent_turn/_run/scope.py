@@ -19,6 +19,8 @@ DEFAULT_CONCURRENCY = 16
 
 @dataclass(frozen=True)
 class Scope:
+    """All that the enclosing `scope` blocks and runs have set."""
+
     model: Model | str | None = None
     cache: Cache | None = None
     limiters: frozenset[Limiter] = frozenset()
@@ -26,6 +28,7 @@ class Scope:
     default_limiter: Limiter | None = None
     """Shared by one tree of runs, and used where no block sets a concurrency."""
     rerun: tuple[int, ...] = ()
+    """The numbers of the enclosing `rerun` blocks, which are part of each cache key."""
     ledger: Ledger | None = None
     healths: Healths | None = None
     """Shared by everything under the outermost workflow. A lone turn has none."""
@@ -87,8 +90,24 @@ def scope(
 ) -> Iterator[None]:
     """Set the model, the cache, and limits that everything inside the block shares.
 
+        with scope(model="anthropic/claude-haiku-4-5", max_cost=2, cache="runs.db"):
+            report = await fold(tickets, Report)
+
     An inner block can change the model and the cache, but can only tighten a limit. Limits that
     the main thread sets outside any event loop also bind the runs of every other thread.
+
+    Args:
+        model: A model or its name, for the runs created here that name none.
+        concurrency: The most requests in flight and, separately, the most calls that each
+            combinator has under way. Where no block sets it, each tree of runs gets 16.
+        rpm: The most requests in any minute.
+        tpm: The most tokens in any minute.
+        limiter: The same three limits, shared with every other block that has this `Limiter`.
+        max_requests: The most requests in all, with re-asks and retries. One more raises
+            LimitExceeded.
+        max_cost: The most US dollars in all. A request that could pass it is not sent, and
+            raises LimitExceeded. The model's price must be known.
+        cache: A `Cache` or its path, False for none, or None to keep that of the outer block.
     """
     if not isinstance(limiter, Limiter | None):
         raise UsageError(f"limiter must be a Limiter, not {limiter!r}.")

@@ -27,8 +27,11 @@ SHARE = 0.75
 """Of the context window. The rest is for the reply, and for what an estimate gets wrong."""
 BYTES_PER_TOKEN = 3
 SMALLEST_PIECE = 1000
+"""Characters of a transcript. A piece this short that does not fit is not split again."""
 TASK_BYTES = 2000
+"""How much of the instructions, and of the input, the writer of notes is shown."""
 SHORTEST_NOTES, LONGEST_NOTES = 500, 8000
+"""Bounds on the number of characters that notes are allowed."""
 
 GUIDE = "If the conversation grows too long, your earlier steps are replaced by <notes> on them."
 

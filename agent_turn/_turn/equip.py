@@ -19,5 +19,6 @@ def equip(given: Iterable[Callable[..., object]], settings: Settings) -> tuple[T
         functions.append(skills.read_skill)
         guides.append(skills.prompt())
     if settings.compact:
-        guides.append(GUIDE)  # This also keeps its cache entries from a turn that cannot compact.
+        # This also changes the cache keys, so a turn that cannot compact never finds a TooLong.
+        guides.append(GUIDE)
     return Toolbox(functions, settings.output_tool, settings.timeout), guides

@@ -14,24 +14,42 @@ from agent_turn.tools._output import check_tool_name
 
 
 class TurnOptions(TypedDict, total=False):
-    """The options that everything built on turns accepts."""
+    """The keyword options of a `Turn`, which everything built on turns accepts too."""
 
     model: Model | str | None
+    """A model or its name. By default the scope's, and then $AGENT_TURN_MODEL."""
     name: str | None
+    """Names the turn's span, and the turn as a tool. By default the output type's name."""
     output_tool: str
+    """The name of the tool that carries the answer. By default "answer"."""
     tools: Sequence[Callable[..., object]]
+    """Typed functions, or other turns, that the model may call before it answers."""
     cwd: str | os.PathLike[str] | Folder | None
+    """A folder that the model may read and search, but not change."""
     skills: SkillsOption
+    """Folders of instructions that the model reads when it needs them."""
     compact: bool | int
+    """Whether notes replace earlier tool steps as the context fills, as they do by default.
+    A number, at least 1,000, is the size of prompt in tokens above which they do."""
     max_steps: int
+    """How many replies may call tools before the model is asked for its answer. By default 20."""
     reasks: int
+    """How often a wrong answer goes back to the model with what was wrong. By default 2."""
     retries: int | None
+    """How often a request is sent again after a transient error. By default 4, and a combinator
+    or workflow then also waits out an outage."""
     max_output_tokens: int | None
+    """The most that the model may write in one reply. An answer cut off there is an error."""
     timeout: float
+    """Seconds for one request or tool call, without any wait under limits. By default 300."""
     reasoning: Reasoning | None
+    """How much the model thinks, from "off" to "xhigh". By default the provider decides."""
     stream: bool
+    """Whether `snapshot().partial` shows the answer as it arrives. By default it does not."""
     cache: CacheOption
+    """A `Cache` or its path, or False for none. By default the scope's."""
     on_event: Listener | None
+    """Is called with each new snapshot of the run, as by `run.subscribe`."""
 
 
 @dataclass(frozen=True)

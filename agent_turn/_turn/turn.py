@@ -40,8 +40,16 @@ _CHECKS = "An async validate function may make requests of its own"
 class Turn(Generic[In, Out]):
     """A reusable typed function from `input_type` to `output_type`, answered by a model.
 
-    `validate(input, output)` may be async. A ValueError from it goes back to the model as a
-    re-ask; its return value is ignored.
+        read = Turn(str, Sighting, instructions="Report which bird was seen.")
+        sighting = await read("Three puffins on the north cliff.")
+
+    Args:
+        input_type: Any type that Pydantic validates. Each input is checked before any request.
+        output_type: Likewise. The model is shown its schema, and an answer must validate as it.
+        instructions: What the model is to do. The input follows as JSON, so this is no template.
+        validate: A further check, called as `validate(input, output)`, which may be async. A
+            ValueError from it goes back to the model as a re-ask. What it returns is ignored.
+        **options: The model, tools, limits and the rest. `TurnOptions` explains each.
     """
 
     def __init__(
@@ -128,7 +136,7 @@ class Turn(Generic[In, Out]):
         if cache and not unseen:
             replay = self._converse(Recorded(model, cache), request, value)
             try:
-                replay.send(None)  # Nothing in a replay waits, so one step is all of it.
+                replay.send(None)  # A replay never waits, so this runs the coroutine to its end.
             except StopIteration as end:
                 return Plan(calls=1, cached_calls=1, depth=1, known=(end.value,))
             except (LookupError, OutputError):
@@ -191,6 +199,10 @@ def agent_turn(
     validate: Callable[[In, Out], object] | None = None,
     **options: Unpack[TurnOptions],
 ) -> Run[Out]:
-    """One turn on `input`, an instance of `input_type` or data to validate. See `Turn`."""
+    """Make a `Turn` and call it once, for a question that is not asked again.
+
+    `input` is an instance of `input_type`, or data to validate as one. The other parameters are
+    those of `Turn`.
+    """
     turn = Turn(input_type, output_type, instructions=instructions, validate=validate, **options)
     return turn(cast(In, input))

@@ -42,10 +42,15 @@ _GUIDANCE = {
 
 
 class Local(ModelBase):
-    """A chat model from a folder or a Hugging Face repository, with no key and no server.
+    """A chat model that runs in this process, with no key and no server. Needs the local extra.
 
-    Decoding is constrained to the output's schema, and is greedy unless `temperature` is given.
-    The weights load at the first request, once for the process, and answer one request at a time.
+    Decoding is constrained to the output's schema, and no other tool can be called. The weights
+    load at the first request, once for the process, and answer one request at a time.
+
+    Args:
+        repo_or_folder: A Hugging Face repository, which is downloaded once, or a folder with
+            config.json, a tokenizer and safetensors weights.
+        temperature: How freely tokens are sampled. At 0 the likeliest is always taken.
     """
 
     provider = "mistralrs"

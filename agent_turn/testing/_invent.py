@@ -25,7 +25,12 @@ _DEEP = 6
 
 
 def invent(schema: Schema, rng: random.Random) -> Any:
-    """Data within the schema's types and bounds. It cannot match a `pattern`."""
+    """Random JSON data that fits a schema, for a fake model or server to answer with.
+
+    Args:
+        schema: A JSON Schema. Its types and bounds are kept, but a `pattern` is not matched.
+        rng: The source of every choice, so that one seed gives the same data.
+    """
     return _Inventor(schema.get("$defs", {}), rng).any(schema, 0)
 
 

@@ -21,11 +21,14 @@ _INHERITED = {"requests", "_respond", "_script", "_seed"}
 
 
 class FunctionModel(ModelBase):
-    """Answers with `respond(request)`, which may be async.
+    """A fake model that answers with a function of yours. `requests` lists what it was sent.
 
-    A returned `Reply` is sent as it is. Anything else is the answer, and goes through the output
-    tool. Tokens are counted as four characters each, and cost nothing. Under `stream=True` the
-    answer arrives a token at a time.
+    Tokens are counted as four characters each, and cost nothing. Under `stream=True` the answer
+    arrives a token at a time.
+
+    Args:
+        respond: Takes the `Request`, and may be async. A `Reply` that it returns is sent as it
+            is. Anything else is the answer, and goes through the output tool.
     """
 
     name = "function"
@@ -60,7 +63,12 @@ class FunctionModel(ModelBase):
 
 
 class ScriptedModel(FunctionModel):
-    """Gives the scripted answers or replies in order, and raises those that are exceptions."""
+    """A fake model that follows a script, to test re-asks, tool calls and failures.
+
+    Args:
+        *script: One step for each request, in order: an answer, a whole `Reply`, or an exception
+            to raise. A request after the last step raises UsageError.
+    """
 
     name = "scripted"
 
@@ -81,7 +89,11 @@ class ScriptedModel(FunctionModel):
 
 
 class RandomModel(FunctionModel):
-    """Invents answers within the schema. One seed and one request always give one answer."""
+    """A fake model that invents answers within the schema, to run a whole program for nothing.
+
+    Args:
+        seed: Chooses the answers. One seed and one request always give the same answer.
+    """
 
     name = "random"
 

@@ -34,7 +34,7 @@ def was_cut(request: Request, usage: Usage, window: int | None) -> bool:
     # Ollama keeps the whole window in some versions, and half of it in others.
     if is_near(1 << (read + _SLACK).bit_length() - 1) or (window and is_near(window // 2)):
         return counted < least_tokens(request)
-    # A count is this round by chance more often, so it takes a wider gap.
+    # A count is often this round by chance, so the text must exceed it by more.
     is_round = any(is_near(round(read / step) * step) for step in (256, 500))
     if is_round and counted < least_tokens(request) * 2 / 3:
         return True

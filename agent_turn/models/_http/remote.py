@@ -72,7 +72,7 @@ class Remote(ModelBase):
         self._prices = prices
         self._window = context_window
         self._params = params
-        self._public = public(params)  # Now, since litellm writes into some of them.
+        self._public = public(params)  # Copied now, as litellm later changes some of them.
         self._rules = Rules(params.get("base_model") or name, params)
 
     def __repr__(self) -> str:
@@ -133,7 +133,9 @@ class Remote(ModelBase):
                 billed(failure, None)
         else:
             return self._reply(wire, completion)
-        raise failure  # Out here it has no context, in which providers echo the key.
+        # Raised outside `except`, so that the provider's error, which can quote the key, is not
+        # chained to it.
+        raise failure
 
     def _base(self) -> str | None:
         """The server's URL, without credentials."""

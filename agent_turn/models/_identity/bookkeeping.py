@@ -31,7 +31,7 @@ class _Seen:
     """The description that keys are made from."""
     at_rest: object = None
     """The description when the model was last seen with no request in flight."""
-    choices: dict[str, object] = field(default_factory=dict)
+    outside_settings: dict[str, object] = field(default_factory=dict)
     in_flight: int = 0
     lock: threading.Lock = field(default_factory=threading.Lock)
 
@@ -48,13 +48,13 @@ def settings_of(model: object, besides: Collection[str] = ()) -> object:
         if not seen.in_flight:
             if (now := describe_model(model, besides)) != seen.at_rest:
                 seen.settings = seen.at_rest = now
-        elif (choices := _choices(model)) != seen.choices:
+        elif (outside := _outside_settings(model)) != seen.outside_settings:
             seen.settings = [f"{UNREADABLE} attribute", describe_model(model, besides)]
-            seen.choices = choices
+            seen.outside_settings = outside
         return seen.settings
 
 
-def _choices(model: object) -> dict[str, object]:
+def _outside_settings(model: object) -> dict[str, object]:
     """The attributes that only someone else can have changed, even during a request."""
     assigned = _assigned_by(type(model))  # type: ignore[arg-type]
     return {
@@ -82,7 +82,7 @@ def answering(model: object) -> Iterator[None]:
         return
     with seen.lock:
         if not seen.in_flight:
-            seen.choices = _choices(model)
+            seen.outside_settings = _outside_settings(model)
         seen.in_flight += 1
     try:
         yield
@@ -91,5 +91,5 @@ def answering(model: object) -> Iterator[None]:
             seen.in_flight -= 1
             if not seen.in_flight:
                 seen.at_rest = describe_model(model, seen.besides)
-                if _choices(model) != seen.choices:
+                if _outside_settings(model) != seen.outside_settings:
                     seen.settings = [f"{UNREADABLE} attribute", seen.at_rest]

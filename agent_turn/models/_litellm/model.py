@@ -39,11 +39,19 @@ _stand_ins: dict[tuple[str, str | None], frozenset[str]] = {}
 
 
 class LiteLLM(Remote):
-    """A model by its litellm name. `params`, such as `temperature`, go to every request.
+    """A model of any provider that litellm knows. A bare name as a model means `LiteLLM(name)`.
 
-    `mode="json_schema"` is for a model that cannot call tools, on a server that can hold its
-    output to a schema; the default is $AGENT_TURN_MODE, else "tools". `prices` are US dollars for
-    a million input and a million output tokens. They and `context_window` override litellm's list.
+    Args:
+        name: As litellm spells it, such as "anthropic/claude-haiku-4-5".
+        api_base: The server's URL, if it is not the provider's own.
+        api_key: By default litellm reads the provider's variable, such as ANTHROPIC_API_KEY.
+        mode: "tools", or "json_schema" for a model that cannot call tools, on a server that can
+            hold its output to a schema. By default $AGENT_TURN_MODE, and then "tools".
+        prices: US dollars for a million input and a million output tokens. By default those in
+            litellm's bundled list.
+        context_window: How many tokens a prompt may hold, which compaction goes by. By default
+            `num_ctx`, and then the figure in litellm's list.
+        **params: Go to litellm with every request, such as `temperature`.
     """
 
     def __init__(

@@ -18,10 +18,20 @@ _SDK = "agent_turn.models._openai.sdk"
 
 
 class OpenAIServer(Remote):
-    """A model on vLLM, llama.cpp or the like, for high request rates.
+    """A model on vLLM, llama.cpp or another server that speaks OpenAI's chat protocol.
 
-    `params` go into the body of every request, but for `extra_headers`. `mode`, `prices` and
-    `context_window` are as for `LiteLLM`. No key or address is taken from the environment.
+    It takes less CPU for a request than `LiteLLM`. No key or address comes from the environment.
+
+    Args:
+        name: The model's name on that server.
+        base_url: The URL before "/chat/completions". A query in it is kept.
+        api_key: Is sent as a bearer token. Without it, no Authorization header is sent.
+        mode: "tools", or "json_schema" for a model that cannot call tools, on a server that can
+            hold its output to a schema. By default $AGENT_TURN_MODE, and then "tools".
+        prices: US dollars for a million input and a million output tokens. Without them the
+            cost is unknown, and `max_cost` refuses the model.
+        context_window: How many tokens a prompt may hold, which compaction goes by.
+        **params: Go into the JSON body of every request, but `extra_headers` go as headers.
     """
 
     provider = "openai"

@@ -13,9 +13,13 @@ SkillsOption: TypeAlias = str | os.PathLike[str] | Sequence[str | os.PathLike[st
 
 @dataclass(frozen=True)
 class Folder:
-    """A `cwd` with other rules than the defaults."""
+    """A turn's `cwd`, with your own rules for which of its files the model may see.
+
+    A plain path as `cwd` means `Folder(path)`, which hides credentials and what git ignores.
+    """
 
     path: str | os.PathLike[str]
+    """The folder, which must exist. The file tools follow no path out of it."""
     _: KW_ONLY
     hide: Sequence[str] = ()
     """Globs, in any letter case, for what to hide besides credentials and what git ignores."""
@@ -24,7 +28,7 @@ class Folder:
     gitignore: bool = True
     """Whether to hide what git ignores."""
     encoding: str | None = None
-    """Of every file, such as "cp1252". By default each is UTF-8, UTF-16 or UTF-32."""
+    """The encoding of every file, such as "cp1252". By default UTF-8, UTF-16 or UTF-32."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.path, str | os.PathLike) or not os.fspath(self.path):

@@ -25,7 +25,7 @@ LS_ENTRIES = 500
 _PAGE_BYTES = RESULT_BYTES - 300  # Leaves room to say how to go on.
 _BAD_BYTE = "\N{REPLACEMENT CHARACTER}"
 
-Place = Annotated[str, Field(max_length=4096, description="Relative to the working folder.")]
+RelativePath = Annotated[str, Field(max_length=4096, description="Relative to the working folder.")]
 Count = Annotated[int, Field(ge=1)]
 Expression = Annotated[str, Field(max_length=1000)]
 
@@ -37,7 +37,7 @@ class Files:
     def tools(self) -> list[Callable[..., object]]:
         return [self.read, self.grep, self.find, self.ls]
 
-    def read(self, path: Place, offset: Count = 1, limit: Count = READ_LINES) -> str:
+    def read(self, path: RelativePath, offset: Count = 1, limit: Count = READ_LINES) -> str:
         """Read a text file with line numbers, from line `offset`: up to 2,000 lines or 50 KiB."""
         view = View(self.folder)
         file = view.locate(path)
@@ -56,7 +56,7 @@ class Files:
     def grep(
         self,
         pattern: Expression,
-        path: Place = ".",
+        path: RelativePath = ".",
         glob: Expression = "*",
         ignore_case: bool = False,
         literal: bool = False,
@@ -88,7 +88,7 @@ class Files:
             _page(chain(matches(), view.gaps), min(limit, GREP_MATCHES), _narrow) or "No matches."
         )
 
-    def find(self, glob: Expression, path: Place = ".", limit: Count = FIND_RESULTS) -> str:
+    def find(self, glob: Expression, path: RelativePath = ".", limit: Count = FIND_RESULTS) -> str:
         """Find up to 1,000 files and folders by a glob, such as *.{py,md} or src/**/test_*."""
         view, globs = View(self.folder), Globs([glob])
         start = _folder(view, path)
@@ -99,7 +99,7 @@ class Files:
         )
         return _page(chain(found, view.gaps), min(limit, FIND_RESULTS), _narrow) or "No matches."
 
-    def ls(self, path: Place = ".", limit: Count = LS_ENTRIES) -> str:
+    def ls(self, path: RelativePath = ".", limit: Count = LS_ENTRIES) -> str:
         """List up to 500 entries of a folder. The name of a folder ends in a slash."""
         view = View(self.folder)
         entries = view.entries(_folder(view, path))
