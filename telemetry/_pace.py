@@ -18,7 +18,7 @@ class Pace:
         """Seconds spent, and seconds left or None where there is nothing to go by."""
         if snapshot.status != "running":
             return snapshot.elapsed, None
-        # A snapshot's own clock stops at its last change.
+        # `elapsed` is as of the run's last change, so the earliest start that it implies is best.
         self._began = min(self._began, now - snapshot.elapsed)
         spent, recent = now - self._began, self._recent
         if recent and snapshot.cache_hits > recent[-1][1].cache_hits:

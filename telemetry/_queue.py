@@ -39,7 +39,7 @@ class SpanQueue(SpanExporter):
     def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
         if not self._gave_up and self._send(spans):
             return SpanExportResult.SUCCESS
-        # Someone is waiting: do not sit through one timeout for each batch that is left.
+        # During a flush, drop the remaining batches, or the caller would wait for each to time out.
         self._gave_up = self._draining
         self._lost += len(spans)
         return SpanExportResult.FAILURE

@@ -9,10 +9,21 @@ from agent_turn.extend import account
 
 
 def report(run: Run[Any], path: str | os.PathLike[str], *, messages: bool = False) -> Path:
-    """Write one self-contained page on a run that has succeeded, failed or been cancelled.
+    """Write one self-contained HTML page that shows what a run did, how long it took and its cost.
 
-    The page holds names, times, counts and the classes of errors. `messages=True` adds the
-    messages of the run's error and of its skipped items, which can quote the data.
+        run = fold(tickets, Report, leaf=read)
+        await run
+        report(run, "run.html")
+
+    Args:
+        run: A run that has succeeded, failed or been cancelled: the `Run` itself, not its value.
+        path: The file to write. It is replaced if it exists, and missing folders are made.
+        messages: Whether to add the messages of the run's error and of its skipped items, which
+            can quote the data. By default the page holds only names, times, counts and the
+            classes of errors.
+
+    Returns:
+        The path of the page.
     """
     if not isinstance(run, Run):
         raise UsageError(f"report takes the Run itself, not its {type(run).__name__} result.")

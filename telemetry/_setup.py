@@ -14,13 +14,18 @@ _lock = threading.Lock()
 
 
 def setup(exporter: "SpanExporter | None" = None) -> None:
-    """Export spans to `exporter`, or else wherever the standard OTEL_* variables say.
+    """Turn on the export of OpenTelemetry spans and metrics. Call it once, when the program starts.
 
-    Does nothing when neither asks for export, or when OTEL_SDK_DISABLED is true. The variables
-    never alter a provider that is already in place, so a second call is harmless; a new `exporter`
-    joins that provider. What is queued goes out at exit, or on `flush()`.
+    It does nothing if no export is asked for, or if OTEL_SDK_DISABLED is true. The OTEL_*
+    variables never alter a provider that is already in place, so a second call is harmless. What
+    is still queued is sent when the program exits, or on `flush()`.
 
-    Raises UsageError when the variables name an exporter or protocol that is not installed.
+    Args:
+        exporter: Where to send spans. It is added to the application's tracer provider, if there
+            is one. By default, spans go wherever the standard OTEL_* variables say.
+
+    Raises:
+        UsageError: If the variables name an exporter or a protocol that is not installed.
     """
     if variable("sdk_disabled").lower() == "true":
         return
@@ -42,7 +47,14 @@ def setup(exporter: "SpanExporter | None" = None) -> None:
 
 
 def flush() -> bool:
-    """Export what is queued now. False if any span failed to export since the last flush."""
+    """Send the queued spans and metrics now, and wait for the exporters.
+
+    A normal exit does this by itself. Call it where a process may be frozen or killed instead,
+    as at the end of a serverless handler.
+
+    Returns:
+        False if any span failed to export since the last flush, and otherwise True.
+    """
     from telemetry import _providers
 
     with _lock:

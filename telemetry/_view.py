@@ -23,7 +23,7 @@ def live(run: Run[Any], *, lift_stdout: bool) -> Iterator[None]:
     console = Console(
         file=sys.stderr, force_terminal=True, markup=False, emoji=False, highlight=False
     )
-    view = _View(run)
+    view = _Display(run)
     with Live(
         view, console=console, transient=True, refresh_per_second=8, redirect_stdout=lift_stdout
     ):
@@ -31,7 +31,7 @@ def live(run: Run[Any], *, lift_stdout: bool) -> Iterator[None]:
         yield
 
 
-class _View:
+class _Display:
     def __init__(self, run: Run[Any]) -> None:
         self._run, self._pace = run, Pace()
 

@@ -16,10 +16,16 @@ _terminal = threading.Lock()  # Two views would draw over each other.
 
 @contextmanager
 def watch(run: R) -> Iterator[R]:
-    """Show the run's progress on standard error while the block lasts, then erase it.
+    """Show a run's progress and cost on standard error while the block lasts, then erase them.
 
-    Await the run, or call its `wait()`, inside the block: watching neither starts nor changes it.
-    Nothing is shown off a terminal, or while another run is being watched.
+        with watch(fold(tickets, Report, leaf=read)) as run:
+            report = await run
+
+    Nothing is shown if standard error is not a terminal, or while another run is being watched.
+
+    Args:
+        run: The run to show. Watching neither starts nor changes it, so await it, or call its
+            `wait()`, inside the block.
     """
     if not isinstance(run, Run):
         raise UsageError(f"watch takes a Run, before it is awaited, not {type(run).__name__}.")

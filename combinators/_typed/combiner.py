@@ -57,7 +57,7 @@ def require_model_class(cls: object) -> None:
 
 
 def docstring(cls: type[BaseModel]) -> str:
-    """The class's own, or that of its nearest base that is not Pydantic's."""
+    """The docstring of `cls`, or else that of its nearest base class that the user wrote."""
     for base in cls.__mro__:
         if base.__doc__ and base.__module__.partition(".")[0] not in (
             "pydantic",
@@ -87,7 +87,11 @@ class Combiner(Merge, Generic[M]):
         self._options: TurnOptions = {**options, "name": self.name}
 
     def __call__(self, *parts: M) -> Run[M]:
-        """Merge the parts, in one request if they fit. One part is its own result."""
+        """Merge `parts`, in the order given, into one value.
+
+        That takes one request, or several if the parts are too large for one. A single part needs
+        no request.
+        """
         if not parts:
             raise InputError("There are no parts to merge.")
         checked = [self.check(part, f"Part {index}") for index, part in enumerate(parts)]
@@ -135,7 +139,8 @@ class Combiner(Merge, Generic[M]):
     def _plan_request(self, parts: Sequence[Any], items: int) -> Plan:
         if not any(part is ABSENT for part in parts):
             plan = Plan(known=(self._record.draft(parts),))
-            while plan.known and isinstance(plan.known[0], Draft):  # As far as the cache goes.
+            # A cached answer may lead to a follow-up request, which may be cached too.
+            while plan.known and isinstance(plan.known[0], Draft):
                 plan = self._ask(plan.known[0], ABSENT).plan()
             return plan
         unseen = self._record.guess(-(-items // len(parts)))
@@ -153,7 +158,7 @@ class Combiner(Merge, Generic[M]):
         return cast(M, await evaluate(split, concurrency()))
 
     async def _settle(self, result: Any, subject: Any) -> Any:
-        """Ask until a draft has become a value. One that is too large is asked in pieces."""
+        """Send a draft's requests until it gives a value. Split a request that is too large."""
         while isinstance(result, Draft):
             try:
                 result = await self._ask(result, subject).answer()
@@ -161,7 +166,7 @@ class Combiner(Merge, Generic[M]):
                 is_too_large = isinstance(error, ContextOverflow) or error.reason == "truncated"
                 if not is_too_large or not (split := result.split()):
                     raise
-                jobs = [partial(self._settle, piece, subject) for piece in split.pieces]
+                jobs = [partial(self._settle, each, subject) for each in split.drafts]
                 result = _joined(split, await together(jobs, concurrency()))
         return result
 
@@ -207,16 +212,34 @@ def combiner(
     fan_in: int = 8,
     **options: Unpack[TurnOptions],
 ) -> Combiner[M]:
-    """The merge that `cls` describes: code merges each field with a rule, the model the rest.
+    """Make the merge for a fold from a Pydantic model.
 
-    The instructions default to the class's docstring. A type whose merge could not be trusted
-    raises UsageError here, before any request.
+    Code merges each field that has a rule, such as `Sum`, and the model is asked to write the
+    rest. If every field has a rule, no request is made. `fold` also takes the class itself, so
+    call this to set an option, or to merge values outside a fold.
+
+        class Report(BaseModel):
+            total: Annotated[int, Sum]
+            overview: str
+
+        merge = combiner(Report, instructions="Merge reports on support tickets.")
+        both = await merge(monday, tuesday)
+
+    Args:
+        cls: The Pydantic model of the parts and of the result.
+        instructions: What the model is told to do. By default, the docstring of `cls`.
+        fan_in: The most parts that a fold merges in one request, unless the fold sets its own.
+        options: The options of each request, such as `model` and `retries`; see `TurnOptions`.
+            In place of `validate`, put validators on the class.
+
+    Raises:
+        UsageError: If merging `cls` could not be trusted, as when a number has no rule.
     """
     return Combiner(cls, instructions, fan_in, options)
 
 
 def as_merge(combine: Any) -> Merge:
-    """What a combinator was given to combine with, as a Merge."""
+    """Turn the `combine` argument of a fold (a class, a function or a Merge) into a Merge."""
     if isinstance(combine, type) and issubclass(combine, BaseModel):
         return combiner(combine)
     if isinstance(get_origin(combine) or combine, type):

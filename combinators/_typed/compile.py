@@ -33,15 +33,16 @@ _MASKED = "its dump may leave some of it out (by exclude, a serializer or a secr
 
 
 @dataclass(frozen=True)
-class _Place:
-    """Where in the user's type the compiler stands."""
+class _Site:
+    """A field or an element within the user's type, with what it inherits from those around it."""
 
     path: str
     inside: tuple[type, ...] = ()
+    """The classes around it. One that comes up again is recursive."""
     shown: bool | None = None
-    """Set by a Shown or Hidden here or further out."""
+    """True under the nearest Shown, False under the nearest Hidden, and None under neither."""
     masked: bool = False
-    """Whether the dump of a class excludes this place, or passes it through a serializer."""
+    """Whether the dump of a class excludes this site, or passes it through a serializer."""
 
     def refusal(self, problem: str) -> UsageError:
         return UsageError(f"{self.path} {problem}")
@@ -62,11 +63,11 @@ class _Place:
             part.is_a(Collection) and not part.is_a(str) for part in everything_in(typed)
         )
 
-    def opened(self, typed: Typed) -> "_Place":
-        """For merging the members of a value, which a serializer of the whole would not see."""
+    def opened(self, typed: Typed) -> "_Site":
+        """The site of this value's members. If the value has a serializer, they are masked."""
         return replace(self, masked=self.masked or is_rewritten(typed))
 
-    def marked(self, typed: Typed) -> "_Place":
+    def marked(self, typed: Typed) -> "_Site":
         if typed.has(rules.Shown) and typed.has(rules.Hidden):
             raise self.refusal("cannot be both Shown and Hidden.")
         if typed.has(rules.Shown) or typed.has(rules.Hidden):
@@ -76,10 +77,10 @@ class _Place:
 
 @functools.lru_cache(maxsize=256)
 def compile_model(cls: type[BaseModel]) -> Record:
-    return _record(cls, _Place(cls.__name__))
+    return _record(cls, _Site(cls.__name__))
 
 
-def _record(cls: type[BaseModel], outer: _Place, key: str | None = None) -> Record:
+def _record(cls: type[BaseModel], outer: _Site, key: str | None = None) -> Record:
     if cls in outer.inside:
         raise outer.refusal("is recursive. Give it a rule that keeps it whole, such as Concat.")
     typed_fields = fields_of(cls)
@@ -87,28 +88,28 @@ def _record(cls: type[BaseModel], outer: _Place, key: str | None = None) -> Reco
     counts: dict[str, Counted] = {}
     formatted = []
     for name, typed in typed_fields.items():
-        field, place = cls.model_fields[name], _place_of(cls, name, outer)
-        _refuse_misplaced(typed, field.default, place)
+        field, site = cls.model_fields[name], _site_of(cls, name, outer)
+        _refuse_misplaced(typed, field.default, site)
         if name == key:
             if any(not isinstance(rule, rules.First | rules.Last) for rule in typed.rules):
-                raise place.refusal("is the key of ByKey, so it can have no rule that changes it.")
+                raise site.refusal("is the key of ByKey, so it can have no rule that changes it.")
             typed = replace(typed, marks=(rules.First(),))
-        if isinstance(rule := _sole_rule(typed, place), rules.Count):
-            _check_count(rule, typed, typed_fields, place)
-            counts[name] = Counted(rule.field, place.opened(typed).shows(typed))
+        if isinstance(rule := _sole_rule(typed, site), rules.Count):
+            _check_count(rule, typed, typed_fields, site)
+            counts[name] = Counted(rule.field, site.opened(typed).shows(typed))
         elif not rule and not outer.masked and _is_formatted(cls, name):
-            _check_free(typed, replace(place, masked=False))
+            _check_free(typed, replace(site, masked=False))
             fields[name] = Free(question_for(field), Writer.of_field(cls, field))
             formatted.append(name)
         else:
-            fields[name] = _merger(typed, place, question_for(field), Writer.of_field(cls, field))
+            fields[name] = _merger(typed, site, question_for(field), Writer.of_field(cls, field))
     return Record(cls, fields, counts, formatted)
 
 
-def _place_of(cls: type[BaseModel], name: str, outer: _Place) -> _Place:
+def _site_of(cls: type[BaseModel], name: str, outer: _Site) -> _Site:
     masked = outer.masked or name in masked_fields(cls)
-    place = _Place(f"{outer.path}.{name}", (*outer.inside, cls), outer.shown, masked)
-    return place.marked(fields_of(cls)[name])
+    site = _Site(f"{outer.path}.{name}", (*outer.inside, cls), outer.shown, masked)
+    return site.marked(fields_of(cls)[name])
 
 
 def _is_formatted(cls: type[BaseModel], name: str) -> bool:
@@ -116,160 +117,154 @@ def _is_formatted(cls: type[BaseModel], name: str) -> bool:
     return has_serializer and only_formats(cls, name)
 
 
-def _merger(typed: Typed, place: _Place, question: Question, writer: Writer) -> Merger:
+def _merger(typed: Typed, site: _Site, question: Question, writer: Writer) -> Merger:
     """`question` is what the model is asked if the whole value turns out to be free."""
-    rule = _sole_rule(typed, place)
+    rule = _sole_rule(typed, site)
     if typed.is_a(Mapping) and isinstance(rule, _PER_KEY):
-        return _dict(typed, place, typed.rules, writer)
+        return _dict(typed, site, typed.rules, writer)
     if isinstance(rule, rules.Group | rules.ByKey):
-        return _entries(rule, typed, place, writer)
+        return _entries(rule, typed, site, writer)
     if rule:
-        return Ruled(_reducer(rule, typed, place), writer if place.shows(typed) else None)
+        return Ruled(_reducer(rule, typed, site), writer if site.shows(typed) else None)
     has_rules = any(part.rules for part in everything_in(typed))
     if has_rules and typed.has(rules.Judged):
-        raise place.refusal(
-            "is Judged, which would ignore the rules inside it. Remove one of them."
-        )
+        raise site.refusal("is Judged, which would ignore the rules inside it. Remove one of them.")
     if has_rules and typed.is_a(Mapping):
-        return _dict(typed, place, [], writer)
+        return _dict(typed, site, [], writer)
     if has_rules and typed.is_model():
-        return _record(typed.core, place.opened(typed))
+        return _record(typed.core, site.opened(typed))
     if has_rules:
-        raise place.refusal(
+        raise site.refusal(
             "has rules inside it that could not apply. Rules merge the fields of Pydantic models "
             "and the values of dicts; for a list, add Group, ByKey, Concat or Top."
         )
-    _check_free(typed, replace(place, masked=place.masked or hides_anything(typed)))
+    _check_free(typed, replace(site, masked=site.masked or hides_anything(typed)))
     try:
         return Free(question, writer)
     except PydanticUserError as error:
-        raise place.refusal(f"has no rule and no JSON Schema: {error.message}") from error
+        raise site.refusal(f"has no rule and no JSON Schema: {error.message}") from error
 
 
-def _check_free(typed: Typed, place: _Place) -> None:
+def _check_free(typed: Typed, site: _Site) -> None:
     for part in everything_in(typed, stop=rules.Judged):
         if exact.is_number(part) or part.is_a(Counter):
-            raise place.refusal(
+            raise site.refusal(
                 f"{'is' if part is typed else 'holds'} a number with no rule, so the model would "
                 "write it. Give it a rule such as Sum or Max, or mark it Judged."
             )
-    if place.masked:
-        raise place.refusal(
+    if site.masked:
+        raise site.refusal(
             f"has no rule, so the model must see it, but {_MASKED}. Give it a rule such as First "
             "or Distinct, or remove what hides it."
         )
-    if not place.allows(typed):
-        raise place.refusal("is Hidden but has no rule: the model must see what it merges.")
+    if not site.allows(typed):
+        raise site.refusal("is Hidden but has no rule: the model must see what it merges.")
 
 
-def _sole_rule(typed: Typed, place: _Place) -> rules.FieldRule | None:
+def _sole_rule(typed: Typed, site: _Site) -> rules.FieldRule | None:
     """A field has one rule, except that Top may also be Distinct."""
     found = list(dict.fromkeys(typed.rules))
     if any(isinstance(rule, rules.Top) for rule in found):
         found = [rule for rule in found if not isinstance(rule, rules.Distinct | rules.Concat)]
     if len(found) > 1:
         names = " and ".join(type(rule).__name__ for rule in found)
-        raise place.refusal(f"has {names}, which are not associative together. Keep one.")
+        raise site.refusal(f"has {names}, which are not associative together. Keep one.")
     if found and typed.has(rules.Judged):
-        raise place.refusal("has a rule and is also Judged. Keep one.")
+        raise site.refusal("has a rule and is also Judged. Keep one.")
     return found[0] if found else None
 
 
-def _reducer(rule: rules.FieldRule, typed: Typed, place: _Place) -> exact.Reducer:
+def _reducer(rule: rules.FieldRule, typed: Typed, site: _Site) -> exact.Reducer:
     try:
         reduce = exact.reducer(rule, typed)
     except exact.Misfit as misfit:
-        raise _misfit(rule, typed, place, str(misfit)) from None
+        raise _misfit(rule, typed, site, str(misfit)) from None
     if isinstance(rule, rules.Sum | rules.Concat | rules.Distinct):
-        _refuse_upper_bound(typed, place)
+        _refuse_upper_bound(typed, site)
     if isinstance(rule, rules.Top):
         if (typed.bound("max_length") or rule.k) < rule.k:
-            raise place.refusal(f"keeps {rule.k} elements, which its max_length forbids.")
+            raise site.refusal(f"keeps {rule.k} elements, which its max_length forbids.")
         if typed.has(rules.Distinct):
             distinct = exact.reducer(rules.Distinct(), typed)
             return lambda values: reduce([distinct(values)])
     return reduce
 
 
-def _dict(
-    typed: Typed, place: _Place, outer_rules: list[rules.FieldRule], writer: Writer
-) -> Merger:
-    _refuse_upper_bound(typed, place)
+def _dict(typed: Typed, site: _Site, outer_rules: list[rules.FieldRule], writer: Writer) -> Merger:
+    _refuse_upper_bound(typed, site)
     values: Any = int if typed.is_a(Counter) else (typed.args or (Any,))[-1]
     entry = peel(values, outer_rules)
-    inner = replace(place.opened(typed), path=f"{place.path}[...]").marked(entry)
+    inner = replace(site.opened(typed), path=f"{site.path}[...]").marked(entry)
     merger = _merger(entry, inner, Question(values), Writer(writer.owner, values))
     keys = Writer(writer.owner, (typed.args or (Any,))[0])
-    return Keyed(merger, None, keys, writer if inner.shown and place.allows(typed) else None)
+    return Keyed(merger, None, keys, writer if inner.shown and site.allows(typed) else None)
 
 
-def _entries(
-    rule: rules.Group | rules.ByKey, typed: Typed, place: _Place, writer: Writer
-) -> Merger:
+def _entries(rule: rules.Group | rules.ByKey, typed: Typed, site: _Site, writer: Writer) -> Merger:
     element = typed.element()
     if not exact.is_sequence(typed) or not element.is_model() or element.optional:
-        raise _misfit(rule, typed, place, "it needs a list of one Pydantic model")
-    inner = replace(place.opened(typed).opened(element), path=f"{place.path}[...]")
+        raise _misfit(rule, typed, site, "it needs a list of one Pydantic model")
+    inner = replace(site.opened(typed).opened(element), path=f"{site.path}[...]")
     if isinstance(rule, rules.ByKey):
         if rule.field not in element.core.model_fields:
-            raise _misfit(rule, typed, place, f"its elements have no field {rule.field!r}")
-        _refuse_upper_bound(typed, place)
+            raise _misfit(rule, typed, site, f"its elements have no field {rule.field!r}")
+        _refuse_upper_bound(typed, site)
         cls, key = element.core, rule.field
-        shows_keys = _place_of(cls, key, inner).allows(fields_of(cls)[key])
+        shows_keys = _site_of(cls, key, inner).allows(fields_of(cls)[key])
         keys = Writer.of_field(cls, cls.model_fields[key]) if shows_keys else None
-        whole = writer if place.shown and place.allows(typed) else None
+        whole = writer if site.shown and site.allows(typed) else None
         return Keyed(_record(cls, inner, key), key, keys, whole)
     if inner.masked:
-        raise place.refusal(f"has Group, so the model must see its entries, but {_MASKED}.")
-    if place.shown is False:
-        raise place.refusal("is Hidden, but the model must see the entries that it groups.")
+        raise site.refusal(f"has Group, so the model must see its entries, but {_MASKED}.")
+    if site.shown is False:
+        raise site.refusal("is Hidden, but the model must see the entries that it groups.")
     entry = _record(element.core, replace(inner, shown=None))
     if not can_be_grouped(entry):
-        raise place.refusal(
+        raise site.refusal(
             "has entries that hold another Group, or keyed entries with free fields. One request "
             "cannot decide both levels: give the inner fields rules."
         )
     if "group_number" in entry.fields:
-        raise place.refusal("has entries with a field group_number, which Group uses. Rename it.")
+        raise site.refusal("has entries with a field group_number, which Group uses. Rename it.")
     limits = (limit for limit in (rule.max, typed.bound("max_length")) if limit)
     return Grouped(entry, min(limits, default=None))
 
 
-def _refuse_misplaced(typed: Typed, default: Any, place: _Place) -> None:
-    """What looks like a rule and is none would leave the field to the model."""
+def _refuse_misplaced(typed: Typed, default: Any, site: _Site) -> None:
+    """Refuse a rule in the wrong position, which would silently leave the field to the model."""
     if issubclass(default if isinstance(default, type) else type(default), rules.Mark):
-        raise place.refusal("has a rule as its default. Put it in the type: Annotated[..., rule].")
+        raise site.refusal("has a rule as its default. Put it in the type: Annotated[..., rule].")
     if not typed.rules and any(map(inspect.isroutine, typed.marks)):
-        raise place.refusal("has a bare function in its type. To merge with it, write Rule(...).")
+        raise site.refusal("has a bare function in its type. To merge with it, write Rule(...).")
 
 
 def _check_count(
-    rule: rules.Count, typed: Typed, siblings: Mapping[str, Typed], place: _Place
+    rule: rules.Count, typed: Typed, siblings: Mapping[str, Typed], site: _Site
 ) -> None:
     if typed.core is not int:
-        raise _misfit(rule, typed, place, "it needs an int")
+        raise _misfit(rule, typed, site, "it needs an int")
     counted = siblings.get(rule.field)
     if not counted or not counted.is_a(Collection) or counted.is_a(str):
-        raise place.refusal(f"counts {rule.field!r}, which is not a collection beside it.")
+        raise site.refusal(f"counts {rule.field!r}, which is not a collection beside it.")
     if counted.has(rules.Top) and not counted.is_a(Mapping):
-        raise place.refusal(
+        raise site.refusal(
             f"counts {rule.field!r}, which Top cuts short, so the two are not associative "
             "together as a count. Use Sum."
         )
     if not any(part.rules for part in everything_in(counted)):
-        raise place.refusal(f"counts {rule.field!r}, which the model writes. Give that a rule.")
-    _refuse_upper_bound(typed, place)
+        raise site.refusal(f"counts {rule.field!r}, which the model writes. Give that a rule.")
+    _refuse_upper_bound(typed, site)
 
 
-def _refuse_upper_bound(typed: Typed, place: _Place) -> None:
+def _refuse_upper_bound(typed: Typed, site: _Site) -> None:
     for name in ("le", "lt", "max_length", "max_digits"):
         if typed.bound(name) is not None:
-            raise place.refusal(
+            raise site.refusal(
                 f"only grows, so a large fold would pass its {name} after paying for most of the "
                 "work. Remove the bound, or use Top or Group."
             )
 
 
-def _misfit(rule: rules.FieldRule, typed: Typed, place: _Place, why: str) -> UsageError:
+def _misfit(rule: rules.FieldRule, typed: Typed, site: _Site, why: str) -> UsageError:
     fault = f"has {type(rule).__name__}, which does not fit {type_name(typed.core)}"
-    return place.refusal(f"{fault}{why and ': '}{why}. Choose another rule, or write a Rule.")
+    return site.refusal(f"{fault}{why and ': '}{why}. Choose another rule, or write a Rule.")

@@ -30,17 +30,17 @@ _UNTYPED = Typed(Any)
 _fields_of = functools.lru_cache(maxsize=256)(fields_of)
 
 
-class Field(NamedTuple):
+class FieldValue(NamedTuple):
     value: Any
     typed: Typed = _UNTYPED
 
 
-def fields(value: object) -> dict[str, Field]:
+def fields(value: object) -> dict[str, FieldValue]:
     """The fields of a value by path, with nested models opened unless a rule keeps them whole."""
-    return dict(_walk(value, "")) or {WHOLE: Field(value)}
+    return dict(_walk(value, "")) or {WHOLE: FieldValue(value)}
 
 
-def _walk(value: object, prefix: str) -> Iterator[tuple[str, Field]]:
+def _walk(value: object, prefix: str) -> Iterator[tuple[str, FieldValue]]:
     if isinstance(value, BaseModel):
         typed = _fields_of(type(value)) | dict.fromkeys(value.model_extra or (), _UNTYPED)
     elif dataclasses.is_dataclass(value) and not isinstance(value, type):
@@ -50,7 +50,7 @@ def _walk(value: object, prefix: str) -> Iterator[tuple[str, Field]]:
     for name, kind in typed.items():
         member = getattr(value, name)
         inner = [] if kind.rules else list(_walk(member, f"{prefix}{name}."))
-        yield from inner or [(prefix + name, Field(member, kind))]
+        yield from inner or [(prefix + name, FieldValue(member, kind))]
 
 
 def shown(value: Any, path: str) -> Any:
@@ -77,7 +77,12 @@ def distances(a: object, b: object, scales: Mapping[str, float] | None = None) -
 
 
 def distance(a: object, b: object) -> float:
-    """The distance in the worst field, so that exact fields cannot dilute drift."""
+    """How different `a` and `b` are, from 0 for equal to 1. This is what `check_laws` uses.
+
+    Texts are compared by their words and not their meaning, numbers by their relative
+    difference, and collections by their elements. Models are as far apart as their most different
+    field, so that many equal fields cannot hide one that differs.
+    """
     return max(distances(a, b).values())
 
 
@@ -87,7 +92,7 @@ def numbers(value: object) -> list[float]:
     return list(filter(math.isfinite, map(_as_float, filter(_is_number, members))))
 
 
-def _in_field(field: Field, other: Any, scale: float) -> float:
+def _in_field(field: FieldValue, other: Any, scale: float) -> float:
     value, typed = field
     if value == other:
         return 0.0
@@ -132,7 +137,7 @@ def _between_numbers(a: float, b: float, scale: float) -> float:
     if not (math.isfinite(a) and math.isfinite(b)):
         return float(not (math.isnan(a) and math.isnan(b)))
     apart = abs(a - b)
-    if math.isclose(a, b, rel_tol=ROUNDING):  # Small beside the numbers, whatever the scale.
+    if math.isclose(a, b, rel_tol=ROUNDING):  # A rounding error stays tiny on any scale.
         return apart and apart / max(abs(a), abs(b), scale)
     return min(1.0, apart / (scale or max(abs(a), abs(b), 1.0)))
 
@@ -164,7 +169,7 @@ def _between_sequences(a: Sequence[Any], b: Sequence[Any], scale: float) -> floa
 
 
 def _between_groupings(a: Sequence[Any], b: Sequence[Any]) -> float:
-    """Of the pairs of members that share a group on either side, those that do on only one."""
+    """The share of pairs grouped together on only one side, of those grouped on either."""
     left, right = [list(map(_members, side)) for side in (a, b)]
     if not any(left) or not any(right):  # No ids to follow: match the entries by their fields.
         nearest = [

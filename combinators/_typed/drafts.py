@@ -12,7 +12,7 @@ from combinators._typed.questions import Question, form
 class Split(NamedTuple):
     """Smaller drafts that can be asked side by side. `join` takes their values."""
 
-    pieces: Sequence["Draft"]
+    drafts: Sequence["Draft"]
     join: Callable[[Sequence[Any]], Any]
     """Gives the merged value, or a draft of what is left to ask."""
 
@@ -30,7 +30,7 @@ class Draft:
     """What the model sees of the result that code has already merged."""
     question: Question | None = None
     groups: Any = ABSENT
-    """In a follow-up, what the model sees of the groups that it has yet to word."""
+    """In a follow-up, what the model sees of the groups whose free fields it has yet to write."""
     split: Callable[[], Split | None] = lambda: None
     """Another way to the value, for when this draft is too large for one request."""
 
@@ -39,7 +39,7 @@ Members = Mapping[Any, Draft]
 
 
 class Layout(NamedTuple):
-    """How the drafts of a value's members stand in one request."""
+    """What one request shows of a value's members, and what it calls their answers."""
 
     labels: Mapping[Any, str]
     """For each member that has a question, the name of its answer."""
@@ -55,7 +55,7 @@ class Whole:
     lay_out: Callable[[Members], Layout]
     build: Callable[[dict[Any, Any]], Any]
     divisible: bool
-    """Whether members may be asked about apart. A model's fields should agree, so they may not."""
+    """Whether members may go in separate requests. A model's fields may not: they should agree."""
 
     def draft(self, members: Members) -> Draft:
         labels, views, merged = self.lay_out(members)
@@ -90,16 +90,16 @@ class Whole:
 
     def _in_halves(self, members: Members, asked: Sequence[Hashable]) -> Split:
         halves = asked[: len(asked) // 2], asked[len(asked) // 2 :]
-        piece = replace(self, build=dict)
-        pieces = [piece.draft({key: members[key] for key in half}) for half in halves]
-        return Split(pieces, lambda found: self._resume(members, found[0] | found[1]))
+        as_dict = replace(self, build=dict)
+        drafts = [as_dict.draft({key: members[key] for key in half}) for half in halves]
+        return Split(drafts, lambda found: self._resume(members, found[0] | found[1]))
 
     def _within(self, members: Members, key: Hashable, inner: Split) -> Split:
-        """Settle one member in pieces. The other members' questions are asked after that."""
+        """Split one member's request. The other members' questions are asked after that."""
         unasked = {other: draft for other, draft in members.items() if not draft.question}
-        piece = replace(self, build=itemgetter(key))
-        pieces = [piece.draft(unasked | {key: each}) for each in inner.pieces]
-        return Split(pieces, lambda found: self._resume(members, {key: inner.join(found)}))
+        as_member = replace(self, build=itemgetter(key))
+        drafts = [as_member.draft(unasked | {key: each}) for each in inner.drafts]
+        return Split(drafts, lambda found: self._resume(members, {key: inner.join(found)}))
 
     def _resume(self, members: Members, found: dict[Any, Any]) -> Any:
         rest = {key: d if d.question else d.finish(ABSENT) for key, d in members.items()}
@@ -113,7 +113,7 @@ def numbered(prefix: str, members: Members) -> dict[Any, str]:
 
 
 def _after(draft: Draft, result: Any) -> Draft:
-    """A member's part in the next request."""
+    """A member's draft for the follow-up request. One that has its value asks nothing more."""
     if isinstance(result, Draft):
         return result
     return Draft(lambda _: result, [ABSENT] * len(draft.views)) if draft.question else draft

@@ -63,7 +63,7 @@ def is_rewritten(typed: Typed) -> bool:
 def hidden_fields(cls: Any) -> tuple[str, ...]:
     """The fields that the class's dump may leave out or mask, in whole or in part.
 
-    A class inside a field answers for its own fields.
+    The fields of a nested class do not count here. Call this on that class for those.
     """
     return tuple(
         name
@@ -145,7 +145,7 @@ class Writer:
 
 @dataclass(frozen=True)
 class View:
-    """A value that is written only if a request is made, since many merges make none."""
+    """A value for a prompt. It is serialized only if a request is made: many merges make none."""
 
     writer: Writer
     value: Any
@@ -189,7 +189,7 @@ def _texts(value: Any) -> Iterator[str]:
 
 
 def visible(owner: Any, name: str) -> Any:
-    """One field of a value, if that shows no more than the value's dump; otherwise the dump's."""
+    """The field `name` of `owner`, or its dumped form if the field itself would show more."""
     cls, member = type(owner), getattr(owner, name)
     if name in hidden_fields(owner.__class__):
         return HIDDEN

@@ -119,7 +119,7 @@ def _top(rule: rules.Top, element: Typed) -> Reducer:
             raise Misfit(f"its elements are not models with a field {rule.by!r}")
         measure, rank = operator.attrgetter(rule.by), _rank(fields[rule.by])
     else:
-        measure, rank = (rule.by, _place_in_order) if rule.by else (lambda x: x, _rank(element))
+        measure, rank = (rule.by, _sort_key) if rule.by else (lambda x: x, _rank(element))
 
     def top(values: Sequence[Any]) -> Any:
         elements = list(itertools.chain(*values))
@@ -135,15 +135,15 @@ def _rank(typed: Typed) -> Callable[[Any], Any]:
     """The sort key for values of this type."""
     if get_origin(typed.core) is Literal:
         are_numbers = all(isinstance(arg, NUMBERS) for arg in typed.args)
-        return _place_in_order if are_numbers else typed.args.index
+        return _sort_key if are_numbers else typed.args.index
     if typed.is_a(enum.Enum) and isinstance(typed.core, type):
-        return lambda value: _place_in_order(typed.core(value))  # use_enum_values stores the value.
+        return lambda value: _sort_key(typed.core(value))  # use_enum_values stores the value.
     if typed.is_a(*NUMBERS) or any(typed.is_a(kind) for kind in _ORDERED):
-        return _place_in_order
+        return _sort_key
     raise Misfit("its values have no order")
 
 
-def _place_in_order(value: Any) -> Any:
+def _sort_key(value: Any) -> Any:
     if isinstance(value, enum.Enum):
         return _enum_order(type(value))(value)
     if value != value:

@@ -45,12 +45,15 @@ class Expander(Generic[M]):
         self._question = form("Children", (("children", Question(children)),))
 
     def __call__(self, node: M, ancestors: Sequence[M] = ()) -> Run[list[M] | None]:
-        """The children of `node`, or None if it is a leaf."""
+        """Ask for the children of `node`. The result is None if it needs no splitting.
+
+        `ancestors` are the values that it was split from, outermost first.
+        """
         ask = self.ask(self.check(node), ancestors)
         return workflow(self.name, ask.answer, plan=ask.plan)
 
     def check(self, node: object) -> M:
-        """`node` as a valid value, given that there is a model to expand it."""
+        """Validate `node`, and raise now if no model is set that could expand it."""
         checked: M = check_input(adapter(self.type), node, f"The seed ({self.type.__name__})")
         resolve_model(self._options.get("model"))
         return checked
@@ -73,5 +76,20 @@ def expander(
     max_depth: int = 3,
     **options: Unpack[TurnOptions],
 ) -> Expander[M]:
-    """A `decompose` for unfold and hylo that sees each node together with its ancestors."""
+    """Make a `decompose` for `unfold` and `hylo`: the model splits a value into smaller ones.
+
+    The model sees each value together with its ancestors, so that it can avoid repeating them.
+    Equal children count once.
+
+        tree = await unfold(Question(text="Why do puffins migrate?"), expander(Question))
+
+    Args:
+        cls: The Pydantic model of a value and of its children.
+        instructions: What the model is told to do. By default, the docstring of `cls`.
+        max_children: The most children that one value may have.
+        max_depth: The depth at which values become leaves without a request. The seed is at
+            depth 0. If the combinator has a `max_depth` too, the smaller one applies.
+        options: The options of each request, such as `model` and `retries`; see `TurnOptions`.
+            In place of `validate`, put validators on the class.
+    """
     return Expander(cls, instructions, max_children, max_depth, options)

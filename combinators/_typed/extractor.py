@@ -46,6 +46,7 @@ class Extractor(Step, Generic[M]):
         self._options: TurnOptions = {**options, "name": self.name}
 
     def __call__(self, item: object) -> Run[M]:
+        """Read `item`, in one request, or in none if code supplies every field."""
         ask = self._ask(item)
         if ask.question:
             resolve_model(self._options.get("model"))
@@ -80,11 +81,23 @@ def extractor(
     instructions: str | None = None,
     **options: Unpack[TurnOptions],
 ) -> Extractor[M]:
-    """A leaf that turns one item into a `cls`.
+    """Make a leaf for a fold: a function that reads one item into a Pydantic model.
 
-    `given(item)` returns the fields that code knows, by path. A path into a list, such as
-    "themes.ids", makes that list hold exactly one entry, so the item is counted exactly once.
-    Count fields are computed, and the model writes every other field.
+    Code supplies the fields that `given` returns and computes each `Count`. The model writes
+    every other field from the item, numbers included.
+
+        read = extractor(Report, given=lambda ticket: {"total": 1, "themes.ids": {ticket["id"]}})
+        report = await fold(tickets, Report, leaf=read)
+
+    Args:
+        cls: The Pydantic model that each item becomes.
+        given: A function from an item to the fields that code knows, as a dict by path. A path
+            into a list, such as "themes.ids", makes that list hold exactly one entry, so the
+            item is counted exactly once.
+        instructions: What the model is told to do. By default it is told to write a `cls` for
+            the item, and is shown the docstring of `cls`.
+        options: The options of each request, such as `model` and `retries`; see `TurnOptions`.
+            In place of `validate`, put validators on the class.
     """
     return Extractor(cls, given, instructions, options)
 
@@ -101,7 +114,7 @@ class _Blank:
 
     question: Question | None
     fill: Callable[..., Any]
-    """Takes the answer and `given`."""
+    """Builds the value from the model's answer and the given fields."""
 
 
 @functools.lru_cache(maxsize=256)
@@ -147,7 +160,7 @@ def _blank(
 def _nested(
     typed: Typed, paths: frozenset[str], path: str, inside: tuple[type, ...], about: str | None
 ) -> _Blank:
-    """A model, or a collection of models, of which code gives or counts a part."""
+    """The blank for a nested model, or a collection of them, in which code fills some fields."""
     entry = typed if typed.is_model() else typed.element()
     if not entry.is_model() or not (entry is typed or is_sequence(typed) or not paths):
         raise UsageError(f"given can reach only into a model or a list of models, not {path!r}.")
@@ -189,7 +202,10 @@ def _length(value: Any) -> int:
 
 @functools.lru_cache(maxsize=1024)
 def _validator(cls: type[BaseModel], path: str) -> TypeAdapter[Any]:
-    """Checks a given value before a request is paid for, unless a validator could convert it."""
+    """The check of a given value, which runs before a request is paid for.
+
+    It accepts anything if the class has validators, since one of them could convert the value.
+    """
     if has_validators(cls):
         return adapter(object)
     name, _, rest = path.partition(".")

@@ -90,7 +90,7 @@ class Grouped:
 def _wordings(described: Sequence[Any], numbers: Set[int]) -> dict[int, Any]:
     """The model's wording of each group, where it is clear which group it meant."""
     by_number = {one.group_number: one for one in described}
-    # What it wrote for a group with no entries is missing from the groups that they did join.
+    # If it described a group that has no entries, none of its group numbers can be trusted.
     if not by_number.keys() <= numbers:
         return {}
     disputed = {one.group_number for one in described if one != by_number[one.group_number]}
@@ -105,7 +105,7 @@ def _free_values(merger: Merger, value: Any) -> Any:
 
 
 def _label(index: int) -> str:
-    """Local to one request, so that an edit elsewhere leaves the request as it was."""
+    """An entry's label. Each request counts from 1, so that an edit elsewhere keeps it cached."""
     return f"e{index + 1}"
 
 

@@ -28,7 +28,7 @@ class Keyed:
     key_writer: Writer | None
     """None if the model does not see the keys."""
     writer: Writer | None
-    """Set if the model sees the whole value, where it writes no part of it."""
+    """Set if the field is Shown. It is used only when the model writes none of the entries."""
 
     @property
     def asks(self) -> bool:

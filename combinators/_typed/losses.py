@@ -10,7 +10,7 @@ from combinators._typed.dumps import hidden_fields
 
 
 def refuse_losses(cls: type[BaseModel], value: BaseModel) -> None:
-    """Refuse `value` if a `cls` that is built from its fields would be less than it is."""
+    """Refuse `value` if rebuilding it as a `cls` would drop data, or reveal a hidden field."""
     _refuse_private(cls, value)
     if type(value) is cls and not value.model_extra:
         return

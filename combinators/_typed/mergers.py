@@ -27,10 +27,10 @@ class Merger(Protocol):
     def draft(self, values: Sequence[Any]) -> Draft: ...
 
     def tidy(self, value: Any) -> Any:
-        """One value with the rules applied, as they would be if it met another."""
+        """Apply the rules to a single value, as a merge would: `Top` cuts its list, for one."""
 
     def ruled(self, value: Any) -> object:
-        """What code decides of a value, in a form that compares equal if that is unchanged."""
+        """The part of a value that rules decide. Comparing it shows if a validator changed it."""
 
     def guess(self, items: int) -> int:
         """About how many characters the model writes for a value that covers so many items."""
@@ -41,7 +41,7 @@ def unless_none(function: Callable[[Any], Any], value: Any) -> Any:
 
 
 def ruled_entries(entry: Merger, entries: Iterable[Any]) -> object:
-    """In any order, since a validator may sort them."""
+    """The ruled part of each entry, without their order, since a validator may sort them."""
     return Counter(identity(entry.ruled(each)) for each in entries)
 
 
@@ -56,14 +56,14 @@ def draft_present(merger: Merger, values: Sequence[Any]) -> Draft:
 
 
 def spread(draft: Draft, present: Sequence[bool]) -> Draft:
-    """A draft of some of the values, and all that follows from it, as a draft of them all."""
+    """Give a draft, and its follow-ups, an ABSENT view for each value that it left out."""
 
     def widen(result: Any) -> Any:
         return spread(result, present) if isinstance(result, Draft) else result
 
     def split() -> Split | None:
         inner = draft.split()
-        return inner and Split(list(map(widen, inner.pieces)), lambda v: widen(inner.join(v)))
+        return inner and Split(list(map(widen, inner.drafts)), lambda v: widen(inner.join(v)))
 
     given = iter(draft.views)
     views = [next(given) if is_present else ABSENT for is_present in present]
@@ -72,7 +72,7 @@ def spread(draft: Draft, present: Sequence[bool]) -> Draft:
 
 @dataclass(frozen=True)
 class Ruled:
-    """Code merges it."""
+    """A field with a rule, which code merges."""
 
     reduce: Reducer
     writer: Writer | None
@@ -96,7 +96,7 @@ class Ruled:
 
 
 class Free:
-    """The model writes it."""
+    """A field with no rule, which the model writes."""
 
     asks = True
 

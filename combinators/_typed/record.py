@@ -28,7 +28,7 @@ class Counted:
 
 @dataclass(frozen=True)
 class Record:
-    """A model, field by field."""
+    """Merges values of a Pydantic model, each field with its own merger."""
 
     cls: type[BaseModel]
     fields: Mapping[str, Merger]
@@ -106,7 +106,7 @@ def assemble(
     code_error: type[AgentTurnError],
 ) -> BaseModel:
     """Validate with the user's class. Raises ValueError only if the model can mend the fault."""
-    # A copy, so that what a validator changes in place shows, and never reaches the parts.
+    # Validators get a copy, so that a change in place can be detected and cannot alter the parts.
     data = copy.deepcopy(values) if has_validators(cls) else values
     rooted = issubclass(cls, RootModel)
     try:

@@ -1,4 +1,7 @@
-"""The marks that say how a field merges. One without arguments may stand bare: `Sum`."""
+"""The marks that say how a field merges, as in `total: Annotated[int, Sum]`.
+
+A mark that needs no arguments may be written without parentheses.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,7 +16,7 @@ class Mark:
 
 
 class FieldRule(Mark):
-    """A mark under which code merges the field. Every rule ignores None."""
+    """A mark that makes code, and not the model, merge the field. Every rule ignores None."""
 
 
 @dataclass(frozen=True)
@@ -26,41 +29,66 @@ class Sum(FieldRule):
 
 @dataclass(frozen=True)
 class Min(FieldRule):
-    """Keeps the least. A Literal or an Enum with no order of its own goes by declaration."""
+    """Keeps the least of the parts' values.
+
+    Fits numbers, strings, dates, durations and booleans, and refuses NaN. A Literal or an Enum
+    with no order of its own is ordered as declared, least first. On a dict, it applies to the
+    values of each key.
+    """
 
 
 @dataclass(frozen=True)
 class Max(FieldRule):
-    """Keeps the greatest. A Literal or an Enum with no order of its own goes by declaration."""
+    """Keeps the greatest of the parts' values.
+
+    Fits numbers, strings, dates, durations and booleans, and refuses NaN. A Literal or an Enum
+    with no order of its own is ordered as declared, least first. On a dict, it applies to the
+    values of each key.
+    """
 
 
 @dataclass(frozen=True)
 class First(FieldRule):
-    """Keeps the earliest value."""
+    """Keeps the value of the first part in which the field is not None."""
 
 
 @dataclass(frozen=True)
 class Last(FieldRule):
-    """Keeps the latest value."""
+    """Keeps the value of the last part in which the field is not None."""
 
 
 @dataclass(frozen=True)
 class Concat(FieldRule):
-    """Joins lists, or strings with `separator` between those that are not empty."""
+    """Joins lists, tuples or strings in order, or a dict's values key by key.
+
+    Args:
+        separator: For strings, what to put between those that are not empty.
+    """
 
     separator: str = ""
 
 
 @dataclass(frozen=True)
 class Distinct(FieldRule):
-    """Unites sets, or joins lists and keeps the first of equal elements."""
+    """Collects every element once: unites sets, or joins lists and drops later repeats.
+
+    On a dict, it applies to the values of each key.
+    """
 
 
 @dataclass(frozen=True)
 class Top(FieldRule):
-    """Keeps the `k` greatest elements, greatest first; of equals, the earliest.
+    """Keeps the `k` greatest elements of the parts' lists, greatest first.
 
-    `by` is a field of the elements or a function of one. `smallest=True` reverses the order.
+    Of elements that rank alike, the earliest wins. Add `Distinct` to drop repeats.
+
+        worst: Annotated[list[Incident], Top(10, by="minutes")]
+
+    Args:
+        k: How many elements to keep.
+        by: What to rank by: the name of a field of the elements, or a function of one element.
+            By default, the elements themselves. An element for which it is None ranks last.
+        smallest: Keep the least elements instead, least first.
     """
 
     k: int
@@ -73,21 +101,43 @@ class Top(FieldRule):
 
 @dataclass(frozen=True)
 class ByKey(FieldRule):
-    """Joins lists of models, and merges the entries whose `field` is equal."""
+    """Joins lists of models into one entry for each key.
+
+    Entries with equal keys merge field by field, under their own class's rules.
+
+        products: Annotated[list[Product], ByKey("sku")]
+
+    Args:
+        field: The name of the entries' field that is the key.
+    """
 
     field: str
 
 
 @dataclass(frozen=True)
 class Count(FieldRule):
-    """The length of the sibling `field`, worked out after that has merged."""
+    """Sets an int to the length of another field, after that field has merged.
+
+        ids: Annotated[set[int], Distinct]
+        count: Annotated[int, Count("ids")]
+
+    Args:
+        field: The name of a collection in the same class, which must have a rule of its own.
+    """
 
     field: str
 
 
 @dataclass(frozen=True)
 class Rule(FieldRule):
-    """Merges with your own `function(a, b)`, which must be associative and change neither."""
+    """Merges the field with a function of your own, where no built-in rule fits.
+
+        flags: Annotated[int, Rule(operator.or_)]
+
+    Args:
+        function: Takes an earlier and a later value, and returns their merge. It must be
+            associative, and must not change its arguments. `check_laws` tests the former.
+    """
 
     function: Callable[[Any, Any], Any]
 
@@ -98,7 +148,18 @@ class Rule(FieldRule):
 
 @dataclass(frozen=True)
 class Group(FieldRule):
-    """The model sorts the entries into at most `max` groups, and code merges each group."""
+    """Merges the entries of a list of models that are about the same thing.
+
+    The model says which entries belong together, and writes the fields that have no rule. Code
+    puts each entry in exactly one group and merges the other fields, so totals and ids are
+    conserved whatever the model says.
+
+        themes: Annotated[list[Theme], Group(max=30)]
+
+    Args:
+        max: The most groups that a merge may leave. Set it in a large fold, because one request
+            must show all the entries of its parts.
+    """
 
     max: int | None = None
 
@@ -109,14 +170,20 @@ class Group(FieldRule):
 
 @dataclass(frozen=True)
 class Judged(Mark):
-    """Lets the model write a number, such as a score, that code cannot compute."""
+    """Lets the model write a number that code cannot compute, such as a score.
+
+    A combiner refuses a number that has neither a rule nor this mark.
+    """
 
 
 @dataclass(frozen=True)
 class Shown(Mark):
-    """Puts a ruled collection in the prompt."""
+    """Shows the model a collection or a `Concat` string that code merges.
+
+    By default these stay out of the prompt, so that it does not grow with them.
+    """
 
 
 @dataclass(frozen=True)
 class Hidden(Mark):
-    """Keeps a ruled field out of the prompt."""
+    """Keeps a field that has a rule out of the prompt. Code still merges it."""

@@ -31,7 +31,7 @@ _AS_FLAGS = {
 
 @contextmanager
 def one_line_errors() -> Iterator[None]:
-    """SystemExit is a failure too: a user's function that exits has not given a result."""
+    """Report any error in the block as one line. A user's function that exits is an error too."""
     try:
         yield
     except (typer.Exit, BrokenPipeError):  # Typer ends quietly on a closed pipe.
@@ -54,7 +54,7 @@ def _describe(error: BaseException) -> str:
         message = f"{message.rstrip(':.')}."
     notes = getattr(error, "__notes__", ())
     if isinstance(error, ProviderError | LimitExceeded) and not isinstance(error, ContextOverflow):
-        notes = ()  # They say which item was in hand, and no item is at fault.
+        notes = ()  # The notes name the current item, which is not the cause of these errors.
     return " ".join([message, *notes])
 
 

@@ -16,8 +16,8 @@ from combinators.documents._reading import (
     Each,
     File,
     Format,
-    Piece,
     Reading,
+    Segment,
     read,
 )
 
@@ -49,7 +49,7 @@ EachOption = Annotated[
 ]
 
 
-class Item(NamedTuple):
+class InputItem(NamedTuple):
     place: str
     value: Any
     text: str
@@ -117,25 +117,25 @@ class Reader:
 
     def contents(self, paths: Sequence[Path], *, rows_apart: bool = False) -> list[Content]:
         """One text for each file or, with `rows_apart`, for each row of a table."""
-        contents = [content for _, content in self._read(paths, counted=False)]
+        contents = [content for _, content in self._read(paths, rows_are_items=False)]
         return [one for whole in contents for one in whole.rows_apart()] if rows_apart else contents
 
-    def items(self, paths: Sequence[Path], each: Each | None = None) -> list[Item]:
+    def items(self, paths: Sequence[Path], each: Each | None = None) -> list[InputItem]:
         """A table's rows, and each text cut as `each` says."""
         return [
-            Item(content.place(piece.number), piece.value, piece.text)
-            for file, content in self._read(paths, counted=True)
-            for piece in _pieces(content, each or ("file" if file.in_folder else None))
+            InputItem(content.place(segment.number), segment.value, segment.text)
+            for file, content in self._read(paths, rows_are_items=True)
+            for segment in _segments(content, each or ("file" if file.in_folder else None))
         ]
 
-    def _read(self, paths: Sequence[Path], *, counted: bool) -> list[tuple[File, Content]]:
-        found = read(paths, Reading(note, counted, **asdict(self)))
+    def _read(self, paths: Sequence[Path], *, rows_are_items: bool) -> list[tuple[File, Content]]:
+        found = read(paths, Reading(note, rows_are_items, **asdict(self)))
         if self.columns and all(content.kind != "rows" for _, content in found):
             raise UsageError("--column needs a table. Pass --format csv or --format jsonl.")
         return found
 
 
-def _pieces(content: Content, each: Each | None) -> Sequence[Piece]:
+def _segments(content: Content, each: Each | None) -> Sequence[Segment]:
     if content.kind == "rows" or (content.kind == "pages" and not each):
-        return content.pieces
+        return content.segments
     return list(content.split(each or "line"))

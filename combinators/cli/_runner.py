@@ -112,7 +112,7 @@ class Runner(ModelFlags):
 
     @contextmanager
     def _reported(self, run: Run[T]) -> Iterator[None]:
-        """However the run ends. A page that cannot be written must not cost the result."""
+        """Write the --report page however the run ends. If that fails, say so and go on."""
         try:
             yield
         finally:
@@ -123,7 +123,7 @@ class Runner(ModelFlags):
                 note(f"No report was written. {error}")
 
     def _check_report(self) -> None:
-        """Before anything is spent. The suffix keeps a slip from overwriting the input."""
+        """Check --report before any spending. Requiring its suffix protects the input files."""
         if self.report is None:
             return
         if self.report.suffix.lower() not in (".html", ".htm"):

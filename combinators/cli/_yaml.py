@@ -8,7 +8,7 @@ from combinators.documents._reading import WrittenFloat
 
 class _Dumper(yaml.SafeDumper):
     def represent_str(self, data: str) -> yaml.ScalarNode:
-        """Only between double quotes can a character be escaped."""
+        """Use double quotes if a character needs escaping, since no other style has escapes."""
         is_plain = all(map(_is_literal, data))
         return self.represent_scalar("tag:yaml.org,2002:str", data, None if is_plain else '"')
 

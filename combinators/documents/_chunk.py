@@ -22,10 +22,17 @@ _UNSPACED = re.compile(r"(\S{500}\w)\w")
 
 
 def chunk(document: Document | str, size: int = CHUNK_SIZE) -> list[Span]:
-    """Cut `document` into spans of at most `size` characters, in order.
+    """Cut a long text into spans that each fit a prompt, in order.
 
     Every character but white space is in exactly one span. A span ends between paragraphs where
-    it can, else between sentences, and inside a sentence only if that is very long.
+    it can, else between sentences, and inside a sentence only if that is very long. The cuts
+    depend on the text around them, so after an edit most chunks are the same and stay cached.
+
+        texts = [document.quote(span) for span in chunk(document)]
+
+    Args:
+        document: The text. Spans of a plain string have the source "text".
+        size: The most characters in one span.
     """
     require_count("size", size, 1)
     document = check_document(document)
@@ -54,16 +61,16 @@ def _sentences(text: str, longest: int) -> Iterator[Range]:
                 yield from ((run[0][0], run[-1][1]) for run in _pack(text, words, longest))
 
 
-def _pack(text: str, pieces: Sequence[Range], size: int) -> list[Sequence[Range]]:
-    """Group neighbouring pieces into runs of at most `size` characters."""
+def _pack(text: str, ranges: Sequence[Range], size: int) -> list[Sequence[Range]]:
+    """Group neighbouring sentences or words into runs of at most `size` characters."""
 
     def strength(gap: int) -> tuple[int, bytes]:
-        (start, before), (after, end) = pieces[gap - 1], pieces[gap]
+        (start, before), (after, end) = ranges[gap - 1], ranges[gap]
         line_breaks = min(text.count("\n", before, after), 2)
         words = " ".join(text[start:end].split())
         return line_breaks, blake2b(words.encode(), digest_size=8).digest()
 
     def fits(first: int, last: int) -> bool:
-        return pieces[last][1] - pieces[first][0] <= size
+        return ranges[last][1] - ranges[first][0] <= size
 
-    return runs(pieces, strength, fits)
+    return runs(ranges, strength, fits)

@@ -10,14 +10,19 @@ from agent_turn import InputError
 from combinators._engine import frames
 
 
+# The docstrings of these two classes go into any schema that holds them, and so into cache keys.
+# Those of their fields do not.
 class Span(BaseModel):
     """The characters `text[start:end]` of the document named `source`."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     source: str
+    """The `source` of the Document that is cited. Its `quote(span)` gives the text."""
     start: NonNegativeInt
+    """The index of the first character, counted from 0."""
     end: NonNegativeInt
+    """The index after the last character, as in a slice."""
 
 
 class Document(BaseModel):
@@ -26,10 +31,12 @@ class Document(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     text: str
+    """The whole content, in which spans count their characters."""
     source: str = "text"
+    """A name such as a path or a URL. Documents that are used together each need their own."""
 
     def quote(self, span: Span) -> str:
-        """The text that `span` cites."""
+        """The text that `span` cites. Raises InputError if it cites another document."""
         if span.source != self.source:
             raise InputError(f"The span cites {span.source!r}, not {self.source!r}.")
         return self.text[span.start : span.end]
@@ -54,7 +61,7 @@ def check_document(document: object) -> Document:
 
 
 def texts_of_column(given: Any) -> Any:
-    """A frame's column as a list, in which a blank cell has no text. Anything else is kept."""
+    """Turn a data frame's column into a list, with "" for blanks. Return other values as given."""
     if frames.is_frame(given):
         raise InputError(
             f"The rows of a {type(given).__name__} are not texts. Pass the column that holds them, "

@@ -18,7 +18,7 @@ from combinators.laws._retains import retains
 from combinators.laws._samples import pool
 
 _SHARES = {"retains": 1, "identity": 2, "idempotent": 1, "commutative": 2, "associative": 4}
-"""In the order checked. What a law leaves of its share of the calls goes to those after it."""
+"""Each law's share of `max_calls`, in the order checked. Unused calls go to the later laws."""
 
 
 TOLERANCE = 0.02
@@ -48,12 +48,31 @@ def check_laws(
     empty: Any = ABSENT,
     on_event: Listener | None = None,
 ) -> Run[LawReport]:
-    """Test `combine`, anything that `fold` takes, on a list of samples or a Hypothesis strategy.
+    """Test whether a combiner can be trusted in a fold, and return a `Run` of the `LawReport`.
 
-    A law is violated when drift between groupings exceeds the noise between reruns by more than
-    `tolerance`: by default 0.02, and only rounding where reruns agree exactly. All laws together
-    merge at most `max_calls` times. `distance` is a function of two values, or a dict of such
-    functions by field, where None leaves a field out. `empty` is the value that `identity` tests.
+    A model answers the same question differently each time, so results are not compared for
+    equality. Noise is the distance between reruns of the same merges, and drift is the distance
+    between the two sides of a law. A law is violated when drift exceeds noise by more than
+    `tolerance`.
+
+        report = await check_laws(Report, samples)
+        print(report)
+
+    Args:
+        combine: Anything that `fold` takes to merge with. It is given two parts at a time.
+        samples: The parts to merge, as a list or a Hypothesis strategy. At least three must
+            differ, and twenty or more realistic ones give a meaningful verdict.
+        laws: Which to check, of "associative", "retains" (a merge keeps what its parts hold),
+            "commutative", "identity" and "idempotent".
+        max_calls: The most merges that all the laws together may make.
+        seed: Decides which samples are drawn.
+        tolerance: How far drift may exceed noise. By default 0.02, or no more than a rounding
+            error where reruns agree exactly.
+        max_noise: A field that is noisier than this gets an inconclusive verdict.
+        distance: Replaces the default distance. Either a function of two values, which may be
+            async, or a dict of such functions by field, in which None leaves a field out.
+        empty: The value that should change nothing in a merge. "identity" needs it.
+        on_event: Is called with a `Snapshot` whenever the run's progress changes.
     """
     require_count("max_calls", max_calls, 1)
     if isinstance(laws, str) or not laws or not set(laws) <= _SHARES.keys():
@@ -93,7 +112,19 @@ def check_laws(
 
 
 def assert_laws(combine: Any, samples: Any, **options: Unpack[LawOptions]) -> LawReport:
-    """`check_laws` for an ordinary test. Raises AssertionError unless every law holds."""
+    """Run `check_laws` in an ordinary, synchronous test, and fail unless every law holds.
+
+        def test_reports_merge_in_any_grouping():
+            assert_laws(Report, samples)
+
+    Args:
+        combine: Anything that `fold` takes to merge with.
+        samples: The parts to merge, as a list or a Hypothesis strategy.
+        options: The keyword arguments of `check_laws`.
+
+    Raises:
+        AssertionError: If a law is violated or inconclusive. The message holds the report.
+    """
     __tracebackhide__ = True
     report = check_laws(combine, samples, **options).wait()
     if not report.holds:

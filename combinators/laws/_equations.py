@@ -19,9 +19,9 @@ from combinators.laws._statistics import FEWEST_TRIALS, bounds, more_trials
 RERUNS = 4
 BATCH = 4
 TIES = 0.25
-"""The share of a hunt's draws with two equal parts, where code often goes wrong."""
+"""In the search for a counterexample, the share of draws with two equal parts. Ties find bugs."""
 FEWEST_HUNTED = 15
-"""With no counterexample in so many trials, one that is wrong a fifth of the time is unlikely."""
+"""A merge that breaks the law on a fifth of all draws is unlikely to pass this many trials."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,9 @@ class Equation:
 
 
 @dataclass(frozen=True)
-class Trial:
+class _Comparison:
+    """One trial: both sides of the equation, run on one draw of parts."""
+
     parts: Parts
     left: Any
     right: Any
@@ -64,8 +66,8 @@ class Experiment:
             return LawResult(self.equation.law, "inconclusive", more_calls=needed)
         return await (self._measure(trials) if trials[0].is_noisy else self._hunt(trials))
 
-    async def _hunt(self, trials: list[Trial]) -> LawResult:
-        """Run each side once, and keep back the calls to confirm a difference."""
+    async def _hunt(self, trials: list[_Comparison]) -> LawResult:
+        """Look for a counterexample with one run of each side, saving calls to confirm it."""
         reserve, batch = (RERUNS - 1) * self.equation.cost, list(trials)
         while batch:
             if suspect := next(filter(self._differs, batch), None):
@@ -85,7 +87,7 @@ class Experiment:
         drift = max(max(trial.drift.values()) for trial in trials)
         return LawResult(self.equation.law, "holds", drift=drift, trials=len(trials))
 
-    async def _measure(self, trials: list[Trial]) -> LawResult:
+    async def _measure(self, trials: list[_Comparison]) -> LawResult:
         # Looking again and again raises the chance of a false alarm, so stop early only when
         # there is next to none.
         while batch := await self._fresh(BATCH, RERUNS):
@@ -94,7 +96,7 @@ class Experiment:
                 return replace(self._judge(trials, risk=0.05), verdict=early.verdict)
         return self._judge(trials, risk=0.05)
 
-    def _judge(self, trials: list[Trial], risk: float) -> LawResult:
+    def _judge(self, trials: list[_Comparison], risk: float) -> LawResult:
         """Each field is judged alone, so that a noisy one cannot hide drift in another."""
         if not trials:
             needed = 2 * FEWEST_TRIALS * RERUNS * self.equation.cost
@@ -104,7 +106,9 @@ class Experiment:
         shared_risk = risk / max(len(noisy), 1)
         return worst([self._judge_field(trials, p, p in noisy, shared_risk) for p in paths])
 
-    def _judge_field(self, trials: list[Trial], path: str, noisy: bool, risk: float) -> LawResult:
+    def _judge_field(
+        self, trials: list[_Comparison], path: str, noisy: bool, risk: float
+    ) -> LawResult:
         lab, excess = self.lab, [trial.excess(path) for trial in trials]
         noise = fmean(trial.noise.get(path, 0) for trial in trials)
         low, high = bounds(excess, risk)[0], bounds(excess)[1]
@@ -133,7 +137,7 @@ class Experiment:
         needed = more_trials(excess, lab.tolerance) * RERUNS * self.equation.cost
         return replace(result, more_calls=needed)
 
-    async def _shrink(self, trial: Trial) -> Trial:
+    async def _shrink(self, trial: _Comparison) -> _Comparison:
         """Swap each part for the simplest sample that still fails, so all stay valid samples."""
         before = None
         while trial is not before:
@@ -152,33 +156,33 @@ class Experiment:
                         break
         return trial
 
-    async def _fresh(self, count: int, reruns: int, reserve: int = 0) -> list[Trial]:
+    async def _fresh(self, count: int, reruns: int, reserve: int = 0) -> list[_Comparison]:
         """Up to `count` trials on new draws: as many as the budget allows."""
         count = min(count, (self.lab.left - reserve) // (reruns * self.equation.cost))
         ties = TIES if reruns == 1 else 0
         draws = [self.lab.draw(self.equation.variables, ties) for _ in range(count)]
         return await self._trials([{**draw, **self.equation.constants} for draw in draws], reruns)
 
-    async def _trials(self, draws: Sequence[Parts], reruns: int) -> list[Trial]:
+    async def _trials(self, draws: Sequence[Parts], reruns: int) -> list[_Comparison]:
         sides = self.equation.left, self.equation.right
         jobs = [(side, parts) for parts in draws for side in sides for _ in range(reruns)]
         values = iter(await self.lab.run(jobs))
         trials = []
         for parts in draws:
             left, right = (list(itertools.islice(values, reruns)) for _ in sides)
-            # A side that is a bare part has no reruns, and would only water the noise down.
+            # A side with no merge in it never varies, so counting it would understate the noise.
             rerun = [runs for side, runs in zip(sides, (left, right), strict=True) if cost(side)]
             within = [pair for runs in rerun for pair in itertools.combinations(runs, 2)]
             drift = await self.lab.apart(list(itertools.product(left, right)), parts)
             trials.append(
-                Trial(parts, left[0], right[0], drift, await self.lab.apart(within, parts))
+                _Comparison(parts, left[0], right[0], drift, await self.lab.apart(within, parts))
             )
         return trials
 
-    def _differs(self, trial: Trial) -> bool:
+    def _differs(self, trial: _Comparison) -> bool:
         return max(trial.drift.values()) > self.lab.exact_tolerance
 
-    def _violation(self, trial: Trial, trials: int) -> LawResult:
+    def _violation(self, trial: _Comparison, trials: int) -> LawResult:
         path = max(trial.drift, key=trial.excess)
         return LawResult(
             self.equation.law,
@@ -189,10 +193,10 @@ class Experiment:
             counterexample=self._example(trial),
         )
 
-    def _example(self, trial: Trial) -> Counterexample:
+    def _example(self, trial: _Comparison) -> Counterexample:
         labels = spell(self.equation.left), spell(self.equation.right)
         return Counterexample(trial.parts, trial.left, trial.right, labels)
 
 
-def _size(trial: Trial) -> int:
+def _size(trial: _Comparison) -> int:
     return sum(len(show(part)) for part in trial.parts.values())

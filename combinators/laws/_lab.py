@@ -48,7 +48,7 @@ class Lab:
     rng: random.Random
     calls: int = 0
     limit: int = 0
-    """The value that `calls` may reach during the law in hand."""
+    """The value that `calls` may reach while the current law is checked."""
     _runs: int = field(default=0, init=False)
 
     def __post_init__(self) -> None:

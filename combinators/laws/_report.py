@@ -29,36 +29,51 @@ _ADVICE = {
 
 @dataclass(frozen=True)
 class Counterexample:
-    """Parts, by name, and two values that should have agreed.
+    """The samples on which a law failed, and the two results that show it.
 
-    They stay out of the repr, which would show the fields that their dumps hide.
+    The values are left out of the repr, which would reveal fields that their dumps hide.
     """
 
     parts: Mapping[str, Any] = dataclasses.field(repr=False)
+    """The samples, under the names that `labels` uses, such as "a" and "b"."""
     left: Any = dataclasses.field(repr=False)
+    """The value that the first label describes."""
     right: Any = dataclasses.field(repr=False)
+    """The value that the second label describes."""
     labels: tuple[str, str]
+    """How `left` and `right` were made, such as "merge(a, b)" and "merge(b, a)"."""
 
 
 @dataclass(frozen=True)
 class LawResult:
-    """One law's verdict, with the figures of its worst field."""
+    """What a check found for one law. The figures are those of the field that did worst."""
 
     law: str
+    """The name of the law, such as "associative"."""
     verdict: Verdict
+    """One of "holds", "violated" and "inconclusive"."""
     field: str | None = None
+    """The path of the field that did worst, or None if no field was singled out."""
     drift: float = 0.0
-    """The mean distance between different trees. For `retains`, see the manual."""
+    """The mean distance between the two sides of the law.
+
+    For `retains`, it is the share of a collection's elements that were lost, or else how far the
+    field moved when one part was replaced.
+    """
     noise: float = 0.0
-    """The mean distance between reruns of one tree."""
+    """The mean distance between reruns of the same merges."""
     interval: tuple[float, float] | None = None
-    """Confidence bounds on drift less noise, or None where reruns agreed exactly."""
+    """Confidence bounds on drift minus noise. None if reruns agreed, or trials were too few."""
     trials: int = 0
+    """How many draws of samples were tried."""
     calls: int = 0
+    """How many merges were made for this law."""
     counterexample: Counterexample | None = None
+    """For a violation, samples that show it."""
     more_calls: int | None = None
     """About how many more calls would settle an inconclusive verdict, if any number would."""
     cause: str | None = None
+    """The reason for the verdict in words, where drift and noise do not give it."""
 
     def __str__(self) -> str:
         field = "the value" if self.field in (None, WHOLE) else f"`{self.field}`"
@@ -86,18 +101,26 @@ class LawResult:
 
 @dataclass(frozen=True)
 class LawReport(Mapping[str, LawResult]):
-    """The result of each law, by name."""
+    """What `check_laws` found: a mapping from each law's name to its `LawResult`.
+
+    Print it to see the verdicts, with a counterexample and advice for each violation.
+    """
 
     results: Sequence[LawResult]
+    """One for each law, in the order in which they were asked for."""
     tolerance: float
+    """How far drift was allowed to exceed noise, where reruns differed."""
     seed: int
+    """The seed with which the samples were drawn."""
 
     @property
     def holds(self) -> bool:
+        """Whether every law holds. An inconclusive law does not."""
         return all(result.verdict == "holds" for result in self.results)
 
     @property
     def calls(self) -> int:
+        """How many merges were made for all the laws together."""
         return sum(result.calls for result in self.results)
 
     def __getitem__(self, law: str) -> LawResult:
@@ -115,7 +138,11 @@ class LawReport(Mapping[str, LawResult]):
 
 
 def worst(results: Sequence[LawResult]) -> LawResult:
-    """The gravest verdict; of those, the one furthest from being settled or from holding."""
+    """The result with the worst verdict: violated, then inconclusive, then holds.
+
+    Among equals, it is the one that needs the most further calls, and then the one whose drift
+    exceeds its noise the most.
+    """
 
     def gravity(result: LawResult) -> tuple[int, float, float]:
         rank = ("holds", "inconclusive", "violated").index(result.verdict)

@@ -13,7 +13,7 @@ from typing import Any
 from combinators._typed import rules
 from combinators._typed.annotations import Typed, everything_in
 from combinators._typed.combiner import Combiner
-from combinators._typed.distance import ROUNDING, WHOLE, Field, distance, fields, shown
+from combinators._typed.distance import ROUNDING, WHOLE, FieldValue, distance, fields, shown
 from combinators._typed.dumps import HIDDEN
 from combinators._typed.exact import identity
 from combinators.laws._lab import Lab, Parts, Term, cost, spell
@@ -30,7 +30,9 @@ _COST = cost(*_TERMS)
 
 
 @dataclass(frozen=True)
-class _Trial:
+class _Replacement:
+    """One trial: a merge of two parts, a rerun of it, and a merge with each part replaced."""
+
     parts: Parts
     merged: Any
     changed: Mapping[str, Any]
@@ -45,7 +47,7 @@ async def retains(lab: Lab) -> LawResult:
     worded = {path for sample in lab.samples for path, _, _ in _wording(lab, sample)}
     if not paths and not worded:
         return LawResult("retains", "holds", cause="every field that varies has a built-in rule")
-    trials: list[_Trial] = []
+    trials: list[_Replacement] = []
     result = LawResult("retains", "inconclusive", more_calls=2 * FEWEST_TRIALS * _COST - lab.left)
     while count := min(BATCH, lab.left // _COST):
         trials += await _trials(lab, count)
@@ -61,10 +63,10 @@ async def retains(lab: Lab) -> LawResult:
 
 
 def _unruled_fields(lab: Lab) -> list[str]:
-    """The fields that the law is about. Those that are the same in every sample carry nothing."""
+    """The fields to check: those that differ between samples and have no built-in rule."""
     if callable(lab.distance):
         return list(dict.fromkeys([WHOLE, *fields(lab.samples[-1])]))
-    first: dict[str, Field] = {}
+    first: dict[str, FieldValue] = {}
     varied = []
     for sample in lab.samples:
         for path, member in fields(sample).items():
@@ -79,7 +81,7 @@ def _unruled_fields(lab: Lab) -> list[str]:
     return [p for p in varied if lab.overrides.get(p, True) is not None and not is_declared(p)]
 
 
-async def _trials(lab: Lab, count: int) -> list[_Trial]:
+async def _trials(lab: Lab, count: int) -> list[_Replacement]:
     draws = [lab.draw("ab") for _ in range(count)]
     draws = [{**d, "c": _unlike(lab, d["a"]), "d": _unlike(lab, d["b"])} for d in draws]
     values = iter(await lab.run([(term, parts) for parts in draws for term in _TERMS]))
@@ -94,7 +96,7 @@ async def _trials(lab: Lab, count: int) -> list[_Trial]:
         noise = await lab.apart([(merged, again)], parts)
         shares = lost(parts["a"], parts["b"], merged)
         shares = {path: share for path, share in shares.items() if path not in lab.overrides}
-        trials.append(_Trial(parts, merged, changed, noise, moved, shares))
+        trials.append(_Replacement(parts, merged, changed, noise, moved, shares))
     return trials
 
 
@@ -102,7 +104,7 @@ def _unlike(lab: Lab, part: Any) -> Any:
     return max(lab.draw("abc").values(), key=lambda sample: distance(part, sample))
 
 
-def _influence(lab: Lab, trials: list[_Trial], path: str, side: str, last: bool) -> LawResult:
+def _influence(lab: Lab, trials: list[_Replacement], path: str, side: str, last: bool) -> LawResult:
     """Whether replacing one part moves the field further than a rerun does."""
     if callable(lab.distance):
         path = WHOLE
@@ -148,7 +150,7 @@ def _rules_in(typed: Typed) -> list[rules.FieldRule]:
     return typed.rules or [rule for part in everything_in(typed) for rule in part.rules]
 
 
-def _varies(lab: Lab, trials: list[_Trial], path: str, last: bool) -> LawResult:
+def _varies(lab: Lab, trials: list[_Replacement], path: str, last: bool) -> LawResult:
     """Whether the model's wording of merged entries ever changes, given that the samples' does."""
 
     def wording(values: Iterable[Any]) -> list[tuple[Any, Any]]:
@@ -168,7 +170,7 @@ def _varies(lab: Lab, trials: list[_Trial], path: str, last: bool) -> LawResult:
     return replace(result, verdict="violated", cause=f"every merge writes {show(written[0])[:80]}")
 
 
-def _loss(lab: Lab, trials: list[_Trial], path: str) -> LawResult:
+def _loss(lab: Lab, trials: list[_Replacement], path: str) -> LawResult:
     """Whether the share of a collection's elements that a merge drops is within the tolerance."""
     trials = [trial for trial in trials if path in trial.lost]
     shares = [trial.lost[path] for trial in trials]

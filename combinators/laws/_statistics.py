@@ -21,9 +21,8 @@ def more_trials(numbers: Sequence[float], threshold: float) -> int:
     if count < FEWEST_TRIALS:
         return 2 * FEWEST_TRIALS - count
     gap = max(abs(fmean(numbers) - threshold), 1e-6)
-    needed = (
-        2.5 * stdev(numbers) / gap
-    ) ** 2  # 1.65 for the bound and 0.85 for four chances in five
+    # 2.5 standard errors: 1.65 for a one-sided 95% bound, and 0.85 for an 80% chance to clear it.
+    needed = (2.5 * stdev(numbers) / gap) ** 2
     return max(math.ceil(needed) - count, count // 2)
 
 

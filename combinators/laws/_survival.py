@@ -25,7 +25,7 @@ def lost(a: Any, b: Any, merged: Any) -> dict[str, float]:
 
 
 def _is_positional(merged: Any, given: list[Any]) -> bool:
-    """A pair such as (sum, count), or a vector: its places hold numbers, not elements."""
+    """Whether this is a vector or a pair such as (sum, count), whose numbers need not survive."""
     if not all(isinstance(x, list | tuple) and len(x) == len(merged) for x in (merged, *given)):
         return False
     places = [(x, others) for x, *others in zip(merged, *given, strict=True) if numbers(x)]
@@ -50,7 +50,7 @@ def _survivals(part: Any, merged: Any) -> list[bool]:
 
 
 def _take_rewording(element: Any, candidates: list[Any]) -> bool:
-    """Remove the candidate that rewords `element`, so that it stands for no other of its part."""
+    """Whether a candidate rewords `element`. It is removed, so that it matches only once."""
     if numbers(element) or not candidates:
         return False
     nearest = min(candidates, key=lambda other: between(element, other))

@@ -1,6 +1,6 @@
 """The one place where files and folders are read, for the command and for `KeywordIndex`."""
 
-from combinators.documents._reading.content import Content, Each, Piece, cite
+from combinators.documents._reading.content import Content, Each, Segment, cite
 from combinators.documents._reading.files import MAX_MEGABYTES, File
 from combinators.documents._reading.formats import read
 from combinators.documents._reading.notes import count, some
@@ -13,8 +13,8 @@ __all__ = [
     "Each",
     "File",
     "Format",
-    "Piece",
     "Reading",
+    "Segment",
     "WrittenFloat",
     "cite",
     "count",

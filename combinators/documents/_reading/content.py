@@ -1,4 +1,4 @@
-"""What a file holds, whatever its format: pieces, each with its place."""
+"""What a file holds, whatever its format: its lines, pages or rows, each with its number."""
 
 import re
 from bisect import bisect_right
@@ -21,7 +21,7 @@ _PATTERNS = {"line": r"\S.*", "paragraph": r"\S.*(?:\n[^\S\n]*\S.*)*", "file": r
 
 
 @dataclass(frozen=True)
-class Piece:
+class Segment:
     """A line, a page or a row. `value` is text, or a row's fields."""
 
     number: int
@@ -41,16 +41,18 @@ class Content:
 
     name: str
     kind: Literal["text", "pages", "rows", "row"]
-    pieces: Sequence[Piece]
+    segments: Sequence[Segment]
 
     @cached_property
     def document(self) -> Document:
-        return Document(text="\n\n".join(piece.text for piece in self.pieces), source=self.name)
+        return Document(
+            text="\n\n".join(segment.text for segment in self.segments), source=self.name
+        )
 
     def number(self, span: Span) -> int:
         """The line or the page on which `span` starts."""
         index = bisect_right(self._starts, span.start) - 1
-        return index + 1 if self.kind == "text" else self.pieces[index].number
+        return index + 1 if self.kind == "text" else self.segments[index].number
 
     def place(self, *numbers: int) -> str:
         """As in `a.txt:3, 17` or `b.pdf p. 2`."""
@@ -62,23 +64,27 @@ class Content:
         """Each row of a table as a text of its own, named by its place."""
         if self.kind != "rows":
             return [self]
-        return [Content(self.place(row.number), "row", [row]) for row in self.pieces]
+        return [Content(self.place(row.number), "row", [row]) for row in self.segments]
 
-    def split(self, each: Each) -> Iterator[Piece]:
+    def split(self, each: Each) -> Iterator[Segment]:
         text = self.document.text
         if each == "chunk":
             spans = chunk(self.document)
         else:
             found = re.finditer(_PATTERNS[each], text)
             spans = [Span(source=self.name, start=one.start(), end=one.end()) for one in found]
-        pieces = (Piece(self.number(span), text[span.start : span.end].strip()) for span in spans)
-        return (piece for piece in pieces if not re.fullmatch(FENCE, piece.value))
+        segments = (
+            Segment(self.number(span), text[span.start : span.end].strip()) for span in spans
+        )
+        return (segment for segment in segments if not re.fullmatch(FENCE, segment.value))
 
     @cached_property
     def _starts(self) -> list[int]:
         if self.kind == "text":
             return [0, *(end.end() for end in re.finditer("\n", self.document.text))]
-        return list(accumulate((len(piece.text) + 2 for piece in self.pieces[:-1]), initial=0))
+        return list(
+            accumulate((len(segment.text) + 2 for segment in self.segments[:-1]), initial=0)
+        )
 
 
 def cite(spans: Iterable[Span], contents: Iterable[Content]) -> str:

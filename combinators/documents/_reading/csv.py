@@ -6,14 +6,14 @@ from itertools import zip_longest
 from textwrap import shorten
 
 from agent_turn import InputError, UsageError
-from combinators.documents._reading.content import Piece
+from combinators.documents._reading.content import Segment
 from combinators.documents._reading.header import find_header, is_data, odd_rows
 from combinators.documents._reading.notes import count, some
 from combinators.documents._reading.options import Reading
 from combinators.documents._reading.rows import Row, read_rows, usual_width
 
 
-def read_csv(name: str, text: str, how: Reading) -> list[Piece]:
+def read_csv(name: str, text: str, how: Reading) -> list[Segment]:
     """Each row as a dict of its cells."""
     rows = read_rows(name, text, how)
     if not rows:
@@ -33,7 +33,7 @@ def read_csv(name: str, text: str, how: Reading) -> list[Piece]:
     if rows := _data(name, rows, how, has_header=start is not None):
         headless = " and no header" * (start is None)
         how.note(f"{name}: {count(len(rows), 'row')}{headless}, with the columns {some(columns)}.")
-    return [Piece(row.line, dict(zip_longest(columns, row.cells, fillvalue=""))) for row in rows]
+    return [Segment(row.line, dict(zip_longest(columns, row.cells, fillvalue=""))) for row in rows]
 
 
 def _header(name: str, rows: Sequence[Row], how: Reading) -> int | None:
@@ -45,7 +45,7 @@ def _header(name: str, rows: Sequence[Row], how: Reading) -> int | None:
     first = next(n for n, row in enumerate(rows) if 2 * len(row.cells) > width)
     if how.header:
         return first
-    if not how.counted or is_data(rows, first):
+    if not how.rows_are_items or is_data(rows, first):
         return None
     raise UsageError(
         f"Line {rows[first].line} of {name} could be a header or data: {_quoted(rows[first])}. "
@@ -54,7 +54,7 @@ def _header(name: str, rows: Sequence[Row], how: Reading) -> int | None:
 
 
 def _data(name: str, rows: list[Row], how: Reading, *, has_header: bool) -> list[Row]:
-    may_skip = how.counted if how.skip_odd_rows is None else how.skip_odd_rows
+    may_skip = how.rows_are_items if how.skip_odd_rows is None else how.skip_odd_rows
     odd = {row.line: row for row in odd_rows(rows, has_header)} if may_skip else {}
     if not odd:
         return rows

@@ -8,11 +8,11 @@ from typing import Any
 
 from agent_turn import InputError, UsageError
 from agent_turn.tools._files.hidden import IGNORED
-from combinators.documents._reading.content import FENCE, Content, Piece, is_blank
+from combinators.documents._reading.content import FENCE, Content, Segment, is_blank
 from combinators.documents._reading.csv import read_csv
 from combinators.documents._reading.files import File, find, require_room, room
 from combinators.documents._reading.json import read_json, read_json_lines
-from combinators.documents._reading.notes import Note, some
+from combinators.documents._reading.notes import Notify, some
 from combinators.documents._reading.options import Format, Reading
 from combinators.documents._reading.pdf import read_pdf
 
@@ -32,7 +32,7 @@ _OUTER_FENCES = re.compile(rf"(?m)\A(\s*){FENCE} *$|^{FENCE}(?=\s*\Z)")
 
 
 def read(paths: Sequence[Path], how: Reading) -> list[tuple[File, Content]]:
-    """A file that was named must be good. A folder's bad files are left out, and listed."""
+    """Read files and folders. A bad file in a folder is skipped and noted; a named one raises."""
     skipped: dict[str, list[str]] = {}
 
     def skip(name: str, why: str) -> None:
@@ -68,7 +68,7 @@ def _parse(file: File, data: bytes, how: Reading) -> Content:
     if not text.strip():
         raise InputError(f"{name} is empty.")
     if format == "text":
-        return Content(name, "text", [Piece(1, text)])
+        return Content(name, "text", [Segment(1, text)])
     text = _OUTER_FENCES.sub(r"\1", text)
     if format == "csv":
         rows = read_csv(name, text, how)
@@ -81,17 +81,17 @@ def _parse(file: File, data: bytes, how: Reading) -> Content:
     return _select(table, how.columns, how.note) if how.columns else table
 
 
-def _select(table: Content, columns: Sequence[str], note: Note) -> Content:
-    """Only these columns. One column gives its bare values, and rows without any are left out."""
-    known = dict.fromkeys(key for row in table.pieces for key in _fields(row))
+def _select(table: Content, columns: Sequence[str], note: Notify) -> Content:
+    """Keep only `columns`, and drop rows that are blank in them. One column gives bare values."""
+    known = dict.fromkeys(key for row in table.segments for key in _fields(row))
     chosen = [_spelled(column, list(known), table.name) for column in columns]
     rows, blank = [], []
-    for row in table.pieces:
+    for row in table.segments:
         fields = {column: _fields(row).get(column) for column in chosen}
         if is_blank(fields):
             blank.append(str(row.number))
         else:
-            rows.append(Piece(row.number, fields if len(chosen) > 1 else fields[chosen[0]]))
+            rows.append(Segment(row.number, fields if len(chosen) > 1 else fields[chosen[0]]))
     if not rows:
         raise InputError(f"{table.name} has nothing under {some(chosen)}.")
     if blank:
@@ -100,7 +100,7 @@ def _select(table: Content, columns: Sequence[str], note: Note) -> Content:
 
 
 def _decode(name: str, data: bytes, encoding: str | None) -> str:
-    """Other encodings than UTF-8, 16 and 32 could only be guessed, which changes letters."""
+    """Any encoding but UTF-8, 16 or 32 must be named, since a wrong guess would change letters."""
     encoding = encoding or json.detect_encoding(data)
     try:
         text = data.decode(encoding)
@@ -118,7 +118,7 @@ def _decode(name: str, data: bytes, encoding: str | None) -> str:
     return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _fields(row: Piece) -> dict[str, Any]:
+def _fields(row: Segment) -> dict[str, Any]:
     return row.value if isinstance(row.value, dict) else {}
 
 

@@ -26,12 +26,16 @@ _TOTAL = re.compile(r"(?i)(grand |sub-?)?(total|sum)s?\b[\W\d]*")
 
 
 def find_header(rows: Sequence[Row], asked: Collection[str]) -> int | None:
-    """The row with most cells that are plainly names, and none that is plainly a value."""
+    """The index of the header row, or None if no row is clearly one.
+
+    A row that holds a column name in `asked` wins. Otherwise it is the row with the most cells
+    that look like column names, and none that looks like a value.
+    """
     asked = {name.casefold() for name in asked if not name.isdecimal()}
     scores = {}
     for index in _openings(rows):
         signs = _signs(rows, index, asked)
-        needed = len(signs) // 2 + 1 if _is_under_its_like(rows, index) else 1
+        needed = len(signs) // 2 + 1 if _is_below_a_row_as_full(rows, index) else 1
         is_named = signs.count("name") >= needed and "value" not in signs
         if "asked" in signs or (is_named and not _is_padded_title(rows, index)):
             scores[index] = signs.count("asked"), signs.count("name"), len(signs)
@@ -44,7 +48,7 @@ def is_data(rows: Sequence[Row], index: int) -> bool:
 
 
 def odd_rows(rows: Sequence[Row], has_header: bool) -> Iterator[Row]:
-    """Those that may be units under the header, totals, or a footer with no separator."""
+    """The rows that may not be data: units under the header, totals, or a one-cell footer."""
     end = max((index for index, row in enumerate(rows) if row.width > 1), default=len(rows))
     for index, row in enumerate(rows):
         label, *others = filled = row.filled
@@ -55,7 +59,11 @@ def odd_rows(rows: Sequence[Row], has_header: bool) -> Iterator[Row]:
 
 
 def _openings(rows: Sequence[Row]) -> Iterator[int]:
-    """Where a table could begin: a title is narrower than its table, sparse, or apart from it."""
+    """The indices of the rows at which the table could begin.
+
+    Titles may come first. So a row qualifies if it is wider than all above it, or follows a blank
+    line, a "# " comment, or a possible title with empty cells.
+    """
     widest, follows_sparse = 0, False
     for index, row in enumerate(rows[:_SAMPLE]):
         follows_title = follows_sparse or rows[index - 1].cells[0].startswith("# ")
@@ -70,7 +78,7 @@ def _is_full(rows: Sequence[Row], index: int) -> bool:
     return all(len(row.cells) <= len(rows[index].cells) for row in rows[index : index + _SAMPLE])
 
 
-def _is_under_its_like(rows: Sequence[Row], index: int) -> bool:
+def _is_below_a_row_as_full(rows: Sequence[Row], index: int) -> bool:
     """Whether a row above is as full as this one, and so more likely data than a title."""
     above = (row for row in rows[:index] if not row.cells[0].startswith("# "))
     return any(len(row.filled) >= len(rows[index].filled) for row in above)

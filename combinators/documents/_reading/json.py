@@ -4,22 +4,22 @@ import json
 from typing import Any
 
 from agent_turn import InputError
-from combinators.documents._reading.content import Piece
-from combinators.documents._reading.notes import Note
+from combinators.documents._reading.content import Segment
+from combinators.documents._reading.notes import Notify
 from combinators.documents._reading.numbers import parse_float
 
 MAX_DEPTH = 200
-"""Of arrays and objects within each other. Pydantic cannot write much deeper ones."""
+"""How deeply arrays and objects may be nested. Pydantic cannot write much deeper ones."""
 
 
-def read_json_lines(name: str, text: str) -> list[Piece]:
+def read_json_lines(name: str, text: str) -> list[Segment]:
     if text.lstrip().partition("\n")[0].rstrip() in ("[", "{"):
         raise InputError(f"{name} has a value over several lines. For JSON, pass --format json.")
     lines = enumerate(text.split("\n"), 1)  # Not splitlines: a string may hold U+2028.
-    return [Piece(number, _parse(name, line, number)) for number, line in lines if line.strip()]
+    return [Segment(number, _parse(name, line, number)) for number, line in lines if line.strip()]
 
 
-def read_json(name: str, text: str, note: Note) -> list[Piece]:
+def read_json(name: str, text: str, note: Notify) -> list[Segment]:
     value = _parse(name, text, 1)
     if isinstance(value, dict):
         match list(value.values()):
@@ -27,7 +27,7 @@ def read_json(name: str, text: str, note: Note) -> list[Piece]:
                 value = wrapped
             case _:
                 note(f"{name}: one object and not an array, so it is one item.")
-    return [Piece(*each) for each in enumerate(value if isinstance(value, list) else [value], 1)]
+    return [Segment(*each) for each in enumerate(value if isinstance(value, list) else [value], 1)]
 
 
 def _parse(name: str, text: str, line: int) -> Any:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-Note = Callable[[str], None]
+Notify = Callable[[str], None]
 
 
 def count(number: int, noun: str) -> str:

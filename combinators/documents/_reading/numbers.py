@@ -66,5 +66,7 @@ def write_json(data: object, *, ensure_ascii: bool, indent: int | None = None) -
         return list(map(marked, part)) if isinstance(part, list) else part
 
     text = json.dumps(marked(data), ensure_ascii=ensure_ascii, indent=indent)
-    pieces = text.split(json.dumps(_MARK, ensure_ascii=ensure_ascii))
-    return "".join(f"{piece}{number}" for piece, number in zip(pieces, [*numbers, ""], strict=True))
+    between = text.split(json.dumps(_MARK, ensure_ascii=ensure_ascii))
+    return "".join(
+        f"{before}{number}" for before, number in zip(between, [*numbers, ""], strict=True)
+    )

@@ -1,21 +1,22 @@
-"""How to read."""
+"""The options for reading files."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from combinators.documents._reading.notes import Note
+from combinators.documents._reading.notes import Notify
 
 Format = Literal["text", "pdf", "csv", "jsonl", "json"]
 
 
 @dataclass(frozen=True)
 class Reading:
-    """`note` is told whatever is left out. An option that is None is told from the file."""
+    """How to read the files. An option that is None is worked out from each file."""
 
-    note: Note
-    counted: bool = False
-    """Whether rows are items. If not, a row that may not be data does no harm, and is kept."""
+    note: Notify
+    """Is called with a message for the user, such as what was left out."""
+    rows_are_items: bool = False
+    """Whether each row is one item. Only then must the user settle a doubtful header or total."""
     columns: Sequence[str] | None = None
     header: bool | None = None
     quoting: bool | None = None

@@ -4,12 +4,12 @@ import io
 import logging
 
 from agent_turn import InputError
-from combinators.documents._reading.content import Piece
-from combinators.documents._reading.notes import Note, some
+from combinators.documents._reading.content import Segment
+from combinators.documents._reading.notes import Notify, some
 
 
-def read_pdf(name: str, data: bytes, note: Note) -> list[Piece]:
-    pages = [Piece(number, text.strip()) for number, text in enumerate(_texts(name, data), 1)]
+def read_pdf(name: str, data: bytes, note: Notify) -> list[Segment]:
+    pages = [Segment(number, text.strip()) for number, text in enumerate(_texts(name, data), 1)]
     blank = [str(page.number) for page in pages if not page.value]
     if len(blank) == len(pages):
         raise InputError(

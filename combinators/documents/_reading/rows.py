@@ -13,9 +13,10 @@ from agent_turn import InputError
 from combinators.documents._reading.options import Reading
 
 _DELIMITERS = "\x1f\t;,|"
-"""Of those that fit alike the first wins, since cells hold commas more often than tabs.
+"""If several fit equally well, the earliest wins, since cells hold commas more often than tabs.
 
-Text does not hold the very first, so where none fits each row is one cell.
+The first is a control character that text does not hold. It wins when none fits, and then each row
+is one cell.
 """
 _SAMPLE = 200
 
@@ -24,8 +25,9 @@ class Row(NamedTuple):
     line: int
     last_line: int
     cells: list[str]
-    """Up to the last one that is filled."""
+    """The row's cells, without the empty ones at its end."""
     width: int
+    """The number of cells, including the empty ones at its end."""
     follows_gap: bool
 
     @property
@@ -34,18 +36,18 @@ class Row(NamedTuple):
 
 
 def read_rows(name: str, text: str, how: Reading) -> list[Row]:
-    text = re.sub(r"\Asep=.\n", "\n", text)  # Excel's hint, which the rows themselves repeat.
+    text = re.sub(r"\Asep=.\n", "\n", text)  # Excel's hint. The rows show the delimiter too.
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
     lines = io.StringIO(text).readlines()
     delimiter = max(_DELIMITERS, key=lambda one: _fit(name, lines, one, how))
     rows = list(_rows(name, lines, delimiter, how))
-    if rows and how.quoting is None and (how.counted or usual_width(rows) > 1):
+    if rows and how.quoting is None and (how.rows_are_items or usual_width(rows) > 1):
         _refuse_merged(name, lines, delimiter, rows)
     return rows
 
 
 def usual_width(rows: Sequence[Row]) -> int:
-    """The commonest width, or the greatest of several. It is 1 only if no row is wider."""
+    """The commonest width above 1, and the greatest if there is a tie. 1 if no row is wider."""
     widths = Counter(row.width for row in rows if row.width > 1)
     return max(widths, key=lambda width: (widths[width], width), default=1)
 
@@ -76,7 +78,7 @@ def _rows(name: str, lines: Sequence[str], delimiter: str, how: Reading) -> Iter
 
 
 def _fit(name: str, lines: Sequence[str], delimiter: str, how: Reading) -> tuple[int, int]:
-    """How many rows a delimiter cuts alike, and into how many cells.
+    """Score a delimiter: how many rows it cuts to the usual width, and what that width is.
 
     csv.Sniffer is misled by titles, and by the commas and apostrophes of prose.
     """
@@ -88,7 +90,8 @@ def _fit(name: str, lines: Sequence[str], delimiter: str, how: Reading) -> tuple
         return 0, 0
     width, titles = usual_width(table), len(rows) - len(table)
     alike = sum(row.width == width for row in table)
-    # Only a regular table makes titles of the rows above it. Else this is one column of prose.
+    # One-cell rows at the top are titles only if a regular table follows. Otherwise the whole file
+    # is one column of prose.
     is_regular = alike >= max(2, titles, 0.7 * len(table))
     wide = [lines[row.line - 1] for row in table if row.width > 1]
     spaced = sum(line.count(delimiter) == line.count(f"{delimiter} ") for line in wide)

@@ -93,7 +93,7 @@ def test_a_number_that_is_passed_on_is_printed_whole(fold, cli):  # noqa: F811
 async def test_a_prompt_shows_every_digit(cli):  # noqa: F811
     [(_, table)] = read([Path(amounts("jsonl", LONG, "1.50"))], Reading(print))
     model = ScriptedModel("done")
-    await Turn(list, str, instructions="Add.", model=model)([row.value for row in table.pieces])
+    await Turn(list, str, instructions="Add.", model=model)([row.value for row in table.segments])
     assert model.requests[0].input == [{"amount": LONG}, {"amount": 1.5}]
 
 
