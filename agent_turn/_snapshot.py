@@ -66,3 +66,5 @@ class Result(Generic[T]):
     """The error of each item that `on_error="skip"` went past, by index."""
     truncated: int = 0
     """How many nodes became leaves only because they stood at `max_depth`."""
+    tree: Any = None
+    """A combinator's root, as a `combinators.Node`. With `keep=True`, every node is under it."""

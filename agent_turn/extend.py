@@ -7,11 +7,13 @@ from agent_turn._run.plan import plan_request
 from agent_turn._run.progress import Listener, Progress
 from agent_turn._run.run import account, progress
 from agent_turn._run.scope import concurrency, resolve_model
+from agent_turn._turn.recipe import Recipe
 
 __all__ = [
     "Account",
     "Listener",
     "Progress",
+    "Recipe",
     "account",
     "concurrency",
     "plan_request",

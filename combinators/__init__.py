@@ -1,5 +1,6 @@
 """Parallel, ordered combinators over turns and plain functions."""
 
+from combinators._engine.node import Node
 from combinators._fold import fold
 from combinators._pmap import pmap
 from combinators._typed.combiner import Combiner, combiner
@@ -39,6 +40,7 @@ __all__ = [
     "Last",
     "Max",
     "Min",
+    "Node",
     "Rule",
     "Shown",
     "Sum",

@@ -1,7 +1,8 @@
 """fold: many values to one, in order."""
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Literal, Never, TypedDict, Unpack, get_args, overload
+from functools import partial
+from typing import Any, Literal, Never, Protocol, TypedDict, Unpack, get_args, overload
 
 from pydantic import BaseModel
 from typing_extensions import TypeVar
@@ -10,17 +11,16 @@ from agent_turn import (
     InputError,
     Run,
     UsageError,
-    workflow,
 )
+from agent_turn._run import spans
 from agent_turn.extend import Listener, require_count
 from combinators._engine import tree
+from combinators._engine.audit import Audit
 from combinators._engine.folding import Folding
 from combinators._engine.items import listed
 from combinators._engine.steps import ABSENT, MaybeAwaitable, as_step
 from combinators._typed.combiner import Combiner, as_merge
-
-if TYPE_CHECKING:
-    from combinators.cluster import Cluster
+from combinators._typed.distance import distance
 
 A = TypeVar("A")
 T = TypeVar("T")
@@ -28,11 +28,22 @@ M = TypeVar("M", bound=BaseModel)
 E = TypeVar("E", default=Never)
 
 
+class Workers(Protocol):
+    """What `fold` needs of a `Cluster`."""
+
+    def load(self, combine: str, leaf: str | None) -> tuple[Any, Any]: ...
+
+    def run(
+        self, folding: Folding, combine: str, leaf: str | None, name: str, on_event: Listener | None
+    ) -> Run[Any]: ...
+
+
 class FoldOptions(TypedDict, total=False):
     fan_in: int | None
     shape: tree.Shape
     on_error: Literal["raise", "skip"]
     audit: float
+    keep: bool
     name: str | None
     on_event: Listener | None
 
@@ -42,7 +53,7 @@ def fold(
     items: Iterable[Any],
     combine: str,
     *,
-    on: "Cluster",
+    on: Workers,
     leaf: str | None = ...,
     empty: Any = ...,
     **options: Unpack[FoldOptions],
@@ -95,22 +106,40 @@ def fold(
     combine: Any,
     *,
     leaf: Any = None,
-    on: "Cluster | None" = None,
+    on: Workers | None = None,
     empty: Any = ABSENT,
     fan_in: int | None = None,
     shape: tree.Shape = "balanced",
     on_error: Literal["raise", "skip"] = "raise",
     audit: float = 0.0,
+    keep: bool = False,
     name: str | None = None,
     on_event: Listener | None = None,
 ) -> Run[Any]:
     """Merge `items` into one value, in order and in parallel.
 
-    `combine` is a function of two values, a Pydantic model or a `combiner`; `leaf` first turns
-    each item into a value. A failure cancels the rest and raises the original error, unless it
-    is a leaf's and `on_error="skip"`. `empty` is the result for no items. `audit` is the share of
-    merges to repeat in another grouping, which measures drift and never changes the value.
-    With `on`, workers do the work, and `combine` and `leaf` are named as in "jobs.py:Report".
+        total = await fold(tickets, Report, leaf=extractor(Report))
+
+    A failure cancels the rest and raises the original error. `run.parts` then holds the subtrees
+    that had finished, and `run.resume()` does only the others.
+
+    Args:
+        items: Any ordered iterable. A data frame is its rows, and a column is its values.
+        combine: A function of two values, a Pydantic model or a `combiner`.
+        leaf: Turns each item into a value first. Without it, the items are the values.
+        on: A `Cluster` whose workers do the work. `combine` and `leaf` are then given by name, as
+            in "jobs.py:Report".
+        empty: The result for no items. Without it, they are an InputError.
+        fan_in: The most parts in one merge: by default 8 for a combiner, and 2 for a function.
+        shape: "balanced" has the least depth. "stable" follows the content, so that with a cache
+            an edit repeats few merges. "left" is the sequential fold.
+        on_error: With "skip", the fold goes on past an item whose leaf fails, and names it in
+            `Result.missing`. A bare `await` then raises Incomplete.
+        audit: The share of merges to repeat in another grouping, which measures drift. It never
+            changes the value.
+        keep: Hold every node's value, so that `Result.tree` has the whole tree.
+        name: Of the run and its span. By default it is the combiner's.
+        on_event: Called with each new `Snapshot`.
     """
     if shape not in get_args(tree.Shape):
         raise UsageError(f'shape must be "balanced", "stable" or "left", not {shape!r}.')
@@ -134,9 +163,10 @@ def fold(
         raise InputError("There are no items to fold. Pass empty= to give a result for none.")
     if not step and not skip:
         values = [merge.check(value, f"Item {index}") for index, value in enumerate(values)]
-    job = Folding(values, merge, step, empty, merge.fan_in(fan_in), shape, skip, audit)
+    audits = partial(Audit, share=audit, merge=merge, distance=distance) if audit else None
+    job = Folding(values, merge, step, empty, merge.fan_in(fan_in), shape, skip, audits, keep)
     if on is not None and values:
         return on.run(job, *job_names, name=name or merge.name, on_event=on_event)
     if len(values) > 1:
         merge.prepare()
-    return workflow(name or merge.name, job.run, plan=job.plan, on_event=on_event)
+    return Run(spans.workflow(name or merge.name), job, on_event)

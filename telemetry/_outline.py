@@ -1,24 +1,23 @@
 """A run's entries as the tree that a reader thinks in, and the critical path through it."""
 
+import math
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from agent_turn._run.journal import Entry, Label
+from agent_turn._run.journal import Entry, Position
 from agent_turn.extend import Account
 
 
 @dataclass(eq=False)
 class _Node:
-    """A node of a fold: the runs that it started, and the nearest nodes under it that did."""
+    """A node of a combinator: the runs that it started, and the nearest nodes under it that did."""
 
-    label: Label
+    position: Position
     runs: list[Entry] = field(default_factory=list)
     inputs: list["_Node"] = field(default_factory=list)
-
-    @property
-    def ended(self) -> float:
-        return max(run.ended for run in self.runs)
+    ended: float = -math.inf
+    """When the last run ended, here or below, that the combinator waited for."""
 
 
 class Outline:
@@ -30,8 +29,6 @@ class Outline:
         self._inputs: dict[int, list[_Node]] = {}
         self.rows: list[tuple[Entry, int]] = []
         """Each run and its depth, parents first. A merge's inputs stand under it."""
-        self.not_folds: set[str] = set()
-        """The names of runs whose children's labels make no tree."""
         stack = [(account.run, 0)]
         while stack:
             run, depth = stack.pop()
@@ -45,12 +42,10 @@ class Outline:
 
     def _under(self, run: Entry) -> list[Entry]:
         children = self._children.get(run.id, [])
-        if tops := _as_fold(children):
+        if tops := _as_tree(run, children):
             self._tops[run.id] = tops
             self._inputs.update((node.runs[0].id, node.inputs) for node in _all(tops))
             children = _runs(tops)
-        elif any(child.label for child in children):
-            self.not_folds.add(run.name)
         return children + _runs(self._inputs.get(run.id, []))
 
     def _critical_path(self, root: Entry) -> list[Entry]:
@@ -58,8 +53,7 @@ class Outline:
         while stack:
             path.append(run := stack.pop())
             if run.id in self._tops:
-                tops = [node for node in self._tops[run.id] if _decided(run, node.runs[-1])]
-                for node in self._last_inputs(tops):
+                for node in self._last_inputs(self._tops[run.id]):
                     stack.extend(_back_to_back(node.runs))
             else:
                 children = self._children.get(run.id, [])
@@ -70,39 +64,45 @@ class Outline:
 
     def _last_inputs(self, nodes: list[_Node]) -> Iterator[_Node]:
         """From the top down, the input that each node got last."""
-        while nodes:
-            yield (node := max(nodes, key=lambda node: node.ended))
-            nodes = node.inputs
-            covered = sum(below.label.stop - below.label.start for below in nodes)
-            if self.omitted and covered < node.label.stop - node.label.start:
+        while nodes and (node := max(nodes, key=lambda node: node.ended)).ended > -math.inf:
+            yield node
+            nodes, items = node.inputs, node.position.items
+            covered = sum(len(below.position.items or ()) for below in nodes)
+            if self.omitted and not (items and covered == len(items)):
                 return  # The last input may be one that was dropped.
 
 
-def _as_fold(runs: Sequence[Entry]) -> list[_Node]:
-    """The topmost nodes, or none unless the labels nest and no node began before its inputs ended.
-
-    There are several where the upper merges started no run, and in a pmap.
-    """
-    nodes: dict[int, _Node] = {}
+def _as_tree(combinator: Entry, runs: Sequence[Entry]) -> list[_Node]:
+    """The topmost nodes. There are several where the upper merges started no run, as in a pmap."""
+    nodes: dict[Position, _Node] = {}
     for run in runs:
-        if run.label is None:
+        if run.position is None:
             return []
-        nodes.setdefault(id(run.label), _Node(run.label)).runs.append(run)
+        nodes.setdefault(run.position, _Node(run.position)).runs.append(run)
     tops: list[_Node] = []
-    around: list[_Node] = []
-    for node in sorted(nodes.values(), key=lambda node: (node.label.start, -node.label.level)):
-        while around and around[-1].label.stop <= node.label.start:
-            around.pop()
-        if around and not _feeds(node, around[-1]):
-            return []
-        (around[-1].inputs if around else tops).append(node)
-        around.append(node)
+    nearest: dict[Position, _Node | None] = dict(nodes)
+    for node in sorted(nodes.values(), key=_left_to_right):
+        above = _nearest(node.position.above, nearest)
+        (above.inputs if above else tops).append(node)
+    for node in reversed(list(_all(tops))):
+        ends = [run.ended for run in node.runs if _decided(combinator, run)]
+        node.ended = max([node.ended, *ends, *(below.ended for below in node.inputs)])
     return tops
 
 
-def _feeds(node: _Node, merge: _Node) -> bool:
-    nested = node.label.level < merge.label.level and node.label.stop <= merge.label.stop
-    return nested and node.ended <= merge.runs[0].began
+def _left_to_right(node: _Node) -> int:
+    return node.position.items.start if node.position.items else node.position.number
+
+
+def _nearest(position: Position | None, known: dict[Position, _Node | None]) -> _Node | None:
+    """The node at or above `position`. `known` learns it for each position on the way."""
+    passed = []
+    while position and position not in known:
+        passed.append(position)
+        position = position.above
+    found = known[position] if position else None
+    known.update(dict.fromkeys(passed, found))
+    return found
 
 
 def _decided(run: Entry, child: Entry) -> bool:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from jinja2 import Environment, StrictUndefined
 
-from agent_turn._run.journal import ELSEWHERE, TOP_LEVEL, Entry, Label, Place, Tally
+from agent_turn._run.journal import ELSEWHERE, TOP_LEVEL, Entry, Place, Tally
 from agent_turn.extend import Account
 from telemetry._format import counted, dollars, duration, printable
 from telemetry._outline import Outline
@@ -80,7 +80,7 @@ class _Figures:
         found = [
             (row, self._items(run), run)
             for row, (run, _) in enumerate(self.outline.rows)
-            if run.name == "audit" and run.label and run.drift is not None
+            if run.name == "audit" and run.position and run.drift is not None
         ]
         return sorted(found, key=lambda audit: -(audit[2].drift or 0))[:MOST_LISTED]
 
@@ -93,7 +93,7 @@ class _Figures:
             return round(time - self.run.began, 5)
 
         def row(run: Entry, depth: int) -> list[object]:
-            place = self._place(run.place if run.place in self._account.places else ELSEWHERE)
+            place = run.place if run.place in self._account.places else ELSEWHERE
             key = (place.stage or place.name, place.level)
             band = -1 if self._children(run) else bands.setdefault(key, len(bands))
             total = run.total._replace(cost=round(run.total.cost, 8))
@@ -110,22 +110,16 @@ class _Figures:
 
     def _places(self) -> Mapping[Place, Tally]:
         """By stage, in the order that the stages began, and then by level."""
-        merged: dict[Place, Tally] = {}
-        for place, tally in self._account.places.items():
-            merged[self._place(place)] = merged.get(self._place(place), Tally()).plus(tally)
+        merged = self._account.places
         stages = list(dict.fromkeys(place.stage for place in merged))
         order = sorted(merged, key=lambda place: (stages.index(place.stage), place.level or 0))
         return {p: merged[p] for p in order if merged[p].requests or merged[p].cache_hits}
-
-    def _place(self, place: Place) -> Place:
-        return place._replace(level=None) if place.stage in self.outline.not_folds else place
 
     def _children(self, run: Entry) -> list[Entry]:
         return self._account.children.get(run.id, [])
 
     def _items(self, run: Entry) -> str:
-        meaningful = run.place.stage not in self.outline.not_folds
-        return _range(run.label) if run.label and meaningful else ""
+        return _range(run.position.items) if run.position and run.position.items else ""
 
     def _where(self, run: Entry) -> str:
         return ", ".join(filter(None, (run.name, self._items(run))))
@@ -136,10 +130,10 @@ class _Figures:
         return printable(" ".join([str(error), *getattr(error, "__notes__", ())]), 2000)
 
 
-def _range(label: Label) -> str:
-    if label.stop - label.start == 1:
-        return f"item {label.start:,}"
-    return f"items {label.start:,}\N{EN DASH}{label.stop - 1:,}"
+def _range(items: range) -> str:
+    if len(items) == 1:
+        return f"item {items[0]:,}"
+    return f"items {items[0]:,}\N{EN DASH}{items[-1]:,}"
 
 
 def _level(level: int | None) -> str:

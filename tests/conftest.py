@@ -4,6 +4,7 @@ import gc
 import ipaddress
 import os
 import re
+import signal
 import sys
 
 import pytest
@@ -17,6 +18,8 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 gc.set_threshold(50_000)  # With litellm loaded, a full collection takes a third of a second.
+
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job ignores it.
 
 settings.register_profile("repeatable", derandomize=True, database=None, deadline=None)
 settings.load_profile("repeatable")

@@ -8,6 +8,7 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -24,16 +25,28 @@ _lock = threading.Lock()
 _ids = itertools.count(1)
 
 
-class Label(NamedTuple):
-    """A node of a combinator's tree. The runs that one node starts share one Label object."""
+class Position:
+    """Where a node stands in its combinator's tree. The runs that the node starts share it."""
 
-    level: int
-    start: int
-    stop: int
+    __slots__ = ("above", "items", "level", "number")
+
+    def __init__(self, above: "Position | None", items: range | None, level: int | None) -> None:
+        self.above = above
+        """That of the node which needs this one."""
+        self.items = items
+        """None in an unfold or a hylo, whose leaves have no numbers until all are found."""
+        self.level = level
+        """0 for a leaf, the height for a merge, and None where a value is decomposed."""
+        self.number = next(_ids)
+        """Siblings are numbered from left to right."""
+
+
+current_position: ContextVar[Position | None] = ContextVar("agent_turn.position", default=None)
+"""The evaluator sets it before each call, for the runs that the call starts."""
 
 
 class Place(NamedTuple):
-    """What a run counts under: the nearest labelled run around it, or else itself."""
+    """The row of the cost table that includes a run: the fold node around it, or else itself."""
 
     stage: str
     """The name of that run's parent."""
@@ -71,7 +84,7 @@ class Entry(NamedTuple):
     id: int
     parent: int
     name: str
-    label: Label | None
+    position: Position | None
     place: Place
     status: Status
     error: str
@@ -113,7 +126,7 @@ class Journal:
     def __init__(self, name: str = "") -> None:
         self._name, self._id = name, next(_ids)
         self._parent: Journal | None = None
-        self._label: Label | None = None
+        self.position: Position | None = None
         self._place = Place("", None, name)
         self._kept = _Kept()
         self._places: dict[Place, Tally] = {}
@@ -127,14 +140,14 @@ class Journal:
         self._unanswered = False
         self.cache_hits = 0
 
-    def open(self, parent: "Journal | None", label: Label | None) -> None:
+    def open(self, parent: "Journal | None", position: Position | None) -> None:
         self._began = time.monotonic()
         if parent is None:
             return
-        self._parent, self._label, self._kept = parent, label, parent._kept
-        if label:
-            self._rank = label.level
-            self._place = Place(parent._name, min(label.level, TOP_LEVEL), self._name)
+        self._parent, self.position, self._kept = parent, position, parent._kept
+        if position and position.level is not None:
+            self._rank = position.level
+            self._place = Place(parent._name, min(position.level, TOP_LEVEL), self._name)
         elif parent._place.level is not None:
             self._rank, self._place = parent._place.level, parent._place
         else:
@@ -181,7 +194,7 @@ class Journal:
                 id=self._id,
                 parent=parent._id if parent else 0,
                 name=self._name,
-                label=self._label,
+                position=self.position,
                 place=self._place,
                 status=status,
                 error=error,

@@ -23,8 +23,6 @@ class Progress:
     def __init__(self, name: str = "") -> None:
         self.journal = Journal(name)
         self.parent: Progress | None = None
-        self.missing: dict[int, Exception] = {}
-        self.truncated = 0
         self._state: dict[str, Any] = {"usage": Usage(), "cache_hits": 0}
         self._state |= {"done": 0, "total": 0, "depth": 0}
         self._seq = 0
@@ -64,14 +62,14 @@ class Progress:
                 self._began = time.monotonic()
             self._publish(status=status)
 
-    def close(self, status: Status, error: BaseException | None) -> None:
+    def close(self, status: Status, error: BaseException | None, skipped: int) -> None:
         if parent := self.parent:
             with parent._lock:
                 depth = self._depth_before + self._state["depth"]
                 parent._depth_of_ended = max(parent._depth_of_ended, depth)
         kind = "" if error is None else type(error).__name__
         drift, noise = self._state.get("drift"), self._state.get("noise")
-        self.journal.close(status, kind, len(self.missing), drift, noise)
+        self.journal.close(status, kind, skipped, drift, noise)
 
     def spend(self, usage: Usage) -> None:
         """Add to the usage of this run and of every run above it."""
@@ -92,8 +90,23 @@ class Progress:
             self._publish(partial=partial)
 
     def advance(self, *, done: int = 0, total: int = 0, depth: int = 0) -> None:
-        """Count calls, here and in the recipes above."""
+        """Add to the calls that are `done` and known in `total`, here and in the recipes above.
+
+        `depth` is the length of the chain of calls that has just ended. A run that counts calls
+        of its own no longer shows those of its children.
+        """
         self._counts_calls = True
+        self._add(done, total, depth)
+
+    def expect(self, calls: int) -> None:
+        """Between two steps, set the total to what is done and so many calls more.
+
+        The next child adds its own calls when it starts, so leave those out.
+        """
+        now = self.snapshot()
+        self._add(0, now.done + calls - now.total, 0)
+
+    def _add(self, done: int, total: int, depth: int) -> None:
         for run in self._shown_in():
             with run._lock:
                 state = run._state

@@ -4,14 +4,15 @@ import asyncio
 import inspect
 import threading
 import warnings
-from collections.abc import Awaitable, Callable, Coroutine, Generator
+from collections.abc import Awaitable, Callable, Coroutine, Generator, Sequence
 from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any, Self, TypeVar, cast
 
 from agent_turn._errors import AgentTurnError, Incomplete, RunCancelled, UsageError
 from agent_turn._run import spans
-from agent_turn._run.journal import Account
+from agent_turn._run.job import Call, Job, Outcome
+from agent_turn._run.journal import Account, current_position
 from agent_turn._run.outage import Healths
 from agent_turn._run.plan import Plan
 from agent_turn._run.progress import Listener, Progress, log
@@ -35,13 +36,12 @@ class Run(Coroutine[Any, Any, T]):
     def __init__(
         self,
         operation: spans.Operation,
-        body: Callable[[], Awaitable[T]],
+        job: Job[T],
         on_event: Listener | None = None,
-        planner: Callable[[], Plan] | None = None,
     ) -> None:
         self._operation = operation
-        self._body: Callable[[], Awaitable[T]] | None = body
-        self._planner = planner
+        self._job: Job[T] | None = job
+        self._on_event = on_event
         self._scope = scope_here()
         self._progress = Progress(operation.name)
         self._parent: Run[Any] | None = None
@@ -50,7 +50,7 @@ class Run(Coroutine[Any, Any, T]):
         self._task: asyncio.Task[None] | None = None
         self._drivers: dict[object, Generator[Any, None, T]] = {}
         self._ended = signal()
-        self._value: T | None = None
+        self._outcome: Outcome[Any] = Outcome(None)
         self._error: BaseException | None = None
         self._closed = False  # It takes no more children and cannot start.
         self._cancelling = False
@@ -103,12 +103,37 @@ class Run(Coroutine[Any, Any, T]):
     def plan(self) -> Plan:
         """What the run will spend, without starting it or calling any plain function."""
         self._planned = True
-        if self._ended.done():
+        if self._ended.done() or not self._job:
             raise UsageError("This run has ended: snapshot() says what it spent.")
-        if self._planner is None:
-            return Plan.unseen(f"What {self._operation.name} calls is known only as it runs")
         with entered(self._scope):
-            return self._planner()
+            return self._job.plan()
+
+    @property
+    def parts(self) -> Sequence[Any]:
+        """The subtrees that are finished, in order, each a `combinators.Node`.
+
+        After a failure or a cancellation, this is what was saved. A recipe gives those of the
+        step that it was in. A turn and a `workflow` have none.
+        """
+        if self._job:
+            return self._job.parts()
+        return [self._outcome.tree] if self._outcome.tree else []
+
+    def resume(self) -> "Run[T]":
+        """A new run that does only what this failed or cancelled one has left.
+
+        It takes its limits, its cache and its model from the scope in which you call this. If
+        that names no model, it keeps the one that this run's scope had.
+        """
+        if (status := self.snapshot().status) not in ("failed", "cancelled"):
+            state = "has succeeded" if status == "succeeded" else "has not ended"
+            raise UsageError(f"{self.name} {state}, so there is nothing to resume.")
+        if not (rest := rest_of(self)):
+            raise UsageError(
+                f"{self.name} keeps no finished parts: only combinators and recipes do. Call it "
+                "again; under scope(cache=...), finished turns are not paid for twice."
+            )
+        return rest
 
     def snapshot(self) -> Snapshot:
         """The latest state."""
@@ -143,13 +168,14 @@ class Run(Coroutine[Any, Any, T]):
                 self._parent = parent
                 self._progress.begin_under(parent._progress)
             above = parent._progress.journal if parent else None
-            self._progress.journal.open(above, spans.current_label())
+            self._progress.journal.open(above, current_position.get())
             self._loop = loop
             schedule = loop.call_soon if loop is running_loop() else loop.call_soon_threadsafe
             schedule(self._launch, self._scope.started_in(scope_here()))
 
     def _launch(self, scope: Scope) -> None:
         _current.set(self)
+        current_position.set(None)
         if not (scope.healths or self._operation.is_turn):
             scope = replace(scope, healths=Healths())
         current_scope.set(scope)
@@ -157,12 +183,16 @@ class Run(Coroutine[Any, Any, T]):
         self._task.add_done_callback(lambda task: self._finish(task.cancelled()))
 
     async def _main(self) -> None:
-        assert self._body
+        job = self._job
+        assert job
         self._progress.set_status("running")
         try:
-            with spans.of_run(self._operation, self._progress):
+            with spans.of_run(self._operation, self._progress, lambda: self._outcome):
                 try:
-                    self._value = await self._body()
+                    self._outcome = await job.run()
+                except BaseException:
+                    self._outcome = job.so_far()
+                    raise
                 finally:
                     await self._end_children()
         except asyncio.CancelledError as error:
@@ -198,16 +228,17 @@ class Run(Coroutine[Any, Any, T]):
     def _finish(self, cancelled: bool) -> None:
         failed = self._error is not None
         status: Status = "failed" if failed else "cancelled" if cancelled else "succeeded"
-        self._progress.close(status, self._error)  # While the parent still waits for us.
+        # While the parent still waits for us.
+        self._progress.close(status, self._error, len(self._outcome.missing))
         with _family:
             self._closed = True
             if self._parent:
                 self._parent._children.discard(self)
-        self._body = self._planner = self._task = (
-            None  # A kept handle must not keep the input alive.
-        )
+        self._task = None
+        if status == "succeeded" or isinstance(self._job, Call):
+            self._job = None  # A kept handle must not keep the input alive for nothing.
         if cancelled:
-            self._value = None
+            self._outcome = replace(self._outcome, value=None)
         self._progress.set_status(status)
         if self._error is not None and not (self._parent or self._operation.is_turn):
             self._note_paid_work(self._error)
@@ -220,15 +251,12 @@ class Run(Coroutine[Any, Any, T]):
         now, cache = self.snapshot(), self._scope.cache
         if not (now.done and now.usage.output_tokens and isinstance(error, Exception)):
             return
-        if cache:
-            error.add_note(
-                f"The finished turns are in {cache!r}, so a rerun pays only for the rest."
-            )
-        else:
-            error.add_note(
-                f"{now.done:,} of {now.total:,} calls had finished. Under scope(cache=...), a "
-                "rerun pays only for the rest."
-            )
+        where = f"They are in {cache!r}" if cache else "Under scope(cache=...) they would be stored"
+        resume = " run.parts holds them, and run.resume() does the rest." if self._job else ""
+        error.add_note(
+            f"{now.done:,} of {now.total:,} calls had finished.{resume} {where}, so that a rerun "
+            "pays only for the rest."
+        )
 
     async def _join(self) -> None:
         self.start()
@@ -247,8 +275,8 @@ class Run(Coroutine[Any, Any, T]):
         self._noticed = True
         if self._error is not None:
             raise self._error
-        progress = self._progress
-        return Result(self._value, self.snapshot(), progress.missing, progress.truncated)
+        ended = self._outcome
+        return Result(ended.value, self.snapshot(), ended.missing, ended.truncated, ended.tree)
 
     def _whole_value(self) -> T:
         result = self._result()
@@ -318,20 +346,37 @@ def workflow(
     on_event: Listener | None = None,
     span: bool = True,
 ) -> Run[T]:
-    """Make one run of `body()`, with one span, one usage total and one handle to cancel."""
+    """Make one run of your own steps, with one span, one usage total and one handle to cancel.
+
+    Args:
+        name: Of the run and its span.
+        body: An async function of no arguments. Each run that it starts becomes a child.
+        plan: Says what the run will spend, for `run.plan()`. It must spend nothing itself.
+        on_event: Called with each new `Snapshot`.
+        span: False leaves out the span, for a body that opens its own.
+    """
     operation = spans.workflow(name)
-    return Run(operation if span else operation._replace(kind=""), body, on_event, plan)
+    job = Call(body, plan or (lambda: Plan.unseen(f"What {name} calls is known only as it runs")))
+    return Run(operation if span else operation._replace(kind=""), job, on_event)
+
+
+def rest_of(run: Run[T]) -> Run[T] | None:
+    """`run.resume()`, or None for a run that keeps no finished parts."""
+    here = current_scope.get()
+    with entered(replace(here, model=run._scope.model if here.model is None else here.model)):
+        rest = run._job.rest() if run._job and run._ended.done() else None
+        return Run(run._operation, rest, run._on_event) if rest else None
 
 
 def account(run: Run[Any]) -> Account:
-    """What an ended run, and each run under it, did."""
-    if found := run._progress.journal.account(run._error, run._progress.missing):
+    """What an ended run, and each run under it, did: the data that `telemetry.report` shows."""
+    if found := run._progress.journal.account(run._error, run._outcome.missing):
         return found
     raise UsageError(f"{run.name} has not ended: await it, or call wait() or cancel(), first.")
 
 
 def progress() -> Progress:
-    """What the enclosing run reports to."""
+    """The `Progress` of the run that this code is in, on which a combinator counts its calls."""
     if (run := _current.get()) is None:
         raise UsageError("This works only inside a run: wrap the code in workflow().")
     return run._progress

@@ -17,7 +17,8 @@ from opentelemetry import context, metrics, trace
 from opentelemetry.trace import Span, SpanKind, StatusCode
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from agent_turn._run.journal import Journal, Label
+from agent_turn._run.job import Outcome
+from agent_turn._run.journal import Journal, Position
 from agent_turn._run.progress import Progress
 from agent_turn.models._prompt import (
     Message,
@@ -31,7 +32,6 @@ from agent_turn.models._protocol import ModelBase, Reply, Request
 
 CAPTURE_CONTENT = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 
-_node: ContextVar[Label | None] = ContextVar("agent_turn.node", default=None)
 _journal: ContextVar[Journal] = ContextVar("agent_turn.journal")
 
 
@@ -56,32 +56,21 @@ def agent(name: str, model: ModelBase) -> Operation:
     return Operation("invoke_agent", name, {"gen_ai.agent.name": name, **_identify(model)})
 
 
-def label_node(level: int, start: int, stop: int) -> None:
-    """Mark the runs that this task starts next as working on items `start` to `stop - 1`."""
-    _node.set(Label(level, start, stop))
-
-
-def current_label() -> Label | None:
-    return _node.get()
-
-
 @contextmanager
-def of_run(operation: Operation, progress: Progress) -> Iterator[None]:
+def of_run(
+    operation: Operation, progress: Progress, outcome: Callable[[], Outcome[Any]]
+) -> Iterator[None]:
     _journal.set(progress.journal)
     if not operation.kind:
         yield
         return
-    attributes = dict(operation.attributes)
-    if node := _node.get():
-        names = ("agent_turn.node.level", "agent_turn.node.start", "agent_turn.node.stop")
-        attributes.update(zip(names, node, strict=True))
-        _node.set(None)
+    attributes = {**operation.attributes, **_position(progress.journal.position)}
     with _span(operation.kind, operation.name, attributes) as span:
         try:
             yield
         finally:
             if span.is_recording():
-                span.set_attributes(_totals(progress))
+                span.set_attributes(_totals(progress, outcome()))
 
 
 def traceparent() -> str:
@@ -207,7 +196,16 @@ def _identify(model: ModelBase) -> dict[str, Any]:
     return {"gen_ai.provider.name": model.provider, "gen_ai.request.model": model.name}
 
 
-def _totals(progress: Progress) -> dict[str, Any]:
+def _position(position: Position | None) -> dict[str, Any]:
+    if not position:
+        return {}
+    known = _known({"agent_turn.node.level": position.level})
+    if items := position.items:
+        known |= {"agent_turn.node.start": items.start, "agent_turn.node.stop": items.stop}
+    return known
+
+
+def _totals(progress: Progress, outcome: Outcome[Any]) -> dict[str, Any]:
     """Under our own names: back ends add up `gen_ai.usage.*` over all spans."""
     snapshot = progress.snapshot()
     return _known(
@@ -221,7 +219,7 @@ def _totals(progress: Progress) -> dict[str, Any]:
             "agent_turn.depth": snapshot.depth,
             "agent_turn.drift": snapshot.drift,
             "agent_turn.noise": snapshot.noise,
-            "agent_turn.missing": len(progress.missing) or None,
+            "agent_turn.missing": len(outcome.missing) or None,
         }
     )
 

@@ -13,6 +13,7 @@ from agent_turn._data import adapter, check_input, delimit, to_data, type_name
 from agent_turn._errors import InputError, OutputError, UsageError
 from agent_turn._run import spans
 from agent_turn._run.cache import Cache, as_cache
+from agent_turn._run.job import Call
 from agent_turn._run.plan import Plan, guess_characters, plan_request, request_characters
 from agent_turn._run.run import Run, progress
 from agent_turn._run.scope import current_scope, resolve_model
@@ -88,12 +89,9 @@ class Turn(Generic[In, Out]):
         prompt = delimit(to_data(value, self._input))
         model = resolve_model(self._settings.model)
         cache = as_cache(self._settings.cache, current_scope.get().cache)
-        return Run(
-            spans.agent(self._name, model),
-            lambda: self._answer(model, cache, value, prompt),
-            self._settings.on_event,
-            lambda: self._plan(model, cache, value, prompt),
-        )
+        arguments = model, cache, value, prompt
+        job = Call(lambda: self._answer(*arguments), lambda: self._plan(*arguments))
+        return Run(spans.agent(self._name, model), job, self._settings.on_event)
 
     async def _answer(self, model: ModelBase, cache: Cache | None, value: In, prompt: str) -> Out:
         progress().advance(total=1)

@@ -3,7 +3,7 @@
 import copy
 import logging
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -11,73 +11,74 @@ from typing import Any
 from agent_turn import Plan, workflow
 from agent_turn._run.scope import rerun
 from agent_turn.extend import Progress, progress
-from combinators._engine import tree as _tree
 from combinators._engine.steps import ABSENT, Merge
-from combinators._engine.tree import Node, Tree
-from combinators._typed.distance import distance
+from combinators._engine.tree import Branch, Tree, merges, span
 
 log = logging.getLogger("agent_turn")
 
 _Span = tuple[int, int]
+Distance = Callable[[Any, Any], float]
 
 
 class Audit:
     """Picks a share of the merges that can be regrouped, the same ones on every run."""
 
-    def __init__(self, tree: Tree, share: float, merge: Merge) -> None:
-        eligible = [node for node in _tree.merges(tree) if node.stop - node.start > 2]
+    def __init__(self, tree: Tree, share: float, merge: Merge, distance: Distance) -> None:
+        eligible = [branch for branch in merges(tree) if branch.stop - branch.start > 2]
         count = min(len(eligible), max(1, round(share * len(eligible))))
-        self._nodes = {_tree.span(node): node for node in random.Random(0).sample(eligible, count)}
-        opened = (_opened_child(node) for node in self._nodes.values())
-        self._opened = {_tree.span(child) for child in opened if child}
+        self._branches = {
+            span(branch): branch for branch in random.Random(0).sample(eligible, count)
+        }
+        opened = (_opened_child(branch) for branch in self._branches.values())
+        self._opened = {span(child) for child in opened if child}
         self._parts: dict[_Span, list[Any]] = {}
-        self._merge = merge
+        self._merge, self._distance = merge, distance
         self._count, self._drift, self._noise = 0, 0.0, 0.0  # Sums over the audits so far.
 
-    def before(self, node: Node, parts: list[Any]) -> list[Any] | None:
-        """Copies of the parts if the node is audited, since a merge may change the originals."""
-        span = _tree.span(node)
-        with _sparing_the_fold(node):
-            if span in self._opened:
-                self._parts[span] = copy.deepcopy(parts)
-            if span in self._nodes:
+    def before(self, branch: Branch, parts: list[Any]) -> list[Any] | None:
+        """Copies of the parts if the branch is audited, since a merge may change the originals."""
+        items = span(branch)
+        with _sparing_the_fold(branch):
+            if items in self._opened:
+                self._parts[items] = copy.deepcopy(parts)
+            if items in self._branches:
                 return copy.deepcopy(parts)
         return None
 
-    async def after(self, node: Node, parts: list[Any], value: Any, report: Progress) -> None:
+    async def after(self, branch: Branch, parts: list[Any], value: Any, report: Progress) -> None:
         """Compare `value` with a rerun and with another grouping. Only a cancellation escapes."""
-        if (regrouped := self._regrouped(node, parts)) is None:
+        if (regrouped := self._regrouped(branch, parts)) is None:
             return
 
         async def audit() -> None:
             with rerun(1):
                 again, other = [await self._evaluate(tree, report) for tree in (parts, regrouped)]
-            drift, noise = distance(value, other), distance(value, again)
+            drift, noise = self._distance(value, other), self._distance(value, again)
             progress().measure(drift=drift, noise=noise)
             self._count += 1
             self._drift += drift
             self._noise += noise
             report.measure(drift=self._drift / self._count, noise=self._noise / self._count)
 
-        with _sparing_the_fold(node):
+        with _sparing_the_fold(branch):
             await workflow("audit", audit)
 
     def plan(self) -> Plan:
         plan = Plan()
-        for node in self._nodes.values():
-            items = node.stop - node.start
-            for parts in (len(node.children), 2, max(2, len(node.children) - 1)):
+        for branch in self._branches.values():
+            items = branch.stop - branch.start
+            for parts in (len(branch.children), 2, max(2, len(branch.children) - 1)):
                 plan += self._merge.plan([ABSENT] * parts, items)
         return replace(plan, depth=0)
 
-    def _regrouped(self, node: Node, parts: list[Any]) -> list[Any] | None:
+    def _regrouped(self, branch: Branch, parts: list[Any]) -> list[Any] | None:
         """The same parts with one boundary moved, as a merge of values and of `_Inner` merges."""
         if len(parts) > 2:
             return [parts[0], _Inner(parts[1:])]
-        child = _opened_child(node)
-        if not child or not (inner := self._parts.pop(_tree.span(child), None)):
+        child = _opened_child(self._branches[span(branch)])  # As it was before it had run.
+        if not child or not (inner := self._parts.pop(span(child), None)):
             return None  # Skipped leaves left too few parts.
-        if child.start == node.start:
+        if child.start == branch.start:
             return [*inner[:-1], _Inner([inner[-1], parts[1]])]
         return [_Inner([parts[0], inner[0]]), *inner[1:]]
 
@@ -92,11 +93,11 @@ class Audit:
 
 
 @contextmanager
-def _sparing_the_fold(node: Node) -> Iterator[None]:
+def _sparing_the_fold(branch: Branch) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        items = f"{node.start} to {node.stop - 1}"
+        items = f"{branch.start} to {branch.stop - 1}"
         log.warning("The audit of items %s failed with %s.", items, type(error).__name__)
 
 
@@ -104,8 +105,8 @@ class _Inner(list[Any]):
     """Parts that merge first."""
 
 
-def _opened_child(node: Node) -> Node | None:
+def _opened_child(branch: Branch) -> Branch | None:
     """A merge of two can be regrouped only by opening up one of them."""
-    if len(node.children) > 2:
+    if len(branch.children) > 2:
         return None
-    return next((child for child in node.children if isinstance(child, Node)), None)
+    return next((child for child in branch.children if isinstance(child, Branch)), None)

@@ -16,7 +16,10 @@ MAX_ITEMS = 10_000_000
 
 
 def listed(items: Iterable[T]) -> list[T]:
-    """A copy of `items`, so that later changes to it cannot reach the run."""
+    """A recipe's items as a new list, read as `fold` reads them, so a frame gives its rows.
+
+    Raises InputError for a bare string, a set, a dict, or more than 10,000,000 items.
+    """
     if not isinstance(items, Sized) or len(items) <= MAX_ITEMS:
         taken = take(items, MAX_ITEMS + 1, "items")
         if len(taken) <= MAX_ITEMS:

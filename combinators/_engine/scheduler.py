@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -20,8 +19,6 @@ class Fork(NamedTuple):
 
     jobs: Sequence[Job]
     join: Callable[[list[Any]], Awaitable[Any]]
-    patient: bool = False
-    """Its join lets every other job that is ready go first."""
 
 
 @dataclass(slots=True)
@@ -29,7 +26,6 @@ class _Waiting:
     """A fork's values so far, and the place where its own value will go."""
 
     join: Callable[[list[Any]], Awaitable[Any]]
-    patient: bool
     values: list[Any]
     pending: int
     parent: "_Waiting | None"
@@ -40,10 +36,9 @@ async def evaluate(root: Job, cap: int) -> Any:
     """The value of `root`, with at most `cap` jobs under way. A failure cancels the rest.
 
     Jobs that are ready form a stack. So a join runs as soon as its own jobs end, and otherwise
-    the leftmost job goes first, which keeps few values alive. A patient join goes to the bottom
-    of the stack. Nothing here recurses.
+    the leftmost job goes first, which keeps few values alive. Nothing here recurses.
     """
-    ready: deque[tuple[Job, _Waiting | None, int]] = deque([(root, None, 0)])
+    ready: list[tuple[Job, _Waiting | None, int]] = [(root, None, 0)]
     workers: set[asyncio.Task[None]] = set()
     outcome: asyncio.Future[tuple[Any, BaseException | None]] = asyncio.Future()
     busy = 0
@@ -51,7 +46,7 @@ async def evaluate(root: Job, cap: int) -> Any:
     def settle(value: Any, parent: _Waiting | None, index: int) -> None:
         if isinstance(value, Fork):
             count = len(value.jobs)
-            fork = _Waiting(value.join, value.patient, [None] * count, count, parent, index)
+            fork = _Waiting(value.join, [None] * count, count, parent, index)
             ready.extend((value.jobs[i], fork, i) for i in reversed(range(count)))
         elif parent is None:
             return outcome.set_result((value, None))
@@ -60,8 +55,7 @@ async def evaluate(root: Job, cap: int) -> Any:
             fork.values[index] = value
             fork.pending -= 1
         if not fork.pending:
-            put = ready.appendleft if fork.patient else ready.append
-            put((partial(fork.join, fork.values), fork.parent, fork.index))
+            ready.append((partial(fork.join, fork.values), fork.parent, fork.index))
             fork.values = []
         return None
 

@@ -1,4 +1,4 @@
-"""Callbacks, as the walks over a tree see them. The base classes serve plain functions."""
+"""Callbacks, as the evaluator sees them. The base classes serve plain functions."""
 
 import inspect
 from collections.abc import Awaitable, Callable, Sequence
@@ -18,7 +18,7 @@ class _Absent:
 
 
 ABSENT: Any = _Absent()
-"""No value at all, where None is a value."""
+"""No value at all, where None is a value. `Merge.plan` gets it for a part not yet known."""
 
 
 async def resolved(value: MaybeAwaitable[T]) -> T:
@@ -41,7 +41,11 @@ def _opaque(name: str) -> Plan:
 
 
 class Step:
-    """How one item becomes one value."""
+    """How one item becomes one value: the base of every leaf, and of `pmap`'s function.
+
+    A plan cannot see into a plain function. To make a leaf that it can count, use `Asking`, or
+    subclass this and override `apply` and `plan`. `name` is what error messages call it.
+    """
 
     def __init__(self, name: str, function: Callable[[Any], Any]) -> None:
         require_function(name, function, 1)
@@ -49,10 +53,14 @@ class Step:
         self._function = function
 
     def __call__(self, item: Any) -> Awaitable[Any]:
-        return self.apply(item)
+        async def call() -> Any:
+            return await resolved(self.apply(item))
 
-    async def apply(self, item: Any) -> Any:
-        return await resolved(self._function(item))
+        return call()
+
+    def apply(self, item: Any) -> Any:
+        """The item's value, or something to await for it."""
+        return self._function(item)
 
     def plan(self, item: Any) -> Plan:
         is_turn = isinstance(self._function, Turn)
@@ -64,7 +72,11 @@ def as_step(name: str, function: Any) -> Step:
 
 
 class Merge:
-    """How neighbouring values become one."""
+    """How neighbouring values become one: the base of everything that `fold` combines with.
+
+    `function` takes two parts, or `*parts`. Subclass this and override `plan` to let a plan count
+    its requests, or `check` to refuse a part before anything is paid for.
+    """
 
     name = "fold"
     is_associative = False

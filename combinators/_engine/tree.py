@@ -6,13 +6,38 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeAlias
 
+from agent_turn import Run
 from agent_turn.extend import to_data
 from combinators._engine.cuts import runs
+from combinators._engine.node import Node
 
 Shape = Literal["balanced", "stable", "left"]
 
 
-class Node(NamedTuple):
+class Seed(NamedTuple):
+    """A value that an unfold has yet to decompose."""
+
+    value: Any
+    depth: int = 0
+    number: int = 0
+    """Among its siblings."""
+    parent: "Seed | None" = None
+
+    def lineage(self) -> Iterator["Seed"]:
+        """This seed, then each one above it."""
+        seed: Seed | None = self
+        while seed:
+            yield seed
+            seed = seed.parent
+
+    @property
+    def name(self) -> str:
+        if self.depth > 12:
+            return f"a node at depth {self.depth}"
+        return "seed" + "".join(f"[{seed.number}]" for seed in list(self.lineage())[-2::-1])
+
+
+class Branch(NamedTuple):
     """One merge, which covers the items from `start` up to but not including `stop`."""
 
     children: Sequence["Tree"]
@@ -20,10 +45,51 @@ class Node(NamedTuple):
     stop: int
     level: int
     """The longest chain of merges that ends here."""
+    seed: Seed | None = None
+    """In a hylo, the value that was decomposed. `start` and `stop` then count its children."""
+
+    @property
+    def items(self) -> range | None:
+        return None if self.seed else range(self.start, self.stop)
+
+    @property
+    def doing(self) -> str:
+        what = f"the children of {self.seed.name}, numbers" if self.seed else "items"
+        return f"While merging {what} {self.start} to {self.stop - 1}."
 
 
-Tree: TypeAlias = Node | int
-"""A merge, or the index of an item."""
+@dataclass(slots=True)
+class Leaf:
+    """An item that the evaluator has reached, or a seed that has no children."""
+
+    value: Any
+    index: int | None
+    depth: int = 0
+    """The chain of calls that it took to find it."""
+    seed: Seed | None = None
+    error: Exception | None = None
+    """Why it was skipped."""
+    begun: Run[Any] | None = None
+    """The run that was solving it, if that was stopped."""
+
+    def afresh(self) -> "Leaf":
+        return Leaf(self.value, self.index, self.depth, self.seed, None, self.begun)
+
+    @property
+    def items(self) -> range | None:
+        return None if self.index is None else range(self.index, self.index + 1)
+
+    @property
+    def name(self) -> str:
+        return "a leaf" if self.seed else f"item {self.index}"
+
+    @property
+    def doing(self) -> str:
+        return f"While solving {self.seed.name}." if self.seed else f"While working on {self.name}."
+
+
+Tree: TypeAlias = Branch | int | Leaf | Seed | Node[Any]
+"""A fold starts as branches over item numbers, and an unfold as one seed. Both end as a Node."""
 
 
 def build(items: Sequence[object], shape: Shape, fan_in: int) -> Tree:
@@ -52,7 +118,9 @@ def _balanced_at(widths: tuple[int, ...], level: int, position: int) -> Tree:
     positions = range(*bounds[1])
     if len(positions) == 1:
         return _balanced_at(widths, level - 1, positions[0])
-    return Node(_Row(widths, level - 1, positions) if level > 1 else positions, *bounds[-1], level)
+    return Branch(
+        _Row(widths, level - 1, positions) if level > 1 else positions, *bounds[-1], level
+    )
 
 
 @dataclass(frozen=True, slots=True)
@@ -110,34 +178,53 @@ def join(children: Sequence[Tree]) -> Tree:
     if len(children) == 1:
         return children[0]
     level = 1 + max(map(height, children))
-    return Node(tuple(children), span(children[0])[0], span(children[-1])[1], level)
+    return Branch(tuple(children), span(children[0])[0], span(children[-1])[1], level)
 
 
 def span(tree: Tree) -> tuple[int, int]:
-    return (tree, tree + 1) if isinstance(tree, int) else (tree.start, tree.stop)
+    """Of a branch or an item number."""
+    if isinstance(tree, Branch):
+        return tree.start, tree.stop
+    assert isinstance(tree, int)
+    return tree, tree + 1
 
 
 def height(tree: Tree) -> int:
-    return 0 if isinstance(tree, int) else tree.level
+    return tree.level if isinstance(tree, Branch) else 0
 
 
-def merges(tree: Tree) -> Iterator[Node]:
-    """Every merge, each before those under it."""
+def subtrees(tree: Tree, opened_only: bool = False) -> Iterator[Tree]:
+    """The tree and all under it, left to right, each before those under it.
+
+    The evaluator gives each branch that it opens a list of children, and no other branch has one
+    with anything finished in it. `opened_only` spares a walk through all the others.
+    """
     stack = [tree]
     while stack:
-        if isinstance(node := stack.pop(), Node):
-            yield node
-            stack.extend(node.children)
+        yield (top := stack.pop())
+        if isinstance(top, Branch) and (not opened_only or isinstance(top.children, list)):
+            stack.extend(list(top.children)[::-1])
+
+
+def merges(tree: Tree) -> Iterator[Branch]:
+    """Every merge, each before those under it, from the right."""
+    stack = [tree]
+    while stack:
+        if isinstance(branch := stack.pop(), Branch):
+            yield branch
+            stack.extend(branch.children)
 
 
 def bottom_up(tree: Tree) -> Iterator[Tree]:
     """Every item and merge, left to right, each merge after those under it."""
-    order, stack = [], [tree]
+    order: list[Tree] = []
+    stack = [tree]
     while stack:
         order.append(top := stack.pop())
-        if isinstance(top, Node):
+        if isinstance(top, Branch):
             stack.extend(top.children)
-    return reversed(order)
+    order.reverse()
+    return iter(order)
 
 
 def _hash(data: bytes) -> bytes:

@@ -1,11 +1,13 @@
 """Stopping a fold that skips failed items once it is plain that every item will fail."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from typing import Any
 
+from agent_turn._run.journal import Position
 from agent_turn.extend import progress
-from combinators._engine.steps import ABSENT
-from combinators._engine.walk import Solved
+from combinators._engine.node import Node
+from combinators._engine.tree import Leaf
 
 SAMPLE = 20
 
@@ -22,9 +24,9 @@ def failures_cost_requests() -> bool:
     return progress().snapshot().usage.requests > 0
 
 
-def doomed() -> Exception:
-    """The first skipped item's error, to be raised."""
-    missing = progress().missing
+def doomed(failed: Iterable[Node[Any]]) -> Exception:
+    """The first failed item's error, to be raised."""
+    missing = {index: error for node in failed for index, error in node.missing.items()}
     error = missing[min(missing)]
     error.add_note(
         f"{len(missing)} items from across the input failed and none succeeded, so the rest were "
@@ -40,45 +42,56 @@ class Trial:
     sample gives is kept until the fold reaches it, so no item is solved twice.
     """
 
-    def __init__(self, count: int, solve: Callable[[int], Awaitable[Solved]]) -> None:
-        self._count, self._solve = count, solve
-        self._has_succeeded = self._has_failed = False
+    def __init__(
+        self, items: Sequence[Any], solve: Callable[[Leaf, Position], Awaitable[Node[Any]]]
+    ) -> None:
+        self._items, self._solve = items, solve
+        self._has_succeeded = False
+        self._failed: list[Node[Any]] = []
         self._furthest = 0
         self._sample: list[int] | None = None
         """Those that nobody has begun yet."""
-        self._early: dict[int, asyncio.Future[Solved]] = {}
-        self._under_way: set[asyncio.Future[Solved]] = set()
+        self._early: dict[int, tuple[Position, asyncio.Future[Node[Any]]]] = {}
+        self._under_way: set[asyncio.Future[Node[Any]]] = set()
 
-    async def solve(self, index: int) -> Solved:
+    async def solve(self, leaf: Leaf, position: Position) -> Node[Any]:
+        index = leaf.index
+        assert index is not None
         while index not in self._early and self._is_in_doubt():
             if self._sample is None:
-                self._sample = spread(range(self._furthest + 1, self._count))
+                self._sample = spread(range(self._furthest + 1, len(self._items)))
             if index in self._sample:
                 self._sample.remove(index)
                 break
             if self._sample:
                 other = self._sample.pop(0)
-                self._early[other] = asyncio.Future()
-                await self._try(other, self._early[other])
+                self._early[other] = Position(None, range(other, other + 1), 0), asyncio.Future()
+                await self._try(Leaf(self._items[other], other), *self._early[other])
             elif self._under_way:
                 await asyncio.wait(self._under_way, return_when=asyncio.FIRST_COMPLETED)
             else:
-                raise doomed()
+                raise doomed(self._failed)
         if index in self._early:
-            return await asyncio.shield(self._early.pop(index))
+            early, outcome = self._early.pop(index)
+            early.above = position.above  # Only now is it known which merge takes it.
+            return await asyncio.shield(outcome)
         if self._has_succeeded:
-            return await self._solve(index)
-        return await self._try(index, asyncio.Future())
+            return await self._solve(leaf, position)
+        return await self._try(leaf, position, asyncio.Future())
 
     def _is_in_doubt(self) -> bool:
-        return self._has_failed and not self._has_succeeded and failures_cost_requests()
+        return bool(self._failed) and not self._has_succeeded and failures_cost_requests()
 
-    async def _try(self, index: int, outcome: asyncio.Future[Solved]) -> Solved:
-        self._furthest = max(self._furthest, index)
+    async def _try(
+        self, leaf: Leaf, position: Position, outcome: asyncio.Future[Node[Any]]
+    ) -> Node[Any]:
+        self._furthest = max(self._furthest, leaf.index or 0)
         self._under_way.add(outcome)
-        solved = await self._solve(index)  # An error that cannot be skipped ends the whole fold.
-        self._has_failed |= solved.value is ABSENT
-        self._has_succeeded |= solved.value is not ABSENT
+        node = await self._solve(leaf, position)  # An error that cannot be skipped ends the fold.
+        if node.is_empty:
+            self._failed.append(node)
+        else:
+            self._has_succeeded = True
         self._under_way.remove(outcome)
-        outcome.set_result(solved)
-        return solved
+        outcome.set_result(node)
+        return node

@@ -1,15 +1,22 @@
 """Cluster: where `fold(..., on=)` runs."""
 
+from collections.abc import Callable
 from contextlib import closing
+from dataclasses import dataclass, replace
 from functools import partial
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, Self
 
-from agent_turn import Run, UsageError, workflow
+from agent_turn import Plan, Run, UsageError
+from agent_turn._run import spans
+from agent_turn._run.job import Outcome
 from agent_turn.extend import Listener, require_count
 from combinators._crossing.user_code import load
 from combinators._crossing.values import require_safe
 from combinators._engine.folding import Folding
+from combinators._engine.job import TreeJob
+from combinators._engine.node import Node
+from combinators._engine.tree import Tree
 from combinators.cluster._jobs import JobsFile
 from combinators.cluster._submission import Submission
 
@@ -17,9 +24,14 @@ from combinators.cluster._submission import Submission
 class Cluster:
     """Workers that share the PostgreSQL database at `url`.
 
-    With a `run_id`, running the same fold again reattaches to it, and it is kept until `purge`.
-    A worker takes a subtree of about `unit` items at a time. With no worker for `patience`
-    seconds, the fold raises.
+    Pass it to `fold` as `on=`. The process that calls `fold` hands out subtrees and collects them.
+
+    Args:
+        url: As in postgresql://user@host/name.
+        run_id: Names the run, so that the same fold reattaches to it after a restart. A named run
+            is kept until `purge`, and one with no name is deleted when it ends.
+        unit: About how many items a worker takes at a time.
+        patience: The fold raises after so many seconds with no live worker.
     """
 
     def __init__(
@@ -53,11 +65,39 @@ class Cluster:
     def run(
         self, folding: Folding, combine: str, leaf: str | None, name: str, on_event: Listener | None
     ) -> Run[Any]:
+        submit = partial(Submission, folding, combine, leaf, name, self._unit)
+        job = _RemoteFolding(submit, submit(), self._url, self._run_id, self._patience)
+        return Run(spans.workflow(name)._replace(kind=""), job, on_event)  # It opens its own span.
+
+
+@dataclass
+class _RemoteFolding(TreeJob):
+    submit: Callable[[], Submission]
+    submission: Submission
+    url: str
+    run_id: str | None
+    patience: float
+
+    def build(self) -> Tree:
+        return self.submission.pieces.tree
+
+    async def run(self) -> Outcome[Any]:
         from combinators.cluster._coordinator import coordinate
 
-        submission = Submission(folding, combine, leaf, name, self._unit)
-        body = partial(coordinate, submission, self._url, self._run_id, self._patience)
-        return workflow(name, body, plan=folding.plan, on_event=on_event, span=False)
+        self.root[:] = [self.tree]
+        root = await coordinate(self.submission, self.root, self.url, self.run_id, self.patience)
+        return self.submission.folding.conclude(self.submission.decoded(root))
+
+    def plan(self) -> Plan:
+        plan = self.submission.folding.plan()
+        again = Plan(unknown=("The subtrees that have finished already are counted too.",))
+        return plan + again if self.root else plan
+
+    def parts(self) -> list[Node[Any]]:
+        return list(map(self.submission.decoded, super().parts()))
+
+    def rest(self) -> Self:
+        return replace(super().rest(), submission=self.submit())  # With the new scope's model.
 
 
 def require_usable(url: object) -> None:

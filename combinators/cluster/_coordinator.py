@@ -10,12 +10,16 @@ from functools import partial
 from typing import Any
 
 from agent_turn import Usage, UsageError
+from agent_turn._run.journal import Position
 from agent_turn._run.scope import scope_limits
 from agent_turn._run.spans import shared_trace
 from agent_turn._threads import finish_in_thread
 from agent_turn.extend import progress
-from combinators._engine.scheduler import Fork, evaluate, together
-from combinators._engine.tree import Node
+from combinators._engine.evaluator import Evaluator
+from combinators._engine.node import Gaps, Node
+from combinators._engine.scheduler import together
+from combinators._engine.steps import ABSENT
+from combinators._engine.tree import Branch, Tree, height, merges, span, subtrees
 from combinators._engine.trial import SAMPLE, doomed, failures_cost_requests, spread
 from combinators.cluster._admissions import Admissions
 from combinators.cluster._messages import Item, Job, Join, Outcome, Unit, Value, WorkerError
@@ -33,8 +37,10 @@ _QUIET_SECONDS = 5
 log = logging.getLogger("agent_turn")
 
 
-async def coordinate(submission: Submission, url: str, run_id: str | None, patience: float) -> Any:
-    """The value of the fold. A run with no id is purged however it ends."""
+async def coordinate(
+    submission: Submission, root: list[Tree], url: str, run_id: str | None, patience: float
+) -> Node[str]:
+    """The node of `root[0]`, a tree of pieces. A run with no id is purged however it ends."""
     limits = scope_limits()
     with closing(await finish_in_thread(StoredRun, url, run_id or uuid.uuid4().hex)) as stored:
 
@@ -47,7 +53,7 @@ async def coordinate(submission: Submission, url: str, run_id: str | None, patie
                 job = submission.job(stored.id, row.attempt, limits)
                 admissions = Admissions(stored, limits.resuming(row.requests, row.spent))
                 coordinator = _Coordinator(stored, job, submission, admissions, patience)
-                return submission.conclude(await coordinator.value())
+                return await coordinator.finish(root)
         finally:
             if run_id is None:
                 await finish_in_thread(stored.purge)
@@ -61,7 +67,9 @@ async def _settled(stored: StoredRun) -> Any:
     return await finish_in_thread(stored.renew)
 
 
-class _Coordinator:
+class _Coordinator(Evaluator):
+    """Evaluates a tree of pieces, in which a worker does each branch."""
+
     def __init__(
         self,
         stored: StoredRun,
@@ -70,23 +78,33 @@ class _Coordinator:
         admissions: Admissions,
         patience: float,
     ) -> None:
+        super().__init__(submission.folding.merge, submission.folding.leaf)
         self._stored, self._job, self._submission = stored, job, submission
         self._jobs, self._admissions, self._patience = submission.jobs, admissions, patience
         self._awaited: dict[str, Any] = {}  # Each unit's status once it, or its worker, has ended.
         self._writing = asyncio.Lock()  # So that units join the queue from left to right.
         self._poll = Poll(_POLL_SECONDS, self._look)
         self._usage = Usage()
-        self._tried: dict[int, Value] = {}  # The items that were solved ahead of their subtrees.
+        self._known = dict(submission.refused)
+        """The items whose nodes are known before their pieces go out."""
         self._worker_seen, self._has_warned = time.monotonic(), False
 
-    async def value(self) -> Value:
+    async def finish(self, root: list[Tree]) -> Node[str]:
+        pieces = self._submission.pieces.by_span
+        left = (pieces[span(branch)] for branch in merges(root[0]))
+        progress().advance(total=sum(self.calls(piece.steps) for piece in left))
         try:
             while not self._has_workers(await finish_in_thread(self._stored.live_workers)):
                 await asyncio.sleep(_POLL_SECONDS)
-            root = partial(self._visit, self._submission.pieces())
-            if self._job.skip and self._job.names.leaf and len(self._submission.items) > SAMPLE:
+            has_parts = any(isinstance(subtree, Node) for subtree in subtrees(root[0]))
+            if (
+                self._job.skip
+                and self.leaf
+                and len(self._submission.items) > SAMPLE
+                and not has_parts
+            ):
                 await self._try_a_sample()
-            value: Value = await evaluate(root, QUEUED_AT_ONCE)
+            node = await self.evaluate(root, QUEUED_AT_ONCE)
         except BaseException:
             await self._admissions.admit_no_more()
             await finish_in_thread(self._stored.stop)
@@ -94,7 +112,7 @@ class _Coordinator:
         finally:
             await self._admissions.close()
             await self._roll_up()
-        return value
+        return node
 
     async def _try_a_sample(self) -> None:
         """Raise if the first item fails, and so do others from across the input.
@@ -103,24 +121,23 @@ class _Coordinator:
         """
         for indices in ([0], spread(range(1, len(self._submission.items)))):
             jobs = [partial(self._solve, Piece([index], index, index + 1), []) for index in indices]
-            self._tried.update(zip(indices, await together(jobs, SAMPLE), strict=True))
-            if any(value.data is not None for value in self._tried.values()):
+            self._known.update(zip(indices, await together(jobs, SAMPLE), strict=True))
+            if not all(node.is_empty for node in self._known.values()):
                 return
         await self._roll_up()
-        if failures_cost_requests() and len(self._tried) < len(self._submission.items):
-            raise doomed()
+        if failures_cost_requests() and len(self._known) < len(self._submission.items):
+            raise doomed(self._known.values())
 
-    async def _visit(self, piece: Piece) -> Fork:
-        jobs = [partial(self._visit, needed) for needed in piece.needs()]
-        return Fork(jobs, partial(self._solve, piece))
+    async def join(self, branch: Branch, inputs: list[Node[Any]], position: Position) -> Node[Any]:
+        return await self._solve(self._submission.pieces.by_span[span(branch)], inputs)
 
-    async def _solve(self, piece: Piece, values: list[Value]) -> Value:
+    async def _solve(self, piece: Piece, inputs: list[Node[str]]) -> Node[str]:
         job = self._job  # After an edit, units are done again, from the stored replies.
         id = f"{job.run}/{job.attempt}/{job.source[:12]}/{piece.start}-{piece.stop}"
         while True:
             async with self._writing:
                 await finish_in_thread(
-                    self._stored.enqueue, self._jobs.queue, id, self._unit(piece, values)
+                    self._stored.enqueue, self._jobs.queue, id, self._unit(piece, inputs)
                 )
             outcome = await self._outcome(id, piece)
             if outcome.failure:
@@ -131,11 +148,15 @@ class _Coordinator:
                 self._stored.delete, [id]
             )  # It was given up, and is queued anew.
         report = progress()
-        report.missing.update({index: each.error() for index, each in outcome.missing.items()})
         report.advance(done=outcome.calls, total=-outcome.uncalled, depth=outcome.value.depth)
         for _ in range(outcome.cache_hits):
             report.hit_cache()
-        return outcome.value
+        known = (self._known.get(step) for step in piece.steps if isinstance(step, int))
+        skipped = {index: each.error() for index, each in outcome.missing.items()}
+        gaps: Gaps = (*(node.gaps for node in (*inputs, *known) if node), skipped)
+        value = ABSENT if outcome.value.data is None else outcome.value.data
+        level = max(height(step) for step in piece.steps if not isinstance(step, Piece))
+        return Node(value, range(piece.start, piece.stop), (), level, outcome.value.depth, gaps)
 
     async def _outcome(self, id: str, piece: Piece) -> Outcome:
         """Without its hosted service, DBOS does not notice that a unit's worker is gone."""
@@ -155,20 +176,17 @@ class _Coordinator:
             "narrows it down."
         )
 
-    def _unit(self, piece: Piece, values: list[Value]) -> Unit:
-        inputs = iter(values)
+    def _unit(self, piece: Piece, inputs: list[Node[str]]) -> Unit:
+        needed = iter(inputs)
 
         def message(step: Any) -> Item | Value | Join:
-            if isinstance(step, Node):
+            if isinstance(step, Branch):
                 return Join(
                     parts=len(step.children), start=step.start, stop=step.stop, level=step.level
                 )
-            if isinstance(step, Piece):
-                return next(inputs)
-            if step in self._tried:
-                return self._tried[step]
-            data = self._submission.items[step]
-            return Value(data=None, depth=0) if data is None else Item(index=step, data=data)
+            if node := next(needed) if isinstance(step, Piece) else self._known.get(step):
+                return Value(data=None if node.is_empty else node.value, depth=node.depth)
+            return Item(index=step, data=self._submission.items[step])
 
         return Unit(job=self._job, steps=list(map(message, piece.steps)))
 

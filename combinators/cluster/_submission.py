@@ -2,6 +2,8 @@
 
 import hashlib
 from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 from pydantic import BaseModel
@@ -10,13 +12,14 @@ from agent_turn import InputError, ModelBase, UsageError
 from agent_turn._run.limits import Limits
 from agent_turn._run.scope import scope_choices
 from agent_turn._run.spans import traceparent
-from agent_turn.extend import progress, resolve_model
+from agent_turn.extend import resolve_model
 from combinators._crossing.values import decode, encode, fingerprint
 from combinators._engine.folding import Folding
+from combinators._engine.node import Node
 from combinators._engine.steps import ABSENT
 from combinators.cluster._jobs import JobsFile
-from combinators.cluster._messages import Job, Names, Value
-from combinators.cluster._units import Piece, cut
+from combinators.cluster._messages import Job, Names
+from combinators.cluster._units import Pieces, cut
 
 
 def describe_model(model: ModelBase) -> tuple[str, str]:
@@ -30,6 +33,8 @@ class Submission:
     ) -> None:
         if folding.audit:
             raise UsageError("audit does not run on a cluster. Audit a sample on one machine.")
+        if folding.keep:
+            raise UsageError("keep does not work on a cluster, whose workers return only subtrees.")
         model, cache = scope_choices()
         if cache:
             raise UsageError(
@@ -37,7 +42,7 @@ class Submission:
                 "keep the replies in the database."
             )
         self.name, self.jobs = name, JobsFile.named_in(combine, leaf)
-        self._folding, self._unit, self._source = folding, unit, self.jobs.source_hash()
+        self.folding, self._unit, self._source = folding, unit, self.jobs.source_hash()
         self._model, kind = None, type(folding.items[0])
         with suppress(UsageError):  # With none named here, the workers' own model serves.
             by_name, whole = describe_model(resolve_model())
@@ -48,7 +53,8 @@ class Submission:
             item_type=kind.__name__ if leaf and issubclass(kind, BaseModel) else None,
         )
         item_type, self._value_type = self.jobs.types(self._names)
-        self._refused: dict[int, Exception] = {}
+        self.refused: dict[int, Node[str]] = {}
+        """The items that are skipped because they are no valid parts."""
         self.items = [self._encoded(index, item_type) for index in range(len(folding.items))]
         options = [self.jobs.queue, *self._names.model_dump().values(), self._model, folding.skip]
         digest = hashlib.sha256(repr([*options, folding.shape, folding.fan_in, unit]).encode())
@@ -56,16 +62,16 @@ class Submission:
             digest.update(fingerprint(item).encode())
         self.fingerprint = digest.hexdigest()
 
-    def _encoded(self, index: int, item_type: Any) -> str | None:
-        """None for an item that is skipped because it is no valid part."""
-        folding, what = self._folding, f"Item {index}"
+    def _encoded(self, index: int, item_type: Any) -> str:
+        """Empty for an item that is refused."""
+        folding, what = self.folding, f"Item {index}"
         item = folding.items[index]
         if folding.skip and not folding.leaf:
             try:
                 item = folding.merge.check(item, what)
             except InputError as error:
-                self._refused[index] = error
-                return None
+                self.refused[index] = Node(ABSENT, range(index, index + 1), gaps=({index: error},))
+                return ""
         return encode(item, item_type, what).decode()
 
     def job(self, run: str, attempt: int, limits: Limits) -> Job:
@@ -75,16 +81,18 @@ class Submission:
             source=self._source,
             names=self._names,
             model=self._model,
-            skip=self._folding.skip,
+            skip=self.folding.skip,
             counts_cost=limits.counts_cost,
             counts_tokens=limits.counts_tokens,
             traceparent=traceparent(),
         )
 
-    def pieces(self) -> Piece:
-        return cut(self._folding.announce(), self._unit)
+    @cached_property
+    def pieces(self) -> Pieces:
+        return cut(self.folding.build(), self._unit)
 
-    def conclude(self, root: Value) -> Any:
-        value = ABSENT if root.data is None else decode(root.data, self._value_type, "The result")
-        progress().missing.update(self._refused)
-        return self._folding.conclude(value)
+    def decoded(self, node: Node[str]) -> Node[Any]:
+        """The coordinator keeps each value as the JSON that a worker sent."""
+        if node.is_empty:
+            return node
+        return replace(node, value=decode(node.value, self._value_type, "A subtree's value"))

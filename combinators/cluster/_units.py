@@ -1,10 +1,8 @@
 """Cutting a fold's tree into the subtrees that workers take."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
-from combinators._engine import tree as _tree
-from combinators._engine.tree import Node, Tree
+from combinators._engine.tree import Branch, Tree, bottom_up, span
 
 
 @dataclass(frozen=True, eq=False)
@@ -15,23 +13,31 @@ class Piece:
     start: int
     stop: int
 
-    def needs(self) -> Iterator["Piece"]:
-        return (step for step in self.steps if isinstance(step, Piece))
+
+@dataclass(frozen=True)
+class Pieces:
+    """A fold as the coordinator sees it: a smaller tree, in which each branch is one piece."""
+
+    tree: Branch
+    by_span: dict[tuple[int, int], Piece]
 
 
-def cut(tree: Tree, size: int) -> Piece:
-    """The root's piece. A piece is cut off as soon as it has `size` inputs."""
+def cut(tree: Tree, size: int) -> Pieces:
+    """A piece is cut off as soon as it has `size` inputs."""
     steps: list[Tree | Piece] = []
     open_subtrees: list[tuple[int, int]] = []  # Where each begins in `steps`, and its inputs.
-    for step in _tree.bottom_up(tree):
+    pieces: dict[tuple[int, int], Piece] = {}
+    unneeded: list[Branch] = []  # The pieces that no later one has taken as an input yet.
+    for step in bottom_up(tree):
         begin, inputs = len(steps), 1
-        if isinstance(step, Node):
+        if isinstance(step, Branch):
             children = [open_subtrees.pop() for _ in step.children]
             begin, inputs = children[-1][0], sum(count for _, count in children)
         steps.append(step)
         if inputs >= size or step is tree:
-            steps[begin:], inputs = [Piece(steps[begin:], *_tree.span(step))], 1
+            pieces[span(step)] = piece = Piece(steps[begin:], *span(step))
+            needs = [unneeded.pop() for one in piece.steps if isinstance(one, Piece)]
+            unneeded.append(Branch(tuple(reversed(needs)), *span(step), level=0))
+            steps[begin:], inputs = [piece], 1
         open_subtrees.append((begin, inputs))
-    (root,) = steps
-    assert isinstance(root, Piece)
-    return root
+    return Pieces(unneeded[0], pieces)

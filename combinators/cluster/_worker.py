@@ -5,8 +5,9 @@ import time
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from dbos import DBOS
 
@@ -16,11 +17,10 @@ from agent_turn._run.scope import under_ledger
 from agent_turn._run.spans import continued_from
 from agent_turn.extend import concurrency, progress, resolve_model
 from combinators._crossing.values import decode, encode
-from combinators._engine.folding import Folding
-from combinators._engine.scheduler import evaluate
+from combinators._engine.evaluator import Evaluator
+from combinators._engine.node import Node
 from combinators._engine.steps import ABSENT, as_step
-from combinators._engine.tree import Node, Tree
-from combinators._engine.walk import Solved, Walk
+from combinators._engine.tree import Branch, Tree
 from combinators._typed.combiner import as_merge
 from combinators.cluster._database import APPLICATION, FORMAT, Database, JsonOnly
 from combinators.cluster._jobs import WORKFLOW, JobsFile
@@ -120,13 +120,13 @@ class Worker:
                 continued_from(job.traceparent),
             ):
                 self._require_same(job)
-                result = await workflow("subtree", partial(self._fold, unit)).result()
+                run = workflow("subtree", partial(self._fold, unit))
+                node, seen = await run, run.snapshot()
         except Exception as error:
             return Outcome(failure=Failure.of(error))
-        seen = result.telemetry
         return Outcome(
-            value=result.value,
-            missing={index: Failure.of(error) for index, error in result.missing.items()},
+            value=Value(data=None if node.is_empty else node.value, depth=node.depth),
+            missing={index: Failure.of(error) for index, error in node.missing.items()},
             calls=seen.done,
             uncalled=-seen.total,
             cache_hits=seen.cache_hits,
@@ -144,35 +144,31 @@ class Worker:
                 "the workers with the same --model, or give the combiner its model= in the file."
             )
 
-    async def _fold(self, unit: Unit) -> Value:
+    async def _fold(self, unit: Unit) -> Node[str]:
+        """The unit's node, with its value as JSON."""
         names, find = unit.job.names, self._jobs.find
         merge = as_merge(find(names.combine))
         leaf = as_step("leaf", find(names.leaf)) if names.leaf else None
         item_type, value_type = self._jobs.types(names)
-        folding = Folding([], merge, leaf, skip=unit.job.skip)
-
-        async def solve(position: int) -> Solved:
-            step = unit.steps[position]
-            if isinstance(step, Item):
-                return await folding.solve(step.index, decode(step.data, item_type, "An item"))
-            assert isinstance(step, Value)
-            value = ABSENT if step.data is None else decode(step.data, value_type, "A value")
-            return Solved(value, step.depth)
-
+        steps = (step for step in unit.steps if isinstance(step, Item))
+        items = {item.index: decode(item.data, item_type, "An item") for item in steps}
         progress().advance()
-        walk = Walk(solve, merge, progress())
-        value, depth = await evaluate(partial(walk.visit, _rebuilt(unit)), concurrency())
-        data = None if value is ABSENT else encode(value, value_type, "A merged value").decode()
-        return Value(data=data, depth=depth)
+        evaluator = Evaluator(merge, leaf, items, unit.job.skip)
+        node = await evaluator.evaluate([_rebuilt(unit, value_type)], concurrency())
+        if node.is_empty:
+            return node
+        return replace(node, value=encode(node.value, value_type, "A merged value").decode())
 
 
-def _rebuilt(unit: Unit) -> Tree:
-    """The subtree, whose leaves are positions in the unit's steps."""
+def _rebuilt(unit: Unit, value_type: Any) -> Tree:
     stack: list[Tree] = []
-    for position, step in enumerate(unit.steps):
+    for step in unit.steps:
         if isinstance(step, Join):
             children = tuple(stack[-step.parts :])
-            stack[-step.parts :] = [Node(children, step.start, step.stop, step.level)]
-        else:
-            stack.append(position)
+            stack[-step.parts :] = [Branch(children, step.start, step.stop, step.level)]
+        elif isinstance(step, Item):
+            stack.append(step.index)
+        else:  # Another unit has solved it. Only the branch above it needs to know its items.
+            value = ABSENT if step.data is None else decode(step.data, value_type, "A value")
+            stack.append(Node(value, range(0), depth=step.depth))
     return stack[0]

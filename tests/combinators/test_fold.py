@@ -79,21 +79,17 @@ def timed(count, leaves=False, fan_in=4, **options):
     return began
 
 
-def test_the_last_merges_at_the_bottom_go_before_those_above():
-    began = timed(64)
-    assert (began[range(60, 64)], began[range(16)], began[range(64)]) == (3, 4, 5)
-
-
 @pytest.mark.parametrize(
     ("count", "options", "merge"),
     [
+        (64, {}, range(16)),
         (256, {}, range(16)),
         (16, {"leaves": True}, range(4)),
         (16, {"fan_in": 2}, range(4)),
         (64, {"audit": 0.001}, range(16)),
     ],
 )
-def test_elsewhere_a_merge_goes_before_the_work_to_its_right(count, options, merge):
+def test_a_merge_goes_before_the_work_to_its_right(count, options, merge):
     assert timed(count, **options)[merge] == 1
 
 

@@ -148,7 +148,7 @@ async def test_past_the_bound_the_top_and_the_failures_stay_and_totals_are_exact
     assert by_level == [127, 64, 32, 16, 8, 4, 2, 1]
     assert (found.run.total.failures, found.run.total.skipped) == (1, 1)
     # Levels 4 to 8 have 31 merges, which leaves room for the last seven of level 3.
-    assert [entry.label.level for entry in outline.path[1:]] == [3, 4, 5, 6, 7, 8]
+    assert [entry.position.level for entry in outline.path[1:]] == [3, 4, 5, 6, 7, 8]
 
 
 async def test_many_names_and_many_levels_are_bounded_too():
@@ -186,7 +186,7 @@ def test_the_critical_path_is_the_chain_of_last_inputs(shape, seed):
     run, chain = in_virtual_time(main()), [tree.build(range(37), shape, 2)]
     while not isinstance(chain[0], int):
         chain.insert(0, max(chain[0].children, key=lambda child: finished[tree.span(child)]))
-    assert [entry.label[1:] for entry in path_of(run)] == list(map(tree.span, chain))
+    assert [entry.position.items for entry in path_of(run)] == [range(*tree.span(t)) for t in chain]
 
 
 def test_the_path_of_a_failed_fold_ends_at_the_failure():
@@ -199,7 +199,7 @@ def test_the_path_of_a_failed_fold_ends_at_the_failure():
         return run
 
     (last,) = path_of(in_virtual_time(main()))
-    assert (last.label.start, last.error) == (2, "ValueError")
+    assert (last.position.items.start, last.error) == (2, "ValueError")
 
 
 def test_outside_a_fold_the_path_follows_the_timing():
@@ -216,12 +216,37 @@ def test_outside_a_fold_the_path_follows_the_timing():
     assert outline.inferred
 
 
-async def test_a_hylo_is_not_taken_for_a_fold(tmp_path):
+async def test_a_hylo_has_its_levels(tmp_path):
     await (run := hylo(8, lambda n: [n // 2] * 2 if n > 1 else None, add))
     outline = Outline(account(run))
-    assert (outline.not_folds, len(outline.rows)) == (set(), 8)
+    assert [depth for _, depth in outline.rows] == [0, 1, 2, 3, 3, 2, 3, 3]
+    assert [entry.position.level for entry in outline.path[1:]] == [1, 2, 3]
     assert all(a.ended <= b.began for a, b in itertools.pairwise(outline.path[1:]))
-    assert "level 1" not in telemetry.report(run, tmp_path / "r.html").read_text("utf-8")
+    assert "level 3" in telemetry.report(run, tmp_path / "r.html").read_text("utf-8")
+
+
+def test_the_path_of_a_hylo_goes_down_through_its_splits_and_up_through_its_merges():
+    seconds = {"b": 4.5, "d": 3}
+
+    def split(text):
+        halves = [text[: len(text) // 2], text[len(text) // 2 :]] if text[1:] else None
+        return halves and step(halves, f"split {text}", 1)
+
+    def merge(a, b):
+        return step(a + b, f"merge {a + b}", 5 if a == "c" else 1)
+
+    async def main():
+        run = hylo("abcd", split, merge, leaf=lambda x: step(x, x, seconds.get(x, 1)))
+        await run
+        return run
+
+    outline = Outline(account(in_virtual_time(main())))
+    path = ["split abcd", "split cd", "d", "merge cd", "merge abcd"]
+    assert ([entry.name for entry in outline.path[1:]], outline.inferred) == (path, False)
+    assert [(entry.name, depth) for entry, depth in outline.rows[1:7]] == [
+        *[("split abcd", 1), ("merge abcd", 2), ("split ab", 3), ("merge ab", 4)],
+        *[("a", 5), ("b", 5)],
+    ]
 
 
 # The file.

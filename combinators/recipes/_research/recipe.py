@@ -7,8 +7,8 @@ from itertools import accumulate
 from typing import Unpack
 
 from agent_turn import InputError, Plan, Run, TurnOptions, UsageError, workflow
-from agent_turn._turn.settings import Settings
-from agent_turn.extend import plan_request, require_count, resolve_model
+from agent_turn._turn.recipe import Steps
+from agent_turn.extend import Recipe, plan_request, require_count, resolve_model
 from combinators import Combiner, Expander, combiner, expander, fold, hylo
 from combinators.documents._document import Document, check_document
 from combinators.extend import Asking
@@ -49,9 +49,14 @@ def research(
 ) -> Run[Answer]:
     """Answer `question` from what `retrieve(query)` returns, and cite only that.
 
-    The question splits into up to `breadth` searches, and so does each of those, `depth` times.
-    The first `max_results` results of each search are read in full. `options` go to every turn,
-    except that `name` and `on_event` belong to the whole run.
+    Args:
+        question: Up to 4,000 characters.
+        retrieve: A function from a query to results, best first, such as a `KeywordIndex`.
+        breadth: The most searches into which the question, or a search, is split.
+        depth: How often to split. With 0, only the question itself is searched.
+        max_results: How many results of each search are read, each in full.
+        max_findings: The most findings in the answer.
+        options: A turn's options, for every turn. `name` and `on_event` go to the whole run.
     """
     if not isinstance(question, str) or not question.strip():
         raise InputError("There is no question: pass it as a string.")
@@ -71,12 +76,13 @@ def research(
         raise UsageError(f"That could make over {MAX_SEARCHES:,} searches. Lower breadth or depth.")
     require_count("max_results", max_results, 1)
     require_count("max_findings", max_findings, 1)
-    options["model"] = resolve_model(Settings.of(options).model)
-    name, on_event = options.pop("name", None), options.pop("on_event", None)
+    recipe = Recipe("research", options)
+    recipe.require_model()
+    options = recipe.options
     expand = expander(Search, max_children=breadth, max_depth=depth, **options | {"name": "expand"})
     merge = combiner(notes_of_at_most(max_findings), fan_in=FAN_IN, **options | {"name": "merge"})
-    job = _Job(question.strip(), retrieve, expand, merge, max_results, max_findings, options)
-    return workflow(name or "research", job.run, plan=job.plan, on_event=on_event)
+    job = _Job(question.strip(), retrieve, expand, merge, max_results, max_findings, recipe)
+    return recipe.as_run(job.run, job.plan)
 
 
 @dataclass(frozen=True)
@@ -87,13 +93,15 @@ class _Job:
     merge: Combiner[Notes]
     max_results: int
     max_findings: int
-    options: TurnOptions
-    searches: dict[str, Run[Notes]] = field(default_factory=dict)
+    recipe: Recipe
+    searches: Steps = field(default_factory=Steps)
+    """Apart from the recipe's own steps, whose latest gives `run.parts`."""
 
     async def run(self) -> Answer:
-        seed = Topic(query=self.question)
-        notes = await hylo(seed, partial(split, self.expand), self.merge, leaf=self._search_once)
-        return await conclude(self.question, notes, self.options).answer()
+        seed, decompose = Topic(query=self.question), partial(split, self.expand)
+        grow = partial(hylo, seed, decompose, self.merge, leaf=self._search_once)
+        notes = await self.recipe.step("hylo", grow)
+        return await conclude(self.question, notes, self.recipe.options).answer()
 
     def plan(self) -> Plan:
         breadth, depth = self.expand.max_children, self.expand.max_depth
@@ -107,7 +115,7 @@ class _Job:
             (merges, 2 * notes + 2000, notes),
             (1, 4 * notes + 2000, 1500),
         ]
-        model = resolve_model(self.options.get("model"))
+        model = resolve_model(self.recipe.options.get("model"))
         asked = len(self.question)
         plan = Plan(unknown=(_UNPLANNED,))
         if not isinstance(self.retrieve, KeywordIndex):
@@ -120,20 +128,16 @@ class _Job:
 
     def _search_once(self, topic: Topic) -> Run[Notes]:
         """Branches that cannot see each other may reach the same query. They share its run."""
-        if (name := key(topic.query)) not in self.searches:
-            self.searches[name] = workflow("search", partial(self._search, topic.query))
-        return self.searches[name]
+        search = partial(self._search, topic.query)
+        return self.searches(key(topic.query), lambda: workflow("search", search))
 
     async def _search(self, query: str) -> Notes:
         found = await excerpts(self.retrieve, query, self.max_results)
-        kind = self.merge.type
-        ask = partial(read, self.question, query, kind, self.max_findings, self.options)
-        notes = await fold(
-            await asyncio.to_thread(pages, found),
-            self.merge,
-            leaf=Asking("read", ask),
-            empty=kind(),
-            shape="stable",
+        kind, shown = self.merge.type, await asyncio.to_thread(pages, found)
+        ask = partial(read, self.question, query, kind, self.max_findings, self.recipe.options)
+        notes = await self.searches(
+            ("read", key(query)),
+            lambda: fold(shown, self.merge, leaf=Asking("read", ask), empty=kind(), shape="stable"),
         )
         retrieved = [one.source for one in found if one.text.strip()]
         return kind(findings=notes.findings, searches=[query], retrieved=retrieved)

@@ -9,9 +9,8 @@ from typing import Annotated, Any, Literal, Unpack
 
 from pydantic import BaseModel, Field, create_model
 
-from agent_turn import InputError, Plan, Run, Turn, TurnOptions, workflow
-from agent_turn._turn.settings import Settings
-from agent_turn.extend import require_count, resolve_model
+from agent_turn import InputError, Plan, Run, Turn, TurnOptions
+from agent_turn.extend import Recipe, require_count
 from combinators import fold
 from combinators.documents._document import Document, Span, check_documents
 from combinators.recipes._search.passages import Passage, batches
@@ -51,18 +50,24 @@ def search(
 ) -> Run[list[Match]]:
     """The `k` passages that best answer `query`, best first; fewer if fewer are relevant.
 
-    A passage is whole sentences, of at most `passage_size` characters. `options` go to every
-    turn, except that `name` and `on_event` belong to the whole run.
+    There is no index: the model reads every passage, and code copies the quotes.
+
+    Args:
+        documents: A string, a `Document`, or several of either.
+        query: What to look for.
+        k: The most matches.
+        passage_size: The longest passage, in characters. A passage is whole sentences.
+        options: A turn's options, for every turn. `name` and `on_event` go to the whole run.
     """
     checked = check_documents(documents)
     if not isinstance(query, str) or not query.strip():
         raise InputError("query must be a string that says what to look for.")
     require_count("k", k, 1)
     require_count("passage_size", passage_size, 1)
-    options["model"] = resolve_model(Settings.of(options).model)
-    name, on_event = options.pop("name", None), options.pop("on_event", None)
-    job = _Search(checked, query, k, passage_size, options)
-    return workflow(name or "search", job.run, plan=job.plan, on_event=on_event)
+    recipe = Recipe("search", options)
+    recipe.require_model()
+    job = _Search(checked, query, k, passage_size, recipe)
+    return recipe.as_run(job.run, job.plan)
 
 
 @dataclass(frozen=True)
@@ -71,10 +76,11 @@ class _Search:
     query: str
     k: int
     size: int
-    options: TurnOptions
+    recipe: Recipe
 
     async def run(self) -> list[Match]:
-        return await self._fold(await asyncio.to_thread(batches, self.documents, self.size))
+        leaves = await asyncio.to_thread(batches, self.documents, self.size)
+        return await self.recipe.step("fold", lambda: self._fold(leaves))
 
     def plan(self) -> Plan:
         leaves = batches(self.documents, self.size)
@@ -126,14 +132,14 @@ class _Search:
         pick: Any = create_model("Pick", passage=label, why=why)
         picks = (list[pick], Field(max_length=most))
         answer = create_model("Picks", __doc__="Deliver the passages chosen.", matches=picks)
-        options: TurnOptions = {**self.options, "name": "read"}
+        options: TurnOptions = {**self.recipe.options, "name": "read"}
         turn = Turn(dict[str, Any], answer, instructions=PICK.format(most), **options)
         shown = {label: passage.words for label, passage in menu.items()}
         return turn({"passages": shown, "query": self.query})
 
     def _rank(self, quotes: Sequence[str], more: TurnOptions) -> Run[BaseModel]:
         by = f"how well the passage answers the query {self.query!r}"
-        return ask_scores(by, quotes, {**self.options, **more, "name": "merge"})
+        return ask_scores(by, quotes, {**self.recipe.options, **more, "name": "merge"})
 
 
 def _labelled(batch: Sequence[Passage]) -> dict[str, Passage]:

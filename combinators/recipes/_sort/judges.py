@@ -11,7 +11,6 @@ from itertools import accumulate
 from typing import Any, Protocol
 
 from agent_turn import Plan, TurnOptions, UsageError
-from agent_turn._turn.settings import Settings
 from agent_turn.extend import resolve_model
 from combinators.recipes._shared.items import as_data
 from combinators.recipes._shared.scores import ask_scores, best_first
@@ -36,8 +35,8 @@ class ModelJudge:
     def __init__(self, items: Sequence[object], by: str, options: TurnOptions) -> None:
         self._items = [as_data(index, item) for index, item in enumerate(items)]
         self._by = by
-        self._model = resolve_model(Settings.of(options).model)
-        self._options: TurnOptions = {**options, "model": self._model, "name": "rank"}
+        self._options: TurnOptions = {**options, "name": "rank"}
+        resolve_model(options.get("model"))
 
     async def order(self, window: Window) -> Window:
         return best_first(await ask_scores(self._by, self._shown(window), self._options), window)
@@ -48,7 +47,8 @@ class ModelJudge:
 
     def capacity(self, wanted: int) -> int:
         """As many as would fit the context, were the longest items to meet."""
-        if len(self._items) <= 2 or (tokens := self._model.context_window()) is None:
+        model = resolve_model(self._options.get("model"))
+        if len(self._items) <= 2 or (tokens := model.context_window()) is None:
             return wanted
         lengths = (len(json.dumps(item, ensure_ascii=False)) for item in self._items)
         totals = accumulate(heapq.nlargest(wanted, lengths))

@@ -7,9 +7,8 @@ from functools import partial
 from random import Random
 from typing import Generic, TypeAlias, TypeVar, Unpack
 
-from agent_turn import ContextOverflow, InputError, Plan, Run, TurnOptions, UsageError, workflow
-from agent_turn._turn.settings import Settings
-from agent_turn.extend import Progress, progress, require_count
+from agent_turn import ContextOverflow, InputError, Plan, Run, TurnOptions, UsageError
+from agent_turn.extend import Recipe, progress, require_count
 from combinators import pmap
 from combinators.extend import listed
 from combinators.recipes._sort.judges import FunctionJudge, Judge, ModelJudge
@@ -42,9 +41,16 @@ def sort(
 ) -> Run[list[T]]:
     """The items themselves, each once, best first.
 
-    A model ranks up to `window` at a time `by` a criterion, or else `judge` does: it takes a list
-    and returns it in order, and may be async. The order is exact if the verdicts are consistent.
-    `options` go to every turn, except that `name` and `on_event` belong to the whole run.
+    The order is exact if the verdicts are consistent.
+
+    Args:
+        items: Anything that can be written as JSON, or the rows of a frame.
+        by: The criterion by which a model ranks them, such as "most urgent".
+        judge: In place of `by`, a function that takes a list and returns it in order. It may be
+            async.
+        window: The most items in one call.
+        seed: Decides which items meet, and in what order they are shown.
+        options: A turn's options, for every turn. `name` and `on_event` go to the whole run.
     """
     return _rank("sort", items, None, by, judge, window, seed, options)
 
@@ -59,9 +65,10 @@ def top_k(
     seed: int = 0,
     **options: Unpack[TurnOptions],
 ) -> Run[list[T]]:
-    """The best `k` items, best first, or all if there are fewer. See `sort`.
+    """The best `k` items, best first, or all if there are fewer.
 
-    Up to half of `window`, this takes far fewer calls than sorting.
+    Up to half of `window`, this takes far fewer calls than sorting. The other parameters are as
+    for `sort`.
     """
     require_count("k", k, 0)
     return _rank("top_k", items, k, by, judge, window, seed, options)
@@ -79,12 +86,11 @@ def _rank(
 ) -> Run[list[T]]:
     require_count("window", window, 2)
     require_count("seed", seed, 0)
-    Settings.of(options)
-    name, on_event = options.pop("name", None) or name, options.pop("on_event", None)
+    recipe = Recipe(name, options)
     values = _listed(items)
-    judge = _judge(values, by, function, options)
-    job = _Ranking(values, len(values) if k is None else k, judge, window, seed)
-    return workflow(name, job.run, plan=job.plan, on_event=on_event)
+    judge = _judge(values, by, function, recipe.options)
+    job = _Ranking(values, len(values) if k is None else k, judge, window, seed, recipe)
+    return recipe.as_run(job.run, job.plan)
 
 
 def _listed(items: Iterable[T]) -> list[T]:
@@ -113,12 +119,13 @@ class _Ranking(Generic[T]):
     judge: Judge
     window: int
     seed: int
+    recipe: Recipe
 
     async def run(self) -> list[T]:
         size = await asyncio.to_thread(self.judge.capacity, self.window)
         while True:
             try:
-                order = await self._play(self._method(size))
+                order = await self._play(size)
             except ContextOverflow as error:
                 size = min(size, len(self.items))
                 if size <= 2:
@@ -153,23 +160,20 @@ class _Ranking(Generic[T]):
             return knockout(count, self.k, size, rng)
         return swiss(count, size, rng)
 
-    async def _play(self, method: Method) -> list[int]:
-        report, verdicts = progress(), None
+    async def _play(self, size: int) -> list[int]:
+        method, verdicts, number = self._method(size), None, 0
         # A method thinks for a while between rounds, which must not hold up the event loop.
         while isinstance(step := await asyncio.to_thread(resume, method, verdicts), Round):
-            now = report.snapshot()
-            report.advance(total=now.done + len(step.windows) + step.later - now.total)
-            call = partial(self._call, report, now.depth + 1)
-            verdicts = await pmap(step.windows, call, name=f"round {now.depth + 1}")
-        now = report.snapshot()
-        report.advance(total=now.done - now.total)
+            number += 1
+            judged = partial(pmap, step.windows, self._call, name=f"round {number}")
+            progress().expect(step.later)
+            verdicts = await self.recipe.step((size, number), judged)
+        progress().expect(0)
         return step
 
-    async def _call(self, report: Progress, depth: int, window: Window) -> Window:
+    async def _call(self, window: Window) -> Window:
         try:
-            verdict = await self.judge.order(window)
+            return await self.judge.order(window)
         except Exception as error:
             error.add_note(f"While ranking items {', '.join(map(str, sorted(window)))}.")
             raise
-        report.advance(done=1, depth=depth)
-        return verdict

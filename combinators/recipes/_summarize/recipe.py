@@ -7,9 +7,8 @@ from typing import Any, Unpack
 
 from pydantic import BaseModel, Field
 
-from agent_turn import InputError, Plan, Run, TurnOptions, workflow
-from agent_turn._turn.settings import Settings
-from agent_turn.extend import require_count, resolve_model
+from agent_turn import InputError, Plan, Run, TurnOptions
+from agent_turn.extend import Recipe, require_count
 from combinators import fold
 from combinators.documents._chunk import CHUNK_SIZE, chunk_sentences
 from combinators.documents._document import Document, Span, check_documents
@@ -43,9 +42,13 @@ def summarize(
 ) -> Run[Summary]:
     """One summary of all the documents, in which every point cites spans of them.
 
-    With `quotes`, the model only chooses: the overview and each point are sentences of the
-    source, which suits small models. `options` go to every turn, except that `name` and
-    `on_event` belong to the whole run. Raises InputError if there is no text.
+    Args:
+        documents: A string, a `Document`, or several of either. No text is an InputError.
+        quotes: The model only chooses: the overview and each point are sentences of the source.
+            This suits small models.
+        max_points: The most points in the summary.
+        chunk_size: How many characters one request reads.
+        options: A turn's options, for every turn. `name` and `on_event` go to the whole run.
     """
     checked = check_documents(documents)
     if not any(document.text.strip() for document in checked):
@@ -54,22 +57,23 @@ def summarize(
         chunk_size = _size_for_quotes(checked) if quotes else CHUNK_SIZE
     require_count("chunk_size", chunk_size, 1)
     require_count("max_points", max_points, 1)
-    options["model"] = resolve_model(Settings.of(options).model)
-    name, on_event = options.pop("name", None), options.pop("on_event", None)
-    style = Quotes(max_points, options) if quotes else Prose(max_points, options)
+    recipe = Recipe("summarize", options)
+    recipe.require_model()
+    style = (Quotes if quotes else Prose)(max_points, recipe.options)
     read = Asking("read", lambda passage: style.read(passage.points()))
 
     def folded(passages: list[_Passage]) -> Run[Any]:
         return fold(passages, style.merge, leaf=read, fan_in=style.fan_in, shape="stable")
 
     async def body() -> Summary:
-        return style.finish(await folded(await asyncio.to_thread(_passages, checked, chunk_size)))
+        passages = await asyncio.to_thread(_passages, checked, chunk_size)
+        return style.finish(await recipe.step("fold", lambda: folded(passages)))
 
     def plan() -> Plan:
         plan = folded(_passages(checked, chunk_size)).plan()
         return replace(plan, known=tuple(map(style.finish, plan.known)))
 
-    return workflow(name or "summarize", body, plan=plan, on_event=on_event)
+    return recipe.as_run(body, plan)
 
 
 def _size_for_quotes(documents: list[Document]) -> int:

@@ -11,9 +11,8 @@ from typing import Unpack
 
 from pydantic import BaseModel
 
-from agent_turn import Plan, Run, TurnOptions, UsageError, workflow
-from agent_turn._turn.settings import Settings
-from agent_turn.extend import require_count, resolve_model
+from agent_turn import Plan, Run, TurnOptions, UsageError
+from agent_turn.extend import Recipe, require_count
 from combinators.extend import listed
 from combinators.recipes._shared.batches import batches
 from combinators.recipes._shared.items import as_data
@@ -21,6 +20,7 @@ from combinators.recipes._shared.wording import one_line
 from combinators.recipes._themes.labels import (
     OTHER,
     Label,
+    Labels,
     assign,
     distinct,
     find_labels,
@@ -54,20 +54,21 @@ def themes(
 ) -> Run[Themes]:
     """Sort `items` into at most `max` themes and "other". Code counts, whatever the model says.
 
-    An item is a string, or anything that can be written as JSON. `by` says what the themes are
-    to be about, as in "the cause of the complaint". `options` go to every turn, except that
-    `name` and `on_event` belong to the whole run.
+    Args:
+        items: Strings, the rows of a frame, or anything that can be written as JSON.
+        max: The most themes, not counting "other".
+        by: What the themes are to be about, as in "the cause of the complaint".
+        options: A turn's options, for every turn. `name` and `on_event` go to the whole run.
     """
     require_count("max", max, 1)
     if by is not None and not (isinstance(by, str) and by.strip()):
         raise UsageError(f"by must say what the themes are to be about, not {by!r}.")
     texts = [_text(index, item) for index, item in enumerate(listed(items))]
-    model = Settings.of(options).model
+    recipe = Recipe("themes", options)
     if any(texts):
-        options["model"] = resolve_model(model)
-    name, on_event = options.pop("name", None), options.pop("on_event", None)
-    job = _Job(texts, max, by, options)
-    return workflow(name or "themes", job.run, plan=job.plan, on_event=on_event)
+        recipe.require_model()
+    job = _Job(texts, max, by, recipe)
+    return recipe.as_run(job.run, job.plan)
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ class _Job:
     texts: list[str]
     most: int
     by: str | None
-    options: TurnOptions
+    recipe: Recipe
 
     @cached_property
     def shown(self) -> list[Sequence[str]]:
@@ -84,20 +85,25 @@ class _Job:
         return batches(texts, str, most=BATCH_ITEMS, characters=BATCH_CHARACTERS)
 
     async def run(self) -> Themes:
-        shown = await asyncio.to_thread(lambda: self.shown)
-        found = await find_labels(shown, self.most, self.by, self.options) if shown else None
-        labels = distinct(found) if found else []
-        chosen = await assign(shown, labels, self.by, self.options) if labels else []
+        shown, step = await asyncio.to_thread(lambda: self.shown), self.recipe.step
+        labels = distinct(await step("find", self._find)) if shown else []
+        chosen = await step("assign", lambda: self._assign(labels)) if labels else []
         return self._count(labels, {text: name for batch in chosen for text, name in batch.items()})
 
     def plan(self) -> Plan:
         if not self.shown:
             return Plan()
-        finding = find_labels(self.shown, self.most, self.by, self.options).plan()
+        finding = self._find().plan()
         most = min(self.most, sum(map(len, self.shown)))
         labels = distinct(finding.known[0]) if finding.known else stand_ins(most)
-        assigning = assign(self.shown, labels, self.by, self.options).plan() if labels else Plan()
+        assigning = self._assign(labels).plan() if labels else Plan()
         return replace(finding + assigning, depth=finding.depth + assigning.depth)
+
+    def _find(self) -> Run[Labels]:
+        return find_labels(self.shown, self.most, self.by, self.recipe.options)
+
+    def _assign(self, labels: list[Label]) -> Run[list[dict[str, str]]]:
+        return assign(self.shown, labels, self.by, self.recipe.options)
 
     def _count(self, labels: list[Label], names: dict[str, str]) -> Themes:
         members: dict[str, list[int]] = {label.name: [] for label in (*labels, OTHER)}

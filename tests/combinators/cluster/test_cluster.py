@@ -128,7 +128,7 @@ def asking(url):
 @given(st.integers(1, 200), st.sampled_from(["balanced", "stable", "left"]), st.integers(2, 20))
 def test_units_are_the_whole_tree_in_bounded_pieces(count, shape, size):
     def flattened(piece):
-        assert sum(not isinstance(step, _tree.Node) for step in piece.steps) <= 3 * size
+        assert sum(not isinstance(step, _tree.Branch) for step in piece.steps) <= 3 * size
         return [
             s
             for step in piece.steps
@@ -136,7 +136,9 @@ def test_units_are_the_whole_tree_in_bounded_pieces(count, shape, size):
         ]
 
     tree = _tree.build(range(count), shape, 3)
-    assert flattened(cut(tree, size)) == list(_tree.bottom_up(tree))
+    pieces = cut(tree, size)
+    assert flattened(pieces.by_span[0, count]) == list(_tree.bottom_up(tree))
+    assert set(map(_tree.span, _tree.merges(pieces.tree))) == set(pieces.by_span)
 
 
 async def test_the_value_and_the_usage_equal_those_of_one_machine(url, server):
@@ -179,6 +181,22 @@ async def test_a_skip_goes_on_after_a_bad_start_and_solves_no_item_twice(url, se
     assert (result.value.ids, list(result.missing)) == (list(range(1, 40)), [0])
     assert (repeats(server), result.telemetry.cache_hits) == (0, 0)
     assert result.telemetry.done == result.telemetry.total
+
+
+async def test_a_run_with_no_name_keeps_its_parts_and_resumes(url, server):
+    def refuse_the_top(body):
+        is_top = '"merged": {"total": 32}' in body["messages"][1]["content"]
+        return failure(400, "Too hard") if is_top else faithful(body)
+
+    server.reply = refuse_the_top
+    with pytest.raises(ProviderError, match="Too hard"):
+        await (run := on_cluster(url, 32))
+    assert [part.value.ids for part in run.parts] == [list(part.items) for part in run.parts]
+    assert sum(part.value.total for part in run.parts) == 32
+    server.reply = faithful
+    result = await run.resume().result()
+    assert (result.telemetry.usage.requests, result.telemetry.total) == (1, 1)
+    assert result.value == await on_one_machine(server, 32)
 
 
 async def test_items_that_are_no_parts_are_skipped_without_a_leaf(url, server):

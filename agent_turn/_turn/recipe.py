@@ -1,0 +1,95 @@
+"""What every recipe needs: its options split between the run and its turns, and resumable steps."""
+
+from collections.abc import Awaitable, Callable, Hashable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+from agent_turn._run import spans
+from agent_turn._run.job import Job, Outcome
+from agent_turn._run.plan import Plan
+from agent_turn._run.run import Run, rest_of
+from agent_turn._run.scope import resolve_model
+from agent_turn._turn.settings import Settings, TurnOptions
+
+T = TypeVar("T")
+
+
+class Steps:
+    """The runs that a job has started, each under a key, so that none is done twice."""
+
+    def __init__(self) -> None:
+        self._runs: dict[Hashable, Run[Any]] = {}
+
+    def __call__(self, key: Hashable, start: Callable[[], Run[T]]) -> Run[T]:
+        """The run of `start()`, or the one that has this key already, resumed if it had stopped."""
+        if (run := self._runs.pop(key, None)) is None:
+            run = start()
+        elif run.snapshot().status in ("failed", "cancelled"):
+            run = rest_of(run) or start()
+        self._runs[key] = run
+        return run
+
+    @property
+    def latest(self) -> Run[Any] | None:
+        return next(reversed(self._runs.values()), None)
+
+
+class Recipe:
+    """Makes one resumable run of a job that is built from combinators and turns.
+
+    `name` names the run. `options` are those that your recipe's caller gave: `name` and `on_event`
+    go to the whole run, and the others become `self.options`, for you to pass to every turn.
+
+        def shorten_all(texts, **options):
+            recipe = Recipe("shorten", options)
+            shorten = Turn(str, str, instructions="Halve this text.", **recipe.options)
+
+            async def body():
+                return "\\n".join(await recipe.step("shorten", lambda: pmap(texts, shorten)))
+
+            return recipe.as_run(body)
+
+    `run.resume()` calls the body again. There `step(key, start)` gives back each run that has
+    finished, and resumes the one that has not, so give every paid step a key of its own.
+    """
+
+    def __init__(self, name: str, options: TurnOptions) -> None:
+        Settings.of(options)
+        self.options = options.copy()
+        self._name = self.options.pop("name", None) or name
+        self._on_event = self.options.pop("on_event", None)
+        self.step = Steps()
+
+    def require_model(self) -> None:
+        """Raise UsageError now if no model is named, and not in the middle of the run."""
+        resolve_model(self.options.get("model"))
+
+    def as_run(
+        self, body: Callable[[], Awaitable[T]], plan: Callable[[], Plan] | None = None
+    ) -> Run[T]:
+        """The run of `body()`. `plan()` says what it will spend, and must spend nothing itself."""
+        return Run(spans.workflow(self._name), _Stepwise(body, plan, self.step), self._on_event)
+
+
+@dataclass(frozen=True)
+class _Stepwise(Job[T]):
+    body: Callable[[], Awaitable[T]]
+    planner: Callable[[], Plan] | None
+    steps: Steps
+
+    async def run(self) -> Outcome[T]:
+        return Outcome(await self.body())
+
+    def plan(self) -> Plan:
+        if self.planner:
+            return self.planner()
+        latest = self.steps.latest
+        rest = rest_of(latest) if latest and latest.snapshot().status != "succeeded" else None
+        unseen = Plan.unseen("The recipe's further steps are known only as it runs")
+        return rest.plan() + unseen if rest else unseen
+
+    def parts(self) -> Sequence[Any]:
+        return self.steps.latest.parts if self.steps.latest else []
+
+    def rest(self) -> Job[T]:
+        return replace(self, planner=None) if self.steps.latest else self
