@@ -28,6 +28,8 @@ class Claim:
     cost: float = 0.0
     usage: Usage = Usage()  # noqa: RUF009
     is_answered: bool = False
+    task: int = 0
+    """Equal for requests with the same instructions, whose answers are alike in length."""
 
 
 class Ledger(Protocol):
@@ -77,7 +79,9 @@ class Limiter:
         return max(
             self._paused_until.get(claim.model, now) - now,
             self._requests.wait(1, now) if self._requests else 0,
-            tokens.wait(tokens.expected(claim.model, claim.tokens), now) if tokens else 0,
+            tokens.wait(tokens.expected((claim.model, claim.task), claim.tokens), now)
+            if tokens
+            else 0,
         )
 
 
@@ -213,7 +217,10 @@ class Limits:
             for window in (each._requests for each in self.limiters if each._requests):
                 window.enter(1, _now())
             return [
-                (tokens, tokens.enter(tokens.reserved(claim.model, claim.tokens), _now()))
+                (
+                    tokens,
+                    tokens.enter(tokens.reserved((claim.model, claim.task), claim.tokens), _now()),
+                )
                 for limiter in self.limiters
                 if (tokens := limiter._tokens)
             ]
@@ -225,7 +232,7 @@ class Limits:
             for window, entry in entries:
                 window.correct(entry, claim.tokens)
                 if claim.is_answered:
-                    window.learn(claim.model, estimate, claim.tokens)
+                    window.learn((claim.model, claim.task), estimate, claim.tokens)
 
 
 def _now() -> float:

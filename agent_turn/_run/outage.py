@@ -25,20 +25,27 @@ class Health:
     """
 
     def __init__(self) -> None:
-        self._has_answered = False
+        self._last_answer: float | None = None
         self._failures = 0
         self._down_since = math.inf
         self._next_probe = self._interval = 0.0
         self._lock = threading.Lock()
 
-    def answered(self) -> None:
+    def answered(self, now: float) -> None:
         with self._lock:
-            self._has_answered, self._failures, self._down_since = True, 0, math.inf
+            self._last_answer, self._failures, self._down_since = now, 0, math.inf
 
-    def failed(self, error: ProviderError, now: float) -> None:
-        """Count a transient error."""
+    def failed(self, error: ProviderError, first_failed: float, now: float) -> None:
+        """Count a transient error of a request that has been failing since `first_failed`.
+
+        If the model has answered others since then, the fault is likely that request's own.
+        """
+        if self._last_answer is None:
+            return
         with self._lock:
-            self._failures += self._has_answered
+            if self._last_answer > first_failed and error.status not in _BUSY:
+                return
+            self._failures += 1
             if self._failures == FAILURES_IN_A_ROW:
                 self._down_since, self._interval = now, FIRST_PROBE
                 self._next_probe = now + self._interval
@@ -51,7 +58,7 @@ class Health:
     def excuses(self, error: ProviderError, first_failed: float, now: float) -> bool:
         """Whether the fault is the model's, so that the request need not use up a retry."""
         deadline = min(first_failed, self._down_since) + PATIENCE
-        is_busy = self._has_answered and error.status in _BUSY
+        is_busy = self._last_answer is not None and error.status in _BUSY
         return (is_busy or self.is_down(now)) and now + (error.retry_after or 0) < deadline
 
     def wait(self, now: float) -> float:

@@ -5,7 +5,12 @@ from collections import deque
 from dataclasses import dataclass
 
 REMEMBERED_ANSWERS = 100
-"""How many of a model's latest answers its next one is judged by."""
+"""How many of a task's latest answers its next one is judged by."""
+MOST_TASKS = 20
+"""Further ones count as one, or requests whose instructions all differ would each go alone."""
+
+Task = tuple[str, int]
+"""A model's name, and a hash of the instructions that it is given."""
 
 
 @dataclass
@@ -52,15 +57,19 @@ class TokenWindow(Window):
 
     def __init__(self, most: int, seconds: float) -> None:
         super().__init__(most, seconds)
-        self._missed: dict[str, deque[int]] = {}
+        self._missed: dict[Task, deque[int]] = {}
 
-    def expected(self, model: str, estimate: int) -> int:
-        return min(estimate + max(self._missed.get(model, [0])), self.most)
+    def expected(self, task: Task, estimate: int) -> int:
+        return min(estimate + max(self._missed.get(self._tracked(task), [0])), self.most)
 
-    def reserved(self, model: str, estimate: int) -> int:
-        """Until a model has answered once, its request holds the whole window, and goes alone."""
-        return self.expected(model, estimate) if model in self._missed else self.most
+    def reserved(self, task: Task, estimate: int) -> int:
+        """Until a task has had one answer, its request holds the whole window, and goes alone."""
+        return self.expected(task, estimate) if self._tracked(task) in self._missed else self.most
 
-    def learn(self, model: str, estimate: int, used: int) -> None:
-        missed = self._missed.setdefault(model, deque(maxlen=REMEMBERED_ANSWERS))
+    def learn(self, task: Task, estimate: int, used: int) -> None:
+        missed = self._missed.setdefault(self._tracked(task), deque(maxlen=REMEMBERED_ANSWERS))
         missed.append(max(used - estimate, 0))
+
+    def _tracked(self, task: Task) -> Task:
+        has_room = task in self._missed or len(self._missed) < MOST_TASKS
+        return task if has_room else (task[0], 0)

@@ -41,7 +41,7 @@ class Metered:
             async with self.model.ready():  # Prices may need loading.
                 request, claim.cost = _bounded(self.model, request)
         if limits.counts_tokens:
-            claim.tokens = _likely_tokens(request)
+            claim.tokens, claim.task = _likely_tokens(request), hash(request.prompt.instructions)
         async with limits.admit(claim), self.model.ready():
             try:
                 reply = await self._counted(request)
@@ -71,13 +71,11 @@ class Metered:
                 record(reply)
         except ProviderError as error:
             usage = usage_of(error)
-            if self.health and error.transient:
-                self.health.failed(error, asyncio.get_running_loop().time())
             raise
         finally:
             progress().spend(replace(usage, requests=1))
         if self.health:
-            self.health.answered()
+            self.health.answered(asyncio.get_running_loop().time())
         return reply
 
     async def _in_time(self, request: Request) -> Reply:

@@ -16,7 +16,6 @@ from agent_turn.models._protocol import ForcingRefused, Model, ModelBase, Reply,
 
 RETRIES = 4
 
-
 _jitter = random.Random()  # Our own, so that a retry never advances the user's seeded generator.
 
 
@@ -50,6 +49,8 @@ class Retrying:
                     asked, first_failed = error.retry_after or 0, min(first_failed, now())
                     if not error.transient:
                         raise
+                    if health:
+                        health.failed(error, first_failed, now())
                     if not (health and health.excuses(error, first_failed, now())):
                         if not retries or asked > pauses.LONGEST_RETRY_AFTER:
                             raise

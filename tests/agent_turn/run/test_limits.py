@@ -215,6 +215,30 @@ def test_tpm_starts_with_one_request_and_goes_by_the_answers_seen(failures):
     assert log[-1][0] < 11 * 60
 
 
+def test_tpm_judges_each_turn_by_its_own_answers():
+    log = []
+
+    async def respond(request):
+        written = 2000 if "essay" in request.prompt.instructions else 5
+        log.append((now(), 40 + written))
+        return await asyncio.sleep(2, Reply(ANSWER, usage=Usage(0, 40, written)))
+
+    async def main():
+        await echo("A title")
+        await pmap(["x"] * 20, Turn(str, str, instructions="Write an essay."))
+
+    with scope(model=FunctionModel(respond), tpm=5000):
+        in_virtual_time(main())
+    assert 4000 < busiest_minute(log) <= 5000
+
+
+def test_tpm_does_not_send_every_request_alone_where_all_instructions_differ():
+    model = Meter()
+    with scope(model=model, tpm=10**6):
+        in_virtual_time(pmap(range(60), lambda n: Turn(str, str, instructions=f"Say {n}.")("x")))
+    assert model.peak > 8
+
+
 def test_a_block_that_waits_for_its_own_rate_holds_no_shared_slot():
     shared, model = Limiter(concurrency=1), Meter()
 

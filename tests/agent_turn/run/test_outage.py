@@ -105,7 +105,8 @@ def test_a_lone_turn_a_wrong_address_and_given_retries_do_not_wait():
         assert len(model.refused) == 5
 
 
-def test_one_item_that_breaks_the_server_is_no_outage():
+@pytest.mark.parametrize("after", [300, 0])
+def test_one_item_that_breaks_the_server_is_no_outage(after):
     tries = []
 
     async def respond(request):
@@ -115,7 +116,7 @@ def test_one_item_that_breaks_the_server_is_no_outage():
         return await asyncio.sleep(1, request.input)
 
     with scope(model=FunctionModel(respond)):
-        run = fold(["a"] * 20 + ["bad"] + ["a"] * 300, max, leaf=echo, on_error="skip")
+        run = fold(["a"] * 20 + ["bad"] + ["a"] * after, max, leaf=echo, on_error="skip")
     assert list(in_virtual_time(run.result()).missing) == [20]
     assert len(tries) == 5
 
