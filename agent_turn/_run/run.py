@@ -5,6 +5,7 @@ import inspect
 import threading
 import warnings
 from collections.abc import Awaitable, Callable, Coroutine, Generator, Sequence
+from concurrent import futures
 from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any, Self, TypeVar, cast
@@ -83,7 +84,9 @@ class Run(Coroutine[Any, Any, T]):
             raise UsageError("wait() would block the event loop that this run needs: await it.")
         try:
             self._start(background_loop())
-            self._ended.result()
+            # Without a timeout, a library's own signal handler (Polars has one) can hide Ctrl-C.
+            while not futures.wait([self._ended], timeout=1).done:
+                pass
         except KeyboardInterrupt:
             self._request_cancel()
             self._ended.result()

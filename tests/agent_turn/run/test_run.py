@@ -83,7 +83,10 @@ async def test_wait_raises_where_it_would_deadlock():
         await fold([1, 2], lambda a, b: answer().wait())
 
 
-def test_ctrl_c_during_wait_cancels_the_run():
+@pytest.mark.parametrize("interrupts", [True, False], ids=["as usual", "as Polars sets it"])
+def test_ctrl_c_during_wait_cancels_the_run(interrupts, request):
+    signal.siginterrupt(signal.SIGINT, interrupts)
+    request.addfinalizer(lambda: signal.siginterrupt(signal.SIGINT, True))
     log = []
 
     async def body():
