@@ -39,12 +39,28 @@ def type_name(form: Any) -> str:
 def check_input(validator: TypeAdapter[T], data: object, what: str) -> T:
     """Validate `data`, also refusing unknown keys and instances changed since they were built."""
     try:
-        _revalidate(data)
-        return without_loss(validator.validate_python, data)
+        parts = list(everything(data))
+        _revalidate(parts)
+        value: T = without_loss(validator.validate_python, data)
     except ValidationError as error:
         raise InputError(f"{what} is not valid: {explain(error)}.") from error
     except RecursionError:
         raise InputError(f"{what} contains itself, or is nested too deeply.") from None
+    if (frames := _frames_in(parts)) and frames > _frames_in(everything(value)):
+        raise InputError(
+            f"{what} holds a data frame, which would be read as a list of its columns. Pass one "
+            'column, or its rows, as in frame.to_dict("records") or frame.to_dicts().'
+        )
+    return value
+
+
+def _frames_in(parts: Iterable[object]) -> int:
+    return sum(map(_is_frame, map(type, parts)))
+
+
+@functools.lru_cache(maxsize=512)
+def _is_frame(cls: type) -> bool:
+    return hasattr(cls, "columns") and hasattr(cls, "shape")
 
 
 def without_loss(validate: Callable[..., T], data: Any) -> T:
@@ -100,9 +116,9 @@ def everything(value: object) -> Iterator[Any]:
             yield from everything(member)
 
 
-def _revalidate(data: object) -> None:
+def _revalidate(parts: list[Any]) -> None:
     """Pydantic trusts an instance, so rebuild each one from its fields and discard the copy."""
-    for instance in everything(data):
+    for instance in parts:
         if type(instance) in (dict, list):
             continue
         if isinstance(instance, RootModel):

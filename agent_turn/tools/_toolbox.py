@@ -5,6 +5,8 @@ import inspect
 import json
 from collections.abc import Callable, Iterable, Sequence
 
+from pydantic import ValidationError
+
 from agent_turn._data import to_data
 from agent_turn._errors import LimitExceeded, ProviderError, UsageError, explain
 from agent_turn._run import spans
@@ -67,7 +69,9 @@ class Toolbox:
         except (Exception, SystemExit) as error:  # SystemExit would stop the event loop.
             if fatal := _fatal(error):
                 raise fatal from fatal.__cause__
-            return cut(f"Error: {type(error).__name__}: {error}")
+            # Pydantic's own message quotes the rejected data, hidden fields and all.
+            said = explain(error) if isinstance(error, ValidationError) else error
+            return cut(f"Error: {type(error).__name__}: {said}")
 
     async def _call(self, tool: FunctionTool, arguments: str) -> object:
         try:

@@ -55,10 +55,19 @@ def _known(items: Any) -> Any:
         if isinstance(items, pandas.Index | pandas.api.extensions.ExtensionArray):
             return pandas.Series(list(items), dtype=object)
         if isinstance(items, pandas.DataFrame):
-            # A named index holds data, such as the keys that set_index or groupby put there.
-            names = [n for n in items.index.names if n is not None and n not in items.columns]
-            return items.reset_index(names) if names else items
+            return _with_index(items)
     return items
+
+
+def _with_index(frame: Any) -> Any:
+    """A pandas index holds data, such as the keys of a groupby, unless it only numbers the rows."""
+    levels = [
+        level
+        for level, name in enumerate(frame.index.names)
+        if name not in frame.columns
+        if name is not None or frame.index.get_level_values(level).dtype.kind not in "iu"
+    ]
+    return frame.reset_index(levels) if levels and len(frame) else frame
 
 
 def _plain(cell: Any) -> Any:

@@ -27,6 +27,7 @@ NAMES = {
         .aws .aws/* .azure .azure/* .oci .oci/* .kube .kube/* kubeconfig *.kubeconfig
         .config/gcloud .config/gh .config/hub .config/glab-cli .config/doctl
         .s3cfg .boto .databrickscfg .vault-token .vault_pass* rclone.conf kaggle.json token.json
+        .codex/auth.json .dbt/profiles.yml .snowflake/*.toml .snowsql/config
         *credentials.json *credentials.csv client_secret*.json *accessKeys.csv rootkey.csv
         *.tfstate *.tfstate.* *.tfvars *.tfvars.json .terraformrc credentials.tfrc.json""",
     "passwords that were typed into a shell": ".*_history",

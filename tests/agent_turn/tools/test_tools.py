@@ -327,3 +327,15 @@ def test_the_example(tmp_path, capsys):
         example["main"](tmp_path, "How long had the lens been clean on 11 March?")
     assert results(model.requests[1]) == ["log.txt:2:Lens cleaned on 2024-03-01.", "10"]
     assert capsys.readouterr().out == "10 (log.txt:2)\n"
+
+
+async def test_a_tool_s_validation_error_does_not_quote_the_data():
+    class Customer(BaseModel):
+        name: str
+        card: Annotated[str, Field(exclude=True)]
+
+    def look_up() -> Customer:
+        return Customer(card="4111")
+
+    said = await outcome([call("look_up")], look_up)
+    assert said == ["Error: ValidationError: name: Field required"]

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pytest
 from pydantic import BaseModel
 
-from agent_turn import InputError, scope
+from agent_turn import InputError, Turn, scope
 from agent_turn.testing import RandomModel
 from combinators import Concat, Sum, fold, pmap, unfold
 from combinators.recipes import KeywordIndex, research, search, sort, summarize, themes, top_k
@@ -94,7 +94,14 @@ def test_every_kind_of_blank_is_none_and_numbers_are_python_s_own():
     ]
 
 
-def test_a_named_index_is_part_of_each_row():
+def test_a_turn_does_not_take_a_frame_for_a_list(frame):
+    with pytest.raises(InputError, match="list of its columns"):
+        Turn(dict[str, list[object]], str, instructions="Read.")({"all": frame})
+
+
+def test_an_index_of_labels_is_part_of_each_row():
+    cities = pd.DataFrame({"people": {"Oslo": 7}})
+    assert items_of(cities) == [{"index": "Oslo", "people": 7}]
     frame = pd.DataFrame(COLUMNS)
     assert items_of(frame.set_index("count")) == ROWS
     assert items_of(frame.set_index("count", drop=False)) == ROWS
