@@ -107,15 +107,17 @@ class Progress:
         self._add(0, now.done + calls - now.total, 0)
 
     def _add(self, done: int, total: int, depth: int) -> None:
-        for run in self._shown_in():
+        run: Progress | None = self
+        while run and (run is self or not run._counts_calls):
             with run._lock:
                 state = run._state
-                run._publish(
-                    done=state["done"] + done,
-                    total=state["total"] + total,
-                    depth=max(state["depth"], depth),
-                )
+                state["done"] += done
+                state["total"] += total
+                if depth > state["depth"]:
+                    state["depth"] = depth
+                run._publish()
             depth += run._depth_before
+            run = run.parent
 
     @contextmanager
     def waiting_for(self, model: str) -> Iterator[None]:
@@ -134,17 +136,10 @@ class Progress:
 
     def measure(self, *, drift: float, noise: float) -> None:
         """Report what audits have found, here and in the recipes above."""
-        for run in self._shown_in():
+        above = itertools.islice(self._lineage(), 1, None)
+        for run in (self, *itertools.takewhile(lambda run: not run._counts_calls, above)):
             with run._lock:
                 run._publish(drift=drift, noise=noise)
-
-    def _shown_in(self) -> Iterator["Progress"]:
-        """This run, and each parent that counts no calls of its own, such as a recipe."""
-        yield self
-        if self.parent:
-            yield from itertools.takewhile(
-                lambda run: not run._counts_calls, self.parent._lineage()
-            )
 
     def _lineage(self) -> Iterator["Progress"]:
         run: Progress | None = self

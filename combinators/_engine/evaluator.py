@@ -1,5 +1,8 @@
 """The one evaluator: it turns a tree into a Node, for fold, hylo, unfold, pmap and the cluster."""
 
+import asyncio
+import inspect
+import time
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -13,7 +16,7 @@ from combinators._engine import scheduler
 from combinators._engine.audit import Audit
 from combinators._engine.node import Node
 from combinators._engine.scheduler import Fork
-from combinators._engine.steps import ABSENT, Merge, Step, resolved
+from combinators._engine.steps import ABSENT, Merge, Step
 from combinators._engine.tree import Branch, Leaf, Seed, Tree
 from combinators._engine.trial import Trial
 
@@ -34,7 +37,7 @@ class Evaluator:
 
     async def evaluate(self, root: list[Tree], cap: int) -> Node[Any]:
         """The Node of `root[0]`. After a failure, `root[0]` is the tree of what is left to do."""
-        node: Node[Any] = await scheduler.evaluate(partial(self._visit, root, 0, None), cap)
+        node: Node[Any] = await scheduler.evaluate(partial(self.visit, root, None, 0), cap)
         return node
 
     def calls(self, subtrees: Iterable[object]) -> int:
@@ -42,32 +45,39 @@ class Evaluator:
         kinds = ((int, Leaf) if self.leaf else ()) + ((Branch,) if self.merge else ())
         return sum(isinstance(subtree, kinds) for subtree in subtrees)
 
-    async def _visit(self, row: list[Tree], at: int, above: Position | None) -> Node[Any] | Fork:
+    async def visit(self, row: list[Tree], above: Position | None, at: int) -> Node[Any] | Fork:
         """Work on `row[at]`. It is copied first, so the tree that we were given never changes."""
-        match tree := row[at]:
-            case int() | Leaf():
-                leaf = Leaf(self.items[tree], tree) if isinstance(tree, int) else tree.afresh()
-                row[at] = leaf
-                solve = self.trial.solve if self.trial else self.solve
-                return _stored(row, at, await solve(leaf, Position(above, leaf.items, 0)))
-            case Branch():
-                children = list(tree.children)
-                row[at] = tree._replace(children=children)
-                position = Position(above, tree.items, tree.level)
-                jobs = [partial(self._visit, children, n, position) for n in range(len(children))]
-                return Fork(jobs, partial(self._finish, row, at, position))
-            case Seed():
-                assert self.grow
-                current_position.set(position := Position(above, None, None))
-                row[at] = await self.grow(tree)
-                # A job of its own, so that a chain of only children never recurses.
-                return Fork([partial(self._visit, row, at, position)], _only)
-        return tree
+        if isinstance(row[at], Seed):
+            above = await self._grow(row, above, at)
+        tree = row[at]
+        if isinstance(tree, int):
+            if not (self.leaf or self.skip):  # `fold` has checked the item, which is the value.
+                row[at] = node = Node(self.items[tree], range(tree, tree + 1))
+                return node
+            tree = Leaf(self.items[tree], range(tree, tree + 1))
+        elif isinstance(tree, Branch):
+            row[at] = Branch(list(tree.children), *tree[1:])
+            position = Position(above, tree.items, tree.level) if self.merge else above
+            return _Opened(self, row, at, position)
+        elif isinstance(tree, Leaf):
+            tree = tree.afresh()
+        else:
+            assert isinstance(tree, Node)
+            return tree
+        row[at], solve = tree, self.trial.solve if self.trial else self.solve
+        return _stored(row, at, await solve(tree, Position(above, tree.items, 0)))
 
-    async def _finish(
-        self, row: list[Any], at: int, position: Position, inputs: list[Node[Any]]
-    ) -> Node[Any]:
-        return _stored(row, at, await self.join(row[at], inputs, position))
+    async def _grow(self, row: list[Tree], above: Position | None, at: int) -> Position | None:
+        """Decompose the seed `row[at]`. An only child takes its place, and is decomposed too."""
+        assert self.grow
+        rested = time.monotonic()
+        while isinstance(seed := row[at], Seed):
+            current_position.set(above := Position(above, None, None))
+            row[at] = await self.grow(seed)
+            if time.monotonic() - rested > scheduler.TIME_SLICE:
+                await asyncio.sleep(0)
+                rested = time.monotonic()
+        return above
 
     async def solve(self, leaf: Leaf, position: Position) -> Node[Any]:
         """The node of one item. It is empty if the item fails and may be skipped."""
@@ -75,8 +85,12 @@ class Evaluator:
         try:
             if self.leaf:
                 current_position.set(position)
-                value = await self._apply(self.leaf, leaf)
-            if self.merge and (self.leaf or self.skip or leaf.seed):  # Else fold has checked it.
+                value = (leaf.begun and rest_of(leaf.begun)) or self.leaf.apply(value)
+                if isinstance(value, Run):  # It may be a whole fold, whose parts are worth keeping.
+                    leaf.begun = value
+                if inspect.isawaitable(value):
+                    value = await value
+            if self.merge:
                 what = "The leaf's value" if self.leaf else leaf.name.capitalize()
                 value = self.merge.check(value, what)
         except Exception as error:
@@ -90,27 +104,23 @@ class Evaluator:
         gaps = ({items.start: leaf.error},) if leaf.error else ()
         return Node(value, items, (), 0, depth, gaps)
 
-    async def _apply(self, step: Step, leaf: Leaf) -> Any:
-        """A leaf can be a whole fold of its own, whose finished parts are worth keeping too."""
-        outcome = (leaf.begun and rest_of(leaf.begun)) or step.apply(leaf.value)
-        try:
-            return await resolved(outcome)
-        except BaseException:
-            if isinstance(outcome, Run) and outcome.snapshot().status != "succeeded":
-                leaf.begun = outcome
-            raise
-
-    async def join(self, branch: Branch, inputs: list[Node[Any]], position: Position) -> Node[Any]:
+    async def join(
+        self, branch: Branch, inputs: list[Node[Any]], position: Position | None
+    ) -> Node[Any]:
         """The node of a branch whose children have finished."""
         present = [node for node in inputs if node.value is not ABSENT]
+        if not self.merge and len(present) == 1:
+            return present[0]
         depth = max([node.depth for node in inputs])
-        position.level = level = branch.level if branch.items else 1 + max(n.level for n in inputs)
+        level = branch.level if branch.items else 1 + max(n.level for n in inputs)
         if not self.merge:
             value = None if present else ABSENT
         elif len(present) < 2:  # Skipped items have made the merge needless.
             value = present[0].value if present else ABSENT
             progress().advance(total=-1)
         else:
+            assert position
+            position.level = level  # A hylo knows it only now.
             current_position.set(position)
             depth += 1
             value = await self._merged(self.merge, branch, [node.value for node in present], depth)
@@ -132,15 +142,30 @@ class Evaluator:
         return value
 
 
+class _Opened(Fork):
+    """The branch `row[at]`, while its children are evaluated."""
+
+    __slots__ = ("at", "evaluator", "position", "row")
+
+    def __init__(
+        self, evaluator: Evaluator, row: list[Any], at: int, position: Position | None
+    ) -> None:
+        super().__init__(len(row[at].children))
+        self.evaluator, self.row, self.at, self.position = evaluator, row, at, position
+
+    def job(self, index: int) -> Awaitable[Any]:
+        return self.evaluator.visit(self.row[self.at].children, self.position, index)
+
+    async def join(self, values: list[Any]) -> Node[Any]:
+        node = await self.evaluator.join(self.row[self.at], values, self.position)
+        return _stored(self.row, self.at, node)
+
+
 def _stored(row: list[Tree], at: int, node: Node[Any]) -> Node[Any]:
     """An empty node does not replace its subtree, so a resumed run tries those items again."""
     if node.value is not ABSENT:
         row[at] = node
     return node
-
-
-async def _only(nodes: list[Node[Any]]) -> Node[Any]:
-    return nodes[0]
 
 
 def affects_every_item(error: BaseException) -> bool:

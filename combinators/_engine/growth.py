@@ -75,6 +75,8 @@ class Growth(TreeJob):
             return Leaf(seed.value, None, depth, seed)
         if not children:
             return Node(ABSENT, range(0), depth=depth)
+        if len(children) == 1:
+            return children[0]
         if not self.merge:
             return Branch(children, 0, len(children), 1, seed)
         shape = tree.balanced(len(children), self.fan_in)

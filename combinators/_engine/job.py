@@ -48,8 +48,8 @@ class TreeJob(Job[Any]):
         for subtree in self._reached():
             if isinstance(subtree, Node):
                 missing |= subtree.missing
-            elif isinstance(subtree, Leaf) and subtree.error and subtree.index is not None:
-                missing[subtree.index] = subtree.error
+            elif isinstance(subtree, Leaf) and subtree.error and subtree.items:
+                missing[subtree.items[0]] = subtree.error
         return Outcome(None, missing)
 
     def parts(self) -> list[Node[Any]]:

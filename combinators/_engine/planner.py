@@ -32,7 +32,7 @@ def plan(evaluator: Evaluator, tree: Tree) -> Plan:
 
 def _plan_leaf(evaluator: Evaluator, leaf: Any) -> Plan:
     step, merge = evaluator.leaf, evaluator.merge
-    leaf = Leaf(evaluator.items[leaf], leaf) if isinstance(leaf, int) else leaf
+    leaf = Leaf(evaluator.items[leaf], range(leaf, leaf + 1)) if isinstance(leaf, int) else leaf
     if rest := leaf.begun and rest_of(leaf.begun):
         return replace(rest.plan(), calls=1, cached_calls=0, known=())
     try:

@@ -4,32 +4,43 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 Job = Callable[[], Awaitable[Any]]
-"""Gives a value, or a Fork whose value will stand in for it."""
 
-_TIME_SLICE = 0.005
-
-
-class Fork(NamedTuple):
-    """Jobs that may run at once, and the job that takes their values, in order."""
-
-    jobs: Sequence[Job]
-    join: Callable[[list[Any]], Awaitable[Any]]
+TIME_SLICE = 0.005
+"""Plain functions never yield, so after so many seconds of them the event loop gets a turn."""
 
 
-@dataclass(slots=True)
-class _Waiting:
-    """A fork's values so far, and the place where its own value will go."""
+class Fork:
+    """Jobs that may run at once, from `job(0)` to `job(count - 1)`, and the one that joins them."""
 
-    join: Callable[[list[Any]], Awaitable[Any]]
-    values: list[Any]
-    pending: int
-    parent: "_Waiting | None"
+    __slots__ = ("begun", "count", "index", "parent", "pending", "values")
+
+    parent: "Fork"
     index: int
+    """Together, the place where its own value will go."""
+
+    def __init__(self, count: int) -> None:
+        self.count = count
+        self.values: list[Any] = [None] * count
+        self.begun, self.pending = 0, count
+
+    def job(self, index: int) -> Awaitable[Any]:
+        """Gives a value, or a Fork whose value will stand in for it."""
+        raise NotImplementedError
+
+    async def join(self, values: list[Any]) -> Any:
+        return values
+
+
+class _Jobs(Fork):
+    def __init__(self, jobs: Sequence[Job]) -> None:
+        super().__init__(len(jobs))
+        self._jobs = jobs
+
+    def job(self, index: int) -> Awaitable[Any]:
+        return self._jobs[index]()
 
 
 async def evaluate(root: Job, cap: int) -> Any:
@@ -38,26 +49,23 @@ async def evaluate(root: Job, cap: int) -> Any:
     Jobs that are ready form a stack. So a join runs as soon as its own jobs end, and otherwise
     the leftmost job goes first, which keeps few values alive. Nothing here recurses.
     """
-    ready: list[tuple[Job, _Waiting | None, int]] = [(root, None, 0)]
+    top = _Jobs([root])
+    ready: list[Fork] = [top]  # Forks with a job that has not begun, or whose join is due.
     workers: set[asyncio.Task[None]] = set()
     outcome: asyncio.Future[tuple[Any, BaseException | None]] = asyncio.Future()
     busy = 0
 
-    def settle(value: Any, parent: _Waiting | None, index: int) -> None:
+    def settle(value: Any, parent: Fork, index: int) -> None:
         if isinstance(value, Fork):
-            count = len(value.jobs)
-            fork = _Waiting(value.join, [None] * count, count, parent, index)
-            ready.extend((value.jobs[i], fork, i) for i in reversed(range(count)))
-        elif parent is None:
-            return outcome.set_result((value, None))
+            value.parent, value.index = parent, index
+            ready.append(value)
+        elif parent is top:
+            outcome.set_result((value, None))
         else:
-            fork = parent
-            fork.values[index] = value
-            fork.pending -= 1
-        if not fork.pending:
-            ready.append((partial(fork.join, fork.values), fork.parent, fork.index))
-            fork.values = []
-        return None
+            parent.values[index] = value
+            parent.pending -= 1
+            if not parent.pending:
+                ready.append(parent)
 
     def hire() -> None:
         nonlocal busy
@@ -70,11 +78,19 @@ async def evaluate(root: Job, cap: int) -> Any:
         rested = time.monotonic()
         try:
             while ready and not outcome.done():
-                job, parent, index = ready.pop()
+                index = (fork := ready[-1]).begun
+                fork.begun += 1
+                if fork.begun >= fork.count:
+                    ready.pop()
                 if ready and busy < cap:
                     hire()
-                settle(await job(), parent, index)
-                if time.monotonic() - rested > _TIME_SLICE:  # Plain functions never yield.
+                if index < fork.count:
+                    settle(await fork.job(index), fork, index)
+                else:
+                    values, fork.values = fork.values, []
+                    settle(await fork.join(values), fork.parent, fork.index)
+                    del values
+                if time.monotonic() - rested > TIME_SLICE:
                     await asyncio.sleep(0)
                     rested = time.monotonic()
         except BaseException as error:
@@ -101,10 +117,7 @@ async def together(jobs: Sequence[Job], cap: int) -> list[Any]:
     """The value of each job, in order. A failure cancels the rest."""
 
     async def fork() -> Fork:
-        return Fork(jobs, keep)
-
-    async def keep(values: list[Any]) -> list[Any]:
-        return values
+        return _Jobs(jobs)
 
     values: list[Any] = await evaluate(fork, cap)
     return values

@@ -63,25 +63,22 @@ class Leaf:
     """An item that the evaluator has reached, or a seed that has no children."""
 
     value: Any
-    index: int | None
+    items: range | None
+    """Its number, or None in an unfold."""
     depth: int = 0
     """The chain of calls that it took to find it."""
     seed: Seed | None = None
     error: Exception | None = None
     """Why it was skipped."""
     begun: Run[Any] | None = None
-    """The run that was solving it, if that was stopped."""
+    """The run that solves it, if the leaf gave one."""
 
     def afresh(self) -> "Leaf":
-        return Leaf(self.value, self.index, self.depth, self.seed, None, self.begun)
-
-    @property
-    def items(self) -> range | None:
-        return None if self.index is None else range(self.index, self.index + 1)
+        return Leaf(self.value, self.items, self.depth, self.seed, None, self.begun)
 
     @property
     def name(self) -> str:
-        return "a leaf" if self.seed else f"item {self.index}"
+        return f"item {self.items[0]}" if self.items else "a leaf"
 
     @property
     def doing(self) -> str:
@@ -203,7 +200,7 @@ def subtrees(tree: Tree, opened_only: bool = False) -> Iterator[Tree]:
     while stack:
         yield (top := stack.pop())
         if isinstance(top, Branch) and (not opened_only or isinstance(top.children, list)):
-            stack.extend(list(top.children)[::-1])
+            stack += [*top.children][::-1]
 
 
 def merges(tree: Tree) -> Iterator[Branch]:

@@ -55,8 +55,8 @@ class Trial:
         self._under_way: set[asyncio.Future[Node[Any]]] = set()
 
     async def solve(self, leaf: Leaf, position: Position) -> Node[Any]:
-        index = leaf.index
-        assert index is not None
+        assert leaf.items
+        index = leaf.items.start
         while index not in self._early and self._is_in_doubt():
             if self._sample is None:
                 self._sample = spread(range(self._furthest + 1, len(self._items)))
@@ -65,8 +65,9 @@ class Trial:
                 break
             if self._sample:
                 other = self._sample.pop(0)
-                self._early[other] = Position(None, range(other, other + 1), 0), asyncio.Future()
-                await self._try(Leaf(self._items[other], other), *self._early[other])
+                sampled = Leaf(self._items[other], range(other, other + 1))
+                self._early[other] = Position(None, sampled.items, 0), asyncio.Future()
+                await self._try(sampled, *self._early[other])
             elif self._under_way:
                 await asyncio.wait(self._under_way, return_when=asyncio.FIRST_COMPLETED)
             else:
@@ -85,7 +86,7 @@ class Trial:
     async def _try(
         self, leaf: Leaf, position: Position, outcome: asyncio.Future[Node[Any]]
     ) -> Node[Any]:
-        self._furthest = max(self._furthest, leaf.index or 0)
+        self._furthest = max(self._furthest, *leaf.items or ())
         self._under_way.add(outcome)
         node = await self._solve(leaf, position)  # An error that cannot be skipped ends the fold.
         if node.is_empty:

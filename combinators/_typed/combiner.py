@@ -22,7 +22,7 @@ from agent_turn._data import adapter, check_input, type_name
 from agent_turn._errors import explain
 from agent_turn._turn.settings import Settings
 from agent_turn.extend import concurrency, plan_request, require_count, resolve_model
-from combinators._engine.scheduler import Fork, evaluate, together
+from combinators._engine.scheduler import together
 from combinators._engine.steps import ABSENT, Merge
 from combinators._typed import rules
 from combinators._typed.annotations import everything_in, peel
@@ -150,12 +150,9 @@ class Combiner(Merge, Generic[M]):
         return plan_request(model, read, self._record.guess(items))
 
     async def _merge_halves(self, parts: Sequence[Any], subject: Any) -> M:
-        async def split() -> Fork:
-            middle = len(parts) // 2
-            halves = [partial(self.merge, h, subject) for h in (parts[:middle], parts[middle:])]
-            return Fork(halves, lambda merged: self.merge(merged, subject))
-
-        return cast(M, await evaluate(split, concurrency()))
+        middle = len(parts) // 2
+        halves = [partial(self.merge, half, subject) for half in (parts[:middle], parts[middle:])]
+        return await self.merge(await together(halves, concurrency()), subject)
 
     async def _settle(self, result: Any, subject: Any) -> Any:
         """Send a draft's requests until it gives a value. Split a request that is too large."""

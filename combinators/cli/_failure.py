@@ -52,9 +52,10 @@ def _describe(error: BaseException) -> str:
         detail = explain(error) if isinstance(error, ValueError) else str(error)
         message = " ".join(f"{_origin(error)}{type(error).__name__}: {detail}".split())
         message = f"{message.rstrip(':.')}."
-    notes = getattr(error, "__notes__", ())
+    # The command resumes from its cache, so advice on resuming in Python would mislead.
+    notes = [note for note in getattr(error, "__notes__", ()) if "run.resume()" not in note]
     if isinstance(error, ProviderError | LimitExceeded) and not isinstance(error, ContextOverflow):
-        notes = ()  # The notes name the current item, which is not the cause of these errors.
+        notes = []  # The notes name the current item, which is not the cause of these errors.
     return " ".join([message, *notes])
 
 

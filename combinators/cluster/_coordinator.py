@@ -128,7 +128,9 @@ class _Coordinator(Evaluator):
         if failures_cost_requests() and len(self._known) < len(self._submission.items):
             raise doomed(self._known.values())
 
-    async def join(self, branch: Branch, inputs: list[Node[Any]], position: Position) -> Node[Any]:
+    async def join(
+        self, branch: Branch, inputs: list[Node[Any]], position: Position | None
+    ) -> Node[Any]:
         return await self._solve(self._submission.pieces.by_span[span(branch)], inputs)
 
     async def _solve(self, piece: Piece, inputs: list[Node[str]]) -> Node[str]:
