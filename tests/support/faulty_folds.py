@@ -109,11 +109,12 @@ async def cancelled(in_flight):
             open_requests.remove(id(body))
 
     def tasks():
-        return asyncio.all_tasks() | asyncio.all_tasks(background_loop())
+        """But for those in which litellm logs earlier requests, whenever it gets to them."""
+        found = asyncio.all_tasks() | asyncio.all_tasks(background_loop())
+        return {task for task in found if "logging" not in task.get_coro().__qualname__.lower()}
 
     with OpenAIProtocol(faithful) as server, scope(model=server.model(), concurrency=in_flight):
-        await job(2)  # litellm starts a logging task of its own at its first request.
-        await asyncio.sleep(0.2)
+        await job(2)
         server.respond, before = hang, tasks()
         run = job(2 * in_flight).start()
         async with asyncio.timeout(120):
