@@ -1,12 +1,7 @@
 """Parallel, ordered combinators over turns and plain functions."""
 
 from combinators._engine.node import Node
-from combinators._fold import fold
-from combinators._pmap import pmap
-from combinators._typed.combiner import Combiner, combiner
-from combinators._typed.expander import Expander, expander
-from combinators._typed.extractor import Extractor, extractor
-from combinators._typed.rules import (
+from combinators._fields.rules import (
     ByKey,
     Concat,
     Count,
@@ -23,6 +18,11 @@ from combinators._typed.rules import (
     Sum,
     Top,
 )
+from combinators._fold import fold
+from combinators._pmap import pmap
+from combinators._typed.combiner import Combiner, combiner
+from combinators._typed.expander import Expander, expander
+from combinators._typed.extractor import Extractor, extractor
 from combinators._unfold import hylo, unfold
 
 __all__ = [

@@ -17,8 +17,8 @@ from agent_turn.extend import Listener, require_count
 from combinators._engine import tree
 from combinators._engine.audit import Audit
 from combinators._engine.folding import Folding
-from combinators._engine.items import listed
 from combinators._engine.steps import ABSENT, MaybeAwaitable, as_step
+from combinators._items.listing import listed
 from combinators._typed.combiner import Combiner, as_merge
 from combinators._typed.distance import distance
 

@@ -9,11 +9,11 @@ from agent_turn._run import spans
 from agent_turn._run.job import Outcome
 from agent_turn.extend import Listener
 from combinators._engine.evaluator import Evaluator
-from combinators._engine.items import listed
 from combinators._engine.job import TreeJob, gathered
 from combinators._engine.node import Node
 from combinators._engine.steps import ABSENT, Step, as_step
 from combinators._engine.tree import Branch, Tree
+from combinators._items.listing import listed
 
 A = TypeVar("A")
 T = TypeVar("T")

@@ -10,11 +10,11 @@ from agent_turn._run.job import Outcome
 from agent_turn.extend import progress
 from combinators._engine import tree
 from combinators._engine.evaluator import Evaluator
-from combinators._engine.items import take
 from combinators._engine.job import TreeJob, gathered, leaves
 from combinators._engine.node import Node
 from combinators._engine.steps import ABSENT, Merge, Step, resolved
 from combinators._engine.tree import Branch, Leaf, Seed, Tree
+from combinators._items.listing import take
 
 
 @dataclass

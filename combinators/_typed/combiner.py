@@ -24,11 +24,11 @@ from agent_turn._turn.settings import Settings
 from agent_turn.extend import concurrency, plan_request, require_count, resolve_model
 from combinators._engine.scheduler import together
 from combinators._engine.steps import ABSENT, Merge
-from combinators._typed import rules
-from combinators._typed.annotations import everything_in, peel
+from combinators._fields import rules
+from combinators._fields.annotations import everything_in, peel
+from combinators._fields.dumps import written
 from combinators._typed.compile import compile_model
 from combinators._typed.drafts import Draft, Split
-from combinators._typed.dumps import written
 from combinators._typed.questions import Ask
 
 M = TypeVar("M", bound=BaseModel)

@@ -11,15 +11,16 @@ from pydantic import BaseModel, PydanticUserError
 
 from agent_turn import UsageError
 from agent_turn._data import type_name
-from combinators._typed import exact, rules
-from combinators._typed.annotations import Typed, everything_in, fields_of, peel
-from combinators._typed.dumps import (
+from combinators._fields import rules
+from combinators._fields.annotations import Typed, everything_in, fields_of, peel
+from combinators._fields.dumps import (
     Writer,
     hides_anything,
     is_rewritten,
     masked_fields,
     only_formats,
 )
+from combinators._typed import exact
 from combinators._typed.group import Grouped, can_be_grouped
 from combinators._typed.keyed import Keyed
 from combinators._typed.mergers import Free, Merger, Ruled

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
-from combinators._typed import rules
-from combinators._typed.annotations import Typed, declared_fields, fields_of
-from combinators._typed.dumps import HIDDEN, hidden_fields, visible
+from combinators._fields import rules
+from combinators._fields.annotations import Typed, declared_fields, fields_of
+from combinators._fields.dumps import HIDDEN, hidden_fields, visible
 from combinators._typed.exact import NUMBERS, identity
 
 WHOLE = "value"

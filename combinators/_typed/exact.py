@@ -15,8 +15,8 @@ from typing import Any, Literal, get_origin
 from pydantic import BaseModel
 
 from agent_turn import InputError
-from combinators._typed import rules
-from combinators._typed.annotations import Typed, fields_of
+from combinators._fields import rules
+from combinators._fields.annotations import Typed, fields_of
 
 Reducer = Callable[[Sequence[Any]], Any]
 

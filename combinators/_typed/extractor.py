@@ -13,8 +13,8 @@ from agent_turn._data import adapter, check_input
 from agent_turn._turn.settings import Settings
 from agent_turn.extend import resolve_model, to_data
 from combinators._engine.steps import ABSENT, Step, require_function
-from combinators._typed import rules
-from combinators._typed.annotations import Typed, everything_in, fields_of, has_validators
+from combinators._fields import rules
+from combinators._fields.annotations import Typed, everything_in, fields_of, has_validators
 from combinators._typed.combiner import docstring, require_model_class
 from combinators._typed.exact import is_sequence
 from combinators._typed.questions import Ask, Question, form, question_for

@@ -6,7 +6,7 @@ from pydantic import BaseModel, RootModel
 
 from agent_turn import InputError
 from agent_turn._data import everything
-from combinators._typed.dumps import hidden_fields
+from combinators._fields.dumps import hidden_fields
 
 
 def refuse_losses(cls: type[BaseModel], value: BaseModel) -> None:

@@ -12,8 +12,8 @@ from typing import Any, Protocol
 from agent_turn._data import adapter
 from agent_turn._run.plan import guess_characters
 from combinators._engine.steps import ABSENT
+from combinators._fields.dumps import Writer
 from combinators._typed.drafts import Draft, Split
-from combinators._typed.dumps import Writer
 from combinators._typed.exact import Reducer, identity
 from combinators._typed.losses import refuse_private_within
 from combinators._typed.questions import Question

@@ -12,7 +12,7 @@ from agent_turn import Plan, Run, TurnOptions, UsageError
 from agent_turn._errors import explain
 from agent_turn._turn.turn import FinishingTurn
 from combinators._engine.steps import ABSENT, Step
-from combinators._typed.annotations import without_validators
+from combinators._fields.annotations import without_validators
 
 T = TypeVar("T")
 

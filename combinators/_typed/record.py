@@ -11,9 +11,9 @@ from pydantic import BaseModel, RootModel, ValidationError
 from agent_turn import AgentTurnError, UsageError
 from agent_turn._errors import explain
 from combinators._engine.steps import ABSENT
-from combinators._typed.annotations import has_validators
+from combinators._fields.annotations import has_validators
+from combinators._fields.dumps import dump_field, redacted
 from combinators._typed.drafts import Draft, Layout, Members, Whole
-from combinators._typed.dumps import dump_field, redacted
 from combinators._typed.losses import refuse_losses
 from combinators._typed.mergers import Merger, draft_present, unless_none
 

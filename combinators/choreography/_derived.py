@@ -6,7 +6,7 @@ from typing import Any, TypeVar, cast, overload
 
 from agent_turn import InputError
 from combinators._engine.steps import ABSENT
-from combinators._typed.annotations import peel
+from combinators._fields.annotations import peel
 from combinators._typed.exact import is_sequence
 from combinators.choreography._language import (
     Choreo,

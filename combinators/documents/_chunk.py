@@ -8,8 +8,8 @@ from itertools import pairwise
 from sentencex import get_sentence_boundaries  # type: ignore[import-untyped]
 
 from agent_turn.extend import require_count
+from combinators._items.cuts import runs
 from combinators.documents._document import Document, Span, check_document
-from combinators.extend import runs
 
 CHUNK_SIZE = 3000
 LONGEST_SENTENCE = 1000

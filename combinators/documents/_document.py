@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, NonNegativeInt
 
 from agent_turn import InputError
-from combinators._engine import frames
+from combinators._items import frames
 
 
 # The docstrings of these two classes go into any schema that holds them, and so into cache keys.
@@ -85,3 +85,25 @@ def check_documents(given: str | Document | Iterable[str | Document]) -> list[Do
         if count > 1:
             raise InputError(f"{count} documents have the source {source!r}: give each its own.")
     return documents
+
+
+class Excerpt(BaseModel):
+    """A part of a document. A retriever returns one so that citations point into the whole.
+
+    Attributes:
+        text: The part itself.
+        source: The name of the document.
+        start: The position in the document of the part's first character, counted from 0.
+    """
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    text: str
+    source: str
+    start: NonNegativeInt = 0
+
+
+class Citation(Span):
+    """A sentence that was retrieved: `quote` is `text[start:end]` of the source."""
+
+    quote: str

@@ -14,8 +14,8 @@ from agent_turn._run.scope import rerun
 from agent_turn.extend import concurrency, progress
 from combinators._engine.scheduler import together
 from combinators._engine.steps import MaybeAwaitable, Merge, resolved
+from combinators._fields.dumps import HIDDEN
 from combinators._typed.distance import WHOLE, distances, fields, numbers, shown
-from combinators._typed.dumps import HIDDEN
 from combinators.laws._report import show
 
 Metric: TypeAlias = Callable[[Any, Any], MaybeAwaitable[float]]

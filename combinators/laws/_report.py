@@ -10,8 +10,8 @@ from typing import Any, Literal
 
 from agent_turn import InputError
 from agent_turn.extend import to_data
+from combinators._fields.dumps import hidden_values
 from combinators._typed.distance import WHOLE, shown
-from combinators._typed.dumps import hidden_values
 
 Verdict = Literal["holds", "violated", "inconclusive"]
 

@@ -10,11 +10,11 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any
 
-from combinators._typed import rules
-from combinators._typed.annotations import Typed, everything_in
+from combinators._fields import rules
+from combinators._fields.annotations import Typed, everything_in
+from combinators._fields.dumps import HIDDEN
 from combinators._typed.combiner import Combiner
 from combinators._typed.distance import ROUNDING, WHOLE, FieldValue, distance, fields, shown
-from combinators._typed.dumps import HIDDEN
 from combinators._typed.exact import identity
 from combinators.laws._lab import Lab, Parts, Term, cost, spell
 from combinators.laws._report import Counterexample, LawResult, show, worst

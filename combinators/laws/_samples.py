@@ -4,9 +4,9 @@ import sys
 from typing import Any
 
 from agent_turn import InputError
-from combinators._engine.items import listed
 from combinators._engine.steps import Merge
-from combinators._typed.dumps import hidden_values
+from combinators._fields.dumps import hidden_values
+from combinators._items.listing import listed
 from combinators.laws._report import show
 
 DRAWN = 200

@@ -1,11 +1,11 @@
 """Whole jobs built on the combinators. A model picks passages, and code cites them."""
 
 from combinators.documents._chunk import chunk
-from combinators.documents._document import Document, Span
-from combinators.recipes._research.answer import Answer, Citation, Contradiction, Finding
+from combinators.documents._document import Citation, Document, Excerpt, Span
+from combinators.recipes._research.answer import Answer, Contradiction, Finding
 from combinators.recipes._research.index import KeywordIndex
 from combinators.recipes._research.recipe import research
-from combinators.recipes._research.retrieve import Excerpt, Retriever
+from combinators.recipes._research.retrieve import Retriever
 from combinators.recipes._search.recipe import Match, search
 from combinators.recipes._sort.recipe import sort, top_k
 from combinators.recipes._summarize.recipe import summarize

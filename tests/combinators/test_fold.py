@@ -23,7 +23,7 @@ from agent_turn import (
 )
 from agent_turn.testing import FunctionModel
 from combinators import fold, hylo, pmap, unfold
-from combinators._engine import items as _items
+from combinators._items import listing as _items
 
 shapes = st.sampled_from(["balanced", "stable", "left"])
 words = st.lists(st.text("abc", min_size=1, max_size=2), min_size=1, max_size=40)

@@ -2,13 +2,7 @@
 
 from pydantic import BaseModel, Field
 
-from combinators.documents._document import Span
-
-
-class Citation(Span):
-    """A sentence that was retrieved: `quote` is `text[start:end]` of the source."""
-
-    quote: str
+from combinators.documents._document import Citation
 
 
 class Finding(BaseModel):

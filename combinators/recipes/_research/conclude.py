@@ -7,8 +7,9 @@ from typing import Any
 from pydantic import Field, create_model
 
 from agent_turn import TurnOptions
+from combinators.documents._document import Citation
 from combinators.extend import Ask, Question
-from combinators.recipes._research.answer import Answer, Citation, Contradiction, Finding
+from combinators.recipes._research.answer import Answer, Contradiction, Finding
 from combinators.recipes._research.notes import Notes
 from combinators.recipes._shared.wording import Overview, Statement, numbers, one_line
 

@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING, Self
 from agent_turn import InputError, UsageError
 from agent_turn.extend import require_count
 from combinators.documents._chunk import chunk
-from combinators.documents._document import Document, check_documents
+from combinators.documents._document import Document, Excerpt, check_documents
 from combinators.documents._reading import File, Reading, read
-from combinators.recipes._research.retrieve import Excerpt
 
 if TYPE_CHECKING:
     from tantivy import TextAnalyzer

@@ -10,9 +10,8 @@ from pydantic import BaseModel, Field, create_model
 from agent_turn import TurnOptions
 from combinators import Distinct, Group
 from combinators.documents._chunk import CHUNK_SIZE, chunk_sentences
+from combinators.documents._document import Citation, Excerpt
 from combinators.extend import Ask, Question
-from combinators.recipes._research.answer import Citation
-from combinators.recipes._research.retrieve import Excerpt
 from combinators.recipes._shared.batches import batches
 from combinators.recipes._shared.wording import Statement, numbers, one_line
 

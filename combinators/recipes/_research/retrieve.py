@@ -6,28 +6,9 @@ from hashlib import blake2b
 from itertools import islice
 from typing import Any, TypeAlias
 
-from pydantic import BaseModel, ConfigDict, NonNegativeInt
-
 from agent_turn import InputError
 from agent_turn._threads import in_thread
-from combinators.documents._document import Document, check_document, texts_of_column
-
-
-class Excerpt(BaseModel):
-    """A part of a document. A retriever returns one so that citations point into the whole.
-
-    Attributes:
-        text: The part itself.
-        source: The name of the document.
-        start: The position in the document of the part's first character, counted from 0.
-    """
-
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
-    text: str
-    source: str
-    start: NonNegativeInt = 0
-
+from combinators.documents._document import Document, Excerpt, check_document, texts_of_column
 
 Results: TypeAlias = Iterable[Excerpt | Document | str]
 

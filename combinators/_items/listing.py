@@ -8,7 +8,7 @@ from typing import TypeVar
 from pydantic import BaseModel
 
 from agent_turn import InputError
-from combinators._engine import frames
+from combinators._items import frames
 
 T = TypeVar("T")
 

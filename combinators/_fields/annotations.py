@@ -19,7 +19,7 @@ from pydantic.fields import FieldInfo
 from typing_extensions import is_typeddict
 
 from agent_turn import UsageError
-from combinators._typed.rules import FieldRule, Mark
+from combinators._fields.rules import FieldRule, Mark
 
 M = TypeVar("M")
 

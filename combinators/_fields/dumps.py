@@ -24,7 +24,7 @@ from pydantic.fields import FieldInfo
 from agent_turn import InputError
 from agent_turn._data import everything
 from agent_turn.extend import to_data
-from combinators._typed.annotations import Typed, declared_fields, everything_in, peel
+from combinators._fields.annotations import Typed, declared_fields, everything_in, peel
 
 HIDDEN = "(hidden)"
 

@@ -1,0 +1,1 @@
+"""Reading what a combinator is given as a list, and cutting that into runs."""
