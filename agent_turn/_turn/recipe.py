@@ -78,7 +78,9 @@ class _Stepwise(Job[T]):
     steps: Steps
 
     async def run(self) -> Outcome[T]:
-        return Outcome(await self.body())
+        value, latest = await self.body(), self.steps.latest
+        kept = [node for node in (latest.parts if latest else ()) if node.children]
+        return Outcome(value, tree=kept[0] if kept else None)  # As a fold with keep=True gives.
 
     def plan(self) -> Plan:
         if self.planner:

@@ -1,10 +1,16 @@
 """A finished subtree of a fold, as a value."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Coroutine, Mapping
 from dataclasses import dataclass
-from typing import Any, Generic, TypeAlias, TypeVar
+from functools import partial
+from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar, overload
 
+from agent_turn import Run, UsageError, workflow
 from combinators._engine.steps import ABSENT
+
+if TYPE_CHECKING:
+    from combinators._facts.judging import Judge
+    from combinators._facts.lineage import FactTest, Loss, Origin
 
 T = TypeVar("T")
 
@@ -44,6 +50,60 @@ class Node(Generic[T]):
     def is_empty(self) -> bool:
         """Whether nothing under it has a value. A user never meets such a node."""
         return self.value is ABSENT
+
+    @property
+    def facts(self) -> list[str]:
+        """Each sentence of its value's free texts, and each element of its free lists."""
+        from combinators._facts.values import facts_of  # Most folds never need these modules.
+
+        return facts_of(self.value)
+
+    @overload
+    def why(self, text: str | None = None) -> "list[Origin[Node[T]]]": ...
+    @overload
+    def why(self, text: str | None = None, *, judge: "Judge") -> "Run[list[Origin[Node[T]]]]": ...
+    def why(self, text: str | None = None, *, judge: "Judge | None" = None) -> Any:
+        """For each sentence of `text`, the items that it comes from and where it first appears.
+
+            for sentence in result.tree.why(result.value.overview):
+                print(sentence.text, sentence.items or "has no source")
+
+        Args:
+            text: Some of this node's text. By default, all of its facts.
+            judge: Decides whether a text carries a fact, in place of their shared words. It takes
+                `{"text": ..., "fact": ...}` and gives True or False. You then get a `Run`.
+        """
+        from combinators._facts import lineage, values
+
+        asked = self.facts if text is None else values.facts_of(text)
+        return self._follow("why", partial(lineage.why, self, asked), judge)
+
+    @overload
+    def lost(self) -> "list[Loss[Node[T]]]": ...
+    @overload
+    def lost(self, *, judge: "Judge") -> "Run[list[Loss[Node[T]]]]": ...
+    def lost(self, *, judge: "Judge | None" = None) -> Any:
+        """Each fact of a leaf that this node lacks, with the merge where it vanished.
+
+        They are in the order of their items. `judge` is as for `why`.
+        """
+        from combinators._facts import lineage
+
+        return self._follow("lost", partial(lineage.lost, self), judge)
+
+    def _follow(
+        self, name: str, search: "Callable[[FactTest], Coroutine[Any, Any, Any]]", judge: Any
+    ) -> Any:
+        from combinators._facts import judging, lineage
+
+        if self.level and not self.children:
+            raise UsageError(f"{name}() needs the whole tree. Pass keep=True to fold.")
+        if judge is not None:
+            return workflow(name, partial(search, judging.ByJudge(judge)))
+        try:
+            search(lineage.by_words).send(None)  # Without a judge, nothing in it waits.
+        except StopIteration as end:
+            return end.value
 
     def __repr__(self) -> str:
         return f"<Node of items {self.items.start} to {self.items.stop - 1}>"

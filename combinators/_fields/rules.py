@@ -162,6 +162,7 @@ class Group(FieldRule):
     """
 
     max: int | None = None
+    rest: str | None = None
 
     def __post_init__(self) -> None:
         if self.max is not None:

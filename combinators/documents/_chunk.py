@@ -37,14 +37,19 @@ def chunk(document: Document | str, size: int = CHUNK_SIZE) -> list[Span]:
     require_count("size", size, 1)
     document = check_document(document)
     return [
-        Span(source=document.source, start=sentences[0][0], end=sentences[-1][1])
-        for sentences in chunk_sentences(document.text, size)
+        Span(source=document.source, start=ranges[0][0], end=ranges[-1][1])
+        for ranges in chunk_sentences(document.text, size)
     ]
 
 
 def chunk_sentences(text: str, size: int) -> list[Sequence[Range]]:
     """The sentences of each chunk, without the white space around them."""
     return _pack(text, list(_sentences(text, min(size, LONGEST_SENTENCE))), size)
+
+
+def sentences(text: str) -> list[Range]:
+    """Where each sentence starts and ends, without the white space around it."""
+    return list(_sentences(text, LONGEST_SENTENCE))
 
 
 def _sentences(text: str, longest: int) -> Iterator[Range]:

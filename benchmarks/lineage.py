@@ -1,0 +1,60 @@
+"""Do `lost` and `why` find what a fake model drops and makes up, and how does their time grow?
+
+With a CSV file that has a `text` column, such as BANKING77's, its messages are the facts too.
+"""
+
+import csv
+import random
+import statistics
+import sys
+import time
+from pathlib import Path
+
+sys.path.append(str(Path(__file__).parent.parent / "tests" / "support"))
+from planted import Planted, reworded, unrelated_facts
+
+
+def shortened(fact, rng):
+    """Reordered, and now and then without a word."""
+    words = reworded(fact, rng).split()
+    return " ".join(words[1:] if len(words) > 6 and rng.random() < 0.5 else words)
+
+
+def score(name, texts, **options):
+    counts = {"lost": [0, 0, 0], "why": [0, 0, 0]}
+    for seed in range(5):
+        facts = texts(1200, random.Random(seed))
+        fold = Planted(facts[:1000], facts[1000:], seed, **options)
+        pairs = {"lost": (fold.losses(), fold.true_losses)}
+        pairs["why"] = fold.inventions(), fold.true_inventions
+        for what, (found, true) in pairs.items():
+            for place, count in enumerate([len(found & true), len(found), len(true)]):
+                counts[what][place] += count
+    for what, (right, found, true) in counts.items():
+        print(
+            f"{name:34}{what:6}precision {right / found:.2f}  recall {right / true:.2f}  of {true}"
+        )
+
+
+def seconds(count):
+    facts = unrelated_facts(count, random.Random(count + time.time_ns()))  # New to every cache.
+    tree = Planted(facts, [], invent=0).tree
+    began = time.process_time()
+    tree.lost()
+    return time.process_time() - began
+
+
+if __name__ == "__main__":
+    score("unrelated facts, reordered", unrelated_facts)
+    if sys.argv[1:]:
+        with open(sys.argv[1], encoding="utf-8", newline="") as file:
+            messages = sorted({" ".join(row["text"].split()) for row in csv.DictReader(file)})
+
+        def sample(count, rng):
+            return rng.sample(messages, count)
+
+        score("messages, word for word", sample, reword=lambda fact, rng: fact)
+        score("messages, reordered and shortened", sample, reword=shortened)
+    times = [seconds(count) for count in [1000, 1000, 10_000] * 3]
+    large, small = statistics.median(times[2::3]), statistics.median(times[::3] + times[1::3])
+    print(f"lost() on 10,000 items: {large:.2f} s, {large / small:.1f} times that on 1,000")

@@ -1,0 +1,186 @@
+"""Following facts through a fold: up from the leaves to where they vanish, and down to sources."""
+
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, Protocol, Self, TypeAlias, TypeVar
+
+from combinators._facts.matching import carriers
+from combinators._facts.values import facts_of
+from combinators._facts.words import words
+
+Comparison: TypeAlias = tuple[Sequence[str], Sequence[str]]
+"""Some facts, and the sentences of a text that may carry them."""
+FactTest: TypeAlias = Callable[[Sequence[Comparison]], Awaitable[list[dict[str, str]]]]
+"""Gives what `carriers` would for each comparison. It gets many at once, for a judge's sake."""
+
+
+async def by_words(comparisons: Sequence[Comparison]) -> list[dict[str, str]]:
+    return list(itertools.starmap(carriers, comparisons))
+
+
+class Tree(Protocol):
+    @property
+    def value(self) -> Any: ...
+    @property
+    def items(self) -> range: ...
+    @property
+    def level(self) -> int: ...
+    @property
+    def children(self) -> Sequence[Self]: ...
+
+
+N = TypeVar("N", bound=Tree)
+
+
+@dataclass(frozen=True)
+class Loss(Generic[N]):
+    """A fact of a leaf that the root lacks."""
+
+    text: str
+    item: int
+    """The number of the item whose leaf had it."""
+    node: N
+    """The merge where it vanished."""
+    last_wording: str
+    """How it stood in the part that went into that merge."""
+
+
+@dataclass(frozen=True)
+class Origin(Generic[N]):
+    """Where one sentence comes from."""
+
+    text: str
+    items: list[int]
+    """The numbers of the items that carry it. With none, no source was found."""
+    node: N | None
+    """Where it first appears: the first such item's leaf, or else the merge that made it up.
+
+    It is None if the sentence is not in the value that was asked about.
+    """
+    trail: list[tuple[N, str]]
+    """Each node on the way down to its sources, with the wording that it has there."""
+
+
+@dataclass(slots=True)
+class _Traveller:
+    """A leaf's fact on its way up."""
+
+    text: str
+    item: int
+    wording: str
+    """What is looked for in the next merge."""
+    sentence: str
+    """The sentence of the latest value that carries it."""
+
+
+async def lost(root: N, test: FactTest) -> list[Loss[N]]:
+    alive: dict[int, list[_Traveller]] = {}
+    losses = []
+    for nodes in _by_level(root):
+        merges = [node for node in nodes if node.children]
+        for leaf in (node for node in nodes if not node.children):
+            item = leaf.items.start
+            alive[id(leaf)] = [_Traveller(fact, item, fact, fact) for fact in facts_of(leaf.value)]
+        arriving = [[one for part in m.children for one in alive.pop(id(part))] for m in merges]
+        comparisons = [
+            ([one.wording for one in travellers], facts_of(merge.value))
+            for merge, travellers in zip(merges, arriving, strict=True)
+        ]
+        for merge, travellers, found in zip(merges, arriving, await test(comparisons), strict=True):
+            alive[id(merge)] = kept = []
+            carried = Counter(found.values())
+            for one in travellers:
+                if (sentence := found.get(one.wording)) is None:
+                    losses.append(Loss(one.text, one.item, merge, one.sentence))
+                    continue
+                # A sentence that fuses several facts could live on without this one.
+                one.wording = sentence if carried[sentence] == 1 else one.wording
+                one.sentence = sentence
+                kept.append(one)
+    return sorted(losses, key=lambda loss: loss.item)
+
+
+async def why(root: N, asked: Sequence[str], test: FactTest) -> list[Origin[N]]:
+    trails: list[list[tuple[N, str]]] = [[] for _ in asked]
+    (found,) = await test([(asked, facts_of(root.value))])
+    # For each node on the way: the number of a sentence, what to look for, and what stands there.
+    sought = [
+        (n, _narrower(one, found[one]), found[one]) for n, one in enumerate(asked) if one in found
+    ]
+    wave = [(root, sought)]
+    while wave:
+        for node, sought in wave:
+            for number, _, sentence in sought:
+                trails[number].append((node, sentence))
+        merges = [(node, sought) for node, sought in wave if node.children and sought]
+        wave = []
+        for (node, sought), sources in zip(merges, await _sources(merges, test), strict=True):
+            below: defaultdict[int, dict[tuple[int, str, str], None]] = defaultdict(dict)
+            for number, wording, _ in sought:
+                for part, fact in sources.get(wording, ()):
+                    below[part][number, _narrower(wording, fact), fact] = None
+            wave += [(node.children[part], list(below[part])) for part in sorted(below)]
+    return list(itertools.starmap(_origin, zip(asked, trails, strict=True)))
+
+
+async def _sources(
+    merges: Sequence[tuple[N, list[tuple[int, str, str]]]], test: FactTest
+) -> list[dict[str, list[tuple[int, str]]]]:
+    """For each wording that is sought in a merge, the parts that gave it, each with its fact.
+
+    A part's fact is a source if the wording carries it. Failing that, the wording may be a piece
+    of one longer fact.
+    """
+    holders = [_holders(node) for node, _ in merges]
+    wordings = [list(dict.fromkeys(wording for _, wording, _ in sought)) for _, sought in merges]
+    texts = [
+        [*mine, *facts_of(node.value)] for mine, (node, _) in zip(wordings, merges, strict=True)
+    ]
+    upward = await test([(list(facts), text) for facts, text in zip(holders, texts, strict=True)])
+    links = [[(sentence, fact) for fact, sentence in found.items()] for found in upward]
+    unsourced = [
+        [wording for wording in mine if wording not in carrying]
+        for mine, carrying in zip(wordings, (set(found.values()) for found in upward), strict=True)
+    ]
+    downward = await test(list(zip(unsourced, map(list, holders), strict=True)))
+    results = []
+    for parts_of, pairs, pieces in zip(holders, links, downward, strict=True):
+        sources = defaultdict(list)
+        for wording, fact in (*pairs, *pieces.items()):
+            sources[wording] += [(part, fact) for part in parts_of[fact]]
+        results.append(dict(sources))
+    return results
+
+
+def _holders(merge: Tree) -> dict[str, list[int]]:
+    """Each fact that went into the merge, with the numbers of the parts that have it."""
+    holders = defaultdict(list)
+    for number, part in enumerate(merge.children):
+        for fact in facts_of(part.value):
+            holders[fact].append(number)
+    return holders
+
+
+def _narrower(wording: str, found: str) -> str:
+    """What to look for further down. A longer sentence may hold other facts too."""
+    is_longer = found != wording and len(words(found).content) > len(words(wording).content)
+    return wording if is_longer else found
+
+
+def _origin(text: str, trail: list[tuple[N, str]]) -> Origin[N]:
+    leaves = {node.items.start: node for node, _ in trail if not node.children}
+    first = leaves[min(leaves)] if leaves else trail[-1][0] if trail else None
+    return Origin(text, sorted(leaves), first, trail)
+
+
+def _by_level(root: N) -> Iterator[list[N]]:
+    """The nodes from the bottom up, so that each comes after those under it."""
+    levels: defaultdict[int, list[N]] = defaultdict(list)
+    stack = [root]
+    while stack:
+        node = stack.pop()
+        levels[node.level].append(node)
+        stack.extend(reversed(node.children))
+    return (levels[level] for level in sorted(levels))

@@ -1,0 +1,67 @@
+"""The facts of a value: each sentence of a free text, and each element of a free list."""
+
+import dataclasses
+import enum
+import functools
+from collections.abc import Iterator, Mapping, Set
+from typing import Any, Literal, get_origin
+
+from pydantic import BaseModel
+
+from combinators._fields import rules
+from combinators._fields.annotations import Typed, everything_in, fields_of
+from combinators._fields.dumps import hidden_fields
+from combinators.documents._chunk import sentences
+from combinators.documents._document import Span
+
+
+def facts_of(value: object) -> list[str]:
+    """Each once, in order, and on one line. What code merges is exact, so it has no facts."""
+    return list(dict.fromkeys(filter(None, (" ".join(fact.split()) for fact in _facts(value)))))
+
+
+def _facts(value: Any, has_entries: bool = False) -> Iterator[str]:
+    """With `has_entries`, a list's elements are merged one by one, so each has facts of its own."""
+    if isinstance(value, enum.Enum | Span):
+        return
+    if isinstance(value, str):
+        for line in value.splitlines() if _is_list(value) else [value]:
+            yield from (line[start:end] for start, end in sentences(line))
+    elif isinstance(value, BaseModel):
+        for name, entries in _free_fields(type(value)):
+            yield from _facts(getattr(value, name), entries)
+        yield from _facts(value.model_extra)
+    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
+        names = (field.name for field in dataclasses.fields(value))
+        hidden = hidden_fields(type(value))
+        yield from _facts({name: getattr(value, name) for name in names if name not in hidden})
+    elif isinstance(value, Mapping):
+        for member in value.values():
+            yield from _facts(member, has_entries)
+    elif isinstance(value, list | tuple | Set):
+        found = (list(_facts(element, has_entries)) for element in value)
+        for facts in sorted(found) if isinstance(value, Set) else found:
+            yield from facts if has_entries else [" ".join(facts)]
+
+
+def _is_list(text: str) -> bool:
+    """Whether its lines are bullets, which need no full stops to be apart."""
+    return any(f"\n{bullet} " in text for bullet in "-*•")
+
+
+@functools.lru_cache(maxsize=256)
+def _free_fields(cls: type[BaseModel]) -> list[tuple[str, bool]]:
+    """The fields in which the model may write, and whether each holds entries."""
+    fields = fields_of(cls)
+    set_aside = {group.rest for typed in fields.values() for group in typed.marked(rules.Group)}
+    found = []
+    for name, typed in fields.items():
+        has_entries = name in set_aside or any(map(_has_entries, everything_in(typed)))
+        is_free = not (typed.rules or typed.element().rules or get_origin(typed.core) is Literal)
+        if name not in hidden_fields(cls) and (is_free or name in set_aside or _has_entries(typed)):
+            found.append((name, has_entries))
+    return found
+
+
+def _has_entries(typed: Typed) -> bool:
+    return typed.has(rules.Group) or typed.has(rules.ByKey)

@@ -1,0 +1,98 @@
+"""A sentence as the things that can be compared without a model: words, figures and negations."""
+
+import functools
+import itertools
+import re
+from collections.abc import Iterator
+from decimal import Decimal
+from typing import NamedTuple
+
+import regex
+
+from combinators._facts.figures import FIGURE, NUMBER_WORDS, figure_of, normal
+
+_STOP_WORDS = """
+    a about above after again all also am an and any are as at be because been before being below
+    between both but by can could did do does doing down during each few for from further had has
+    have having he her here hers him his how i if in into is it its just may me might more most much
+    must my of off on once only or other our out over own same shall she should so some such than
+    that the their them then there these they this those through to too under until up upon us very
+    was we were what when where which while who whom why will with would yet you your"""
+_NEGATIONS = """
+    not no never none nobody nothing nowhere neither nor cannot without
+    nicht kein keine keinen keiner keinem nie niemals ohne pas jamais aucun aucune sans
+    nunca não niet geen inte ikke не нет ни 안 못 않"""
+STOP_WORDS, NEGATIONS = frozenset(_STOP_WORDS.split()), frozenset(_NEGATIONS.split())
+
+_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}ー"
+_UNSPACED_NEGATION = "没有|沒有|[不没沒未]|ません|なかった|ない|ไม่"
+_TOKEN = regex.compile(
+    rf"(?V1)(?P<negation>{_UNSPACED_NEGATION}|\w+n't\b)"
+    rf"|(?P<run>(?:(?!{_UNSPACED_NEGATION})[{_UNSPACED}])+)"
+    rf"|(?P<word>[\w--[{_UNSPACED}_]]+)(?:'\w{{1,2}}\b)?"
+    r"|(?P<pause>[,;:()、。]|\.\s)"
+)
+_REFERENCE = regex.compile(r"\[[\d, ]+\]")  # As in [3], which is no figure.
+_ENDING = regex.compile(r"(?<=\w{3})(?:ies|ied|ing|ed|es|ly|(?<!s)s|e|y)$")
+_STEM = 6
+"""Longer words are cut, which serves any language whose words change at their ends."""
+
+
+class Words(NamedTuple):
+    content: frozenset[str]
+    """Its stems without stop words, and its figures."""
+    figures: frozenset[Decimal]
+    denied: frozenset[str]
+    """The word beside each negation."""
+    affirmed: frozenset[str]
+    """The words of the clauses that have no negation."""
+
+    def contradicts(self, other: "Words") -> bool:
+        """Whether one of the two denies a word that the other only affirms."""
+        return bool(
+            (self.denied - self.affirmed) & (other.affirmed - other.denied)
+            or (other.denied - other.affirmed) & (self.affirmed - self.denied)
+        )
+
+
+@functools.lru_cache(maxsize=4096)
+def words(sentence: str) -> Words:
+    numbers: set[Decimal] = set()
+    content: set[str] = set()
+    denied: set[str] = set()
+    affirmed: set[str] = set()
+    for clause in _clauses(_REFERENCE.sub(" ", normal(sentence)), numbers):
+        stems = [stem for stem in clause if stem]
+        content.update(stems)
+        if len(stems) == len(clause):
+            affirmed.update(stems)
+        for at in (at for at, stem in enumerate(clause) if not stem):
+            beside = filter(None, [*clause[at:], *clause[at::-1]])  # The next, or else the last.
+            denied.update(itertools.islice(beside, 1))
+    whole = content or {" ".join(normal(sentence).split())}  # It may be stop words alone.
+    return Words(frozenset(whole), frozenset(numbers), frozenset(denied), frozenset(affirmed))
+
+
+def _clauses(text: str, numbers: set[Decimal]) -> Iterator[list[str]]:
+    """Each clause's stems, with an empty one for a negation. Its figures are added to `numbers`."""
+
+    def as_word(match: re.Match[str]) -> str:
+        values = figure_of(match).values
+        numbers.update(values[:1])
+        return f" {values[0].normalize():f} ".replace(".", "p") if values else match[0]
+
+    clause: list[str] = []
+    for token in _TOKEN.finditer(FIGURE.sub(as_word, text)):
+        word = token["word"]
+        if token["pause"] or word in ("but", "and", "while"):
+            yield clause
+            clause = []
+        elif token["negation"] or word in NEGATIONS:
+            clause.append("")
+        elif run := token["run"]:  # Text with no spaces is compared by pairs of characters.
+            clause += [a + b for a, b in itertools.pairwise(run)] or [run]
+        elif word in NUMBER_WORDS:
+            clause.append(str(NUMBER_WORDS[word]))
+        elif word not in STOP_WORDS:
+            clause.append(_ENDING.sub("", word)[:_STEM] if word.isalpha() else word)
+    yield clause
