@@ -69,7 +69,7 @@ def _readings(digits: str) -> tuple[Decimal, ...]:
 
 def numbers_in(text: str) -> set[Decimal]:
     """Every number that a text can be said to hold, in digits or in English words."""
-    found = set()
+    found: set[Decimal] = set()
     for figure in figures(text):
         found.update(figure.values)
         if len(figure.values) != 1 or " " in figure.text:  # It may be a date, or several numbers.

@@ -147,7 +147,7 @@ async def _sources(
     downward = await test(list(zip(unsourced, map(list, holders), strict=True)))
     results = []
     for parts_of, pairs, pieces in zip(holders, links, downward, strict=True):
-        sources = defaultdict(list)
+        sources: defaultdict[str, list[tuple[int, str]]] = defaultdict(list)
         for wording, fact in (*pairs, *pieces.items()):
             sources[wording] += [(part, fact) for part in parts_of[fact]]
         results.append(dict(sources))
