@@ -38,6 +38,7 @@ def summarize(
     quotes: bool = False,
     max_points: int = 12,
     chunk_size: int | None = None,
+    keep: bool = False,
     **options: Unpack[TurnOptions],
 ) -> Run[Summary]:
     """One summary of all the documents, in which every point cites spans of them.
@@ -48,6 +49,7 @@ def summarize(
             This suits small models.
         max_points: The most points in the summary.
         chunk_size: How many characters one request reads.
+        keep: Hold every partial summary, so that `Result.tree` can say `why` and what was `lost`.
         options: A turn's options, for every turn. `name` and `on_event` go to the whole run.
     """
     checked = check_documents(documents)
@@ -63,7 +65,8 @@ def summarize(
     read = Asking("read", lambda passage: style.read(passage.points()))
 
     def folded(passages: list[_Passage]) -> Run[Any]:
-        return fold(passages, style.merge, leaf=read, fan_in=style.fan_in, shape="stable")
+        fan_in = style.fan_in
+        return fold(passages, style.merge, leaf=read, fan_in=fan_in, shape="stable", keep=keep)
 
     async def body() -> Summary:
         passages = await asyncio.to_thread(_passages, checked, chunk_size)

@@ -214,3 +214,12 @@ async def test_the_run_takes_its_scopes_model_and_reports_progress():
 def test_bad_arguments_raise_from_the_call(documents, options, error, message):
     with pytest.raises(error, match=message):
         summarize(documents, model=RandomModel(), **options)
+
+
+@both_styles
+async def test_keep_gives_the_whole_tree(quotes):
+    documents = ["The tower was built in 1821.", "Gulls nest on the cliff.", "The lamp burns oil."]
+    run = summarize(documents, quotes=quotes, keep=True, model=RandomModel())
+    tree = (await run.result()).tree
+    assert (tree.items, [child.items.start for child in tree.children]) == (range(3), [0, 1, 2])
+    assert [origin.text for origin in tree.why()] == tree.facts
