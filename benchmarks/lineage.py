@@ -5,19 +5,23 @@ With a CSV file that has a `text` column, such as BANKING77's, its messages are 
 
 import csv
 import random
+import re
 import statistics
 import sys
 import time
 from pathlib import Path
 
 sys.path.append(str(Path(__file__).parent.parent / "tests" / "support"))
-from planted import Planted, reworded, unrelated_facts
+from planted import Planted, unrelated_facts
 
 
 def shortened(fact, rng):
-    """Reordered, and now and then without a word."""
-    words = reworded(fact, rng).split()
-    return " ".join(words[1:] if len(words) > 6 and rng.random() < 0.5 else words)
+    """Without one word, if it has more than six. A negation stays, or the fact would change."""
+    words = fact.split()
+    at = rng.randrange(len(words))
+    if len(words) > 6 and not re.search(r"(?i)\bno|n.t\b|never|without|cannot", words[at]):
+        del words[at]
+    return " ".join(words)
 
 
 def score(name, texts, **options):
@@ -54,7 +58,7 @@ if __name__ == "__main__":
             return rng.sample(messages, count)
 
         score("messages, word for word", sample, reword=lambda fact, rng: fact)
-        score("messages, reordered and shortened", sample, reword=shortened)
+        score("messages, shortened at each merge", sample, reword=shortened)
     times = [seconds(count) for count in [1000, 1000, 10_000] * 3]
     large, small = statistics.median(times[2::3]), statistics.median(times[::3] + times[1::3])
     print(f"lost() on 10,000 items: {large:.2f} s, {large / small:.1f} times that on 1,000")

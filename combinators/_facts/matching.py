@@ -4,11 +4,11 @@ The test counts shared words, so it misses a thorough paraphrase and can be fool
 It flags and compares, and never certifies. docs/evidence.md has its measured error rates.
 """
 
+import functools
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence, Set
-from decimal import Decimal
+from collections.abc import Iterable, Iterator, Set
 
-from combinators._facts.words import words
+from combinators._facts.words import Words, words
 
 THRESHOLD = 0.4
 """The share of a fact's words that one sentence must have. See benchmarks/fact_test.py."""
@@ -18,9 +18,7 @@ MOST_CANDIDATES = 100
 
 def share(fact: str, sentence: str) -> float:
     """How much of `fact` the sentence has: none, if a figure or a negation is at odds with it."""
-    return (
-        0.0 if is_flipped(fact, sentence) or _differs(fact, sentence) else overlap(fact, sentence)
-    )
+    return _share(words(fact), words(sentence))
 
 
 def overlap(fact: str, sentence: str) -> float:
@@ -31,9 +29,9 @@ def is_flipped(fact: str, sentence: str) -> bool:
     return words(fact).contradicts(words(sentence))
 
 
-def _differs(fact: str, sentence: str) -> bool:
-    ours, theirs = words(fact).figures, words(sentence).figures
-    return bool(ours and theirs and ours.isdisjoint(theirs))
+def _share(fact: Words, sentence: Words) -> float:
+    differs = fact.figures and sentence.figures and fact.figures.isdisjoint(sentence.figures)
+    return 0.0 if differs or fact.contradicts(sentence) else _part(fact.content, sentence.content)
 
 
 def _part(wanted: Set[str], found: Set[str]) -> float:
@@ -46,44 +44,30 @@ def carriers(facts: Iterable[str], sentences: Iterable[str]) -> dict[str, str]:
     Pass all the facts that went into the text together, since they are told apart by what they do
     not share: "We saw puffins" does not carry "We saw terns" if it has a better source.
     """
-    text = Sentences(sentences)
-    found: dict[str, str] = {}
-    reworded = []
-    for fact in dict.fromkeys(facts):
-        if fact in text:
-            found[fact] = fact
-        else:
-            reworded.append(fact)
+    text, facts = Sentences(sentences), dict.fromkeys(facts)
+    found, read = {fact: fact for fact in facts if fact in text}, text.words
     claims: defaultdict[str, list[str]] = defaultdict(list)
     miscounted: defaultdict[str, list[str]] = defaultdict(list)
-    for fact in reworded:
-        near = [one for one in text.near(fact) if overlap(fact, one) >= THRESHOLD]
-        if best := max(near, key=lambda one: share(fact, one), default=None):
-            if share(fact, best):
-                claims[best].append(fact)
-            elif not is_flipped(fact, best):
-                miscounted[best].append(fact)
+    for fact in (fact for fact in facts if fact not in text):
+        ours = read(fact)
+        near = {s: read(s) for s in text.near(fact) if text.fit(fact, s)[0] >= THRESHOLD}
+        if agreeing := [sentence for sentence, theirs in near.items() if _share(ours, theirs)]:
+            claims[max(agreeing, key=functools.partial(text.fit, fact))].append(fact)
+        elif others := [s for s, theirs in near.items() if not ours.contradicts(theirs)]:
+            miscounted[max(others, key=functools.partial(text.fit, fact))].append(fact)
     for sentence, claimants in claims.items():
-        source = sentence if sentence in found else _likeliest(claimants, sentence)
-        found |= {fact: sentence for fact in claimants if _adds_to(source, fact, sentence)}
+        likeliest = max(claimants, key=functools.partial(text.fit, sentence=sentence))
+        source = read(sentence if sentence in facts else likeliest).content
+        for fact in claimants:  # It must have the words that tell the fact from that source.
+            if _part(read(fact).content - source, read(sentence).content) >= THRESHOLD:
+                found[fact] = sentence
     for sentence, counts in miscounted.items():
-        if _total(counts) in words(sentence).figures:
+        if (
+            sum(number for fact in counts for number in read(fact).figures)
+            in read(sentence).figures
+        ):
             found |= dict.fromkeys(counts, sentence)
     return found
-
-
-def _likeliest(facts: Sequence[str], sentence: str) -> str:
-    return max(facts, key=lambda fact: (overlap(fact, sentence), overlap(sentence, fact)))
-
-
-def _adds_to(source: str, fact: str, sentence: str) -> bool:
-    """Whether the sentence has the words that tell `fact` from its likeliest source."""
-    own = words(fact).content - words(source).content
-    return _part(own, words(sentence).content) >= THRESHOLD
-
-
-def _total(facts: Sequence[str]) -> Decimal:
-    return sum((number for fact in facts for number in words(fact).figures), Decimal(0))
 
 
 class Sentences:
@@ -92,6 +76,8 @@ class Sentences:
     def __init__(self, sentences: Iterable[str]) -> None:
         self._sentences = dict.fromkeys(sentences)
         self._by_word: dict[str, list[str]] | None = None
+        self.words = functools.cache(words)
+        """Reads each sentence or fact once, however long the text."""
 
     def __contains__(self, sentence: str) -> bool:
         return sentence in self._sentences
@@ -101,14 +87,19 @@ class Sentences:
         if self._by_word is None:
             self._by_word = {}
             for sentence in self._sentences:
-                for word in words(sentence).content:
+                for word in self.words(sentence).content:
                     self._by_word.setdefault(word, []).append(sentence)
-        lists = [self._by_word.get(word, []) for word in sorted(words(fact).content)]
+        lists = [self._by_word.get(word, []) for word in sorted(self.words(fact).content)]
         found: dict[str, None] = {}
         for holders in sorted(lists, key=len):
             found.update(dict.fromkeys(holders[: MOST_CANDIDATES - len(found)]))
         return iter(found)
 
+    def fit(self, fact: str, sentence: str) -> tuple[float, float]:
+        """The share of the fact that is in the sentence and, to break a tie, the reverse."""
+        ours, theirs = self.words(fact).content, self.words(sentence).content
+        return _part(ours, theirs), _part(theirs, ours)
+
     def nearest(self, fact: str) -> str | None:
         """The sentence with most of the fact's words, however few."""
-        return max(self.near(fact), key=lambda one: overlap(fact, one), default=None)
+        return max(self.near(fact), key=functools.partial(self.fit, fact), default=None)

@@ -39,7 +39,7 @@ def _facts(value: Any, has_entries: bool = False) -> Iterator[str]:
         for member in value.values():
             yield from _facts(member, has_entries)
     elif isinstance(value, list | tuple | Set):
-        found = (list(_facts(element, has_entries)) for element in value)
+        found = ([one] if type(one) is str else list(_facts(one, has_entries)) for one in value)
         for facts in sorted(found) if isinstance(value, Set) else found:
             yield from facts if has_entries else [" ".join(facts)]
 

@@ -55,7 +55,7 @@ class Words(NamedTuple):
         )
 
 
-@functools.lru_cache(maxsize=4096)
+@functools.lru_cache(maxsize=128)
 def words(sentence: str) -> Words:
     numbers: set[Decimal] = set()
     content: set[str] = set()
