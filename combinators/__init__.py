@@ -21,12 +21,16 @@ from combinators._fields.rules import (
 from combinators._fold import fold
 from combinators._pmap import pmap
 from combinators._typed.combiner import Combiner, combiner
+from combinators._typed.evidence import Cited
 from combinators._typed.expander import Expander, expander
 from combinators._typed.extractor import Extractor, extractor
 from combinators._unfold import hylo, unfold
+from combinators.documents import Citation
 
 __all__ = [
     "ByKey",
+    "Citation",
+    "Cited",
     "Combiner",
     "Concat",
     "Count",

@@ -1,6 +1,7 @@
 """Each example runs as a script, on a fake model."""
 
 import json
+import re
 import runpy
 
 import pytest
@@ -62,6 +63,13 @@ def test_review(output_of, tmp_path):
     review = json.loads(output_of("06_review.py", *paths))
     assert [file["path"] for file in review["files"]] == list(map(str, paths))
     assert review["lines"] == 20
+
+
+def test_cited(output_of):
+    text = " ".join((EXAMPLES / "lighthouses.txt").read_text("utf-8").split())
+    quotes = re.findall(r"lighthouses.txt:\d+: (.*)", output_of("13_cited.py"))
+    assert quotes
+    assert all(quote in text for quote in quotes)
 
 
 def test_laws(capsys):

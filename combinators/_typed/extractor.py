@@ -15,6 +15,7 @@ from agent_turn.extend import resolve_model, to_data
 from combinators._engine.steps import ABSENT, Step, require_function
 from combinators._fields import rules
 from combinators._fields.annotations import Typed, everything_in, fields_of, has_validators
+from combinators._typed import evidence
 from combinators._typed.combiner import docstring, require_model_class
 from combinators._typed.exact import is_sequence
 from combinators._typed.questions import Ask, Question, form, question_for
@@ -33,16 +34,20 @@ class Extractor(Step, Generic[M]):
         self,
         cls: type[M],
         given: Callable[[Any], Given] | None,
+        source: Callable[[Any], str] | None,
         instructions: str | None,
         options: TurnOptions,
     ) -> None:
         require_model_class(cls)
         if given is not None:
             require_function("given", given, 1)
+        if source is not None:
+            require_function("source", source, 1)
         self.type = cls
         self.name = Settings.of(options).name or f"extract {cls.__name__}"
         self.instructions = instructions or _default_instructions(cls)
         self._given = given
+        self._source = source
         self._options: TurnOptions = {**options, "name": self.name}
 
     def __call__(self, item: object) -> Run[M]:
@@ -68,9 +73,23 @@ class Extractor(Step, Generic[M]):
         blank = _blank(self.type, frozenset(given))
         for path, value in given.items():
             check_input(_validator(self.type, path), value, f"The given {path}")
-        data = to_data(item) if blank.question else None
-        fill = functools.partial(blank.fill, given=given)
-        return Ask(self.instructions, self._options, data, blank.question, fill)
+        instructions, numbered = self.instructions, None
+        if blank.question and evidence.cites(self.type):
+            numbered = evidence.Numbered(item, self._name_of(item))
+            blank = _blank(self.type, frozenset(given), len(numbered.sentences))
+            instructions, data = f"{instructions}\n\n{evidence.GUIDE}", numbered.shown
+        else:
+            data = to_data(item) if blank.question else None
+        fill = functools.partial(blank.fill, known=_Known(given, numbered))
+        return Ask(instructions, self._options, data, blank.question, fill)
+
+    def _name_of(self, item: object) -> str | None:
+        if self._source is None:
+            return None
+        if not (isinstance(name := self._source(item), str) and name):
+            found = "an empty one" if name == "" else type(name).__name__
+            raise UsageError(f"source must return a string that names the item, not {found}.")
+        return name
 
 
 def extractor(
@@ -78,13 +97,15 @@ def extractor(
     /,
     *,
     given: Callable[[Any], Given] | None = None,
+    source: Callable[[Any], str] | None = None,
     instructions: str | None = None,
     **options: Unpack[TurnOptions],
 ) -> Extractor[M]:
     """Make a leaf for a fold: a function that reads one item into a Pydantic model.
 
     Code supplies the fields that `given` returns and computes each `Count`. The model writes
-    every other field from the item, numbers included.
+    every other field from the item, numbers included. For a `Cited` field it sees the item as
+    numbered sentences, with no offsets or file name, and code copies those that it names.
 
         read = extractor(Report, given=lambda ticket: {"total": 1, "themes.ids": {ticket["id"]}})
         report = await fold(tickets, Report, leaf=read)
@@ -94,12 +115,15 @@ def extractor(
         given: A function from an item to the fields that code knows, as a dict by path. A path
             into a list, such as "themes.ids", makes that list hold exactly one entry, so the
             item is counted exactly once.
+        source: A function that names a string or a row in its citations, as in
+            `lambda row: f"ticket {row['id']}"`. By default the name is `Document.of(item).source`,
+            which equal items share. A Document or an Excerpt has its own.
         instructions: What the model is told to do. By default it is told to write a `cls` for
             the item, and is shown the docstring of `cls`.
         options: The options of each request, such as `model` and `retries`; see `TurnOptions`.
             In place of `validate`, put validators on the class.
     """
-    return Extractor(cls, given, instructions, options)
+    return Extractor(cls, given, source, instructions, options)
 
 
 def _default_instructions(cls: type[BaseModel]) -> str:
@@ -109,18 +133,32 @@ def _default_instructions(cls: type[BaseModel]) -> str:
 
 
 @dataclass(frozen=True)
+class _Known:
+    """What code knows of one item."""
+
+    given: Given
+    numbered: evidence.Numbered | None
+    """Its sentences, if the model may cite them."""
+
+
+@dataclass(frozen=True)
 class _Blank:
     """What to ask for one value, and how to build the value from the answer."""
 
     question: Question | None
     fill: Callable[..., Any]
-    """Builds the value from the model's answer and the given fields."""
+    """Builds the value from the model's answer and what is `known`."""
 
 
 @functools.lru_cache(maxsize=256)
 def _blank(
-    cls: type[BaseModel], paths: frozenset[str], prefix: str = "", inside: tuple[type, ...] = ()
+    cls: type[BaseModel],
+    paths: frozenset[str],
+    sentences: int = 0,
+    prefix: str = "",
+    inside: tuple[type, ...] = (),
 ) -> _Blank:
+    """`paths` are given by code, and a Cited field may name any of so many `sentences`."""
     typed_fields = fields_of(cls)
     for path in paths:
         if str(path).removeprefix(prefix).partition(".")[0] not in typed_fields:
@@ -128,25 +166,31 @@ def _blank(
     counts = {n: c.field for n, typed in typed_fields.items() for c in typed.marked(rules.Count)}
     blanks = {}
     for name, typed in typed_fields.items():
-        path = prefix + name
+        path, field = prefix + name, cls.model_fields[name]
         below = frozenset(other for other in paths if other.startswith(f"{path}."))
         if path in paths and (below or name in counts):
             clash = "is computed by Count" if name in counts else "is also given in parts"
             raise UsageError(f"given names {path!r}, which {clash}. Leave it out.")
         if path in paths:
-            blanks[name] = _Blank(None, lambda _, given, path=path: given[path])
-        elif below or (_counts_inside(typed) and cls not in inside):
-            blanks[name] = _nested(
-                typed, below, path, (*inside, cls), cls.model_fields[name].description
-            )
+            blanks[name] = _Blank(None, lambda _, known, path=path: known.given[path])
+        elif typed.has(evidence.Cites) and not below:
+            blanks[name] = _cited(typed, sentences, field.description, not field.is_required())
+        elif evidence.holds_citations(typed) and cls in inside and not below:
+            raise UsageError(f"{path} holds a Cited field and is recursive. Use a flat list.")
+        elif (
+            below
+            or evidence.holds_citations(typed)
+            or (_counts_inside(typed) and cls not in inside)
+        ):
+            blanks[name] = _nested(typed, below, sentences, path, (*inside, cls), field.description)
         elif name not in counts:
-            question = question_for(cls.model_fields[name], *_at_most(typed))
-            blanks[name] = _Blank(question, lambda answer, given: answer)
+            question = question_for(field, *_at_most(typed))
+            blanks[name] = _Blank(question, lambda answer, known: answer)
     asked = {name: blank.question for name, blank in blanks.items() if blank.question}
 
-    def fill(answer: Any, given: Given) -> BaseModel:
+    def fill(answer: Any, known: _Known) -> BaseModel:
         written = {} if answer is ABSENT else dict(answer)
-        values = {name: b.fill(written.get(name, ABSENT), given) for name, b in blanks.items()}
+        values = {name: b.fill(written.get(name, ABSENT), known) for name, b in blanks.items()}
         values |= {name: _length(values.get(counted)) for name, counted in counts.items()}
         built = assemble(cls, values, asked, InputError)
         # Validation can change a length, as when a list with repeats is given for a set.
@@ -157,32 +201,58 @@ def _blank(
     return _Blank(form(cls.__name__, tuple(asked.items())), fill)
 
 
+def _cited(typed: Typed, sentences: int, about: str | None, may_be_empty: bool) -> _Blank:
+    question = evidence.numbers(typed, sentences, about, may_be_empty)
+    return _Blank(question, lambda answer, known: known.numbered.cite(answer))
+
+
 def _nested(
-    typed: Typed, paths: frozenset[str], path: str, inside: tuple[type, ...], about: str | None
+    typed: Typed,
+    paths: frozenset[str],
+    sentences: int,
+    path: str,
+    inside: tuple[type, ...],
+    about: str | None,
 ) -> _Blank:
-    """The blank for a nested model, or a collection of them, in which code fills some fields."""
+    """The blank for a nested model, or for a collection, in which code fills some fields."""
     entry = typed if typed.is_model() else typed.element()
-    if not entry.is_model() or not (entry is typed or is_sequence(typed) or not paths):
+    is_list, cites = is_sequence(typed), evidence.holds_citations(typed)
+    if paths and (
+        typed.has(evidence.Cites) or not entry.is_model() or not (entry is typed or is_list)
+    ):
         raise UsageError(f"given can reach only into a model or a list of models, not {path!r}.")
-    one = _blank(entry.core, paths, f"{path}.", inside)
+    if cites and not (entry is typed or evidence.is_collection(typed)):
+        raise UsageError(
+            f"{path} holds a Cited field that an extractor cannot reach. Put it only in Pydantic "
+            "models, lists and dicts, with no union but `| None`."
+        )
+    if entry.is_model():
+        one = _blank(entry.core, paths, sentences, f"{path}.", inside)
+    elif entry.has(evidence.Cites):
+        one = _cited(entry, sentences, None, may_be_empty=False)
+    else:
+        one = _nested(entry, paths, sentences, path, inside, None)
     if paths or not one.question:
         if entry is typed:
             return one
         kind = tuple if typed.is_a(tuple) else list
-        return _Blank(one.question, lambda answer, given: kind([one.fill(answer, given)]))
+        return _Blank(one.question, lambda answer, known: kind([one.fill(answer, known)]))
 
-    def fill(answer: Any, given: Given) -> Any:
+    def fill(answer: Any, known: _Known) -> Any:
         if isinstance(answer, dict):
-            return {key: one.fill(value, given) for key, value in answer.items()}
+            return {key: one.fill(value, known) for key, value in answer.items()}
         if isinstance(answer, list):
-            return [one.fill(value, given) for value in answer]
-        return answer and one.fill(answer, given)
+            return [one.fill(value, known) for value in answer]
+        return answer and one.fill(answer, known)
 
     asked: Any = one.question.annotation
+    if cites and entry.is_model() and (doc := docstring(entry.core)):
+        about = f"{about}\n{doc}" if about else doc
     if entry is not typed:
         keys = typed.args[:1] if typed.is_a(Mapping) else ()
         asked = GenericAlias(dict if keys else list, (*keys, asked))
-    asked = Annotated[asked, Field(description=about), *_at_most(typed)]
+    least = typed.bound("min_length") if cites else None
+    asked = Annotated[asked, Field(description=about, min_length=least), *_at_most(typed)]
     return _Blank(Question(asked | None if typed.optional else asked), fill)
 
 

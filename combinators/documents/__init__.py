@@ -1,1 +1,11 @@
-"""From files to text, and from text to sentences and chunks."""
+"""From files to documents, and from documents to excerpts that each fit a prompt.
+
+documents = read("contracts/")
+review = await fold(excerpts(documents), Review, leaf=extractor(Review))
+"""
+
+from combinators.documents._chunk import chunk, excerpts
+from combinators.documents._document import Citation, Document, Excerpt, Span
+from combinators.documents._read import read
+
+__all__ = ["Citation", "Document", "Excerpt", "Span", "chunk", "excerpts", "read"]

@@ -1,15 +1,20 @@
 """Cut a document into chunks whose boundaries follow its content, so that an edit moves few."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from hashlib import blake2b
 from itertools import pairwise
 
-from sentencex import get_sentence_boundaries  # type: ignore[import-untyped]
-
 from agent_turn.extend import require_count
 from combinators._items.cuts import runs
-from combinators.documents._document import Document, Span, check_document
+from combinators.documents._document import (
+    Citation,
+    Document,
+    Excerpt,
+    Span,
+    check_document,
+    check_documents,
+)
 
 CHUNK_SIZE = 3000
 LONGEST_SENTENCE = 1000
@@ -42,6 +47,43 @@ def chunk(document: Document | str, size: int = CHUNK_SIZE) -> list[Span]:
     ]
 
 
+def excerpts(
+    documents: str | Document | Iterable[str | Document], size: int = CHUNK_SIZE
+) -> list[Excerpt]:
+    """Cut documents into parts that each fit a prompt, in order, where `chunk` would cut them.
+
+    Each part knows its place, so what an extractor cites in it points into the whole document.
+
+    Args:
+        documents: A Document, a text, or several of either. Each needs a source of its own, and
+            strings in a list are named "text 1", "text 2" and so on.
+        size: The most characters in one excerpt.
+    """
+    require_count("size", size, 1)
+    wholes = (Excerpt(text=one.text, source=one.source) for one in check_documents(documents))
+    return [part for whole in wholes for part in cut(whole, size)]
+
+
+def cut(whole: Excerpt, size: int) -> list[Excerpt]:
+    """The chunks of an excerpt, placed in its document."""
+    ends = ((ranges[0][0], ranges[-1][1]) for ranges in chunk_sentences(whole.text, size))
+    return [
+        Excerpt(text=whole.text[start:end], source=whole.source, start=whole.start + start)
+        for start, end in ends
+    ]
+
+
+def cited_sentences(excerpt: Excerpt) -> list[Citation]:
+    """Each sentence of an excerpt, placed in its document."""
+    text, offset = excerpt.text, excerpt.start
+    return [
+        Citation(
+            source=excerpt.source, start=offset + start, end=offset + end, quote=text[start:end]
+        )
+        for start, end in sentences(text)
+    ]
+
+
 def chunk_sentences(text: str, size: int) -> list[Sequence[Range]]:
     """The sentences of each chunk, without the white space around them."""
     return _pack(text, list(_sentences(text, min(size, LONGEST_SENTENCE))), size)
@@ -53,6 +95,8 @@ def sentences(text: str) -> list[Range]:
 
 
 def _sentences(text: str, longest: int) -> Iterator[Range]:
+    from sentencex import get_sentence_boundaries  # type: ignore[import-untyped]
+
     word = re.compile(rf"\S{{1,{longest}}}")
     # sentencex takes quadratic time over text with no spaces, such as Chinese. Offsets are kept.
     spaced = _UNSPACED.sub(r"\1 ", text)

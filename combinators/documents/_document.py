@@ -1,13 +1,17 @@
 """Texts, and places in them."""
 
+import json
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from hashlib import blake2b
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, NonNegativeInt
 
 from agent_turn import InputError
+from agent_turn.extend import to_data
 from combinators._items import frames
+from combinators.documents._rows import lines_of
 
 
 # The docstrings of these two classes go into any schema that holds them, and so into cache keys.
@@ -35,15 +39,40 @@ class Document(BaseModel):
     source: str = "text"
     """A name such as a path or a URL. Documents that are used together each need their own."""
 
+    @staticmethod
+    def of(item: object) -> "Document":
+        """A string or a row as an extractor cites it, so that a citation leads back to its item.
+
+        A row's text has a line for each value in its dump, as in `customer.name: Ann`. The source
+        is "text" or "row" and a hash of the content, so only equal items share one.
+
+            by_source = {Document.of(row).source: row for row in rows}
+            row = by_source[citation.source]
+        """
+        if isinstance(item, Excerpt):
+            raise InputError(f"An Excerpt is cited as a part of its document, {item.source!r}.")
+        if isinstance(item, Document) and "source" in item.model_fields_set:
+            return check_document(item)
+        if isinstance(item, str | Document):
+            text = check_document(item).text
+            return Document(text=text, source=f"text {_digest(text)}")
+        data = to_data(item)
+        text = "\n".join(label + value for label, value in lines_of(data))
+        return check_document(Document(text=text, source=f"row {_digest(json.dumps(data))}"))
+
     def quote(self, span: Span) -> str:
         """The text that `span` cites. Raises InputError if it cites another document."""
-        if span.source != self.source:
+        if span.source != self.source and span.source != Document.of(self).source:
             raise InputError(f"The span cites {span.source!r}, not {self.source!r}.")
         return self.text[span.start : span.end]
 
     def line(self, span: Span) -> int:
         """The line on which `span` starts, counted from 1."""
         return self.text.count("\n", 0, span.start) + 1
+
+
+def _digest(text: str) -> str:
+    return blake2b(text.encode(), digest_size=8).hexdigest()
 
 
 def check_document(document: object) -> Document:
@@ -104,6 +133,17 @@ class Excerpt(BaseModel):
 
 
 class Citation(Span):
-    """A sentence that was retrieved: `quote` is `text[start:end]` of the source."""
+    """A sentence that code copied: `quote` is `text[start:end]` of the source."""
 
     quote: str
+
+
+def as_excerpt(text: str | Document | Excerpt, source: str | None = None) -> Excerpt:
+    """A text with its place. A string is named `source`, or else by its content."""
+    if isinstance(text, Excerpt):
+        check_document(Document(text=text.text, source=text.source))
+        return text
+    if isinstance(text, str) and source:
+        text = Document(text=text, source=source)
+    document = Document.of(text)
+    return Excerpt(text=document.text, source=document.source)

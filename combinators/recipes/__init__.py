@@ -1,7 +1,6 @@
 """Whole jobs built on the combinators. A model picks passages, and code cites them."""
 
-from combinators.documents._chunk import chunk
-from combinators.documents._document import Citation, Document, Excerpt, Span
+from combinators.documents import Citation, Document, Excerpt, Span, chunk
 from combinators.recipes._research.answer import Answer, Contradiction, Finding
 from combinators.recipes._research.index import KeywordIndex
 from combinators.recipes._research.recipe import research

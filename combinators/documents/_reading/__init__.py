@@ -1,11 +1,12 @@
-"""The one place where files and folders are read, for the command and for `KeywordIndex`."""
+"""The one place where files and folders are read, for the command and for `read`."""
 
+from combinators.documents._formats import Format
 from combinators.documents._reading.content import Content, Each, Segment, cite
 from combinators.documents._reading.files import MAX_MEGABYTES, File
 from combinators.documents._reading.formats import read
 from combinators.documents._reading.notes import count, some
 from combinators.documents._reading.numbers import WrittenFloat, write_json
-from combinators.documents._reading.options import Format, Reading
+from combinators.documents._reading.options import Reading
 
 __all__ = [
     "MAX_MEGABYTES",

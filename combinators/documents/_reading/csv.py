@@ -23,7 +23,7 @@ def read_csv(name: str, text: str, how: Reading) -> list[Segment]:
         columns = [str(n) for n in range(1, max(len(row.cells) for row in rows) + 1)]
     else:
         titles, names, rows = rows[:start], rows[start], rows[start + 1 :]
-        columns = _columns(name, names, rows)
+        columns = _columns(name, names, rows, how)
         if len(columns) > 1:
             titles += [row for row in rows if row.cells == names.cells]
             rows = [row for row in rows if row.cells != names.cells]
@@ -72,19 +72,20 @@ def _quoted(row: Row) -> str:
     return repr(shorten(some(row.filled), 80))
 
 
-def _columns(name: str, header: Row, rows: Sequence[Row]) -> list[str]:
+def _columns(name: str, header: Row, rows: Sequence[Row], how: Reading) -> list[str]:
+    no_header = how.option("header", False)
     columns = [cell or str(number) for number, cell in enumerate(header.cells, 1)]
     [(commonest, times)] = Counter(columns).most_common(1)
     if times > 1:
         raise InputError(
             f"{name}, line {header.line}, names the column {commonest!r} twice. Rename one, or "
-            "pass --no-header if that line is data."
+            f"pass {no_header} if that line is data."
         )
     for row in rows:
         if len(row.cells) > len(columns):
             raise InputError(
                 f"{name}, line {row.line}, has {len(row.cells)} fields, but the header on line "
                 f"{header.line} names {len(columns)}. Quote text that holds the separator, name "
-                "every column, or pass --no-header if that line is no header."
+                f"every column, or pass {no_header} if that line is no header."
             )
     return columns

@@ -8,12 +8,13 @@ from typing import Any
 
 from agent_turn import InputError, UsageError
 from agent_turn.tools._files.hidden import IGNORED
+from combinators.documents._formats import Format
 from combinators.documents._reading.content import FENCE, Content, Segment, is_blank
 from combinators.documents._reading.csv import read_csv
 from combinators.documents._reading.files import File, find, require_room, room
 from combinators.documents._reading.json import read_json, read_json_lines
 from combinators.documents._reading.notes import Notify, some
-from combinators.documents._reading.options import Format, Reading
+from combinators.documents._reading.options import Reading
 from combinators.documents._reading.pdf import read_pdf
 
 SUFFIXES: dict[str, Format] = {
@@ -52,7 +53,8 @@ def read(paths: Sequence[Path], how: Reading) -> list[tuple[File, Content]]:
                 raise
             how.note(f"Skipped: {error}")
     if not found:
-        hint = " To read what git ignores, pass --no-gitignore." if IGNORED in skipped else ""
+        option = how.option("gitignore", False)
+        hint = f" To read what git ignores, pass {option}." if IGNORED in skipped else ""
         raise InputError(f"There is no file to read in {some(list(map(str, paths)))}.{hint}")
     return found
 
@@ -64,7 +66,7 @@ def _parse(file: File, data: bytes, how: Reading) -> Content:
         return Content(name, "pages", read_pdf(name, data, how.note))
     if data.startswith(b"PK\x03\x04"):
         raise InputError(f"{name} is an Office file or an archive. Save it as text, CSV or PDF.")
-    text = _decode(name, data, how.encoding)
+    text = _decode(name, data, how)
     if not text.strip():
         raise InputError(f"{name} is empty.")
     if format == "text":
@@ -72,10 +74,13 @@ def _parse(file: File, data: bytes, how: Reading) -> Content:
     text = _OUTER_FENCES.sub(r"\1", text)
     if format == "csv":
         rows = read_csv(name, text, how)
+    elif format == "json":
+        rows = read_json(name, text, how.note)
     else:
-        rows = read_json(name, text, how.note) if format == "json" else read_json_lines(name, text)
+        rows = read_json_lines(name, text, how)
     if not rows:
-        hint = " If its first line is data, pass --no-header." if format == "csv" else ""
+        option = how.option("header", False)
+        hint = f" If its first line is data, pass {option}." if format == "csv" else ""
         raise InputError(f"{name} has no rows.{hint}")
     table = Content(name, "rows", rows)
     return _select(table, how.columns, how.note) if how.columns else table
@@ -99,9 +104,9 @@ def _select(table: Content, columns: Sequence[str], note: Notify) -> Content:
     return Content(table.name, "rows", rows)
 
 
-def _decode(name: str, data: bytes, encoding: str | None) -> str:
+def _decode(name: str, data: bytes, how: Reading) -> str:
     """Any encoding but UTF-8, 16 or 32 must be named, since a wrong guess would change letters."""
-    encoding = encoding or json.detect_encoding(data)
+    encoding = how.encoding or json.detect_encoding(data)
     try:
         text = data.decode(encoding)
     except LookupError:
@@ -111,7 +116,7 @@ def _decode(name: str, data: bytes, encoding: str | None) -> str:
         raise InputError(
             f"{name} is not a text file in {encoding}: line {line} has the byte "
             f"{error.object[error.start]:#04x}. Mend that, or name the file's encoding, as in "
-            "--encoding cp1252."
+            f"{how.option('encoding', 'cp1252')}."
         ) from None
     if 10 * text.count("\0") > len(text):
         raise InputError(f"{name} is not a text file: it is full of zero bytes.")

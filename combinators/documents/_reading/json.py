@@ -7,14 +7,16 @@ from agent_turn import InputError
 from combinators.documents._reading.content import Segment
 from combinators.documents._reading.notes import Notify
 from combinators.documents._reading.numbers import parse_float
+from combinators.documents._reading.options import Reading
 
 MAX_DEPTH = 200
 """How deeply arrays and objects may be nested. Pydantic cannot write much deeper ones."""
 
 
-def read_json_lines(name: str, text: str) -> list[Segment]:
+def read_json_lines(name: str, text: str, how: Reading) -> list[Segment]:
     if text.lstrip().partition("\n")[0].rstrip() in ("[", "{"):
-        raise InputError(f"{name} has a value over several lines. For JSON, pass --format json.")
+        option = how.option("format", "json")
+        raise InputError(f"{name} has a value over several lines. For JSON, pass {option}.")
     lines = enumerate(text.split("\n"), 1)  # Not splitlines: a string may hold U+2028.
     return [Segment(number, _parse(name, line, number)) for number, line in lines if line.strip()]
 

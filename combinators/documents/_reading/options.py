@@ -2,11 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
 
+from combinators.documents._formats import Format
 from combinators.documents._reading.notes import Notify
-
-Format = Literal["text", "pdf", "csv", "jsonl", "json"]
 
 
 @dataclass(frozen=True)
@@ -25,3 +23,11 @@ class Reading:
     encoding: str | None = None
     gitignore: bool = True
     """Whether to leave out the files of a folder that git ignores."""
+    has_flags: bool = True
+    """Whether the user sets these options as the command's flags, or else as Python arguments."""
+
+    def option(self, name: str, value: bool | str) -> str:
+        """How the user would set an option, for a message: `--no-header` or `header=False`."""
+        if isinstance(value, str):
+            return f"--{name} {value}" if self.has_flags else f'{name}="{value}"'
+        return f"--{'' if value else 'no-'}{name}" if self.has_flags else f"{name}={value}"

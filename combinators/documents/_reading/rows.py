@@ -42,7 +42,7 @@ def read_rows(name: str, text: str, how: Reading) -> list[Row]:
     delimiter = max(_DELIMITERS, key=lambda one: _fit(name, lines, one, how))
     rows = list(_rows(name, lines, delimiter, how))
     if rows and how.quoting is None and (how.rows_are_items or usual_width(rows) > 1):
-        _refuse_merged(name, lines, delimiter, rows)
+        _refuse_merged(name, lines, delimiter, rows, how)
     return rows
 
 
@@ -73,7 +73,8 @@ def _rows(name: str, lines: Sequence[str], delimiter: str, how: Reading) -> Iter
     except csv.Error:
         raise InputError(
             f"{name}, line {line}, has a quotation mark that does not close its field. Quote the "
-            'whole field, with "" for a mark inside it, or pass --no-quoting if marks are text.'
+            f'whole field, with "" for a mark inside it, or pass {how.option("quoting", False)} if '
+            "marks are text."
         ) from None
 
 
@@ -99,7 +100,9 @@ def _fit(name: str, lines: Sequence[str], delimiter: str, how: Reading) -> tuple
     return (alike, width) if (is_regular and not is_prose) or not titles else (0, 0)
 
 
-def _refuse_merged(name: str, lines: Sequence[str], delimiter: str, rows: Sequence[Row]) -> None:
+def _refuse_merged(
+    name: str, lines: Sequence[str], delimiter: str, rows: Sequence[Row], how: Reading
+) -> None:
     """Two stray quotation marks are valid CSV, which makes one cell of the rows between them."""
     width = usual_width(rows)
     first = next(row for row in rows if row.width == width)
@@ -117,5 +120,6 @@ def _refuse_merged(name: str, lines: Sequence[str], delimiter: str, rows: Sequen
             if 2 * sum(map(is_row, own)) > len(own):
                 raise InputError(
                     f"{name}, lines {row.line} to {row.last_line}, could be one row, or several "
-                    "between stray quotation marks. Pass --quoting for one, or --no-quoting."
+                    f"between stray quotation marks. Pass {how.option('quoting', True)} for one, "
+                    f"or {how.option('quoting', False)}."
                 )

@@ -1,6 +1,5 @@
 """A retriever over your own documents: BM25, by tantivy, in memory."""
 
-import logging
 import os
 from collections.abc import Iterable
 from pathlib import Path
@@ -8,9 +7,8 @@ from typing import TYPE_CHECKING, Self
 
 from agent_turn import InputError, UsageError
 from agent_turn.extend import require_count
-from combinators.documents._chunk import chunk
-from combinators.documents._document import Document, Excerpt, check_documents
-from combinators.documents._reading import File, Reading, read
+from combinators.documents import Document, Excerpt, excerpts, read
+from combinators.documents._reading import File
 
 if TYPE_CHECKING:
     from tantivy import TextAnalyzer
@@ -39,11 +37,7 @@ class KeywordIndex:
         require_count("k", k, 1)
         self._k = k
         self._analyzer = _analyzer(language)
-        self._passages = [
-            Excerpt(text=document.quote(span), source=span.source, start=span.start)
-            for document in check_documents(documents)
-            for span in chunk(document, PASSAGE_SIZE)
-        ]
+        self._passages = excerpts(documents, PASSAGE_SIZE)
         fields = tantivy.SchemaBuilder().add_integer_field("number", stored=True)
         self._schema = fields.add_text_field("text", tokenizer_name="terms").build()
         index = tantivy.Index(self._schema)
@@ -73,11 +67,9 @@ class KeywordIndex:
         root = Path(folder).absolute()
         if not root.is_dir():
             raise InputError(f"{folder} is not a folder.")
-        how = Reading(logging.getLogger(__name__).warning, gitignore=gitignore)
         documents = [
-            Document(text=one.document.text, source=_relative(one.name, root))
-            for _, content in read([root], how)
-            for one in content.rows_apart()
+            Document(text=one.text, source=_relative(one.source, root))
+            for one in read(root, rows=True, gitignore=gitignore)
         ]
         return cls(documents, k=k, language=language)
 

@@ -11,7 +11,6 @@ from agent_turn._turn.recipe import Steps
 from agent_turn.extend import Recipe, plan_request, require_count, resolve_model
 from combinators import Combiner, Expander, combiner, expander, fold, hylo
 from combinators.documents._document import Document, check_document
-from combinators.extend import Asking
 from combinators.recipes._research.answer import Answer
 from combinators.recipes._research.conclude import conclude
 from combinators.recipes._research.index import KeywordIndex
@@ -20,7 +19,7 @@ from combinators.recipes._research.notes import (
     Notes,
     notes_of_at_most,
     pages,
-    read,
+    reader,
 )
 from combinators.recipes._research.retrieve import Retriever, excerpts
 from combinators.recipes._research.topics import Search, Topic, key, split
@@ -101,7 +100,7 @@ class _Job:
         seed, decompose = Topic(query=self.question), partial(split, self.expand)
         grow = partial(hylo, seed, decompose, self.merge, leaf=self._search_once)
         notes = await self.recipe.step("hylo", grow)
-        return await conclude(self.question, notes, self.recipe.options).answer()
+        return await conclude(self.question, notes, self.recipe.options)
 
     def plan(self) -> Plan:
         breadth, depth = self.expand.max_children, self.expand.max_depth
@@ -133,11 +132,11 @@ class _Job:
 
     async def _search(self, query: str) -> Notes:
         found = await excerpts(self.retrieve, query, self.max_results)
-        kind, shown = self.merge.type, await asyncio.to_thread(pages, found)
-        ask = partial(read, self.question, query, kind, self.max_findings, self.recipe.options)
+        kind, shown = self.merge.type, await asyncio.to_thread(pages, self.question, query, found)
+        read = reader(self.max_findings, self.recipe.options)
         notes = await self.searches(
             ("read", key(query)),
-            lambda: fold(shown, self.merge, leaf=Asking("read", ask), empty=kind(), shape="stable"),
+            lambda: fold(shown, self.merge, leaf=read, empty=kind(), shape="stable"),
         )
         retrieved = [one.source for one in found if one.text.strip()]
         return kind(findings=notes.findings, searches=[query], retrieved=retrieved)

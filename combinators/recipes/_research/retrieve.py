@@ -2,13 +2,12 @@
 
 import inspect
 from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Mapping
-from hashlib import blake2b
 from itertools import islice
 from typing import Any, TypeAlias
 
 from agent_turn import InputError
 from agent_turn._threads import in_thread
-from combinators.documents._document import Document, Excerpt, check_document, texts_of_column
+from combinators.documents._document import Document, Excerpt, as_excerpt, texts_of_column
 
 Results: TypeAlias = Iterable[Excerpt | Document | str]
 
@@ -57,20 +56,10 @@ async def _first(retrieve: Retriever, query: str, most: int) -> list[object]:
 
 
 def _excerpt(result: object) -> Excerpt:
-    if isinstance(result, str):
-        result = Document(text=result)
-    if isinstance(result, Document):
-        is_named = "source" in result.model_fields_set
-        result = Excerpt(text=result.text, source=result.source if is_named else _name(result))
-    if not isinstance(result, Excerpt):
+    """A text with no name is named by its content, so it is one source in every search."""
+    if not isinstance(result, str | Document | Excerpt):
         raise InputError(
             f"retrieve returned a {type(result).__name__}. Give each result as a Document, an "
             "Excerpt or a string."
         )
-    check_document(Document(text=result.text, source=result.source))
-    return result
-
-
-def _name(document: Document) -> str:
-    """A name made from the text, so that it counts as one source whichever searches return it."""
-    return f"text {blake2b(check_document(document).text.encode(), digest_size=4).hexdigest()}"
+    return as_excerpt(result)

@@ -1,24 +1,23 @@
-"""Summaries in the model's own words. The merge is just a type, `Digest`, and its rules."""
+"""Summaries in the model's own words. The read and the merge are just a type and its rules."""
 
 import functools
-from collections.abc import Sequence
 from typing import Annotated, Any
 
-from pydantic import BaseModel, Field, create_model
+from pydantic import BaseModel, Field, field_validator
 
 from agent_turn import TurnOptions
-from combinators import Distinct, Group, combiner
-from combinators.extend import Ask, Question
-from combinators.recipes._shared.wording import MAX_SPANS, Overview, Statement, numbers, one_line
+from combinators import Cited, Group, combiner, extractor
+from combinators.documents import Span
+from combinators.recipes._shared.wording import Overview, Statement
 from combinators.recipes._summarize.salience import by_overlap
 from combinators.recipes._summarize.summary import Point, Summary
 
 FAN_IN = 6
 POINTS_PER_CHUNK = 5
+MAX_SPANS = 8
 
 READ = """\
-Summarize this passage, which is given as numbered sentences and may be part of a longer text.
-Give at most {} points, and cite the sentences that each rests on, in `sources` only."""
+Summarize this passage, which may be part of a longer text. Give at most {} points."""
 
 MERGE = """\
 These are summaries of consecutive parts of a text. Merge them into one summary of the whole.
@@ -32,46 +31,40 @@ exact."""
 
 
 class Claim(BaseModel):
+    sources: Cited  # Code copies and unites these, and no merge shows them.
     text: Statement  # No rule, so the model writes it.
-    sentences: Annotated[list[Point], Distinct]  # Code unites these, and no prompt shows them.
 
 
 @functools.lru_cache(maxsize=64)
-def digest_type(max_points: int) -> type[Any]:
+def digest_types(max_points: int, per_chunk: int) -> tuple[type[Any], type[Any]]:
+    """The type that merges, and the narrower one that a chunk is read into."""
+
     class Digest(BaseModel):
         # The model says which claims belong together, and code puts each in exactly one group.
         points: Annotated[list[Claim], Group(max=max_points)]
         overview: Overview
 
-    return Digest
+    class ChunkDigest(Digest):
+        points: Annotated[list[Claim], Group(max=per_chunk), Field(min_length=1)]
+
+        @field_validator("points")
+        @classmethod
+        def in_order(cls, points: list[Claim]) -> list[Claim]:
+            return sorted(points, key=lambda claim: claim.sources[0].start)
+
+    return Digest, ChunkDigest
 
 
 class Prose:
     fan_in = FAN_IN
 
     def __init__(self, max_points: int, options: TurnOptions) -> None:
-        self._most = min(POINTS_PER_CHUNK, max_points)
-        self._options = options
-        self.merge = combiner(
-            digest_type(max_points), instructions=MERGE + WORDING, **options | {"name": "merge"}
+        most = min(POINTS_PER_CHUNK, max_points)
+        digest, of_chunk = digest_types(max_points, most)
+        self.read = extractor(
+            of_chunk, instructions=READ.format(most) + WORDING, **options | {"name": "read"}
         )
-
-    def read(self, sentences: Sequence[Point]) -> Ask[Any]:
-        """The digest of one chunk. The model cites by number, so it can cite only what is there."""
-
-        def finish(draft: Any) -> Any:
-            claims = [
-                Claim(text=one.text, sentences=[sentences[n - 1] for n in sorted(set(one.sources))])
-                for one in sorted(draft.points, key=lambda one: min(one.sources))
-            ]
-            return self.merge.type(points=claims, overview=draft.overview)
-
-        most = min(self._most, len(sentences))
-        shown = {"sentences": {n: one_line(one.text) for n, one in enumerate(sentences, 1)}}
-        options = self._options | {"name": "read"}
-        return Ask(
-            READ.format(most) + WORDING, options, shown, _draft(len(sentences), most), finish
-        )
+        self.merge = combiner(digest, instructions=MERGE + WORDING, **options | {"name": "merge"})
 
     def finish(self, digest: Any) -> Summary:
         return Summary(overview=digest.overview, points=list(map(_point, digest.points)))
@@ -79,17 +72,8 @@ class Prose:
 
 def _point(claim: Claim) -> Point:
     """A claim may have gathered hundreds of sentences. It cites those nearest to its wording."""
-    nearest = by_overlap(claim.sentences, claim.text)[:MAX_SPANS]
-    spans = [span for one in nearest for span in one.spans]
-    sources = list(dict.fromkeys(span.source for one in claim.sentences for span in one.spans))
-    spans.sort(key=lambda span: (sources.index(span.source), span.start))
+    nearest = by_overlap(claim.sources, claim.text)[:MAX_SPANS]
+    sources = list(dict.fromkeys(one.source for one in claim.sources))
+    nearest.sort(key=lambda one: (sources.index(one.source), one.start))
+    spans = [Span(source=one.source, start=one.start, end=one.end) for one in nearest]
     return Point(text=claim.text, spans=spans)
-
-
-@functools.lru_cache(maxsize=256)
-def _draft(sentences: int, most: int) -> Question:
-    point: Any = create_model("DraftPoint", sources=numbers(sentences), text=Statement)
-    points = (list[point], Field(min_length=1, max_length=most))
-    return Question(
-        create_model("Draft", __doc__="Deliver the summary.", points=points, overview=Overview)
-    )

@@ -9,7 +9,9 @@ from pydantic import BaseModel, create_model
 
 from agent_turn import Plan, TurnOptions
 from agent_turn.extend import plan_request, resolve_model
-from combinators.extend import ABSENT, Ask, Merge, Question
+from combinators.documents import Excerpt, Span
+from combinators.documents._chunk import cited_sentences
+from combinators.extend import ABSENT, Ask, Asking, Merge, Question
 from combinators.recipes._shared.wording import one_line
 from combinators.recipes._summarize.salience import by_centrality, stands_alone
 from combinators.recipes._summarize.summary import Point, Summary
@@ -31,10 +33,15 @@ class Quotes:
 
     def __init__(self, max_points: int, options: TurnOptions) -> None:
         self._options = options
+        self.read = Asking("read", self._read)
         self.merge = _Thinning(max_points, options)
 
-    def read(self, sentences: Sequence[Point]) -> Ask[Summary]:
+    def _read(self, chunk: Excerpt) -> Ask[Summary]:
         """The one sentence that speaks for a chunk."""
+        sentences = [
+            Point(text=one.quote, spans=[Span(source=one.source, start=one.start, end=one.end)])
+            for one in cited_sentences(chunk)
+        ]
         quotable = [one for one in sentences if stands_alone(one)] or sentences
         return _choose(
             CHOOSE,

@@ -1,35 +1,27 @@
 """Summarize any amount of text: read each chunk, then merge the summaries in a stable tree."""
 
 import asyncio
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, Unpack
 
-from pydantic import BaseModel, Field
+from pydantic import Field
 
 from agent_turn import InputError, Plan, Run, TurnOptions
 from agent_turn.extend import Recipe, require_count
 from combinators import fold
-from combinators.documents._chunk import CHUNK_SIZE, chunk_sentences
-from combinators.documents._document import Document, Span, check_documents
-from combinators.extend import Asking
+from combinators.documents._chunk import CHUNK_SIZE, excerpts
+from combinators.documents._document import Document, Excerpt, check_documents
 from combinators.recipes._summarize.prose import Prose
 from combinators.recipes._summarize.quotes import Quotes
-from combinators.recipes._summarize.summary import Point, Summary
+from combinators.recipes._summarize.summary import Summary
 
 
-class _Passage(BaseModel):
+class _Passage(Excerpt):
     """A chunk. The stable tree sees only its words, since an edit moves every later offset."""
 
     source: str = Field(exclude=True)
-    ranges: Sequence[tuple[int, int]] = Field(exclude=True)
-    sentences: list[str]
-
-    def points(self) -> list[Point]:
-        return [
-            Point(text=sentence, spans=[Span(source=self.source, start=start, end=end)])
-            for sentence, (start, end) in zip(self.sentences, self.ranges, strict=True)
-        ]
+    start: int = Field(default=0, exclude=True)
 
 
 def summarize(
@@ -62,10 +54,9 @@ def summarize(
     recipe = Recipe("summarize", options)
     recipe.require_model()
     style = (Quotes if quotes else Prose)(max_points, recipe.options)
-    read = Asking("read", lambda passage: style.read(passage.points()))
 
     def folded(passages: list[_Passage]) -> Run[Any]:
-        fan_in = style.fan_in
+        read, fan_in = style.read, style.fan_in
         return fold(passages, style.merge, leaf=read, fan_in=fan_in, shape="stable", keep=keep)
 
     async def body() -> Summary:
@@ -86,12 +77,4 @@ def _size_for_quotes(documents: list[Document]) -> int:
 
 
 def _passages(documents: list[Document], size: int) -> list[_Passage]:
-    return [
-        _Passage(
-            source=document.source,
-            ranges=ranges,
-            sentences=[document.text[start:end] for start, end in ranges],
-        )
-        for document in documents
-        for ranges in chunk_sentences(document.text, size)
-    ]
+    return [_Passage(**dict(excerpt)) for excerpt in excerpts(documents, size)]

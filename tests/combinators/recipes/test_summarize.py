@@ -1,4 +1,5 @@
 import json
+import random
 
 import pytest
 from hypothesis import given, settings
@@ -6,7 +7,7 @@ from hypothesis import strategies as st
 from sample_texts import sentences, texts
 
 from agent_turn import InputError, UsageError, scope
-from agent_turn.testing import FunctionModel, RandomModel, ScriptedModel
+from agent_turn.testing import FunctionModel, RandomModel, ScriptedModel, invent
 from combinators.recipes import Document, summarize
 
 both_styles = pytest.mark.parametrize("quotes", [True, False])
@@ -120,9 +121,15 @@ async def test_a_point_with_many_sentences_cites_those_nearest_to_its_wording():
 
 @pytest.mark.parametrize("seed", range(3))
 async def test_no_merge_can_drop_what_a_chunk_gave(seed):
-    summary = await summarize(
-        [f"Fact {n}." for n in range(8)], max_points=3, model=RandomModel(seed)
-    )
+    rng = random.Random(seed)
+
+    def respond(request):
+        if "sentences" in request.input:
+            return {"overview": "A fact.", "points": [{"text": str(rng.random()), "sources": [1]}]}
+        return invent(request.output_schema, rng)
+
+    facts = [f"Fact {n}." for n in range(8)]
+    summary = await summarize(facts, max_points=3, model=FunctionModel(respond))
     sources = sorted(span.source for point in summary.points for span in point.spans)
     assert sources == [f"text {n}" for n in range(1, 9)]
 

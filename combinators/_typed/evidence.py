@@ -1,0 +1,139 @@
+"""Citations: the model is shown numbered sentences and writes numbers, and code makes the spans."""
+
+import functools
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from types import UnionType
+from typing import Annotated, Any, TypeAlias, Union, get_origin
+
+from pydantic import BaseModel, Field, GetJsonSchemaHandler
+
+from agent_turn.extend import to_data
+from combinators._fields import rules
+from combinators._fields.annotations import Typed, everything_in, peel
+from combinators._typed.exact import is_sequence
+from combinators._typed.questions import Question
+from combinators.documents._chunk import cited_sentences
+from combinators.documents._document import Citation, Document, Excerpt, as_excerpt
+from combinators.documents._rows import lines_of
+
+GUIDE = (
+    "The sentences of the input are numbered. Where a field takes sentence numbers, give those of "
+    "the few sentences that state what you write beside it. Put these numbers in no text."
+)
+
+_REFUSAL = (
+    "it has a Cited field, and the model would write the quotes itself. Use extractor(), which "
+    "copies them from the item, and combiner() to merge them"
+)
+_ROOM = 8
+"""A field may hold this many numbers however short the item, so that a repeat costs no re-ask."""
+
+
+@dataclass(frozen=True)
+class Cites(rules.Mark):
+    """Marks a list of citations that only code may make."""
+
+    def __get_pydantic_json_schema__(self, schema: Any, handler: GetJsonSchemaHandler) -> Any:
+        return handler(schema) | {"x-made-by-code": _REFUSAL}
+
+
+Cited: TypeAlias = Annotated[list[Citation], rules.Distinct(), Cites()]
+"""The sentences of the items that a value rests on, each with its source and its offsets.
+
+    class Risk(BaseModel):
+        text: str
+        evidence: Cited
+
+An `extractor` fills it: the model names sentences by number, and code copies them. It must name at
+least one, unless the field has a default or may be None. A merge unites the citations of its parts,
+and shows none of them to the model.
+"""
+
+
+def holds_citations(typed: Typed) -> bool:
+    return any(part.has(Cites) for part in everything_in(typed))
+
+
+def is_collection(typed: Typed) -> bool:
+    """Whether it is one list or one dict, and not a union of them."""
+    is_union = get_origin(typed.core) in (Union, UnionType)
+    return not is_union and (is_sequence(typed) or typed.is_a(Mapping))
+
+
+@functools.lru_cache(maxsize=256)
+def cites(cls: type[BaseModel]) -> bool:
+    """Whether the class has a Cited field, at any depth."""
+    return holds_citations(peel(cls))
+
+
+def numbers(typed: Typed, sentences: int, about: str | None, may_be_empty: bool) -> Question:
+    """What the model writes for a Cited field. Within it, nothing can be cited but a sentence."""
+    least = typed.bound("min_length")
+    if least is None:
+        least = 0 if may_be_empty or typed.optional else 1
+    most = typed.bound("max_length") or max(sentences, _ROOM, least)
+    bounds = Field(
+        min_length=least if sentences else 0,
+        max_length=most if sentences else 0,
+        description=f"Sentence numbers. {about or ''}".strip(),
+    )
+    number = Annotated[int, Field(ge=1, le=max(sentences, 1))]
+    return Question(Annotated[list[number], bounds])
+
+
+class Numbered:
+    """An item as a request shows it, with no offsets or sources, and what each number cites.
+
+    `source` names an item that is a string or a row, which is otherwise named by its content.
+    """
+
+    def __init__(self, item: object, source: str | None = None) -> None:
+        self._numbers: dict[Citation, int] = {}
+        self.shown: Any
+        if isinstance(item, str | Document | Excerpt):
+            self.shown = {"sentences": self._text(as_excerpt(item, source))}
+        elif _holds_texts(item):
+            self.shown = self._within(item)
+        else:
+            self.shown = {"sentences": self._row(item, source)}
+        self.sentences = list(self._numbers)
+
+    def cite(self, numbers: Iterable[int]) -> list[Citation]:
+        return [self.sentences[number - 1] for number in sorted(set(numbers))]
+
+    def _text(self, excerpt: Excerpt, label: str = "") -> dict[int, str]:
+        """Each sentence is on one line, so that wrapping the text anew changes no request."""
+        shown = {}
+        for sentence in cited_sentences(excerpt):
+            number = self._numbers.setdefault(sentence, len(self._numbers) + 1)
+            shown[number], label = label + " ".join(sentence.quote.split()), ""
+        return shown
+
+    def _row(self, row: object, source: str | None) -> dict[int, str]:
+        """The spans count in the text of `Document.of(row)`. A label is shown, but not quoted."""
+        shown: dict[int, str] = {}
+        name, start = source or Document.of(row).source, 0
+        for label, text in lines_of(to_data(row)):
+            value = Excerpt(text=text, source=name, start=start + len(label))
+            shown |= self._text(value, label)
+            start = value.start + len(text) + 1
+        return shown
+
+    def _within(self, value: Any) -> Any:
+        """Number the Documents and Excerpts in a dict or a list. The rest is only context."""
+        if isinstance(value, Document | Excerpt):
+            return self._text(as_excerpt(value))
+        if not _holds_texts(value):
+            return to_data(value)
+        if isinstance(value, Mapping):
+            return {key: self._within(member) for key, member in value.items()}
+        return list(map(self._within, value))
+
+
+def _holds_texts(value: object) -> bool:
+    if isinstance(value, Mapping):
+        value = list(value.values())
+    if isinstance(value, list | tuple):
+        return any(map(_holds_texts, value))
+    return isinstance(value, Document | Excerpt)

@@ -1,0 +1,5 @@
+"""The names of the formats, apart from the reader so that importing them costs nothing."""
+
+from typing import Literal
+
+Format = Literal["text", "pdf", "csv", "jsonl", "json"]
