@@ -98,9 +98,8 @@ def _members(value: Any) -> Mapping[Any, Any]:
     if isinstance(value, RootModel):
         return _members(value.root)
     if isinstance(value, BaseModel):
-        fields = type(value).model_fields
-        aliases = {name: field.serialization_alias for name, field in fields.items()}
-        return {aliases.get(name) or name: member for name, member in value}
+        keys = json_keys(type(value))
+        return {keys.get(name, name): member for name, member in value}
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if isinstance(value, Mapping):
@@ -108,12 +107,19 @@ def _members(value: Any) -> Mapping[Any, Any]:
     return dict(enumerate(value)) if isinstance(value, _COLLECTIONS) else {}
 
 
+@functools.lru_cache(maxsize=512)
+def json_keys(cls: type[BaseModel]) -> Mapping[str, str]:
+    """The key of each field in the class's JSON."""
+    return {name: field.serialization_alias or name for name, field in cls.model_fields.items()}
+
+
 def everything(value: object) -> Iterator[Any]:
     """`value` and all that it holds, leaving out plain scalars."""
     if not isinstance(value, _SCALARS):
         yield value
         for member in _members(value).values():
-            yield from everything(member)
+            if not isinstance(member, _SCALARS):
+                yield from everything(member)
 
 
 def _revalidate(parts: list[Any]) -> None:
@@ -158,7 +164,7 @@ def to_data(value: object, validator: TypeAdapter[Any] | None = None) -> Any:
         raise InputError(
             f"This {type(value).__name__} cannot be written as JSON: {cause}"
         ) from None
-    return _mended(value, data)
+    return mended(value, data)
 
 
 def _array_as_list(value: Any) -> Any:
@@ -168,8 +174,13 @@ def _array_as_list(value: Any) -> Any:
     raise ValueError(f"Pydantic does not know the type {type(value).__name__}")
 
 
-def _mended(value: object, data: Any) -> Any:
-    """`data`, the dump of `value`, with sets sorted and dataclasses' serializers applied."""
+def mended(value: object, data: Any) -> Any:
+    """`data`, the dump of `value`, with sets sorted and what Pydantic overlooks applied."""
+    if not isinstance(data, (list, dict)):
+        return data
+    if isinstance(value, BaseModel) and isinstance(data, dict):
+        for method in overridden_dumps(type(value)):
+            data = _as_overridden(value, method, data)
     own = _own_serializer(cast(Any, type(value))) if isinstance(data, dict) else None
     # In a place with no declared type, Pydantic writes all of a plain dataclass's fields raw.
     if own and data.keys() == _members(value).keys():
@@ -180,13 +191,35 @@ def _mended(value: object, data: Any) -> Any:
     if isinstance(data, dict):
         if isinstance(value, Mapping) and len(value) == len(data):  # JSON made the keys strings.
             members = dict(zip(data, value.values(), strict=True))
-        return {key: _mended(members.get(key), item) for key, item in data.items()}
-    items = [_mended(members.get(index), item) for index, item in enumerate(data)]
+        return {key: mended(members.get(key), item) for key, item in data.items()}
+    items = [mended(members.get(index), item) for index, item in enumerate(data)]
     if isinstance(value.root if isinstance(value, RootModel) else value, set | frozenset):
         items.sort(
             key=lambda x: (0, x, "") if isinstance(x, int | float) else (1, 0, json.dumps(x))
         )
     return items
+
+
+@functools.lru_cache(maxsize=512)
+def overridden_dumps(cls: type[BaseModel]) -> list[str]:
+    methods = ("model_dump", "model_dump_json")
+    return [name for name in methods if getattr(cls, name) is not getattr(BaseModel, name)]
+
+
+def _as_overridden(value: BaseModel, method: str, data: dict[str, Any]) -> Any:
+    """What the class's own `method` gives, if that drops or changes anything but a None."""
+    keys = json_keys(type(value))
+
+    def dump(cls: type[BaseModel]) -> Any:
+        found = getattr(cls, method)(value)
+        found = json.loads(found) if method == "model_dump_json" else found
+        return {keys.get(k, k): v for k, v in found.items()} if isinstance(found, dict) else {}
+
+    own = dump(type(value))
+    if all(own.get(key) == member for key, member in dump(BaseModel).items()):
+        return data
+    left_out = set(keys.values()) - data.keys()
+    return to_data({key: member for key, member in own.items() if key not in left_out})
 
 
 @functools.lru_cache(maxsize=512)

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from combinators._fields import rules
 from combinators._fields.annotations import Typed, everything_in, fields_of
-from combinators._fields.dumps import hidden_fields
+from combinators._fields.dumps import hidden_fields, hidden_in
 from combinators.documents._chunk import sentences
 from combinators.documents._document import Span
 
@@ -28,8 +28,9 @@ def _facts(value: Any, has_entries: bool = False) -> Iterator[str]:
         for line in value.splitlines() if _is_list(value) else [value]:
             yield from (line[start:end] for start, end in sentences(line))
     elif isinstance(value, BaseModel):
+        masked = hidden_in(value)
         for name, entries in _free_fields(type(value)):
-            yield from _facts(getattr(value, name), entries)
+            yield from () if name in masked else _facts(getattr(value, name), entries)
         yield from _facts(value.model_extra)
     elif dataclasses.is_dataclass(value) and not isinstance(value, type):
         names = (field.name for field in dataclasses.fields(value))
@@ -58,7 +59,7 @@ def _free_fields(cls: type[BaseModel]) -> list[tuple[str, bool]]:
     for name, typed in fields.items():
         has_entries = name in set_aside or any(map(_has_entries, everything_in(typed)))
         is_free = not (typed.rules or typed.element().rules or get_origin(typed.core) is Literal)
-        if name not in hidden_fields(cls) and (is_free or name in set_aside or _has_entries(typed)):
+        if is_free or name in set_aside or _has_entries(typed):
             found.append((name, has_entries))
     return found
 

@@ -4,27 +4,21 @@ import dataclasses
 import enum
 import functools
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
-from dataclasses import dataclass
 from datetime import date, datetime, time
-from typing import Annotated, Any, Literal, get_origin
+from decimal import Decimal
+from typing import Any, Literal, get_origin
 
 import pydantic
-from pydantic import (
-    BaseModel,
-    PlainSerializer,
-    PydanticUserError,
-    TypeAdapter,
-    ValidationError,
-    WrapSerializer,
-)
-from pydantic.fields import FieldInfo
+from pydantic import BaseModel, PlainSerializer, PydanticUserError, RootModel, WrapSerializer
+from pydantic_core import to_jsonable_python
 
 from agent_turn import InputError
-from agent_turn._data import everything
+from agent_turn._data import everything, json_keys, mended, overridden_dumps
 from agent_turn.extend import to_data
 from combinators._fields.annotations import Typed, declared_fields, everything_in, peel
+from combinators._fields.views import LEFT_OUT, Writer, config_of
 
 HIDDEN = "(hidden)"
 
@@ -40,13 +34,15 @@ _EXAMPLES: dict[type, list[Any]] = {
 
 @functools.lru_cache(maxsize=1024)
 def masked_fields(cls: Any) -> frozenset[str]:
-    """The fields that the class excludes, or passes through a serializer that is declared on it."""
+    """The fields that the class excludes, or passes through code that is declared on it."""
     fields = declared_fields(cls)
+    if fields and isinstance(cls, type) and issubclass(cls, BaseModel) and overridden_dumps(cls):
+        return frozenset(fields)
     masked = {name for name, field in fields.items() if field.exclude or field.exclude_if}
     if decorators := getattr(cls, "__pydantic_decorators__", None):
         named = {n for each in decorators.field_serializers.values() for n in each.info.fields}
         masked |= fields.keys() if decorators.model_serializers or "*" in named else named
-    encoders = _config(cls).get("json_encoders") or ()
+    encoders = config_of(cls).get("json_encoders") or ()
     for name, field in fields.items() if encoders else ():
         if any(part.is_a(*encoders) for part in everything_in(peel(field.annotation))):
             masked.add(name)
@@ -80,6 +76,14 @@ def hides_anything(typed: Typed) -> bool:
     return _is_rewritten_within(typed) or any(map(hidden_fields, classes))
 
 
+def always_hides(typed: Typed) -> bool:
+    """Whether the type alone shows that its dump hides something: a secret or an excluded field."""
+    return any(
+        part.is_a(*_SECRETS) or any(field.exclude for field in declared_fields(part.core).values())
+        for part in everything_in(typed)
+    )
+
+
 def _is_rewritten_within(typed: Typed, outer: tuple[Any, ...] = ()) -> bool:
     if is_rewritten(typed):
         return True
@@ -95,8 +99,8 @@ def only_formats(cls: Any, name: str) -> bool:
     if not values or field.exclude_if or not issubclass(cls, BaseModel):
         return False
     try:
-        dumps = {repr(dump_field(cls.model_construct(**{name: v}), name)) for v in values}
-    except Exception:  # The dump lacks the field, or depends on other fields.
+        dumps = {repr(own_dump(cls.model_construct(**{name: v}))[name]) for v in values}
+    except Exception:  # The dump depends on other fields.
         return False
     return len(dumps) == len(values)
 
@@ -109,55 +113,69 @@ def _examples(typed: Typed) -> list[Any]:
     return _EXAMPLES.get(typed.core, []) if isinstance(typed.core, type) else []
 
 
-def dump_field(model: BaseModel, name: str) -> Any:
-    return model.model_dump(mode="json", include={name}, by_alias=False, warnings=False)[name]
+def own_dump(model: BaseModel) -> dict[str, Any]:
+    """What the model's own dump shows of each field, as JSON data, or LEFT_OUT."""
+    dump = model.__pydantic_serializer__.to_python(
+        model, mode="json", by_alias=True, warnings=False, fallback=lambda _: None
+    )
+    dump = mended(model, dump)
+    if isinstance(model, RootModel):
+        return {"root": dump}
+    dump = dump if isinstance(dump, dict) else {}
+    keys = json_keys(type(model))
+    return {name: dump.get(key, dump.get(name, LEFT_OUT)) for name, key in keys.items()}
 
 
-@dataclass(frozen=True, eq=False)
-class Writer:
-    """Writes a value as JSON data, as a field of this type in this class would be written."""
-
-    owner: type
-    annotation: Any
-
-    @classmethod
-    def of_field(cls, owner: type, field: FieldInfo) -> "Writer":
-        return cls(owner, Annotated[field.annotation, *field.metadata, None])
-
-    def __call__(self, value: Any) -> Any:
-        if value is None:
-            return None
-        try:
-            return to_data((value,), self._adapter)[0]
-        except InputError:  # Pydantic leaves a default as it was written, such as 0 for a Decimal.
-            with suppress(ValidationError):
-                return to_data(self._adapter.validate_python((value,)), self._adapter)[0]
-            raise
-
-    def view(self, value: Any) -> "View":
-        return View(self, value)
-
-    @functools.cached_property
-    def _adapter(self) -> TypeAdapter[Any]:
-        # In a tuple, since Pydantic takes no config for a bare model.
-        return TypeAdapter(tuple[self.annotation], config=_config(self.owner))  # type: ignore[name-defined]
+def still_says(dump: Any, owner: Any, name: str) -> bool:
+    """Whether `dump` has every word that the field holds, in whatever order, case or layout."""
+    shown = words(dump).keys()
+    return all(
+        any(map(str.isdigit, shown))  # Rounding a fraction does not hide it.
+        if isinstance(held, float | Decimal)
+        else words(to_jsonable_python(held, fallback=str)).keys() <= shown
+        for held in _said(owner, name)
+    )
 
 
-@dataclass(frozen=True)
-class View:
-    """A value for a prompt. It is serialized only if a request is made: many merges make none."""
+def _said(owner: Any, name: str) -> Iterator[Any]:
+    """The plain values in a field. An empty one, or the default, goes without saying."""
+    cls, value = owner.__class__, getattr(owner, name)
+    if not only_formats(cls, name) and value != declared_fields(cls)[name].default:
+        yield from filter(None, _plain_values(value, _said))
 
-    writer: Writer
-    value: Any
+
+def words(data: Any) -> Counter[str]:
+    """The runs of letters and of digits in JSON data."""
+    text = " ".join(map(str, _plain_values(data))).casefold()
+    return Counter(word.lstrip("0") or "0" for word in re.findall(r"\d+|[^\W\d_]+", text))
 
 
-def written(data: Any) -> Any:
-    """The data of a prompt, with every View in it written."""
-    if isinstance(data, View):
-        return data.writer(data.value)
-    if type(data) is dict:
-        return {key: written(member) for key, member in data.items()}
-    return list(map(written, data)) if type(data) is list else data
+def _held(owner: Any, name: str) -> Iterator[Any]:
+    return _plain_values(getattr(owner, name))
+
+
+def _plain_values(value: Any, of_field: Any = _held) -> Iterator[Any]:
+    """Every scalar and key within `value`, with secrets opened."""
+    if isinstance(value, _SECRETS):
+        value = value.get_secret_value()
+    if isinstance(value, Mapping):
+        value = list(value.items())
+    if isinstance(value, list | tuple | set | frozenset):
+        for member in value:
+            yield from _plain_values(member, of_field)
+    elif isinstance(value, BaseModel) or dataclasses.is_dataclass(value):
+        for name in declared_fields(type(value)):
+            yield from of_field(value, name)
+    elif value is not None and value is not LEFT_OUT:
+        yield value.decode(errors="replace") if isinstance(value, bytes) else value
+
+
+def hidden_in(model: BaseModel) -> list[str]:
+    """Those of the class's `hidden_fields` of which this value's dump really hides something."""
+    if not (names := hidden_fields(type(model))):
+        return []
+    dump = own_dump(model)
+    return [n for n in names if dump[n] is LEFT_OUT or not still_says(dump[n], model, n)]
 
 
 def hidden_values(value: object) -> list[Any]:
@@ -170,22 +188,10 @@ def hidden_values(value: object) -> list[Any]:
 def redacted(message: str, cls: type[BaseModel], values: Mapping[str, Any]) -> str:
     """A validator's message, without the hidden values that it quotes."""
     hidden = [*(values.get(name) for name in hidden_fields(cls)), *hidden_values(values)]
-    for text in sorted(set(_texts(hidden)), key=len, reverse=True):
+    for text in sorted(set(map(str, _plain_values(hidden))), key=len, reverse=True):
         if text and text in message:
             message = re.sub(rf"(?<!\w){re.escape(text)}(?!\w)", HIDDEN, message)
     return message
-
-
-def _texts(value: Any) -> Iterator[str]:
-    if isinstance(value, BaseModel) or dataclasses.is_dataclass(value):
-        value = [getattr(value, name) for name in declared_fields(type(value))]
-    if isinstance(value, Mapping):
-        value = list(value.items())
-    if isinstance(value, list | tuple | set | frozenset):
-        for member in value:
-            yield from _texts(member)
-    elif value is not None:
-        yield str(value)
 
 
 def visible(owner: Any, name: str) -> Any:
@@ -201,7 +207,3 @@ def visible(owner: Any, name: str) -> Any:
         return member if declared == to_data(member) else declared
     except (InputError, PydanticUserError):  # It has no JSON.
         return member
-
-
-def _config(cls: Any) -> Any:
-    return getattr(cls, "model_config", None) or getattr(cls, "__pydantic_config__", {})

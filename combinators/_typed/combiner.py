@@ -26,7 +26,7 @@ from combinators._engine.scheduler import together
 from combinators._engine.steps import ABSENT, Merge
 from combinators._fields import rules
 from combinators._fields.annotations import everything_in, peel
-from combinators._fields.dumps import written
+from combinators._fields.views import written
 from combinators._typed.compile import compile_model
 from combinators._typed.drafts import Draft, Split
 from combinators._typed.questions import Ask

@@ -7,22 +7,18 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from pydantic import BaseModel, PydanticUserError
+from pydantic import BaseModel, PlainSerializer, PydanticUserError, WrapSerializer
 
 from agent_turn import UsageError
 from agent_turn._data import type_name
 from combinators._fields import rules
 from combinators._fields.annotations import Typed, everything_in, fields_of, peel
-from combinators._fields.dumps import (
-    Writer,
-    hides_anything,
-    is_rewritten,
-    masked_fields,
-    only_formats,
-)
+from combinators._fields.dumps import always_hides, hides_anything, is_rewritten, masked_fields
+from combinators._fields.views import Writer
 from combinators._typed import exact
 from combinators._typed.group import Grouped, can_be_grouped
 from combinators._typed.keyed import Keyed
+from combinators._typed.masks import Serialized
 from combinators._typed.mergers import Free, Merger, Ruled
 from combinators._typed.questions import Question, question_for
 from combinators._typed.record import Counted, Record
@@ -30,7 +26,7 @@ from combinators._typed.record import Counted, Record
 _PER_KEY = (rules.Sum, rules.Min, rules.Max, rules.Concat, rules.Distinct, rules.Top)
 """On a dict, these apply to the values of equal keys."""
 
-_MASKED = "its dump may leave some of it out (by exclude, a serializer or a secret type)"
+_MASKED = "its dump may leave some of it out (by exclude, a secret type or a serializer around it)"
 
 
 @dataclass(frozen=True)
@@ -43,7 +39,7 @@ class _Site:
     shown: bool | None = None
     """True under the nearest Shown, False under the nearest Hidden, and None under neither."""
     masked: bool = False
-    """Whether the dump of a class excludes this site, or passes it through a serializer."""
+    """Whether a class excludes this site, or it lies in an element that has a serializer."""
 
     def refusal(self, problem: str) -> UsageError:
         return UsageError(f"{self.path} {problem}")
@@ -87,10 +83,12 @@ def _record(cls: type[BaseModel], outer: _Site, key: str | None = None) -> Recor
     typed_fields = fields_of(cls)
     fields: dict[str, Merger] = {}
     counts: dict[str, Counted] = {}
-    formatted = []
+    serialized = []
     for name, typed in typed_fields.items():
         field, site = cls.model_fields[name], _site_of(cls, name, outer)
         _refuse_misplaced(typed, field.default, site)
+        has_serializer = name in masked_fields(cls) or is_rewritten(typed)
+        typed = _without_serializers(typed)
         if name == key:
             if any(not isinstance(rule, rules.First | rules.Last) for rule in typed.rules):
                 raise site.refusal("is the key of ByKey, so it can have no rule that changes it.")
@@ -98,24 +96,24 @@ def _record(cls: type[BaseModel], outer: _Site, key: str | None = None) -> Recor
         if isinstance(rule := _sole_rule(typed, site), rules.Count):
             _check_count(rule, typed, typed_fields, site)
             counts[name] = Counted(rule.field, site.opened(typed).shows(typed))
-        elif not rule and not outer.masked and _is_formatted(cls, name):
-            _check_free(typed, replace(site, masked=False))
-            fields[name] = Free(question_for(field), Writer.of_field(cls, field))
-            formatted.append(name)
         else:
             fields[name] = _merger(typed, site, question_for(field), Writer.of_field(cls, field))
-    return Record(cls, fields, counts, formatted)
+        is_free = isinstance(fields.get(name), Free)
+        if not site.masked and (has_serializer or (is_free and hides_anything(typed))):
+            serialized.append(Serialized(name, fields.get(name), Writer(cls, typed.core)))
+    return Record(cls, fields, counts, serialized)
 
 
 def _site_of(cls: type[BaseModel], name: str, outer: _Site) -> _Site:
-    masked = outer.masked or name in masked_fields(cls)
+    masked = outer.masked or bool(cls.model_fields[name].exclude)
     site = _Site(f"{outer.path}.{name}", (*outer.inside, cls), outer.shown, masked)
     return site.marked(fields_of(cls)[name])
 
 
-def _is_formatted(cls: type[BaseModel], name: str) -> bool:
-    has_serializer = name in masked_fields(cls) or is_rewritten(fields_of(cls)[name])
-    return has_serializer and only_formats(cls, name)
+def _without_serializers(typed: Typed) -> Typed:
+    """A field's own serializers are judged by what they write for each part: see `Serialized`."""
+    marks = (mark for mark in typed.marks if not isinstance(mark, PlainSerializer | WrapSerializer))
+    return replace(typed, marks=tuple(marks))
 
 
 def _merger(typed: Typed, site: _Site, question: Question, writer: Writer) -> Merger:
@@ -139,7 +137,7 @@ def _merger(typed: Typed, site: _Site, question: Question, writer: Writer) -> Me
             "has rules inside it that could not apply. Rules merge the fields of Pydantic models "
             "and the values of dicts; for a list, add Group, ByKey, Concat or Top."
         )
-    _check_free(typed, replace(site, masked=site.masked or hides_anything(typed)))
+    _check_free(typed, replace(site, masked=site.masked or always_hides(typed)))
     try:
         return Free(question, writer)
     except PydanticUserError as error:
@@ -212,6 +210,8 @@ def _entries(rule: rules.Group | rules.ByKey, typed: Typed, site: _Site, writer:
         _refuse_upper_bound(typed, site)
         cls, key = element.core, rule.field
         shows_keys = _site_of(cls, key, inner).allows(fields_of(cls)[key])
+        # A key that the class's own code writes is shown only within its entries, as dumped.
+        shows_keys = shows_keys and key not in masked_fields(cls)
         keys = Writer.of_field(cls, cls.model_fields[key]) if shows_keys else None
         whole = writer if site.shown and site.allows(typed) else None
         return Keyed(_record(cls, inner, key), key, keys, whole)

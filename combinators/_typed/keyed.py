@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from combinators._engine.steps import ABSENT
-from combinators._fields.dumps import Writer
+from combinators._fields.views import Writer
 from combinators._typed.drafts import Draft, Layout, Members, Whole, numbered
 from combinators._typed.exact import identity
 from combinators._typed.mergers import Merger, draft_present, ruled_entries, unless_none

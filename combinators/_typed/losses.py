@@ -34,7 +34,10 @@ def refuse_private_within(value: Any) -> None:
 
 
 def _refuse_private(cls: type[BaseModel], value: BaseModel) -> None:
-    """A private attribute is safe while it has the value that the class itself gives it."""
+    """A private attribute is safe while it has the value that the class itself gives it.
+
+    So is one that the class makes anew for each value, such as a lock.
+    """
     if not (held := value.__pydantic_private__):
         return
     fields = (
@@ -42,8 +45,17 @@ def _refuse_private(cls: type[BaseModel], value: BaseModel) -> None:
         if isinstance(value, RootModel)
         else {n: getattr(value, n) for n in cls.model_fields}
     )
-    fresh = cls.model_validate(fields, by_name=True, by_alias=False).__pydantic_private__ or {}
-    if reset := [name for name in held if name not in fresh or fresh[name] != held[name]]:
+
+    def fresh() -> dict[str, Any]:
+        return cls.model_validate(fields, by_name=True, by_alias=False).__pydantic_private__ or {}
+
+    def is_safe(name: str) -> bool:
+        if name not in made or made[name] == held[name]:
+            return name in made
+        return type(made[name]) is type(held[name]) and made[name] != fresh()[name]
+
+    made = fresh()
+    if reset := [name for name in held if not is_safe(name)]:
         raise InputError(
             f"A merge would reset {', '.join(reset)}, a private attribute of {cls.__name__}. Make "
             "it a field with a rule; Field(exclude=True) keeps it out of dumps and prompts."

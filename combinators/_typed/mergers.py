@@ -12,7 +12,7 @@ from typing import Any, Protocol
 from agent_turn._data import adapter
 from agent_turn._run.plan import guess_characters
 from combinators._engine.steps import ABSENT
-from combinators._fields.dumps import Writer
+from combinators._fields.views import Writer
 from combinators._typed.drafts import Draft, Split
 from combinators._typed.exact import Reducer, identity
 from combinators._typed.losses import refuse_private_within
@@ -111,7 +111,8 @@ class Free:
         return Draft(lambda a: first if a is ABSENT else a, views, question=self.question)
 
     def tidy(self, value: Any) -> Any:
-        refuse_private_within(value)
+        if type(value) is not str:
+            refuse_private_within(value)
         return value
 
     def ruled(self, value: Any) -> object:

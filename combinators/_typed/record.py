@@ -2,8 +2,8 @@
 
 import copy
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any
 
 from pydantic import BaseModel, RootModel, ValidationError
@@ -12,9 +12,10 @@ from agent_turn import AgentTurnError, UsageError
 from agent_turn._errors import explain
 from combinators._engine.steps import ABSENT
 from combinators._fields.annotations import has_validators
-from combinators._fields.dumps import dump_field, redacted
+from combinators._fields.dumps import own_dump, redacted
 from combinators._typed.drafts import Draft, Layout, Members, Whole
 from combinators._typed.losses import refuse_losses
+from combinators._typed.masks import Serialized, as_dumped
 from combinators._typed.mergers import Merger, draft_present, unless_none
 
 
@@ -33,10 +34,9 @@ class Record:
     cls: type[BaseModel]
     fields: Mapping[str, Merger]
     counts: Mapping[str, Counted]
-    formatted: Collection[str] = ()
-    """The free fields that a serializer of the class formats."""
+    serialized: Sequence[Serialized] = ()
 
-    @property
+    @cached_property
     def asks(self) -> bool:
         return any(field.asks for field in self.fields.values())
 
@@ -45,14 +45,17 @@ class Record:
             name: draft_present(field, [getattr(value, name) for value in values])
             for name, field in self.fields.items()
         }
-        for name in self.formatted:
-            dumps = [dump_field(value, name) for value in values]
-            drafts[name] = replace(drafts[name], views=dumps)
+        if self.serialized:
+            drafts |= as_dumped(self.serialized, drafts, values)
         lay_out = partial(self._lay_out, values)
         return Whole(self.cls.__name__, lay_out, self._build, divisible=False).draft(drafts)
 
     def tidy(self, value: BaseModel) -> BaseModel:
         refuse_losses(self.cls, value)
+        if self.serialized and self.asks:
+            dump = own_dump(value)
+            for field in self.serialized:
+                field.require_visible(value, dump)
         values = {n: unless_none(f.tidy, getattr(value, n)) for n, f in self.fields.items()}
         is_tidy = all(getattr(value, n) == v for n, v in self._counted(values).items())
         return value if is_tidy else self._build(values)
@@ -64,22 +67,32 @@ class Record:
         return sum(len(name) + f.guess(items) for name, f in self.fields.items() if f.asks)
 
     def _lay_out(self, values: Sequence[BaseModel], drafts: Members) -> Layout:
+        counts = self._count_drafts(values, drafts) if self.counts else {}
+        shown = {**drafts, **counts}
         views = [
-            self._view({name: d.views[index] for name, d in drafts.items()}, vars(value))
-            for index, value in enumerate(values)
+            {name: d.views[index] for name, d in shown.items() if d.views[index] is not ABSENT}
+            or ABSENT
+            for index in range(len(values))
         ]
+        merged = {name: d.merged for name, d in shown.items() if d.merged is not ABSENT}
+        labels = {name: name for name, draft in drafts.items() if draft.question}
+        return Layout(labels, views, merged or ABSENT)
+
+    def _count_drafts(self, values: Sequence[BaseModel], drafts: Members) -> dict[str, Draft]:
+        """What the model sees of each Count. The merged one is shown if code knows it already."""
         counted = drafts.keys() & {count.field for count in self.counts.values()}
         known = {name: drafts[name].finish(ABSENT) for name in counted if not drafts[name].question}
-        merged = self._view({name: draft.merged for name, draft in drafts.items()}, known)
-        return Layout({name: name for name, d in drafts.items() if d.question}, views, merged)
 
-    def _view(self, views: dict[str, Any], values: Mapping[str, Any]) -> Any:
-        for name, count in self.counts.items():
-            if count.shown and count.field in values:
-                views[name] = len(values[count.field] or ())
-        return {name: view for name, view in views.items() if view is not ABSENT} or ABSENT
+        def draft(field: str) -> Draft:
+            total = len(known[field] or ()) if field in known else ABSENT
+            return Draft(lambda _: total, [len(getattr(v, field) or ()) for v in values], total)
+
+        counts = {name: draft(count.field) for name, count in self.counts.items() if count.shown}
+        return counts | as_dumped(self.serialized, counts, values) if self.serialized else counts
 
     def _counted(self, values: dict[str, Any]) -> dict[str, Any]:
+        if not self.counts:
+            return values
         return values | {name: len(values[c.field] or ()) for name, c in self.counts.items()}
 
     def _ruled(self, name: str, value: Any) -> object:

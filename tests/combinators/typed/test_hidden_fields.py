@@ -3,6 +3,7 @@
 import dataclasses
 import enum
 import json
+import threading
 from datetime import date
 from decimal import Decimal
 from typing import Annotated
@@ -14,6 +15,8 @@ from pydantic import (
     Field,
     PlainSerializer,
     PrivateAttr,
+    Secret,
+    SecretBytes,
     SecretStr,
     create_model,
     field_serializer,
@@ -22,7 +25,7 @@ from pydantic import (
 )
 from typing_extensions import TypedDict
 
-from agent_turn import InputError, UsageError
+from agent_turn import InputError, Turn, UsageError
 from agent_turn.testing import RandomModel, ScriptedModel
 from combinators import (
     ByKey,
@@ -32,6 +35,7 @@ from combinators import (
     First,
     Group,
     Hidden,
+    Last,
     Shown,
     Sum,
     combiner,
@@ -39,6 +43,7 @@ from combinators import (
     extractor,
     fold,
 )
+from combinators._facts.values import facts_of
 from combinators.laws import check_laws
 
 CARD = "4111111111111111"
@@ -66,6 +71,21 @@ class Opaque(BaseModel):
     @model_serializer
     def nothing(self):
         return {}
+
+
+class Overriding(BaseModel):
+    card: Kept
+    name: str = "Ann"
+
+    def model_dump(self, **options):
+        return super().model_dump(**options | {"exclude": {"card"}})
+
+
+class OverridingJson(BaseModel):
+    card: Kept
+
+    def model_dump_json(self, **options):
+        return '{"card": "*"}'
 
 
 @dataclasses.dataclass
@@ -97,6 +117,8 @@ HIDING = {
     "annotated": (holder(Annotated[Masked, First]), CARD),
     "secret": (holder(Annotated[SecretStr, First]), CARD),
     "model_serializer": (holder(Opaque), {"card": CARD}),
+    "model_dump": (holder(Overriding), {"card": CARD}),
+    "model_dump_json": (holder(OverridingJson), {"card": CARD}),
     "nested": (holder(Excluding), {"card": CARD}),
     "dataclass": (holder(Annotated[Plain, First]), Plain(CARD)),
     "typed dict": (holder(Annotated[Row, First, Shown]), {"card": CARD}),
@@ -149,25 +171,141 @@ async def test_hidden_fields_still_merge_and_a_follow_up_hides_them_too():
     "cls",
     [
         holder((str, Field(exclude=True))),
-        holder((str, Field(exclude_if=bool))),
-        holder(Masked),
         holder(SecretStr),
-        holder(list[Masked] | None),
-        holder(dict[Masked, str]),
         holder(Plain),
-        holder(Row),
-        holder(list[serialized(str)]),
-        holder(create_model("Open", __base__=Opaque, name=str)),
-        serialized(str),
-        serialized(Kept, "*"),
-        serialized(Annotated[list[User], Group]),
-        serialized(dict[str, Named]),
-        serialized(date, function=lambda self, day: day.year),
+        holder((Annotated[list[User], Group], Field(exclude=True))),
     ],
 )
 def test_a_field_that_the_model_must_see_cannot_be_hidden(cls):
     with pytest.raises(UsageError, match=r"must see.*dump may leave"):
         combiner(cls)
+
+
+@pytest.mark.parametrize(
+    ("cls", "value"),
+    [
+        (holder((str, Field(exclude_if=bool))), CARD),
+        (holder(Masked), CARD),
+        (holder(list[Masked] | None), [CARD]),
+        (holder(dict[Masked, str]), {CARD: "a"}),
+        (holder(Row), {"card": CARD}),
+        (holder(list[serialized(str)]), [{"x": CARD}]),
+        (holder(create_model("Open", __base__=Opaque, name=str)), {"card": "", "name": "Bo"}),
+        (serialized(str), CARD),
+        (serialized(str, "*"), CARD),
+        (serialized(Annotated[list[User], Group]), [{}]),
+        (serialized(Annotated[list[User], Group], function=lambda self, x: x[:1]), [{}, {}]),
+        (serialized(dict[str, Named]), {"a": {}}),
+        (serialized(date, function=lambda self, day: day.year), date(2024, 5, 6)),
+        (holder(create_model("Open", __base__=Overriding, card=str)), {"card": CARD}),
+    ],
+)
+def test_a_part_whose_dump_masks_what_the_model_must_see_is_refused(cls, value):
+    with pytest.raises(UsageError, match=r"must see.*dump leaves"):
+        fold([cls(x=value)] * 2, combiner(cls, model=ScriptedModel()))
+
+
+async def test_a_merged_value_that_the_dump_masks_is_not_sent_on():
+    cls = serialized(str, function=lambda self, text: text.replace(CARD, "*"))
+    model = ScriptedModel({"x": CARD, "text": ""})
+    with pytest.raises(UsageError, match="must see"):
+        await fold([cls(x="a")] * 3, combiner(cls, model=model), shape="left")
+    assert len(model.requests) == 1
+
+
+class WithoutNone(BaseModel):
+    @model_serializer(mode="wrap")
+    def without_none(self, write):
+        return {key: value for key, value in write(self).items() if value is not None}
+
+
+@pytest.mark.parametrize(
+    ("cls", "values", "shown"),
+    [
+        (
+            serialized(set[str], function=lambda self, x: sorted(x)),
+            ["ba", "c"],
+            [["a", "b"], ["c"]],
+        ),
+        (serialized(list[str], function=lambda self, x: "/".join(x)), ["ab", "c"], ["a/b", "c"]),
+        (holder((list[str] | None, Field(exclude_if=lambda x: not x))), ["a", ""], [["a"], None]),
+        (holder(list[str], __base__=WithoutNone), ["a", "b"], [["a"], ["b"]]),
+        (
+            holder(Annotated[list[User], Group], __base__=WithoutNone),
+            [[{}], [{"name": "Bo"}]],
+            [{"e1": {"name": "Ann"}}, {"e2": {"name": "Bo"}}],
+        ),
+    ],
+)
+async def test_a_serializer_that_hides_nothing_keeps_working(cls, values, shown):
+    await combiner(cls, model=(model := RandomModel()))(*(cls(x=list(x)) for x in values))
+    assert [part.get("x") for part in model.requests[0].input["parts"]] == shown
+
+
+def test_a_field_has_facts_unless_its_dump_really_hides_them():
+    assert facts_of(holder(str, __base__=WithoutNone)(x="It rains.")) == ["It rains.", "note"]
+    assert facts_of(serialized(str)(x="It rains.")) == ["note"]
+
+
+async def test_ruled_fields_are_shown_as_their_class_dumps_them():
+    class Bill(WithoutNone):
+        total: Annotated[Decimal, Sum]
+        ids: Annotated[set[int], Distinct]
+        count: Annotated[int, Count("ids")] = 1
+        note: str | None = None
+
+        @field_serializer("total")
+        def in_euros(self, total):
+            return f"EUR {total}"
+
+    await combiner(Bill, model=(model := RandomModel()))(*(Bill(total=n, ids={n}) for n in (1, 2)))
+    assert model.requests[0].input == {
+        "parts": [{"total": "EUR 1", "count": 1}, {"total": "EUR 2", "count": 1}],
+        "merged": {"total": "EUR 3", "count": 2},
+    }
+
+
+async def test_a_merged_value_is_hidden_if_any_part_would_hide_it():
+    cls = serialized(
+        Annotated[str, Last], function=lambda self, x: "*" if self.text == "shy" else x
+    )
+    await combiner(cls, model=(model := RandomModel()))(cls(x="a"), cls(x=CARD, text="shy"))
+    assert CARD not in sent(model)
+
+
+async def test_a_turn_honours_an_overridden_dump_only_where_it_hides_something():
+    class Tidy(BaseModel):
+        name: str | None = None
+
+        def model_dump(self, **options):
+            return super().model_dump(exclude_none=True, by_alias=True, **options)
+
+    turn = Turn(object, str, instructions="Read.", model=(model := RandomModel()))
+    await turn([Overriding(card=CARD), OverridingJson(card=CARD), Tidy()])
+    assert model.requests[0].input == [{"name": "Ann"}, {"card": "*"}, {"name": None}]
+
+
+@pytest.mark.parametrize("secret", [SecretStr, SecretBytes, Secret[str]])
+async def test_a_reask_leaves_out_a_secret_that_a_validator_quotes(secret):
+    class Checked(holder(Annotated[secret, First])):
+        @model_validator(mode="after")
+        def has_text(self):
+            if not self.text:
+                raise ValueError(f"{self.x.get_secret_value()} needs a text")
+            return self
+
+    model = ScriptedModel({"text": ""}, {"text": "a"})
+    await combiner(Checked, model=model)(Checked(x=CARD), Checked(x=CARD))
+    assert "(hidden)" in sent(model)
+    assert CARD not in sent(model)
+
+
+async def test_a_private_attribute_that_each_value_makes_anew_is_no_loss():
+    class Locked(BaseModel):
+        n: Annotated[int, Sum] = 1
+        _lock = PrivateAttr(default_factory=threading.Lock)
+
+    assert (await fold([Locked(), {"n": 2}], Locked)).n == 3
 
 
 async def test_a_serializer_that_only_formats_keeps_working():
