@@ -209,7 +209,7 @@ async def test_a_merged_value_that_the_dump_masks_is_not_sent_on():
     cls = serialized(str, function=lambda self, text: text.replace(CARD, "*"))
     model = ScriptedModel({"x": CARD, "text": ""})
     with pytest.raises(UsageError, match="must see"):
-        await fold([cls(x="a")] * 3, combiner(cls, model=model), shape="left")
+        await fold([cls(x="a")] * 3, combiner(cls, model=model, fan_in=2))
     assert len(model.requests) == 1
 
 
