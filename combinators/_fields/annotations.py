@@ -50,13 +50,13 @@ class Typed:
 
     def is_a(self, *classes: type) -> bool:
         """Whether it is one of `classes`; of a union, whether every member is."""
-        if _is_union(self.core):
+        if is_union(self.core):
             return all(peel(member).is_a(*classes) for member in self.args if member is not None)
         base = get_origin(self.core) or self.core
         return isinstance(base, type) and not is_typeddict(base) and issubclass(base, classes)
 
     def is_model(self) -> bool:
-        return self.is_a(BaseModel) and not _is_union(self.core)
+        return self.is_a(BaseModel) and not is_union(self.core)
 
     def element(self) -> "Typed":
         """The type of a collection's elements, or of a dict's values."""
@@ -74,7 +74,7 @@ def peel(annotation: Any, marks: Iterable[Any] = (), optional: bool = False) -> 
     origin, args = get_origin(annotation), get_args(annotation)
     if origin is Annotated:
         return peel(args[0], marks + args[1:], optional)
-    if _is_union(annotation) and type(None) in args:
+    if is_union(annotation) and type(None) in args:
         rest = tuple(arg for arg in args if arg is not type(None))
         return peel(Union[rest], marks, optional=True)  # noqa: UP007
     if _is_alias(annotation):
@@ -149,7 +149,7 @@ def without_validators(annotation: Any, aliases: tuple[Any, ...] = ()) -> Any:
         return annotation
     if origin is Annotated and len(kept) == 1:
         return kept[0]
-    generic: Any = Union if _is_union(annotation) else origin
+    generic: Any = Union if is_union(annotation) else origin
     return generic[tuple(kept)]
 
 
@@ -193,7 +193,7 @@ def _flatten(marks: Iterable[Any]) -> Iterator[Any]:
             yield mark
 
 
-def _is_union(annotation: Any) -> bool:
+def is_union(annotation: Any) -> bool:
     return get_origin(annotation) in (Union, types.UnionType)
 
 

@@ -141,20 +141,20 @@ def _said(owner: Any, name: str) -> Iterator[Any]:
     """The plain values in a field. An empty one, or the default, goes without saying."""
     cls, value = owner.__class__, getattr(owner, name)
     if not only_formats(cls, name) and value != declared_fields(cls)[name].default:
-        yield from filter(None, _plain_values(value, _said))
+        yield from filter(None, plain_values(value, _said))
 
 
 def words(data: Any) -> Counter[str]:
     """The runs of letters and of digits in JSON data."""
-    text = " ".join(map(str, _plain_values(data))).casefold()
+    text = " ".join(map(str, plain_values(data))).casefold()
     return Counter(word.lstrip("0") or "0" for word in re.findall(r"\d+|[^\W\d_]+", text))
 
 
 def _held(owner: Any, name: str) -> Iterator[Any]:
-    return _plain_values(getattr(owner, name))
+    return plain_values(getattr(owner, name))
 
 
-def _plain_values(value: Any, of_field: Any = _held) -> Iterator[Any]:
+def plain_values(value: Any, of_field: Any = _held) -> Iterator[Any]:
     """Every scalar and key within `value`, with secrets opened."""
     if isinstance(value, _SECRETS):
         value = value.get_secret_value()
@@ -162,7 +162,7 @@ def _plain_values(value: Any, of_field: Any = _held) -> Iterator[Any]:
         value = list(value.items())
     if isinstance(value, list | tuple | set | frozenset):
         for member in value:
-            yield from _plain_values(member, of_field)
+            yield from plain_values(member, of_field)
     elif isinstance(value, BaseModel) or dataclasses.is_dataclass(value):
         for name in declared_fields(type(value)):
             yield from of_field(value, name)
@@ -188,7 +188,7 @@ def hidden_values(value: object) -> list[Any]:
 def redacted(message: str, cls: type[BaseModel], values: Mapping[str, Any]) -> str:
     """A validator's message, without the hidden values that it quotes."""
     hidden = [*(values.get(name) for name in hidden_fields(cls)), *hidden_values(values)]
-    for text in sorted(set(map(str, _plain_values(hidden))), key=len, reverse=True):
+    for text in sorted(set(map(str, plain_values(hidden))), key=len, reverse=True):
         if text and text in message:
             message = re.sub(rf"(?<!\w){re.escape(text)}(?!\w)", HIDDEN, message)
     return message

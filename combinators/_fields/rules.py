@@ -159,6 +159,9 @@ class Group(FieldRule):
     Args:
         max: The most groups that a merge may leave. Set it in a large fold, because one request
             must show all the entries of its parts.
+        rest: The name of a list of the same model in the same class, which has no rule. The model
+            may then set a minor entry aside: it moves there unchanged, and no later prompt shows
+            it. Totals and ids are conserved over the two lists together.
     """
 
     max: int | None = None
@@ -167,6 +170,19 @@ class Group(FieldRule):
     def __post_init__(self) -> None:
         if self.max is not None:
             require_count("Group's max", self.max, 1)
+        if not isinstance(self.rest, str | None):
+            raise UsageError(f"Group's rest is the name of a field, not {self.rest!r}.")
+
+
+@dataclass(frozen=True)
+class Grounded(Mark):
+    """Keeps made-up figures out of a text that the model writes, or a collection of texts.
+
+    Each figure must stand in what the model was shown: the parts, the merged fields, a hylo's
+    subject or an extractor's item. For any other, the model is asked again.
+
+        verdict: Annotated[str, Grounded]
+    """
 
 
 @dataclass(frozen=True)

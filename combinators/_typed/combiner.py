@@ -2,7 +2,7 @@
 
 import inspect
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any, Generic, TypeVar, Unpack, cast, get_origin
 
@@ -21,14 +21,15 @@ from agent_turn import (
 from agent_turn._data import adapter, check_input, type_name
 from agent_turn._errors import explain
 from agent_turn._turn.settings import Settings
-from agent_turn.extend import concurrency, plan_request, require_count, resolve_model
+from agent_turn.extend import concurrency, plan_request, require_count, resolve_model, to_data
 from combinators._engine.scheduler import together
 from combinators._engine.steps import ABSENT, Merge
 from combinators._fields import rules
 from combinators._fields.annotations import everything_in, peel
 from combinators._fields.views import written
+from combinators._typed import grounding
 from combinators._typed.compile import compile_model
-from combinators._typed.drafts import Draft, Split
+from combinators._typed.drafts import Claim, Draft, Split
 from combinators._typed.questions import Ask
 
 M = TypeVar("M", bound=BaseModel)
@@ -79,6 +80,7 @@ class Combiner(Merge, Generic[M]):
         self.type = cls
         self.name = Settings.of(options).name or cls.__name__
         self.instructions = instructions or docstring(cls)
+        self._grounding = grounding.guide(cls)
         self._record = compile_model(cls)
         used = {type(rule) for part in everything_in(peel(cls)) for rule in part.rules}
         self._has_groups = rules.Group in used
@@ -170,8 +172,10 @@ class Combiner(Merge, Generic[M]):
     def _ask(self, draft: Draft, subject: Any) -> Ask[Any]:
         def finish(answer: Any) -> Any:
             result = draft.finish(answer)
-            if isinstance(result, Draft):
-                result.finish(ABSENT)  # Validate now, since a follow-up cannot mend this answer.
+            # Validate now, since a follow-up cannot mend this answer.
+            value = result.finish(ABSENT) if isinstance(result, Draft) else result
+            if self._grounding and answer is not ABSENT:
+                self._check_figures(draft.claims(answer), data, value)
             return result
 
         if draft.question is None:
@@ -184,7 +188,19 @@ class Combiner(Merge, Generic[M]):
         data = {name: written(part) for name, part in sections.items() if part is not ABSENT}
         if subject is not ABSENT:
             guide, data = guide + _SUBJECT, {"subject": subject, **data}
-        return Ask(f"{self.instructions}\n\n{guide}", self._options, data, draft.question, finish)
+        instructions = f"{self.instructions}\n\n{guide}{self._grounding}"
+        return Ask(instructions, self._options, data, draft.question, finish)
+
+    def _check_figures(self, claims: Iterable[Claim], data: Any, value: Any) -> None:
+        """Only what a prompt may show counts, so a re-ask tells nothing of a hidden field."""
+        # The Count of a Group is known only now. A piece of a split merge has no whole value.
+        merged = self._record.view_of_counts(value) if isinstance(value, self.type) else None
+        shown = grounding.Sources(to_data(data), written(merged))
+        grounding.refuse_figures(
+            figure
+            for texts, group in claims
+            for figure in shown.lacks(texts, None if group is ABSENT else written(group))
+        )
 
     def _characters(self, part: M) -> int:
         (view,) = self._record.draft([part]).views

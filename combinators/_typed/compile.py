@@ -19,9 +19,10 @@ from combinators._typed import exact
 from combinators._typed.group import Grouped, can_be_grouped
 from combinators._typed.keyed import Keyed
 from combinators._typed.masks import Serialized
-from combinators._typed.mergers import Free, Merger, Ruled
+from combinators._typed.mergers import Free, Merger, Rest, Ruled
 from combinators._typed.questions import Question, question_for
 from combinators._typed.record import Counted, Record
+from combinators._typed.rests import rests_of
 
 _PER_KEY = (rules.Sum, rules.Min, rules.Max, rules.Concat, rules.Distinct, rules.Top)
 """On a dict, these apply to the values of equal keys."""
@@ -84,6 +85,7 @@ def _record(cls: type[BaseModel], outer: _Site, key: str | None = None) -> Recor
     fields: dict[str, Merger] = {}
     counts: dict[str, Counted] = {}
     serialized = []
+    rests = rests_of(cls)
     for name, typed in typed_fields.items():
         field, site = cls.model_fields[name], _site_of(cls, name, outer)
         _refuse_misplaced(typed, field.default, site)
@@ -94,14 +96,16 @@ def _record(cls: type[BaseModel], outer: _Site, key: str | None = None) -> Recor
                 raise site.refusal("is the key of ByKey, so it can have no rule that changes it.")
             typed = replace(typed, marks=(rules.First(),))
         if isinstance(rule := _sole_rule(typed, site), rules.Count):
-            _check_count(rule, typed, typed_fields, site)
+            _check_count(rule, typed, typed_fields, rests.values(), site)
             counts[name] = Counted(rule.field, site.opened(typed).shows(typed))
+        elif name in rests.values():
+            fields[name] = _rest(typed, site)
         else:
             fields[name] = _merger(typed, site, question_for(field), Writer.of_field(cls, field))
         is_free = isinstance(fields.get(name), Free)
         if not site.masked and (has_serializer or (is_free and hides_anything(typed))):
             serialized.append(Serialized(name, fields.get(name), Writer(cls, typed.core)))
-    return Record(cls, fields, counts, serialized)
+    return Record(cls, fields, counts, serialized, rests)
 
 
 def _site_of(cls: type[BaseModel], name: str, outer: _Site) -> _Site:
@@ -194,6 +198,8 @@ def _dict(typed: Typed, site: _Site, outer_rules: list[rules.FieldRule], writer:
     values: Any = int if typed.is_a(Counter) else (typed.args or (Any,))[-1]
     entry = peel(values, outer_rules)
     inner = replace(site.opened(typed), path=f"{site.path}[...]").marked(entry)
+    if any(group.rest for group in entry.marked(rules.Group)):
+        raise inner.refusal("has a Group with rest=, which needs a field of a model beside it.")
     merger = _merger(entry, inner, Question(values), Writer(writer.owner, values))
     keys = Writer(writer.owner, (typed.args or (Any,))[0])
     return Keyed(merger, None, keys, writer if inner.shown and site.allows(typed) else None)
@@ -228,7 +234,14 @@ def _entries(rule: rules.Group | rules.ByKey, typed: Typed, site: _Site, writer:
     if "group_number" in entry.fields:
         raise site.refusal("has entries with a field group_number, which Group uses. Rename it.")
     limits = (limit for limit in (rule.max, typed.bound("max_length")) if limit)
-    return Grouped(entry, min(limits, default=None))
+    return Grouped(entry, min(limits, default=None), rule.rest)
+
+
+def _rest(typed: Typed, site: _Site) -> Merger:
+    _refuse_upper_bound(typed, site)
+    if not typed.element().is_model():
+        raise site.refusal("takes the entries of a Group, so it must be a list of one model.")
+    return Rest(_record(typed.element().core, _Site(f"{site.path}[...]", site.inside)))
 
 
 def _refuse_misplaced(typed: Typed, default: Any, site: _Site) -> None:
@@ -240,7 +253,11 @@ def _refuse_misplaced(typed: Typed, default: Any, site: _Site) -> None:
 
 
 def _check_count(
-    rule: rules.Count, typed: Typed, siblings: Mapping[str, Typed], site: _Site
+    rule: rules.Count,
+    typed: Typed,
+    siblings: Mapping[str, Typed],
+    rests: Collection[str],
+    site: _Site,
 ) -> None:
     if typed.core is not int:
         raise _misfit(rule, typed, site, "it needs an int")
@@ -252,7 +269,7 @@ def _check_count(
             f"counts {rule.field!r}, which Top cuts short, so the two are not associative "
             "together as a count. Use Sum."
         )
-    if not any(part.rules for part in everything_in(counted)):
+    if rule.field not in rests and not any(part.rules for part in everything_in(counted)):
         raise site.refusal(f"counts {rule.field!r}, which the model writes. Give that a rule.")
     _refuse_upper_bound(typed, site)
 

@@ -1,6 +1,6 @@
 """A merge under way: what code has done, and what the model must still see and write."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -15,6 +15,14 @@ class Split(NamedTuple):
     drafts: Sequence["Draft"]
     join: Callable[[Sequence[Any]], Any]
     """Gives the merged value, or a draft of what is left to ask."""
+
+
+class Claim(NamedTuple):
+    """Grounded texts from an answer."""
+
+    texts: Sequence[str]
+    merged: Any = ABSENT
+    """What code merged for their group. It may be quoted, though the request could not show it."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +41,8 @@ class Draft:
     """In a follow-up, what the model sees of the groups whose free fields it has yet to write."""
     split: Callable[[], Split | None] = lambda: None
     """Another way to the value, for when this draft is too large for one request."""
+    claims: Callable[[Any], Iterable[Claim]] = lambda _: ()
+    """The Grounded texts that `finish` would take from an answer."""
 
 
 Members = Mapping[Any, Draft]
@@ -66,11 +76,15 @@ class Whole:
             results = {key: d.finish(answers.get(key, ABSENT)) for key, d in members.items()}
             return self._go_on(members, results)
 
+        def claims(answer: Any) -> Iterable[Claim]:
+            written = dict(answer)
+            return [claim for label, d in asked.items() for claim in d.claims(written[label])]
+
         asked = {label: members[key] for key, label in labels.items()}
         question = form(self.name, tuple((label, d.question) for label, d in asked.items()))
         groups = {label: d.groups for label, d in asked.items() if d.groups is not ABSENT}
         return Draft(
-            finish, views, merged, question, groups or ABSENT, lambda: self._split(members)
+            finish, views, merged, question, groups or ABSENT, lambda: self._split(members), claims
         )
 
     def _go_on(self, members: Members, results: dict[Any, Any]) -> Any:

@@ -15,11 +15,12 @@ from agent_turn.extend import resolve_model, to_data
 from combinators._engine.steps import ABSENT, Step, require_function
 from combinators._fields import rules
 from combinators._fields.annotations import Typed, everything_in, fields_of, has_validators
-from combinators._typed import evidence
+from combinators._typed import evidence, grounding
 from combinators._typed.combiner import docstring, require_model_class
 from combinators._typed.exact import is_sequence
 from combinators._typed.questions import Ask, Question, form, question_for
 from combinators._typed.record import assemble
+from combinators._typed.rests import rests_of
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -39,6 +40,7 @@ class Extractor(Step, Generic[M]):
         options: TurnOptions,
     ) -> None:
         require_model_class(cls)
+        grounding.guide(cls)  # Refuses a misuse now.
         if given is not None:
             require_function("given", given, 1)
         if source is not None:
@@ -81,7 +83,8 @@ class Extractor(Step, Generic[M]):
         else:
             data = to_data(item) if blank.question else None
         fill = functools.partial(blank.fill, known=_Known(given, numbered))
-        return Ask(instructions, self._options, data, blank.question, fill)
+        ask = Ask(instructions, self._options, data, blank.question, fill)
+        return grounding.grounded(ask, self.type)
 
     def _name_of(self, item: object) -> str | None:
         if self._source is None:
@@ -173,6 +176,10 @@ def _blank(
             raise UsageError(f"given names {path!r}, which {clash}. Leave it out.")
         if path in paths:
             blanks[name] = _Blank(None, lambda _, known, path=path: known.given[path])
+        elif name in rests_of(cls).values() and not below:
+            blanks[name] = _Blank(
+                None, lambda _, known, typed=typed: () if typed.is_a(tuple) else []
+            )
         elif typed.has(evidence.Cites) and not below:
             blanks[name] = _cited(typed, sentences, field.description, not field.is_required())
         elif evidence.holds_citations(typed) and cls in inside and not below:
@@ -180,7 +187,7 @@ def _blank(
         elif (
             below
             or evidence.holds_citations(typed)
-            or (_counts_inside(typed) and cls not in inside)
+            or (_computed_inside(typed) and cls not in inside)
         ):
             blanks[name] = _nested(typed, below, sentences, path, (*inside, cls), field.description)
         elif name not in counts:
@@ -256,9 +263,13 @@ def _nested(
     return _Blank(Question(asked | None if typed.optional else asked), fill)
 
 
-def _counts_inside(typed: Typed) -> bool:
+def _computed_inside(typed: Typed) -> bool:
+    """Whether code fills a field within it: a Count, or the list that a Group sets aside into."""
     reachable = typed.is_model() or typed.element().is_model()
-    return reachable and any(part.has(rules.Count) for part in everything_in(typed))
+    return reachable and any(
+        part.has(rules.Count) or any(group.rest for group in part.marked(rules.Group))
+        for part in everything_in(typed)
+    )
 
 
 def _at_most(typed: Typed) -> list[Any]:

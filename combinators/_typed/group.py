@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Sequence, Set
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass
 from operator import itemgetter
 from typing import Annotated, Any
@@ -10,18 +10,21 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from combinators._engine.steps import ABSENT
-from combinators._typed.drafts import Draft, Layout, Split, Whole, numbered
-from combinators._typed.mergers import Free, Merger, ruled_entries
+from combinators._typed.drafts import Claim, Draft, Layout, Split, Whole, numbered
+from combinators._typed.mergers import Free, Merger, SetAside, ruled_entries
 from combinators._typed.questions import Question, form
 from combinators._typed.record import Record
 
 _GROUPS = "The merged groups. Describe each group that has two or more entries, to cover them all."
 _ASSIGNMENT = "Each entry's group number. Give entries one number if they are about the same thing."
+_SET_ASIDE = " Give 0 to an entry that is too minor to keep: it is set aside under `{rest}`."
+_ASIDE = 0
+"""The group number that sets an entry aside."""
 
 
 @dataclass(frozen=True, eq=False)
 class Grouped:
-    """Every answer within the schema puts each entry in exactly one group.
+    """Every answer within the schema puts each entry in exactly one group, or sets it aside.
 
     An entry loses its own wording only to one that the model wrote for its group. The groups that
     still need one are the draft that `finish` returns.
@@ -29,6 +32,7 @@ class Grouped:
 
     entry: Record
     most: int | None
+    rest: str | None
     asks = True
 
     def draft(self, values: Sequence[Any]) -> Draft:
@@ -36,18 +40,35 @@ class Grouped:
         labels = map(_label, itertools.count())
         views = [{next(labels): self._view(entry) for entry in value} for value in values]
 
-        def finish(answer: Any) -> Any:
-            if answer is ABSENT:
-                return type(values[0])(entries)
+        def read(answer: Any) -> tuple[dict[int, list[Any]], dict[int, Any], list[Any]]:
+            """The groups, their wordings, and the entries that are set aside."""
             groups: dict[int, list[Any]] = {}
             for entry, (_, number) in zip(entries, answer.assignment, strict=True):
                 groups.setdefault(number, []).append(entry)
-            wordings = _wordings(getattr(answer, "groups", []), groups.keys())
+            aside = groups.pop(_ASIDE, [])
+            return groups, _wordings(getattr(answer, "groups", []), groups.keys()), aside
+
+        def claims(answer: Any) -> Iterator[Claim]:
+            groups, wordings, _ = read(answer)
+            for number, wording in wordings.items():
+                if len(groups[number]) > 1:
+                    draft = self.entry.draft(groups[number])
+                    yield from (Claim(texts, draft.merged) for texts, _ in draft.claims(wording))
+
+        def finish(answer: Any) -> Any:
+            if answer is ABSENT:
+                return type(values[0])(entries)
+            groups, wordings, aside = read(answer)
+
+            def build(merged: dict[int, Any]) -> Any:
+                kept = type(values[0])(merged.values())
+                return SetAside(kept, aside) if aside else kept
+
             drafts = {n: self._draft_group(group, wordings.get(n)) for n, group in groups.items()}
             follow_up = Whole(
                 "Wordings",
                 lambda members: Layout(numbered("g", members), [ABSENT] * len(values)),
-                lambda merged: type(values[0])(merged.values()),
+                build,
                 divisible=True,
             ).draft(drafts)
             return follow_up if follow_up.question else follow_up.finish(ABSENT)
@@ -58,7 +79,7 @@ class Grouped:
             return Split([alone], itemgetter(0)) if self.entry.asks else None
 
         question = _question(self, len(entries), worded=True) if len(entries) > 1 else None
-        return Draft(finish, views, question=question, split=split)
+        return Draft(finish, views, question=question, split=split, claims=claims)
 
     def tidy(self, value: Any) -> Any:
         return type(value)(map(self.entry.tidy, value))
@@ -80,7 +101,7 @@ class Grouped:
         shown: dict[str, Any] = {"parts": [{} if view is ABSENT else view for view in draft.views]}
         if draft.merged is not ABSENT:
             shown["merged"] = draft.merged
-        return Draft(draft.finish, [], question=draft.question, groups=shown)
+        return Draft(draft.finish, [], question=draft.question, groups=shown, claims=draft.claims)
 
     def _view(self, entry: Any) -> Any:
         (view,) = self.entry.draft([entry]).views
@@ -118,8 +139,12 @@ def _question(grouped: Grouped, entries: int, worded: bool) -> Question | None:
         group: Any = form(grouped.entry.cls.__name__, (("group_number", number), *wording))
         about = Field(max_length=most, description=_GROUPS)
         fields.append(("groups", Question(Annotated[list[group.annotation], about])))
+    told = _ASSIGNMENT
+    if grouped.rest:
+        number = Question(Annotated[int, Field(ge=_ASIDE, le=most)])
+        told += _SET_ASIDE.format(rest=grouped.rest)
     numbers: Any = form("Assignment", tuple((_label(index), number) for index in range(entries)))
-    about = Field(description=_ASSIGNMENT)
+    about = Field(description=told)
     fields.append(("assignment", Question(Annotated[numbers.annotation, about])))
     return form("Grouping", tuple(fields))
 

@@ -7,14 +7,17 @@ The draft's `finish` then takes the model's answer.
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from itertools import chain
+from typing import Any, NamedTuple, Protocol
 
 from agent_turn._data import adapter
 from agent_turn._run.plan import guess_characters
 from combinators._engine.steps import ABSENT
+from combinators._fields.annotations import peel
 from combinators._fields.views import Writer
-from combinators._typed.drafts import Draft, Split
+from combinators._typed.drafts import Claim, Draft, Split
 from combinators._typed.exact import Reducer, identity
+from combinators._typed.grounding import grounded_texts
 from combinators._typed.losses import refuse_private_within
 from combinators._typed.questions import Question
 
@@ -95,6 +98,33 @@ class Ruled:
         return 0
 
 
+class SetAside(NamedTuple):
+    """What a Group merges to if the model set entries aside. Its Record puts them in their list."""
+
+    kept: Any
+    aside: Sequence[Any]
+
+
+@dataclass(frozen=True)
+class Rest:
+    """The list into which a Group sets entries aside. The model never sees it."""
+
+    entry: Merger
+    asks = False
+
+    def draft(self, values: Sequence[Any]) -> Draft:
+        return Draft(lambda _: type(values[0])(chain(*values)), [ABSENT] * len(values))
+
+    def tidy(self, value: Any) -> Any:
+        return type(value)(map(self.entry.tidy, value))
+
+    def ruled(self, value: Any) -> object:
+        return ruled_entries(self.entry, value)
+
+    def guess(self, items: int) -> int:
+        return 0
+
+
 class Free:
     """A field with no rule, which the model writes."""
 
@@ -108,7 +138,15 @@ class Free:
     def draft(self, values: Sequence[Any]) -> Draft:
         first = next((value for value in values if value is not None), None)
         views = list(map(self._writer.view, values))
-        return Draft(lambda a: first if a is ABSENT else a, views, question=self.question)
+        return Draft(
+            lambda a: first if a is ABSENT else a,
+            views,
+            question=self.question,
+            claims=self._claims,
+        )
+
+    def _claims(self, answer: Any) -> list[Claim]:
+        return [Claim(list(grounded_texts(peel(self.question.annotation), answer)))]
 
     def tidy(self, value: Any) -> Any:
         if type(value) is not str:

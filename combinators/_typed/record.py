@@ -16,7 +16,7 @@ from combinators._fields.dumps import own_dump, redacted
 from combinators._typed.drafts import Draft, Layout, Members, Whole
 from combinators._typed.losses import refuse_losses
 from combinators._typed.masks import Serialized, as_dumped
-from combinators._typed.mergers import Merger, draft_present, unless_none
+from combinators._typed.mergers import Merger, SetAside, draft_present, unless_none
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,9 @@ class Record:
     cls: type[BaseModel]
     fields: Mapping[str, Merger]
     counts: Mapping[str, Counted]
-    serialized: Sequence[Serialized] = ()
+    serialized: Sequence[Serialized]
+    rests: Mapping[str, str]
+    """For each Group that may set entries aside, the list that takes them."""
 
     @cached_property
     def asks(self) -> bool:
@@ -66,6 +68,18 @@ class Record:
     def guess(self, items: int) -> int:
         return sum(len(name) + f.guess(items) for name, f in self.fields.items() if f.asks)
 
+    def view_of_counts(self, value: BaseModel) -> Any:
+        """What a later prompt would show of the Counts in `value` and in its nested models."""
+        counts = {name: draft.views[0] for name, draft in self._count_drafts([value], {}).items()}
+        nested = [
+            field.view_of_counts(member)
+            for name, field in self.fields.items()
+            if isinstance(field, Record)
+            and field.asks
+            and (member := getattr(value, name)) is not None
+        ]
+        return [counts, nested]
+
     def _lay_out(self, values: Sequence[BaseModel], drafts: Members) -> Layout:
         counts = self._count_drafts(values, drafts) if self.counts else {}
         shown = {**drafts, **counts}
@@ -80,8 +94,9 @@ class Record:
 
     def _count_drafts(self, values: Sequence[BaseModel], drafts: Members) -> dict[str, Draft]:
         """What the model sees of each Count. The merged one is shown if code knows it already."""
-        counted = drafts.keys() & {count.field for count in self.counts.values()}
-        known = {name: drafts[name].finish(ABSENT) for name in counted if not drafts[name].question}
+        needed = {count.field for count in self.counts.values()}.union(*self.rests.items())
+        ready = (name for name in drafts.keys() & needed if not drafts[name].question)
+        known = self._set_aside({name: drafts[name].finish(ABSENT) for name in ready})
 
         def draft(field: str) -> Draft:
             total = len(known[field] or ()) if field in known else ABSENT
@@ -89,6 +104,17 @@ class Record:
 
         counts = {name: draft(count.field) for name, count in self.counts.items() if count.shown}
         return counts | as_dumped(self.serialized, counts, values) if self.serialized else counts
+
+    def _set_aside(self, values: dict[str, Any]) -> dict[str, Any]:
+        """Move the entries that were set aside to their lists, which are unknown until then."""
+        values = dict(values)
+        for name, rest in self.rests.items():
+            if name not in values:
+                values.pop(rest, None)
+            elif isinstance(values[name], SetAside):
+                values[name], aside = values[name]
+                values[rest] = type(values[rest])([*values[rest], *aside])
+        return values
 
     def _counted(self, values: dict[str, Any]) -> dict[str, Any]:
         if not self.counts:
@@ -99,7 +125,7 @@ class Record:
         return value if name in self.counts else unless_none(self.fields[name].ruled, value)
 
     def _build(self, values: dict[str, Any]) -> BaseModel:
-        values = self._counted(values)
+        values = self._counted(self._set_aside(values))
         written = [name for name, field in self.fields.items() if field.asks]
         built = assemble(self.cls, values, written, UsageError)
         for name, merged in values.items():

@@ -1,0 +1,171 @@
+"""Grounded: a text may hold only figures that its request showed the model."""
+
+import enum
+import functools
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import replace
+from decimal import Decimal
+from typing import Any, TypeVar, get_origin
+
+from pydantic import BaseModel
+
+from agent_turn import UsageError
+from agent_turn._data import type_name
+from combinators._fields import rules
+from combinators._fields.annotations import Typed, declared_fields, everything_in, is_union, peel
+from combinators._fields.dumps import plain_values
+from combinators._typed.questions import Ask
+
+T = TypeVar("T")
+
+_LABEL = re.compile(r"[egk]\d+")
+"""What a merge calls an entry, a group or a key. Its number is no figure of the user's."""
+_LIST_NUMBER = re.compile(r"^ *(\d{1,2})[.)] ", re.MULTILINE)
+_PERCENTAGE = re.compile(r"\d[\d.,]*(?= ?(?:%|percent|per cent))")
+
+
+@functools.lru_cache(maxsize=256)
+def guide(cls: type[BaseModel]) -> str:
+    """What the model is told of the Grounded fields, if any. Raises UsageError for a misuse."""
+    names: dict[str, None] = {}
+    for owner in everything_in(peel(cls)):
+        for name, typed in _fields(owner.core).items():
+            if marked := [part for part in _outside_classes(typed) if part.has(rules.Grounded)]:
+                _refuse_misuse(f"{type_name(owner.core)}.{name}", typed, marked)
+                names[f"`{name}`"] = None
+    if not names:
+        return ""
+    return f" In {', '.join(names)}, use only figures that stand in the input: work out none."
+
+
+def _refuse_misuse(path: str, typed: Typed, marked: Iterable[Typed]) -> None:
+    if any(part.rules for part in _outside_classes(typed)):
+        raise UsageError(
+            f"{path} is Grounded and has a rule. Grounded checks a text that the model writes, "
+            "and code merges this one. Remove one of them."
+        )
+    if not all(map(_is_text, marked)):
+        raise UsageError(
+            f"{path} is Grounded, which fits only a str or a collection of them. In a nested "
+            "class, mark its text fields; give a number a rule such as Sum."
+        )
+
+
+def _is_text(typed: Typed) -> bool:
+    if is_union(typed.core):
+        return all(_is_text(peel(member)) for member in typed.args)
+    if typed.is_a(str):
+        return not typed.is_a(enum.Enum)
+    return typed.is_a(Collection) and _is_text(typed.element())
+
+
+def _outside_classes(typed: Typed, outer: tuple[Any, ...] = ()) -> Iterator[Typed]:
+    yield typed
+    if typed.core not in outer:  # An alias may be recursive.
+        for member in typed.args:
+            yield from _outside_classes(peel(member), (*outer, typed.core))
+
+
+def _fields(cls: Any) -> dict[str, Typed]:
+    return {name: peel(f.annotation, f.metadata) for name, f in declared_fields(cls).items()}
+
+
+def grounded_texts(typed: Typed, value: Any) -> Iterator[str]:
+    """The texts within `value` that its type marks as Grounded."""
+    if value is None:
+        return
+    if typed.has(rules.Grounded):
+        texts = value.values() if isinstance(value, Mapping) else [value]
+        yield from (text for text in plain_values(list(texts)) if isinstance(text, str))
+    elif is_union(typed.core):
+        for member in map(peel, typed.args):
+            base = get_origin(member.core) or member.core
+            if not member.is_a(object) or isinstance(value, base):  # A TypedDict cannot be tested.
+                yield from grounded_texts(member, value)
+    elif fields := _fields(typed.core):
+        for name, field in fields.items():
+            held = value.get(name) if isinstance(value, Mapping) else getattr(value, name, None)
+            yield from grounded_texts(field, held)
+    elif isinstance(value, tuple) and typed.args and Ellipsis not in typed.args:
+        for member, held in zip(typed.args, value, strict=True):
+            yield from grounded_texts(peel(member), held)
+    elif isinstance(value, Collection) and not isinstance(value, str) and typed.args:
+        element = typed.element()
+        for held in value.values() if isinstance(value, Mapping) else value:
+            yield from grounded_texts(element, held)
+
+
+class Sources:
+    """The numbers that stand in some JSON data."""
+
+    def __init__(self, *data: Any) -> None:
+        self._data = data
+
+    @functools.cached_property
+    def _known(self) -> tuple[set[Decimal], set[str]]:
+        """The numbers, and the figures as they are written."""
+        from combinators._facts.figures import figures, numbers_in  # Slow to import.
+
+        held = list(_scalars(self._data))
+        text = "\n".join(s for s in held if isinstance(s, str) and not _LABEL.fullmatch(s))
+        numbers = (abs(Decimal(str(each))) for each in held if type(each) in (int, float))
+        finite = set(filter(Decimal.is_finite, numbers))
+        return finite | numbers_in(text), {figure.text for figure in figures(text)}
+
+    def lacks(self, texts: Iterable[str], more: Any = None) -> list[str]:
+        """The figures in `texts` that stand neither here nor in the data `more`."""
+        from combinators._facts.figures import unsupported
+
+        text = _without_list_numbers(texts)
+        if not any(map(str.isdigit, text)):
+            return []
+        numbers, verbatim = self._known
+        numbers = numbers | Sources(more)._known[0]
+        if _PERCENTAGE.search(text):  # 25% is another way to write 0.25.
+            shares = {100 * number for number in numbers}
+            text = _PERCENTAGE.sub(lambda m: m[0] if unsupported(m[0], [], shares) else "", text)
+        return [figure for figure in unsupported(text, [], numbers) if figure not in verbatim]
+
+
+def _scalars(data: Any) -> Iterator[Any]:
+    """The values and keys in JSON data. A key that is an int only numbers a sentence to cite."""
+    if isinstance(data, dict):
+        data = [*(key for key in data if isinstance(key, str)), *data.values()]
+    if isinstance(data, list | tuple):
+        for member in data:
+            yield from _scalars(member)
+    else:
+        yield data
+
+
+def _without_list_numbers(texts: Iterable[str]) -> str:
+    """The 1, 2, 3 that start the lines of a numbered list claim nothing."""
+    kept = []
+    for text in texts:
+        numbers = list(map(int, _LIST_NUMBER.findall(text)))
+        is_list = numbers == list(range(1, len(numbers) + 1))
+        kept.append(_LIST_NUMBER.sub("", text) if is_list else text)
+    return "\n".join(kept)
+
+
+def refuse_figures(figures: Iterable[str]) -> None:
+    """Raise the ValueError that asks the model again, if there are any."""
+    if named := ", ".join(dict.fromkeys(figures)):
+        raise ValueError(
+            f"you wrote {named}, which the input does not hold. Use only figures that stand in the "
+            "input, or say it without a figure"
+        )
+
+
+def grounded(ask: Ask[T], cls: type[BaseModel]) -> Ask[T]:
+    """An extractor's request, which now takes only its item's figures for the Grounded texts."""
+    if not (told := guide(cls)) or not ask.question:
+        return ask
+    form = peel(ask.question.annotation)
+
+    def finish(answer: Any) -> T:
+        refuse_figures(Sources(ask.data).lacks(grounded_texts(form, answer)))
+        return ask.finish(answer)
+
+    return replace(ask, instructions=f"{ask.instructions}\n\n{told.strip()}", finish=finish)

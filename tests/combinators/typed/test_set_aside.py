@@ -1,0 +1,121 @@
+"""Group(rest=): entries that the model sets aside are kept, and never shown again."""
+
+import json
+from typing import Annotated
+
+import pytest
+from pydantic import BaseModel, Field, create_model
+
+from agent_turn import ContextOverflow, UsageError
+from agent_turn.testing import FunctionModel, RandomModel, ScriptedModel
+from combinators import Cited, Concat, Count, Group, Shown, Sum, combiner, extractor, fold
+
+
+class Risk(BaseModel):
+    text: str
+    cost: Annotated[int, Sum] = 1
+    evidence: Cited = []
+
+
+Risks = Annotated[list[Risk], Group(max=3, rest="minor")]
+
+
+class Review(BaseModel):
+    minor: list[Risk] = []
+    risks: Risks
+    kept: Annotated[int, Count("risks")] = 0
+    aside: Annotated[int, Count("minor")] = 0
+    verdict: str = ""
+
+
+def review(*texts):
+    return Review(risks=[Risk(text=text) for text in texts])
+
+
+def grouping(*numbers):
+    assignment = {f"e{index}": number for index, number in enumerate(numbers, 1)}
+    return {"risks": {"groups": [], "assignment": assignment}, "verdict": ""}
+
+
+@pytest.mark.parametrize("shape", ["balanced", "left"])
+async def test_totals_and_citations_are_conserved_whatever_the_model_says(shape):
+    items = [f"Clause {n} is odd." for n in range(14)]
+    reader = FunctionModel(lambda _: {"risks": {"text": "odd", "evidence": [1]}, "verdict": ""})
+    read = extractor(Review, given=lambda item: {"risks.cost": len(item)}, model=reader)
+    parts = [await read(item) for item in items]
+    set_aside = 0
+    for seed in range(15):
+        merge = combiner(Review, model=RandomModel(seed=seed), fan_in=2 + seed % 3)
+        result = await fold(parts, merge, shape=shape)
+        both = result.risks + result.minor
+        assert sum(risk.cost for risk in both) == sum(map(len, items))
+        assert sorted(c.quote for risk in both for c in risk.evidence) == sorted(items)
+        assert (result.kept, result.aside) == (len(result.risks), len(result.minor))
+        assert result.kept <= 3
+        set_aside += result.aside
+    assert set_aside
+
+
+async def test_no_later_prompt_shows_what_was_set_aside_nor_a_count_that_is_not_known_yet():
+    follow_up = {"risks": {"g1": {"text": "fees"}}}
+    model = ScriptedModel(grouping(1, 0, 1), follow_up, grouping(1, 0))
+    merge = combiner(Review, model=model)
+    first = await merge(review("fee", "typo"), review("charge"))
+    last = await merge(first, review("font"))
+    assert last.risks == [Risk(text="fees", cost=2)]
+    assert last.minor == [Risk(text="typo"), Risk(text="font")]
+    assert "typo" not in json.dumps([request.messages for request in model.requests[1:]])
+    assert "merged" not in model.requests[2].input
+    assert [part["aside"] for part in model.requests[2].input["parts"]] == [1, 0]
+
+
+async def test_a_split_merge_sets_aside_too_and_then_shows_the_right_counts():
+    seen = []
+
+    def answer(request):
+        seen.append(request.input)
+        if len(seen) == 1:
+            raise ContextOverflow("Too long.")
+        return {"risks": {"assignment": {"e1": 0, "e2": 0}}} if len(seen) == 2 else {"verdict": ""}
+
+    merged = await combiner(Review, model=FunctionModel(answer))(review("a"), review("b"))
+    assert (merged.risks, merged.aside) == ([], 2)
+    assert [data.get("merged") for data in seen] == [None, None, {"kept": 0, "aside": 2}]
+
+
+async def test_an_extractor_does_not_ask_for_the_rest_at_any_depth():
+    inner = create_model(
+        "Inner", risks=Annotated[list[Risk], Group(rest="minor")], minor=list[Risk]
+    )
+    plain = create_model("Plain", text=str)
+    other = create_model("Other", x=Annotated[list[plain], Group(rest="minor")], minor=list[plain])
+    cls = create_model("Outer", inner=inner, other=other)
+    value = await extractor(cls, model=(model := RandomModel()))("A fee.")
+    assert value.inner.minor == value.other.minor == []
+    assert "minor" not in json.dumps(model.requests[0].tools[-1].parameters)
+
+
+async def test_without_rest_no_entry_can_be_set_aside():
+    cls = create_model("Plain", risks=Annotated[list[Risk], Group], verdict=(str, ""))
+    model, part = ScriptedModel(grouping(1, 0), grouping(1, 2)), {"risks": [{"text": "a"}]}
+    assert len((await combiner(cls, model=model)(part, part)).risks) == 2
+    assert "aside" not in json.dumps(model.requests[0].tools[-1].parameters)
+
+
+@pytest.mark.parametrize(
+    ("fields", "problem"),
+    [
+        ({}, "not a field beside it"),
+        ({"minor": list[str]}, "not a list of the same"),
+        ({"minor": Risk}, "not a list of the same"),
+        ({"minor": list[Risk] | None}, "may be None"),
+        ({"minor": Annotated[list[Risk], Concat]}, "has a rule"),
+        ({"minor": Annotated[list[Risk], Shown]}, "is Shown"),
+        ({"minor": list[Risk], "more": Risks}, "another Group uses"),
+        ({"minor": Annotated[list[Risk], Field(max_length=5)]}, "only grows"),
+        ({"minor": list[Risk], "more": dict[str, Risks]}, "needs a field of a model"),
+    ],
+)
+def test_a_wrong_sibling_is_refused(fields, problem):
+    with pytest.raises(UsageError, match=problem):
+        combiner(create_model("Wrong", risks=Risks, **fields))
