@@ -5,6 +5,7 @@ import unicodedata
 
 # Controls, marks that reorder or hide text, lone surrogates, and line and paragraph separators.
 _UNSAFE = ("Cc", "Cf", "Cs", "Zl", "Zp")
+_JOINERS = "\u200c\u200d"  # Persian words and many emoji are spelled with these.
 
 
 def printable(text: str, most: int = 200) -> str:
@@ -14,7 +15,7 @@ def printable(text: str, most: int = 200) -> str:
         return text
     return "".join(
         (" " if c.isspace() else "\N{REPLACEMENT CHARACTER}")
-        if unicodedata.category(c) in _UNSAFE
+        if unicodedata.category(c) in _UNSAFE and c not in _JOINERS
         else c
         for c in text
     )
@@ -22,6 +23,12 @@ def printable(text: str, most: int = 200) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def item_range(items: range) -> str:
+    if len(items) > 1:
+        return f"items {items[0]:,}\N{EN DASH}{items[-1]:,}"
+    return f"item {items[0]:,}" if items else "no items"
 
 
 def dollars(cost: float | None) -> str:

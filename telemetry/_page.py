@@ -3,15 +3,16 @@
 import base64
 import hashlib
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from importlib.resources import files
 from typing import Any, NamedTuple
 
-from jinja2 import Environment, StrictUndefined
+from jinja2 import Environment, FunctionLoader, StrictUndefined
 
 from agent_turn._run.journal import ELSEWHERE, TOP_LEVEL, Entry, Place, Tally
 from agent_turn.extend import Account
-from telemetry._format import counted, dollars, duration, printable
+from telemetry._content import Content
+from telemetry._format import counted, dollars, duration, item_range, printable
 from telemetry._outline import Outline
 
 MOST_LISTED = 200
@@ -24,9 +25,14 @@ class _Problem(NamedTuple):
     row: int | None = None
 
 
-def render(account: Account, messages: bool) -> str:
+def render(account: Account, messages: bool, parts: Sequence[Any] | None) -> str:
+    """With `parts`, which are the run's, the page shows their content."""
     environment = Environment(
-        autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+        loader=FunctionLoader(_asset),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
     )
     environment.filters.update(
         counted=counted,
@@ -38,10 +44,16 @@ def render(account: Account, messages: bool) -> str:
         digest=_digest,
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
-    template = environment.from_string(_asset("report.html"))
-    script = "\n".join(map(_asset, ("runs.js", "timeline.js", "tree.js")))
-    figures = _Figures(account, messages)
-    return template.render(page=figures, style=_asset("report.css"), script=script)
+    content = Content.of(parts or ())
+    scripts = ["runs.js", "timeline.js", "tree.js", *(["content.js"] if content else [])]
+    styles = ["report.css", *(["content.css"] if content else [])]
+    return environment.get_template("report.html").render(
+        page=_Figures(account, messages),
+        wants_content=parts is not None,
+        content=content,
+        style="\n".join(map(_asset, styles)),
+        script="\n".join(map(_asset, scripts)),
+    )
 
 
 class _Figures:
@@ -119,7 +131,7 @@ class _Figures:
         return self._account.children.get(run.id, [])
 
     def _items(self, run: Entry) -> str:
-        return _range(run.position.items) if run.position and run.position.items else ""
+        return item_range(run.position.items) if run.position and run.position.items else ""
 
     def _where(self, run: Entry) -> str:
         return ", ".join(filter(None, (run.name, self._items(run))))
@@ -128,12 +140,6 @@ class _Figures:
         if error is None or not self._messages:
             return ""
         return printable(" ".join([str(error), *getattr(error, "__notes__", ())]), 2000)
-
-
-def _range(items: range) -> str:
-    if len(items) == 1:
-        return f"item {items[0]:,}"
-    return f"items {items[0]:,}\N{EN DASH}{items[-1]:,}"
 
 
 def _level(level: int | None) -> str:

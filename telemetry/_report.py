@@ -8,7 +8,9 @@ from agent_turn import Run, UsageError
 from agent_turn.extend import account
 
 
-def report(run: Run[Any], path: str | os.PathLike[str], *, messages: bool = False) -> Path:
+def report(
+    run: Run[Any], path: str | os.PathLike[str], *, messages: bool = False, content: bool = False
+) -> Path:
     """Write one self-contained HTML page that shows what a run did, how long it took and its cost.
 
         run = fold(tickets, Report, leaf=read)
@@ -21,6 +23,9 @@ def report(run: Run[Any], path: str | os.PathLike[str], *, messages: bool = Fals
         messages: Whether to add the messages of the run's error and of its skipped items, which
             can quote the data. By default the page holds only names, times, counts and the
             classes of errors.
+        content: Whether to add the values of a fold that had `keep=True`: each merge beside its
+            parts, what was lost or made up, and the source of each sentence. The page then holds
+            your data. If the run kept no tree, the page says so instead.
 
     Returns:
         The path of the page.
@@ -29,7 +34,7 @@ def report(run: Run[Any], path: str | os.PathLike[str], *, messages: bool = Fals
         raise UsageError(f"report takes the Run itself, not its {type(run).__name__} result.")
     from telemetry._page import render  # Jinja is slow to import.
 
-    page, target = render(account(run), messages), Path(path)
+    page, target = render(account(run), messages, run.parts if content else None), Path(path)
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         target.write_text(page, encoding="utf-8", newline="\n")

@@ -11,6 +11,7 @@ from combinators._engine.steps import ABSENT
 if TYPE_CHECKING:
     from combinators._facts.judging import Judge
     from combinators._facts.lineage import FactTest, Loss, Origin
+    from combinators.documents._document import Span
 
 T = TypeVar("T")
 
@@ -57,6 +58,20 @@ class Node(Generic[T]):
         from combinators._facts.values import facts_of  # Most folds never need these modules.
 
         return facts_of(self.value)
+
+    @property
+    def citations(self) -> "dict[str, list[Span]]":
+        """For each of its facts that cites anything, the citations that stand beside it."""
+        from combinators._facts.citations import citations_of
+
+        return citations_of(self.value)
+
+    def made_up(self) -> list[str]:
+        """The facts of this merge that none of its own parts gave, going by their words."""
+        from combinators._facts import lineage
+
+        found: list[str] = self._follow("made_up", partial(lineage.made_up, self), None)
+        return found
 
     @overload
     def why(self, text: str | None = None) -> "list[Origin[Node[T]]]": ...

@@ -125,6 +125,15 @@ async def why(root: N, asked: Sequence[str], test: FactTest) -> list[Origin[N]]:
     return list(itertools.starmap(_origin, zip(asked, trails, strict=True)))
 
 
+async def made_up(node: Tree, test: FactTest) -> list[str]:
+    """The facts of a merge for which `why` finds no source in its parts. A leaf has none."""
+    if not node.children:
+        return []
+    facts = facts_of(node.value)
+    (sources,) = await _sources([(node, [(n, fact, fact) for n, fact in enumerate(facts)])], test)
+    return [fact for fact in facts if fact not in sources]
+
+
 async def _sources(
     merges: Sequence[tuple[N, list[tuple[int, str, str]]]], test: FactTest
 ) -> list[dict[str, list[tuple[int, str]]]]:

@@ -11,7 +11,7 @@ from combinators._crossing.user_code import load
 from combinators.cli._failure import placed
 from combinators.cli._flags import flag
 from combinators.cli._input import EachOption, Files, Reader
-from combinators.cli._runner import Runner
+from combinators.cli._runner import FoldRunner
 from combinators.cli._terminal import exact_data, is_shown_intact, show
 
 CombinerName = Annotated[
@@ -46,7 +46,7 @@ def fold(
     ] = 0.0,
     each: EachOption = None,
     reader: Reader,
-    runner: Runner,
+    runner: FoldRunner,
 ) -> None:
     """Merge items into one value with a combiner of your own."""
     items, merge = reader.items(files, each), load(combiner)
@@ -61,7 +61,9 @@ def fold(
 
     def job() -> Run[Any]:
         values = [item.value for item in items]
-        return combinators.fold(values, merge, leaf=step, fan_in=fan_in, shape=shape, audit=audit)
+        return combinators.fold(
+            values, merge, leaf=step, fan_in=fan_in, shape=shape, audit=audit, keep=runner.content
+        )
 
     with placed([item.place for item in items]):
         runner.run(job, _show_value)

@@ -118,9 +118,12 @@ class Runner(ModelFlags):
         finally:
             try:
                 if self.report:
-                    telemetry.report(run, self.report)
+                    self._write_report(run, self.report)
             except AgentTurnError as error:
                 note(f"No report was written. {error}")
+
+    def _write_report(self, run: Run[T], path: Path) -> None:
+        telemetry.report(run, path)
 
     def _check_report(self) -> None:
         """Check --report before any spending. Requiring its suffix protects the input files."""
@@ -131,6 +134,29 @@ class Runner(ModelFlags):
         target = self.report if self.report.exists() else self.report.parent
         if self.report.is_dir() or not os.access(target, os.W_OK):
             raise UsageError(f"Cannot write {self.report}. Name a file in a folder of your own.")
+
+
+@dataclass(frozen=True)
+class FoldRunner(Runner):
+    """For a command whose run can keep its tree. It passes `keep=runner.content`."""
+
+    content: Annotated[
+        bool,
+        flag(
+            "Output",
+            "--content",
+            "Put the text in the --report page, to see where each sentence comes from and what "
+            "was lost.",
+        ),
+    ] = False
+
+    def _write_report(self, run: Run[T], path: Path) -> None:
+        telemetry.report(run, path, content=self.content)
+
+    def _check_report(self) -> None:
+        if self.content and self.report is None:
+            raise UsageError("--content adds to the report. Pass --report FILE.html too.")
+        super()._check_report()
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from typing import Annotated
 from combinators import recipes
 from combinators.cli._flags import flag
 from combinators.cli._input import Files, Reader
-from combinators.cli._runner import Runner
+from combinators.cli._runner import FoldRunner
 from combinators.cli._terminal import show, show_entry, wrap
 from combinators.documents._reading import cite
 
@@ -17,7 +17,7 @@ def summarize(
         bool, flag(None, "--quotes", "Use only the source's sentences. Suits small models.")
     ] = False,
     reader: Reader,
-    runner: Runner,
+    runner: FoldRunner,
 ) -> None:
     """Summarize files, and say where each point comes from."""
     contents = reader.contents(files)
@@ -29,4 +29,4 @@ def summarize(
             show_entry("- ", point.text, f"({cite(point.spans, contents)})")
 
     documents = [content.document for content in contents]
-    runner.run(lambda: recipes.summarize(documents, quotes=quotes), for_people)
+    runner.run(lambda: recipes.summarize(documents, quotes=quotes, keep=runner.content), for_people)

@@ -3,6 +3,13 @@
 const $ = (id) => document.getElementById(id);
 const data = JSON.parse($("data").textContent);
 
+// An element. Strings become text, lists are spread, and what is false or empty is left out.
+function make(tag, className, ...content) {
+  const element = Object.assign(document.createElement(tag), { className });
+  element.append(...content.flat().filter(Boolean));
+  return element;
+}
+
 const lineage = [];
 const runs = data.rows.map((row, index) => {
   const [depth, name, items, band, critical, status, error, drift, noise, began, asked, ended,

@@ -37,11 +37,7 @@
     $("rows").replaceChildren(...rows);
   }
 
-  function span(className, ...content) {
-    const element = Object.assign(document.createElement("span"), { className });
-    element.append(...content);
-    return element;
-  }
+  const span = (className, ...content) => make("span", className, ...content);
 
   function row(run, position) {
     const opens = run.branches && !flat;

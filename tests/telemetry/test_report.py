@@ -1,24 +1,22 @@
 """The journal that runs keep, the critical path through it, and the page in Chromium."""
 
 import asyncio
-import contextlib
 import gc
 import itertools
 import math
 import operator
 import random
-import shutil
 import weakref
 from typing import Annotated
 
+import browser
 import pytest
 from clock import in_virtual_time, now
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from pydantic import BaseModel
 
 import telemetry
 from agent_turn import (
-    AgentTurnError,
     ProviderError,
     Reply,
     ToolCall,
@@ -35,6 +33,8 @@ from agent_turn.testing import FunctionModel, RandomModel, ScriptedModel
 from combinators import Sum, extractor, fold, hylo, pmap
 from combinators._engine import tree
 from telemetry._outline import Outline
+
+browse = browser.browse
 
 
 class Digest(BaseModel):
@@ -67,12 +67,6 @@ def add(a, b):
 def digests(count, **options):
     read = extractor(Digest, given=lambda item: {"count": 1}, name="read")
     return fold([f"secret {n}" for n in range(count)], Digest, leaf=read, fan_in=4, **options)
-
-
-def ended(run):
-    with contextlib.suppress(AgentTurnError, ValueError):
-        run.wait()
-    return run
 
 
 def path_of(run):
@@ -275,37 +269,6 @@ async def test_the_page_holds_no_content_unless_messages_are_asked_for(tmp_path)
 
 
 # The page, in a browser.
-
-
-@pytest.fixture(scope="module")
-def _chromium():
-    if not (found := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("needs Chromium on PATH")
-    return found
-
-
-@pytest.fixture
-def browse(_chromium, tmp_path):
-    """`browse(run)` opens its report. Any script error, refusal by the policy or fetch fails."""
-    quiet = ["background-networking", "component-update", "sync", "quic", "gpu"]
-    flags = [*(f"--disable-{name}" for name in quiet), "--host-resolver-rules=MAP * ~NOTFOUND"]
-    trouble = []
-
-    def open_report(run, **options):
-        url = telemetry.report(ended(run), tmp_path / "report.html", **options).as_uri()
-        page.on("request", lambda request: request.url == url or trouble.append(request.url))
-        page.goto(url)
-        return page
-
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=_chromium, args=flags)
-        page = browser.new_page(offline=True)
-        page.on("pageerror", lambda error: trouble.append(error))
-        page.on("console", lambda message: trouble.append(message.text))
-        open_report.trouble = trouble
-        yield open_report
-        browser.close()
-    assert not trouble
 
 
 def figures(page, *names):

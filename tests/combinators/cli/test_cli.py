@@ -184,6 +184,17 @@ def test_a_report_is_written_after_success_and_after_failure(server):
     assert "failed" in Path("bad.html").read_text("utf-8")
 
 
+@pytest.mark.parametrize("job", [["summarize", "--quotes"], ["fold", "own.py:longer"]])
+def test_a_report_holds_the_text_only_with_content(server, job):
+    Path("own.py").write_text("def longer(a, b):\n    return max(a, b, key=len)\n")
+    Path("b.txt").write_text("The tide turns at noon.")
+    words = [*job, "a.txt", "b.txt", "--report", "run.html"]
+    plain = server.cli(*words)
+    assert "turns at noon" not in Path("run.html").read_text("utf-8")
+    assert server.cli(*words, "--content")[:2] == (0, plain.out)
+    assert "turns at noon" in Path("run.html").read_text("utf-8")
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
@@ -195,6 +206,8 @@ def test_a_report_is_written_after_success_and_after_failure(server):
         (["--api-base", "127.0.0.1"], "--api-base must begin with http"),
         (["--model", "local/some/model"], "leave out --api-base"),
         (["--report", "a.txt"], "ends in .html"),
+        (["--report", "a.txt", "--content"], "ends in .html"),
+        (["--content"], "Pass --report FILE.html too"),
         (["--report", "missing/run.html"], "Cannot write"),
         (["missing.txt"], "Cannot read missing.txt: No such file"),
     ],
