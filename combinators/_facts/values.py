@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from combinators._fields import rules
 from combinators._fields.annotations import Typed, everything_in, fields_of
-from combinators._fields.dumps import hidden_fields, hidden_in
+from combinators._fields.dumps import hidden_fields, hidden_in, own_dump, words
 from combinators.documents._chunk import sentences
 from combinators.documents._document import Span
 
@@ -28,10 +28,11 @@ def _facts(value: Any, has_entries: bool = False) -> Iterator[str]:
         for line in value.splitlines() if _is_list(value) else [value]:
             yield from (line[start:end] for start, end in sentences(line))
     elif isinstance(value, BaseModel):
-        masked = hidden_in(value)
+        masked = _masked(value)
         for name, entries in _free_fields(type(value)):
             yield from () if name in masked else _facts(getattr(value, name), entries)
-        yield from _facts(value.model_extra)
+        if value.model_extra and isinstance(dump := value.model_dump(warnings=False), dict):
+            yield from _facts({name: dump.get(name) for name in value.model_extra})
     elif dataclasses.is_dataclass(value) and not isinstance(value, type):
         names = (field.name for field in dataclasses.fields(value))
         hidden = hidden_fields(type(value))
@@ -43,6 +44,16 @@ def _facts(value: Any, has_entries: bool = False) -> Iterator[str]:
         found = ([one] if type(one) is str else list(_facts(one, has_entries)) for one in value)
         for facts in sorted(found) if isinstance(value, Set) else found:
             yield from facts if has_entries else [" ".join(facts)]
+
+
+def _masked(model: BaseModel) -> list[str]:
+    """The fields that its dump hides. `hidden_in` passes over a default, which may be a secret."""
+    fields, names = type(model).model_fields, hidden_fields(model.__class__)
+    defaults = {
+        name: held for name in names if (held := getattr(model, name)) == fields[name].default
+    }
+    dump = own_dump(model) if defaults else {}
+    return hidden_in(model) + [n for n, held in defaults.items() if words(held) - words(dump[n])]
 
 
 def _is_list(text: str) -> bool:

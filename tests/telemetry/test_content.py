@@ -10,7 +10,7 @@ import browser
 import pytest
 from planted import unrelated_facts
 from playwright.sync_api import expect
-from pydantic import BaseModel, Field, SecretStr, field_serializer
+from pydantic import BaseModel, Field, SecretStr, field_serializer, model_serializer
 
 import telemetry
 from agent_turn import scope
@@ -160,6 +160,18 @@ def test_a_trail_ends_in_the_quotes_of_its_own_entry_and_hidden_fields_stay_out(
     assert "hush" not in page.content()
 
 
+def test_extra_fields_that_the_dump_drops_stay_out(written):
+    class Open(BaseModel, extra="allow"):
+        @model_serializer(mode="wrap")
+        def without_token(self, dump):
+            return {name: value for name, value in dump(self).items() if name != "token"}
+
+    parts = [Open(token="hush", seen=day) for day in DAYS]
+    page = written(fold(parts, lambda a, b: a, keep=True), content=True)
+    assert [one["text"] for one in data_in(page)["lost"]] == DAYS[1:]
+    assert "hush" not in page
+
+
 def test_a_trail_through_a_group_ends_in_what_the_extractor_cited(browse):
     class Bird(BaseModel):
         text: str
@@ -250,7 +262,8 @@ def test_ten_thousand_items_make_a_bounded_page_that_says_what_it_lacks(browse, 
     node, merges = run.wait_result().tree, 0
     while node.children:
         node, merges = node.children[0], merges + 1
-    assert f"{merges - 8:,} more merges" in page.inner_text("#trail")
+    passed = re.findall(r"([\d,]+) more merges", page.inner_text("#trail"))
+    assert passed == ([f"{merges - 8:,}"] if merges > 8 else [])
     assert page.locator("#retention tr").count() <= 11
     page.click("#lost-list summary")
     assert "9,798 more lost facts" in page.inner_text("#lost-list")
