@@ -210,16 +210,23 @@ def _as_overridden(value: BaseModel, method: str, data: dict[str, Any]) -> Any:
     """What the class's own `method` gives, if that drops or changes anything but a None."""
     keys = json_keys(type(value))
 
-    def dump(cls: type[BaseModel]) -> Any:
-        found = getattr(cls, method)(value)
+    def dump(cls: type[BaseModel], **options: Any) -> dict[str, Any]:
+        found = getattr(cls, method)(value, **options)
         found = json.loads(found) if method == "model_dump_json" else found
         return {keys.get(k, k): v for k, v in found.items()} if isinstance(found, dict) else {}
 
-    own = dump(type(value))
-    if all(own.get(key) == member for key, member in dump(BaseModel).items()):
+    try:  # Some serializers mask only in JSON.
+        own, usual = dump(type(value), mode="json"), dump(BaseModel, mode="json")
+    except (TypeError, ValueError):  # The method takes no mode, or the value holds an array.
+        own, usual = dump(type(value)), dump(BaseModel)
+    if all(own.get(key) == member for key, member in usual.items()):
         return data
     left_out = set(keys.values()) - data.keys()
-    return to_data({key: member for key, member in own.items() if key not in left_out})
+    return {
+        key: data[key] if key in data and member == usual.get(key) else to_data(member)
+        for key, member in own.items()
+        if key not in left_out
+    }
 
 
 @functools.lru_cache(maxsize=512)

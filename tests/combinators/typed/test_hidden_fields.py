@@ -285,6 +285,13 @@ async def test_a_turn_honours_an_overridden_dump_only_where_it_hides_something()
     assert model.requests[0].input == [{"name": "Ann"}, {"card": "*"}, {"name": None}]
 
 
+async def test_an_overridden_dump_does_not_undo_a_mask_that_applies_only_to_json():
+    mask = PlainSerializer(lambda _: "*", when_used="json")
+    cls = holder(Annotated[str, mask], __base__=Overriding)
+    await Turn(cls, str, instructions="Read.", model=(model := RandomModel()))(cls(x=CARD, card=""))
+    assert model.requests[0].input == {"name": "Ann", "x": "*", "text": "note"}
+
+
 @pytest.mark.parametrize("secret", [SecretStr, SecretBytes, Secret[str]])
 async def test_a_reask_leaves_out_a_secret_that_a_validator_quotes(secret):
     class Checked(holder(Annotated[secret, First])):
