@@ -52,6 +52,8 @@ class Snapshot:
     """The mean distance between audited merges and the same parts in another grouping."""
     noise: float | None = None
     """The mean distance between audited merges and their reruns."""
+    retention: float | None = None
+    """The mean share of their parts' facts that audited merges kept, if there were any."""
     waiting_for: tuple[str, ...] = ()
     """The names of the models whose outage the run is waiting out."""
 

@@ -20,7 +20,6 @@ from combinators._engine.folding import Folding
 from combinators._engine.steps import ABSENT, MaybeAwaitable, as_step
 from combinators._items.listing import listed
 from combinators._typed.combiner import Combiner, as_merge
-from combinators._typed.distance import distance
 
 A = TypeVar("A")
 T = TypeVar("T")
@@ -135,8 +134,8 @@ def fold(
             an edit repeats few merges. "left" is the sequential fold.
         on_error: With "skip", the fold goes on past an item whose leaf fails, and names it in
             `Result.missing`. A bare `await` then raises Incomplete.
-        audit: The share of merges to repeat in another grouping, which measures drift. It never
-            changes the value.
+        audit: The share of merges to repeat in another grouping, which measures drift and
+            retention. It never changes the value.
         keep: Hold every node's value, so that `Result.tree` has the whole tree.
         name: Of the run and its span. By default it is the combiner's.
         on_event: Called with each new `Snapshot`.
@@ -163,7 +162,11 @@ def fold(
         raise InputError("There are no items to fold. Pass empty= to give a result for none.")
     if not step and not skip:
         values = [merge.check(value, f"Item {index}") for index, value in enumerate(values)]
-    audits = partial(Audit, share=audit, merge=merge, distance=distance) if audit else None
+    audits = None
+    if audit:
+        from combinators._typed.prose import distance_given  # Slow to import.
+
+        audits = partial(Audit, share=audit, merge=merge, distance=distance_given)
     job = Folding(values, merge, step, empty, merge.fan_in(fan_in), shape, skip, audits, keep)
     if on is not None and values:
         return on.run(job, *job_names, name=name or merge.name, on_event=on_event)

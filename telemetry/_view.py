@@ -69,6 +69,8 @@ def _spending(now: Snapshot) -> str:
         parts.append(f"{now.cache_hits:,} cached")
     if now.drift is not None:
         parts.append(f"drift {now.drift:.2f}")
+    if now.retention is not None:
+        parts.append(f"retention {now.retention:.0%}")
     return "  ".join(parts)
 
 

@@ -97,6 +97,7 @@ class Entry(NamedTuple):
     """Of the run and everything under it."""
     drift: float | None
     noise: float | None
+    retention: float | None
 
 
 @dataclass(frozen=True)
@@ -174,7 +175,13 @@ class Journal:
             self._cost += math.nan if usage.cost is None else usage.cost
 
     def close(
-        self, status: Status, error: str, skipped: int, drift: float | None, noise: float | None
+        self,
+        status: Status,
+        error: str,
+        skipped: int,
+        drift: float | None,
+        noise: float | None,
+        retention: float | None,
     ) -> None:
         """Call once, after every child's."""
         ended, parent = time.monotonic(), self._parent
@@ -204,6 +211,7 @@ class Journal:
                 total=total,
                 drift=drift,
                 noise=noise,
+                retention=retention,
             )
             if parent:
                 parent._take(self._entry, self._places)

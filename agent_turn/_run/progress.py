@@ -68,8 +68,8 @@ class Progress:
                 depth = self._depth_before + self._state["depth"]
                 parent._depth_of_ended = max(parent._depth_of_ended, depth)
         kind = "" if error is None else type(error).__name__
-        drift, noise = self._state.get("drift"), self._state.get("noise")
-        self.journal.close(status, kind, skipped, drift, noise)
+        drift, noise, retention = map(self._state.get, ("drift", "noise", "retention"))
+        self.journal.close(status, kind, skipped, drift, noise, retention)
 
     def spend(self, usage: Usage) -> None:
         """Add to the usage of this run and of every run above it."""
@@ -134,12 +134,12 @@ class Progress:
                 run._waiting = (run._waiting or Counter()) + Counter({model: change})
                 run._publish(waiting_for=tuple(run._waiting))
 
-    def measure(self, *, drift: float, noise: float) -> None:
+    def measure(self, *, drift: float, noise: float, retention: float | None = None) -> None:
         """Report what audits have found, here and in the recipes above."""
         above = itertools.islice(self._lineage(), 1, None)
         for run in (self, *itertools.takewhile(lambda run: not run._counts_calls, above)):
             with run._lock:
-                run._publish(drift=drift, noise=noise)
+                run._publish(drift=drift, noise=noise, retention=retention)
 
     def _lineage(self) -> Iterator["Progress"]:
         run: Progress | None = self

@@ -219,6 +219,7 @@ def _totals(progress: Progress, outcome: Outcome[Any]) -> dict[str, Any]:
             "agent_turn.depth": snapshot.depth,
             "agent_turn.drift": snapshot.drift,
             "agent_turn.noise": snapshot.noise,
+            "agent_turn.retention": snapshot.retention,
             "agent_turn.missing": len(outcome.missing) or None,
         }
     )

@@ -1,4 +1,4 @@
-"""Audits: merging some of a real fold's nodes again in another grouping, to measure drift."""
+"""Audits: measuring what some of a real fold's merges keep, and how they drift if regrouped."""
 
 import copy
 import logging
@@ -17,7 +17,8 @@ from combinators._engine.tree import Branch, Tree, merges, span
 log = logging.getLogger("agent_turn")
 
 _Span = tuple[int, int]
-Distance = Callable[[Any, Any], float]
+Distance = Callable[[Sequence[Any], Any, Any], float]
+"""Takes some parts, and two values that were merged from them."""
 
 
 class Audit:
@@ -34,6 +35,7 @@ class Audit:
         self._parts: dict[_Span, list[Any]] = {}
         self._merge, self._distance = merge, distance
         self._count, self._drift, self._noise = 0, 0.0, 0.0  # Sums over the audits so far.
+        self._with_facts, self._retention = 0, 0.0
 
     def before(self, branch: Branch, parts: list[Any]) -> list[Any] | None:
         """Copies of the parts if the branch is audited, since a merge may change the originals."""
@@ -47,18 +49,27 @@ class Audit:
 
     async def after(self, branch: Branch, parts: list[Any], value: Any, report: Progress) -> None:
         """Compare `value` with a rerun and with another grouping. Only a cancellation escapes."""
+        from combinators._facts.reading import read  # Slow to import.
+
         if (regrouped := self._regrouped(branch, parts)) is None:
             return
 
         async def audit() -> None:
             with rerun(1):
                 again, other = [await self._evaluate(tree, report) for tree in (parts, regrouped)]
-            drift, noise = self._distance(value, other), self._distance(value, again)
-            progress().measure(drift=drift, noise=noise)
+            drift, noise = (self._distance(parts, value, one) for one in (other, again))
+            retention = read(parts, value).retention
+            progress().measure(drift=drift, noise=noise, retention=retention)
             self._count += 1
             self._drift += drift
             self._noise += noise
-            report.measure(drift=self._drift / self._count, noise=self._noise / self._count)
+            self._with_facts += retention is not None
+            self._retention += retention or 0
+            report.measure(
+                drift=self._drift / self._count,
+                noise=self._noise / self._count,
+                retention=self._retention / self._with_facts if self._with_facts else None,
+            )
 
         with _sparing_the_fold(branch):
             await workflow("audit", audit)

@@ -21,9 +21,11 @@ WHOLE = "value"
 """The name of the one field of a value that has no fields."""
 
 ROUNDING = 1e-9
+LEAST = 0.001
+"""The distance between texts that say the same and are not equal."""
 
-_TOKEN = re.compile(r"[\u3040-\u30ff\u4e00-\u9fff]|[^\W\u3040-\u30ff\u4e00-\u9fff]+|\S")
-_CASE_OR_SPACING = 0.001
+_UNSPACED = r"\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u4e00-\u9fff"
+_TOKEN = re.compile(rf"[{_UNSPACED}]|[^\W{_UNSPACED}]+|\S")
 _MOST_ALIGNED_PAIRS = 2500
 _UNTYPED = Typed(Any)
 
@@ -77,11 +79,13 @@ def distances(a: object, b: object, scales: Mapping[str, float] | None = None) -
 
 
 def distance(a: object, b: object) -> float:
-    """How different `a` and `b` are, from 0 for equal to 1. This is what `check_laws` uses.
+    """How different `a` and `b` are, from 0 for equal to 1.
 
     Texts are compared by their words and not their meaning, numbers by their relative
     difference, and collections by their elements. Models are as far apart as their most different
     field, so that many equal fields cannot hide one that differs.
+
+    `check_laws` uses this, except that it knows the parts, and compares prose by their facts.
     """
     return max(distances(a, b).values())
 
@@ -90,6 +94,11 @@ def numbers(value: object) -> list[float]:
     """The finite numbers that share a field's scale: the value itself, or a list's elements."""
     members = value if isinstance(value, list) else [value]
     return list(filter(math.isfinite, map(_as_float, filter(_is_number, members))))
+
+
+def word_count(text: str) -> int:
+    """In a script without spaces, each character counts."""
+    return sum(map(str.isalnum, _TOKEN.findall(text)))
 
 
 def _in_field(field: FieldValue, other: Any, scale: float) -> float:
@@ -109,7 +118,7 @@ def between(a: Any, b: Any, scale: float = 0.0) -> float:
     if _is_number(a) and _is_number(b):
         return _between_numbers(_as_float(a), _as_float(b), scale)
     if type(a) is str and type(b) is str:
-        return max(1 - _overlap(_phrases(a), _phrases(b)), _CASE_OR_SPACING)
+        return max(1 - _overlap(_phrases(a), _phrases(b)), LEAST)
     if isinstance(a, Set) and isinstance(b, Set):
         return 1 - len(a & b) / len(a | b)
     if isinstance(a, Mapping) and isinstance(b, Mapping):

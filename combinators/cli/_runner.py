@@ -203,7 +203,8 @@ def _usage(snapshot: Snapshot) -> str:
     cost = "cost unknown" if usage.cost is None else f"${usage.cost:.4f}"
     drift = "" if snapshot.drift is None else f", drift {snapshot.drift:.3f}"
     noise = "" if snapshot.noise is None else f", noise {snapshot.noise:.3f}"
+    kept = "" if snapshot.retention is None else f", retention {snapshot.retention:.0%}"
     return (
         f"{count(usage.requests, 'request')}{cached}, {usage.input_tokens:,} tokens in, "
-        f"{usage.output_tokens:,} out, {cost}, {snapshot.elapsed:.1f} s{drift}{noise}"
+        f"{usage.output_tokens:,} out, {cost}, {snapshot.elapsed:.1f} s{drift}{noise}{kept}"
     )

@@ -1,10 +1,12 @@
 import operator
+import random
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import BaseModel
 
+import telemetry
 from agent_turn import LimitExceeded, scope
 from agent_turn.testing import RandomModel
 from combinators import fold
@@ -39,6 +41,30 @@ async def test_drift_is_in_the_snapshot_and_on_the_spans(spans):
     drift = audited.snapshot().drift
     assert drift == pytest.approx(sum(audit["agent_turn.drift"] for audit in audits) / 20)
     assert spans("invoke_workflow fold")[0].attributes["agent_turn.drift"] == drift
+
+
+ENGLISH = ["Puffins are nesting.", "A storm hit us.", "The terns arrived.", "Fog hid the pier."]
+CHINESE = ["海鹦正在筑巢。", "风暴袭击了港口。", "燕鸥已经到达。", "浓雾遮住码头。"]
+
+
+@pytest.mark.parametrize("notes", [ENGLISH, CHINESE])
+async def test_retention_stands_beside_drift(notes, spans, tmp_path):
+    run = fold(notes, lambda *parts: " ".join(parts[:-1]), fan_in=4, audit=1)
+    await run
+    assert run.snapshot().retention == 0.75
+    for name in ("audit", "fold"):
+        assert spans(f"invoke_workflow {name}")[0].attributes["agent_turn.retention"] == 0.75
+    telemetry.report(run, tmp_path / "run.html")
+    assert "<td>75%</td>" in (tmp_path / "run.html").read_text()
+
+
+async def test_wording_is_not_drift_and_numbers_have_no_retention():
+    rng = random.Random(0)
+    run = fold(ENGLISH, lambda *xs: " Also, ".join(rng.sample(xs, len(xs))), fan_in=4, audit=1)
+    numbers = fold(range(9), operator.add, audit=1)
+    await run, await numbers
+    assert (run.snapshot().drift, run.snapshot().retention) == (0.001, 1)
+    assert numbers.snapshot().retention is None
 
 
 async def test_a_failed_audit_is_logged_and_spares_the_fold(caplog):
