@@ -65,10 +65,10 @@ class Origin(Generic[N]):
 
 @dataclass(slots=True)
 class _Traveller:
-    """A leaf's fact on its way up."""
+    """Facts of the leaves on their way up. Those that have come to read alike travel as one."""
 
-    text: str
-    item: int
+    facts: list[tuple[int, int, str]]
+    """For each: its item, its place in that leaf, and its text."""
     wording: str
     """What is looked for in the next merge."""
     sentence: str
@@ -77,29 +77,40 @@ class _Traveller:
 
 async def lost(root: N, test: FactTest) -> list[Loss[N]]:
     alive: dict[int, list[_Traveller]] = {}
-    losses = []
+    losses: dict[tuple[int, int], Loss[N]] = {}
     for nodes in _by_level(root):
         merges = [node for node in nodes if node.children]
         for leaf in (node for node in nodes if not node.children):
-            item = leaf.items.start
-            alive[id(leaf)] = [_Traveller(fact, item, fact, fact) for fact in facts_of(leaf.value)]
+            item, facts = leaf.items.start, enumerate(facts_of(leaf.value))
+            alive[id(leaf)] = [_Traveller([(item, n, fact)], fact, fact) for n, fact in facts]
         arriving = [[one for part in m.children for one in alive.pop(id(part))] for m in merges]
         comparisons = [
             ([one.wording for one in travellers], facts_of(merge.value))
             for merge, travellers in zip(merges, arriving, strict=True)
         ]
         for merge, travellers, found in zip(merges, arriving, await test(comparisons), strict=True):
-            alive[id(merge)] = kept = []
+            kept = []
             carried = Counter(found.values())
             for one in travellers:
                 if (sentence := found.get(one.wording)) is None:
-                    losses.append(Loss(one.text, one.item, merge, one.sentence))
+                    for item, n, text in one.facts:
+                        losses[item, n] = Loss(text, item, merge, one.sentence)
                     continue
                 # A sentence that fuses several facts could live on without this one.
                 one.wording = sentence if carried[sentence] == 1 else one.wording
                 one.sentence = sentence
                 kept.append(one)
-    return sorted(losses, key=lambda loss: loss.item)
+            alive[id(merge)] = _together(kept)
+    return [losses[place] for place in sorted(losses)]
+
+
+def _together(travellers: list[_Traveller]) -> list[_Traveller]:
+    """Otherwise a left fold of items that repeat a fact would take quadratic time."""
+    alike: dict[tuple[str, str], _Traveller] = {}
+    for one in travellers:
+        if (first := alike.setdefault((one.wording, one.sentence), one)) is not one:
+            first.facts += one.facts
+    return list(alike.values())
 
 
 async def why(root: N, asked: Sequence[str], test: FactTest) -> list[Origin[N]]:

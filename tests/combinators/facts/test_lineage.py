@@ -8,6 +8,7 @@ from planted import Planted, unrelated_facts
 from agent_turn import Turn, UsageError
 from agent_turn.testing import FunctionModel
 from combinators import fold
+from combinators._facts import lineage
 
 DAYS = [
     "Puffins are nesting on the cliff.",
@@ -108,3 +109,16 @@ def test_without_keep_the_error_names_it():
         with pytest.raises(UsageError, match="keep=True"):
             ask()
     assert fold(DAYS[:1], max).wait_result().tree.why()[0].items == [0]
+
+
+async def test_a_fact_that_many_items_repeat_is_looked_for_once_in_each_merge():
+    asked = []
+
+    async def counting(comparisons):
+        asked.extend(fact for facts, _ in comparisons for fact in facts)
+        return await lineage.by_words(comparisons)
+
+    run = fold(["Rain fell."] * 300 + ["Fog came."], lambda a, b: b, shape="left", keep=True)
+    found = await lineage.lost((await run.result()).tree, counting)
+    assert losses(found) == [("Rain fell.", item, range(301)) for item in range(300)]
+    assert len(asked) <= 2 * 300
