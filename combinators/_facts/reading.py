@@ -25,6 +25,17 @@ class Reading:
     def retention(self) -> float | None:
         return len(self.carried) / len(self.facts) if self.facts else None
 
+    def vanished(self) -> list[str]:
+        """The lost facts that share no word with a spare sentence, which might reword them."""
+        spare, gone = set(self.sentences) - set(self.carried.values()), []
+        text = Sentences(self.sentences)
+        for fact in self.lost:
+            if rewording := next((one for one in text.near(fact) if one in spare), None):
+                spare.remove(rewording)
+            else:
+                gone.append(fact)
+        return gone
+
     def flipped(self) -> dict[str, str]:
         """The sentence that says the opposite of each lost fact, unless a part said so too."""
         text, found = Sentences(self.sentences), {}

@@ -29,7 +29,16 @@ _TOKEN = re.compile(rf"[{_UNSPACED}]|[^\W{_UNSPACED}]+|\S")
 _MOST_ALIGNED_PAIRS = 2500
 _UNTYPED = Typed(Any)
 
-_fields_of = functools.lru_cache(maxsize=256)(fields_of)
+
+@functools.lru_cache(maxsize=256)
+def _fields_of(cls: type[BaseModel]) -> dict[str, Typed]:
+    """The entries that a `Group` sets aside count as a `Group` too: their order means nothing."""
+    found = fields_of(cls)
+    aside = {group.rest for typed in found.values() for group in typed.marked(rules.Group)}
+    return {
+        name: dataclasses.replace(typed, marks=(rules.Group(),)) if name in aside else typed
+        for name, typed in found.items()
+    }
 
 
 class FieldValue(NamedTuple):

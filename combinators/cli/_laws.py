@@ -44,6 +44,9 @@ def laws(
     tolerance: Annotated[
         float | None, flag(None, "--tolerance DRIFT", "How far drift may exceed noise.")
     ] = None,
+    min_retention: Annotated[
+        float, flag(None, "--min-retention SHARE", "More than this share of facts must survive.")
+    ] = 0.5,
     seed: Annotated[int, flag(None, "--seed N", "Chooses the trials.")] = 0,
     each: EachOption = None,
     reader: Reader,
@@ -58,6 +61,7 @@ def laws(
         items = reader.items([Path(samples)], each)
         parts, places = [item.value for item in items], [item.place for item in items]
     options: dict[str, Any] = {"max_calls": max_calls, "tolerance": tolerance, "seed": seed}
+    options["min_retention"] = min_retention
     if law:
         options["laws"] = law
     if empty:

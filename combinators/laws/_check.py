@@ -9,8 +9,10 @@ from typing import Any, TypedDict, Unpack
 from agent_turn import Plan, Run, UsageError, workflow
 from agent_turn.extend import Listener, progress, require_count
 from combinators._engine.steps import ABSENT
+from combinators._facts.judging import Judge
 from combinators._typed.combiner import as_merge
 from combinators._typed.distance import ROUNDING
+from combinators.laws._content import fields_with_facts
 from combinators.laws._equations import Equation, Experiment
 from combinators.laws._lab import Distance, Lab
 from combinators.laws._report import LawReport, LawResult, worst
@@ -19,9 +21,12 @@ from combinators.laws._samples import pool
 
 _SHARES = {"retains": 1, "identity": 2, "idempotent": 1, "commutative": 2, "associative": 4}
 """Each law's share of `max_calls`, in the order checked. Unused calls go to the later laws."""
-
+_RETAINS_WITH_FACTS = 1.5
+"""The share of `retains` where it follows facts, which takes one more call in each trial."""
 
 TOLERANCE = 0.02
+PROSE_TOLERANCE = 0.1
+"""Wider, because the test for facts errs. It is the least that benchmarks/laws.py supports."""
 
 
 class LawOptions(TypedDict, total=False):
@@ -30,6 +35,8 @@ class LawOptions(TypedDict, total=False):
     seed: int
     tolerance: float | None
     max_noise: float
+    min_retention: float
+    judge: Judge | None
     distance: Distance
     empty: Any
     on_event: Listener | None
@@ -44,6 +51,8 @@ def check_laws(
     seed: int = 0,
     tolerance: float | None = None,
     max_noise: float = 0.5,
+    min_retention: float = 0.5,
+    judge: Judge | None = None,
     distance: Distance = None,
     empty: Any = ABSENT,
     on_event: Listener | None = None,
@@ -53,7 +62,7 @@ def check_laws(
     A model answers the same question differently each time, so results are not compared for
     equality. Noise is the distance between reruns of the same merges, and drift is the distance
     between the two sides of a law. A law is violated when drift exceeds noise by more than
-    `tolerance`.
+    `tolerance`. Prose is compared by which of the parts' facts it carries, not by its wording.
 
         report = await check_laws(Report, samples)
         print(report)
@@ -66,9 +75,13 @@ def check_laws(
             "commutative", "identity" and "idempotent".
         max_calls: The most merges that all the laws together may make.
         seed: Decides which samples are drawn.
-        tolerance: How far drift may exceed noise. By default 0.02, or no more than a rounding
-            error where reruns agree exactly.
+        tolerance: How far drift may exceed noise. By default 0.02, and 0.1 for prose, or no
+            more than a rounding error where reruns agree exactly.
         max_noise: A field that is noisier than this gets an inconclusive verdict.
+        min_retention: "retains" is violated if no more than this share of the facts survives in
+            a field that has room for more.
+        judge: Decides whether a text carries a fact, in place of the test by shared words. It
+            takes `{"text": ..., "fact": ...}` and gives a bool, as a `Turn` can.
         distance: Replaces the default distance. Either a function of two values, which may be
             async, or a dict of such functions by field, in which None leaves a field out.
         empty: The value that should change nothing in a merge. "identity" needs it.
@@ -84,25 +97,41 @@ def check_laws(
     )
     if not (0 <= loose < math.inf and max_noise >= 0):
         raise UsageError("tolerance and max_noise must be numbers, 0 or more.")
+    if not isinstance(min_retention, int | float) or not 0 <= min_retention <= 1:
+        raise UsageError(f"min_retention is a share, from 0 to 1, not {min_retention!r}.")
+    if judge is not None and not callable(judge):
+        raise UsageError(f"judge must be a turn or a function, not {type(judge).__name__}.")
     merge = as_merge(combine)
     merge.prepare()
     unit = empty if empty is ABSENT else merge.check(empty, "empty")
     lab = Lab(
-        merge, pool(samples, merge, seed), distance, loose, exact, max_noise, random.Random(seed)
+        merge,
+        pool(samples, merge, seed),
+        distance,
+        tolerance=loose,
+        exact_tolerance=exact,
+        prose_tolerance=PROSE_TOLERANCE if tolerance is None else tolerance,
+        max_noise=max_noise,
+        min_retention=min_retention,
+        judge=judge,
+        rng=random.Random(seed),
     )
+    shares = _SHARES | ({"retains": _RETAINS_WITH_FACTS} if fields_with_facts(lab) else {})
 
     async def run() -> LawReport:
         results, waiting = {}, [law for law in _SHARES if law in laws]
         progress().advance()
         while waiting:
-            share = _SHARES[waiting[0]] / sum(_SHARES[law] for law in waiting)
+            share = shares[waiting[0]] / sum(shares[law] for law in waiting)
             law, before = waiting.pop(0), lab.calls
             result = await _check(lab, law, unit, int((max_calls - before) * share))
             more_calls = result.more_calls and math.ceil(result.more_calls / share)
             results[law] = replace(result, calls=lab.calls - before, more_calls=more_calls)
         if associative := results.get("associative"):
-            progress().measure(drift=associative.drift, noise=associative.noise)
-        return LawReport([results[law] for law in dict.fromkeys(laws)], loose, seed)
+            kept = results.get("retains", associative).retention
+            progress().measure(drift=associative.drift, noise=associative.noise, retention=kept)
+        for_prose = lab.prose_tolerance if lab.by_facts else None
+        return LawReport([results[law] for law in dict.fromkeys(laws)], loose, seed, for_prose)
 
     def plan() -> Plan:
         one = merge.plan([ABSENT, ABSENT], 2)

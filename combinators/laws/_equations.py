@@ -12,12 +12,17 @@ from statistics import fmean
 from typing import Any
 
 from combinators._typed.distance import ROUNDING
+from combinators._typed.prose import member
 from combinators.laws._lab import Lab, Parts, Term, cost, spell
 from combinators.laws._report import Counterexample, LawResult, Verdict, show, worst
-from combinators.laws._statistics import FEWEST_TRIALS, bounds, more_trials
+from combinators.laws._statistics import EARLY_RISK, FEWEST_TRIALS, RISK, bounds, more_trials
 
 RERUNS = 4
+PROSE_RERUNS = 2
+"""Prose varies more from one draw of parts to the next, so its calls go to more draws."""
 BATCH = 4
+FEWEST_TO_STOP = 12
+"""A few trials that all agree have no spread, and their bounds say too little."""
 TIES = 0.25
 """In the search for a counterexample, the share of draws with two equal parts. Ties find bugs."""
 FEWEST_HUNTED = 15
@@ -46,6 +51,8 @@ class _Comparison:
     right: Any
     drift: Mapping[str, float]
     noise: Mapping[str, float]
+    lost: Mapping[str, Sequence[str]]
+    """In each field of prose, the facts that only one of `left` and `right` carries."""
 
     @property
     def is_noisy(self) -> bool:
@@ -88,37 +95,52 @@ class Experiment:
         return LawResult(self.equation.law, "holds", drift=drift, trials=len(trials))
 
     async def _measure(self, trials: list[_Comparison]) -> LawResult:
-        # Looking again and again raises the chance of a false alarm, so stop early only when
+        # Looking again and again raises the chance of a wrong verdict, so stop early only when
         # there is next to none.
-        while batch := await self._fresh(BATCH, RERUNS):
+        while batch := await self._fresh(BATCH - len(trials) % BATCH, self._reruns):
             trials += batch
-            if (early := self._judge(trials, risk=0.0005)).verdict == "violated":
-                return replace(self._judge(trials, risk=0.05), verdict=early.verdict)
-        return self._judge(trials, risk=0.05)
+            early = self._judge(trials, alarm=0.0005, miss=EARLY_RISK).verdict
+            if early == "violated" or (early == "holds" and self._may_stop(trials)):
+                return replace(self._judge(trials), verdict=early)
+        return self._judge(trials)
 
-    def _judge(self, trials: list[_Comparison], risk: float) -> LawResult:
-        """Each field is judged alone, so that a noisy one cannot hide drift in another."""
+    @property
+    def _reruns(self) -> int:
+        is_all_prose = self.lab.by_facts and set(self.lab.unruled) <= set(self.lab.by_facts)
+        return PROSE_RERUNS if is_all_prose else RERUNS
+
+    def _may_stop(self, trials: list[_Comparison]) -> bool:
+        """Not while a field without a rule is deterministic: its hunt takes the whole budget."""
+        free = trials[0].drift.keys() & self.lab.unruled
+        return len(trials) >= FEWEST_TO_STOP and all(_is_noisy(trials, path) for path in free)
+
+    def _judge(
+        self, trials: list[_Comparison], alarm: float = RISK, miss: float = RISK
+    ) -> LawResult:
+        """Each field is judged alone, so that a noisy one cannot hide drift in another.
+
+        `alarm` is the risk of a false "violated", and `miss` that of a false "holds".
+        """
         if not trials:
-            needed = 2 * FEWEST_TRIALS * RERUNS * self.equation.cost
+            needed = 2 * FEWEST_TRIALS * self._reruns * self.equation.cost
             return LawResult(self.equation.law, "inconclusive", more_calls=needed)
         paths = list(dict.fromkeys(path for trial in trials for path in trial.drift))
-        noisy = [p for p in paths if any(t.noise.get(p, 0) > ROUNDING for t in trials)]
-        shared_risk = risk / max(len(noisy), 1)
-        return worst([self._judge_field(trials, p, p in noisy, shared_risk) for p in paths])
+        noisy = [p for p in paths if _is_noisy(trials, p)]
+        shared = alarm / max(len(noisy), 1)
+        return worst([self._judge_field(trials, p, p in noisy, shared, miss) for p in paths])
 
     def _judge_field(
-        self, trials: list[_Comparison], path: str, noisy: bool, risk: float
+        self, trials: list[_Comparison], path: str, noisy: bool, alarm: float, miss: float
     ) -> LawResult:
         lab, excess = self.lab, [trial.excess(path) for trial in trials]
         noise = fmean(trial.noise.get(path, 0) for trial in trials)
-        low, high = bounds(excess, risk)[0], bounds(excess)[1]
-        reproduced = (
-            not noisy and len(trials) >= FEWEST_TRIALS and max(excess) > lab.exact_tolerance
-        )
+        low, high = bounds(excess, alarm)[0], bounds(excess, miss)[1]
+        tolerance, exact = lab.tolerance_in(path), lab.tolerance_in(path, exact=True)
+        reproduced = not noisy and len(trials) >= FEWEST_TRIALS and max(excess) > exact
         verdict: Verdict = "inconclusive"
-        if noise <= lab.max_noise and (reproduced or low > lab.tolerance):
+        if noise <= lab.max_noise and (reproduced or low > tolerance):
             verdict = "violated"
-        elif noise <= lab.max_noise and high < lab.tolerance:
+        elif noise <= lab.max_noise and high < tolerance:
             verdict = "holds"
         result = LawResult(
             self.equation.law,
@@ -131,10 +153,10 @@ class Experiment:
         )
         if verdict == "violated":
             clear = [trial for trial in trials if trial.excess(path) >= max(excess) / 2]
-            return replace(result, counterexample=self._example(min(clear, key=_size)))
+            return replace(result, counterexample=self._example(min(clear, key=_size), path))
         if verdict == "holds" or noise > lab.max_noise:
             return result
-        needed = more_trials(excess, lab.tolerance) * RERUNS * self.equation.cost
+        needed = more_trials(excess, tolerance) * self._reruns * self.equation.cost
         return replace(result, more_calls=needed)
 
     async def _shrink(self, trial: _Comparison) -> _Comparison:
@@ -174,28 +196,45 @@ class Experiment:
             rerun = [runs for side, runs in zip(sides, (left, right), strict=True) if cost(side)]
             within = [pair for runs in rerun for pair in itertools.combinations(runs, 2)]
             drift = await self.lab.apart(list(itertools.product(left, right)), parts)
-            trials.append(
-                _Comparison(parts, left[0], right[0], drift, await self.lab.apart(within, parts))
-            )
+            noise = await self.lab.apart(within, parts)
+            lost = await self._lost(left[0], right[0], parts)
+            trials.append(_Comparison(parts, left[0], right[0], drift, noise, lost))
         return trials
 
+    async def _lost(self, left: Any, right: Any, parts: Parts) -> dict[str, list[str]]:
+        lost = {}
+        for path in self.lab.by_facts:
+            if path not in self.lab.hidden:
+                given = [member(part, path) for part in parts.values()]
+                x, y = [await self.lab.read(given, member(v, path), path) for v in (left, right)]
+                lost[path] = [f for f in x.facts if (f in x.carried) != (f in y.carried)]
+        return lost
+
     def _differs(self, trial: _Comparison) -> bool:
-        return max(trial.drift.values()) > self.lab.exact_tolerance
+        return any(far > self.lab.tolerance_in(p, exact=True) for p, far in trial.drift.items())
 
     def _violation(self, trial: _Comparison, trials: int) -> LawResult:
-        path = max(trial.drift, key=trial.excess)
+        path = max(
+            trial.drift, key=lambda p: trial.excess(p) - self.lab.tolerance_in(p, exact=True)
+        )
         return LawResult(
             self.equation.law,
             "violated",
             field=path,
             drift=trial.drift[path],
             trials=trials,
-            counterexample=self._example(trial),
+            counterexample=self._example(trial, path),
         )
 
-    def _example(self, trial: _Comparison) -> Counterexample:
+    def _example(self, trial: _Comparison, path: str) -> Counterexample:
         labels = spell(self.equation.left), spell(self.equation.right)
-        return Counterexample(trial.parts, trial.left, trial.right, labels)
+        return Counterexample(
+            trial.parts, trial.left, trial.right, labels, trial.lost.get(path, ())
+        )
+
+
+def _is_noisy(trials: Sequence[_Comparison], path: str) -> bool:
+    return any(trial.noise.get(path, 0) > ROUNDING for trial in trials)
 
 
 def _size(trial: _Comparison) -> int:

@@ -4,9 +4,10 @@ import copy
 import math
 import random
 import sys
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from statistics import fmean
 from typing import Any, TypeAlias
 
 from agent_turn import UsageError
@@ -14,8 +15,23 @@ from agent_turn._run.scope import rerun
 from agent_turn.extend import concurrency, progress
 from combinators._engine.scheduler import together
 from combinators._engine.steps import MaybeAwaitable, Merge, resolved
+from combinators._facts.judging import ByJudge, Judge
+from combinators._facts.reading import Reading, read, unread
+from combinators._fields import rules
+from combinators._fields.annotations import Typed, everything_in
 from combinators._fields.dumps import HIDDEN
-from combinators._typed.distance import WHOLE, distances, fields, numbers, shown
+from combinators._typed.combiner import Combiner
+from combinators._typed.distance import (
+    LEAST,
+    ROUNDING,
+    WHOLE,
+    FieldValue,
+    distances,
+    fields,
+    numbers,
+    shown,
+)
+from combinators._typed.prose import between_prose, member, prose_fields
 from combinators.laws._report import show
 
 Metric: TypeAlias = Callable[[Any, Any], MaybeAwaitable[float]]
@@ -44,12 +60,16 @@ class Lab:
     tolerance: float
     exact_tolerance: float
     """The tolerance where reruns agree exactly."""
+    prose_tolerance: float
     max_noise: float
+    min_retention: float
+    judge: Judge | None
     rng: random.Random
     calls: int = 0
     limit: int = 0
     """The value that `calls` may reach while the current law is checked."""
     _runs: int = field(default=0, init=False)
+    _judged: dict[Hashable, dict[str, str]] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
         for path in self.overrides:
@@ -83,6 +103,61 @@ class Lab:
         """The least scale of each field: 1, or the range of the samples if that is less."""
         return {path: min(size, 1.0) for path, size in _ranges(self.samples).items()}
 
+    @cached_property
+    def hidden(self) -> set[str]:
+        """The fields that hold more than their dumps show. No report quotes their facts, and no
+        judge sees them.
+        """
+        return {
+            path
+            for one in self.samples
+            for path, (held, _) in fields(one).items()
+            if shown(one, path) is not held
+        }
+
+    @cached_property
+    def prose(self) -> list[str]:
+        return prose_fields(self.samples)
+
+    @cached_property
+    def by_facts(self) -> list[str]:
+        """The prose that has no distance of its own."""
+        return [] if callable(self.distance) else [p for p in self.prose if p not in self.overrides]
+
+    @cached_property
+    def unruled(self) -> list[str]:
+        """The fields that differ between samples and have no built-in rule."""
+        if callable(self.distance):
+            return list(dict.fromkeys([WHOLE, *fields(self.samples[-1])]))
+        first: dict[str, FieldValue] = {}
+        varied = []
+        for sample in self.samples:
+            for path, found in fields(sample).items():
+                if first.setdefault(path, found).value != found.value and path not in varied:
+                    varied.append(path)
+
+        def is_declared(path: str) -> bool:
+            found = rules_in(first[path].typed)
+            built_in = found and not any(isinstance(rule, rules.Rule) for rule in found)
+            return bool(built_in) and isinstance(self.merge, Combiner)
+
+        return [p for p in varied if self.overrides.get(p, True) is not None and not is_declared(p)]
+
+    def tolerance_in(self, path: str, *, exact: bool = False) -> float:
+        if path in self.by_facts:
+            return max(self.exact_tolerance, LEAST + ROUNDING) if exact else self.prose_tolerance
+        return self.exact_tolerance if exact else self.tolerance
+
+    async def read(self, parts: Sequence[Any], merged: Any, path: str) -> Reading:
+        """Which facts of `parts` are in `merged`. A judge is asked about each text only once."""
+        if self.judge is None or path in self.hidden:
+            return read(parts, merged)
+        blank = unread(parts, merged)
+        comparison = tuple(blank.facts), tuple(blank.sentences)
+        if comparison not in self._judged:
+            (self._judged[comparison],) = await ByJudge(self.judge)([comparison])
+        return replace(blank, carried=self._judged[comparison])
+
     def draw(self, names: str, repeats: float = 0.0) -> dict[str, Any]:
         """Different samples, except that with chance `repeats` one of them stands twice."""
         parts = self.rng.sample(self.samples, len(names))
@@ -106,7 +181,9 @@ class Lab:
         numbered = [partial(one, n, *job) for n, job in enumerate(jobs, first)]
         return await together(numbered, concurrency())
 
-    async def apart(self, pairs: Sequence[tuple[Any, Any]], parts: Parts) -> dict[str, float]:
+    async def apart(
+        self, pairs: Sequence[tuple[Any, Any]], parts: Parts, *, by_wording: bool = False
+    ) -> dict[str, float]:
         """The mean distance in each field, over pairs of values made from `parts`."""
         sizes = _ranges(list(parts.values()))
         scales = {path: max(scale, sizes.get(path, 0)) for path, scale in self.scales.items()}
@@ -115,7 +192,18 @@ class Lab:
         for found in await together(jobs, concurrency()):
             for path, apart in found.items():
                 means[path] = means.get(path, 0) + apart / len(pairs)
+        for path in () if by_wording else filter(means.__contains__, self.by_facts):
+            means[path] = await self._apart_by_facts(pairs, parts, path)
         return means
+
+    async def _apart_by_facts(
+        self, pairs: Sequence[tuple[Any, Any]], parts: Parts, path: str
+    ) -> float:
+        given = [member(part, path) for part in parts.values()]
+        texts = {id(value): member(value, path) for pair in pairs for value in pair}
+        readings = {key: await self.read(given, text, path) for key, text in texts.items()}
+        keys = ((id(a), id(b)) for a, b in pairs)
+        return fmean(between_prose(texts[a], texts[b], readings[a], readings[b]) for a, b in keys)
 
     async def _value(self, term: Term, parts: Parts) -> Any:
         if isinstance(term, str):
@@ -143,6 +231,10 @@ class Lab:
         return found
 
 
+def rules_in(typed: Typed) -> list[rules.FieldRule]:
+    return typed.rules or [rule for part in everything_in(typed) for rule in part.rules]
+
+
 async def _measure(metric: Metric, a: Any, b: Any) -> float:
     apart: Any = await resolved(metric(a, b))
     if not hasattr(apart, "__float__") or not -1e-6 < float(apart) < math.inf:
@@ -157,8 +249,8 @@ def _ranges(values: Sequence[Any]) -> dict[str, float]:
     """For each field, how far apart its numbers lie."""
     found: dict[str, list[float]] = {}
     for value in values:
-        for path, member in fields(value).items():
-            found.setdefault(path, []).extend(numbers(member.value))
+        for path, (held, _) in fields(value).items():
+            found.setdefault(path, []).extend(numbers(held))
     return {
         path: min(max(xs) - min(xs), sys.float_info.max) if xs else 0.0
         for path, xs in found.items()

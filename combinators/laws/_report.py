@@ -17,6 +17,7 @@ Verdict = Literal["holds", "violated", "inconclusive"]
 
 _COLUMN = 44
 _LONGEST_VALUE = 600
+_MOST_LOST = 5
 _ADVICE = {
     "associative": "a rule for {}, so that code merges it; a larger fan_in, for fewer merges; or "
     'shape="left", for one fixed grouping',
@@ -42,6 +43,8 @@ class Counterexample:
     """The value that the second label describes."""
     labels: tuple[str, str]
     """How `left` and `right` were made, such as "merge(a, b)" and "merge(b, a)"."""
+    lost: Sequence[str] = ()
+    """The facts that one of the two has and the other lacks, unless their field is hidden."""
 
 
 @dataclass(frozen=True)
@@ -74,11 +77,20 @@ class LawResult:
     """About how many more calls would settle an inconclusive verdict, if any number would."""
     cause: str | None = None
     """The reason for the verdict in words, where drift and noise do not give it."""
+    retention: float | None = None
+    """For `retains`, the mean share of the facts of four parts that survive two levels of merges.
+
+    It is None if the field has no facts.
+    """
 
     def __str__(self) -> str:
         field = "the value" if self.field in (None, WHOLE) else f"`{self.field}`"
         headline = f"{self.law}: {self.verdict} ({self.trials} trials, {self.calls} calls)"
         lines = [f"In {field}, {self.cause}."] if self.cause else [self._figures(field)]
+        if self.retention is not None and self.verdict == "holds":
+            lines = [f"In {field}, {self.retention:.0%} of the facts survive."]
+        elif self.retention is not None:
+            lines.append(f"{self.retention:.0%} of the facts survive.")
         if self.counterexample:
             lines += ["", *_example(self.counterexample, self.field), ""]
         if self.verdict == "violated":
@@ -87,7 +99,7 @@ class LawResult:
             lines.append(f"About {_roughly(self.more_calls)} more calls would settle it.")
         elif self.verdict == "inconclusive":
             lines.append("Reruns differ too much for more calls to help. Lower the temperature,")
-            lines.append("give the field a rule, or use a distance that sees meaning.")
+            lines.append("give the field a rule, or pass a judge= or distance= that sees meaning.")
         return "\n".join([headline, *(f"  {line}".rstrip() for line in lines)])
 
     def _figures(self, field: str) -> str:
@@ -112,6 +124,8 @@ class LawReport(Mapping[str, LawResult]):
     """How far drift was allowed to exceed noise, where reruns differed."""
     seed: int
     """The seed with which the samples were drawn."""
+    prose_tolerance: float | None = None
+    """The tolerance for prose, if any was compared by its facts."""
 
     @property
     def holds(self) -> bool:
@@ -133,27 +147,24 @@ class LawReport(Mapping[str, LawResult]):
         return len(self.results)
 
     def __str__(self) -> str:
-        footer = f"Tolerance {self.tolerance:g}, seed {self.seed}."
+        is_same = self.prose_tolerance in (None, self.tolerance)
+        prose = "" if is_same else f" ({self.prose_tolerance:g} for prose)"
+        footer = f"Tolerance {self.tolerance:g}{prose}, seed {self.seed}."
         return "\n\n".join([*map(str, self.results), footer])
 
 
 def worst(results: Sequence[LawResult]) -> LawResult:
-    """The result with the worst verdict: violated, then inconclusive, then holds.
-
-    Among equals, it is the one that needs the most further calls, and then the one whose drift
-    exceeds its noise the most.
-    """
-
-    def gravity(result: LawResult) -> tuple[int, float, float]:
-        rank = ("holds", "inconclusive", "violated").index(result.verdict)
-        hopeless = result.verdict == "inconclusive" and result.more_calls is None
-        return (
-            rank,
-            float("inf") if hopeless else result.more_calls or 0,
-            result.drift - result.noise,
-        )
-
     return max(results, key=gravity)
+
+
+def gravity(result: LawResult) -> tuple[int, float, float]:
+    """Violated is worse than inconclusive, and that is worse than holds.
+
+    Among equals, the worse needs more further calls, or else its drift exceeds its noise by more.
+    """
+    rank = ("holds", "inconclusive", "violated").index(result.verdict)
+    hopeless = result.verdict == "inconclusive" and result.more_calls is None
+    return rank, float("inf") if hopeless else result.more_calls or 0, result.drift - result.noise
 
 
 def show(value: object) -> str:
@@ -193,6 +204,11 @@ def _example(example: Counterexample, path: str | None) -> Iterator[str]:
     width = max(map(len, columns[0]))
     for left, right in itertools.zip_longest(*columns, fillvalue=""):
         yield f"{left:{width}} | {right}"
+    if example.lost:
+        yield ""
+        yield from (f"Lost: {show(fact[:200])}" for fact in example.lost[:_MOST_LOST])
+    if len(example.lost) > _MOST_LOST:
+        yield f"and {len(example.lost) - _MOST_LOST} more"
 
 
 def _roughly(count: int) -> str:

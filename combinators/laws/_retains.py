@@ -1,32 +1,44 @@
 """The law that content survives a merge. Without it, a constant would pass as associative.
 
-The elements of a collection must come through. Prose and numbers cannot be followed in that way,
-so they must at least depend on each of the two parts. A field under a built-in rule does just
-what its author declared, and is left out.
+The elements of a collection must come through. So must most of the facts of a text, which
+`_content` follows. Every field must also depend on each of the two parts. A field under a built-in
+rule does just what its author declared, and is left out.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
 from combinators._fields import rules
-from combinators._fields.annotations import Typed, everything_in
 from combinators._fields.dumps import HIDDEN
-from combinators._typed.combiner import Combiner
-from combinators._typed.distance import ROUNDING, WHOLE, FieldValue, distance, fields, shown
+from combinators._typed.distance import ROUNDING, WHOLE, distance, fields, shown
 from combinators._typed.exact import identity
-from combinators.laws._lab import Lab, Parts, Term, cost, spell
-from combinators.laws._report import Counterexample, LawResult, show, worst
-from combinators.laws._statistics import FEWEST_TRIALS, bounds, more_trials
+from combinators._typed.prose import member, texts_in
+from combinators.laws._content import Finding, Merged, examine, fields_with_facts, judged
+from combinators.laws._lab import Lab, Parts, Term, cost, rules_in, spell
+from combinators.laws._report import Counterexample, LawResult, gravity, show, worst
+from combinators.laws._statistics import EARLY_RISK, FEWEST_TRIALS, RISK, bounds, more_trials
 from combinators.laws._survival import lost
 
 BATCH = 3
+FEWEST_READ = 9
+"""Facts are followed in at least this many trials, so that an occasional falsehood shows."""
 
-_BASE: Term = ("a", "b")
-_CHANGED: dict[str, Term] = {"first": ("c", "b"), "second": ("a", "d")}
+_BASE = ("a", "b")
+_CHANGED = {"first": ("c", "b"), "second": ("a", "d")}
 _TERMS = (_BASE, _BASE, *_CHANGED.values())
 _COST = cost(*_TERMS)
+_DEEP: Term = (_CHANGED["first"], _CHANGED["second"])
+"""Facts are counted two merges up, since a merge may lose nothing until its parts have grown."""
+
+
+class _Moves(NamedTuple):
+    """How far each field moved when one part was replaced, and in a rerun."""
+
+    moved: Mapping[str, Mapping[str, float]]
+    noise: Mapping[str, float]
 
 
 @dataclass(frozen=True)
@@ -37,79 +49,124 @@ class _Replacement:
     merged: Any
     changed: Mapping[str, Any]
     """The result with the first part replaced, and with the second."""
-    noise: Mapping[str, float]
-    moved: Mapping[str, Mapping[str, float]]
+    views: list[_Moves]
+    """By the distance of the check and, if that compares any prose by facts, by wording too."""
     lost: Mapping[str, float]
+    findings: Mapping[str, Finding]
+
+    @property
+    def noise(self) -> Mapping[str, float]:
+        return self.views[0].noise
 
 
 async def retains(lab: Lab) -> LawResult:
-    paths = _unruled_fields(lab)
+    paths, factual = lab.unruled, fields_with_facts(lab)
     worded = {path for sample in lab.samples for path, _, _ in _wording(lab, sample)}
-    if not paths and not worded:
+    if not paths and not worded and not factual:
         return LawResult("retains", "holds", cause="every field that varies has a built-in rule")
+    price = _COST + bool(factual)
     trials: list[_Replacement] = []
-    result = LawResult("retains", "inconclusive", more_calls=2 * FEWEST_TRIALS * _COST - lab.left)
-    while count := min(BATCH, lab.left // _COST):
-        trials += await _trials(lab, count)
-        last = lab.left < _COST
+    result = LawResult("retains", "inconclusive", more_calls=2 * FEWEST_TRIALS * price - lab.left)
+    deck = _deck(lab)
+    while count := min(BATCH, lab.left // price):
+        trials += await _trials(lab, [_draw(lab, deck) for _ in range(count)], factual)
+        last = lab.left < price
         losses = [_loss(lab, trials, path) for path in paths if any(path in t.lost for t in trials)]
         influences = [_influence(lab, trials, p, side, last) for p in paths for side in _CHANGED]
         wordings = [_varies(lab, trials, path, last) for path in sorted(worded)]
-        result = worst(losses + influences + wordings)
-        # A rare loss shows only in many trials, so with collections all of the calls are used.
-        if result.verdict == "violated" or (result.verdict == "holds" and not losses):
+        contents = [
+            judged(lab, path, findings, RISK if last else EARLY_RISK, price)
+            for path in factual
+            if (findings := [t.findings[path] for t in trials if path in t.findings])
+        ]
+        result = _summary(losses + influences + wordings, contents)
+        # A rare loss shows only in many trials. So collections use all of the calls, and so do
+        # facts if reruns agree.
+        is_noisy = any(noise > ROUNDING for trial in trials for noise in trial.noise.values())
+        hunts = losses or (contents and (not is_noisy or len(trials) < FEWEST_READ))
+        if result.verdict == "violated" or (result.verdict == "holds" and not hunts):
             break
     return result
 
 
-def _unruled_fields(lab: Lab) -> list[str]:
-    """The fields to check: those that differ between samples and have no built-in rule."""
-    if callable(lab.distance):
-        return list(dict.fromkeys([WHOLE, *fields(lab.samples[-1])]))
-    first: dict[str, FieldValue] = {}
-    varied = []
-    for sample in lab.samples:
-        for path, member in fields(sample).items():
-            if first.setdefault(path, member).value != member.value and path not in varied:
-                varied.append(path)
-
-    def is_declared(path: str) -> bool:
-        found = _rules_in(first[path].typed)
-        built_in = found and not any(isinstance(rule, rules.Rule) for rule in found)
-        return bool(built_in) and isinstance(lab.merge, Combiner)
-
-    return [p for p in varied if lab.overrides.get(p, True) is not None and not is_declared(p)]
+def _summary(others: list[LawResult], contents: list[LawResult]) -> LawResult:
+    """The worst result, with its field's retention or else the lowest. Facts explain it best."""
+    read = {one.field: one for one in contents if one.retention is not None}
+    result = worst(others + contents)
+    if contents and worst(contents).verdict == "violated":
+        return worst(contents)
+    if read and result.verdict == "holds":
+        return min(read.values(), key=lambda one: one.retention or 0)
+    return replace(result, retention=read.get(result.field, result).retention)
 
 
-async def _trials(lab: Lab, count: int) -> list[_Replacement]:
-    draws = [lab.draw("ab") for _ in range(count)]
-    draws = [{**d, "c": _unlike(lab, d["a"]), "d": _unlike(lab, d["b"])} for d in draws]
-    values = iter(await lab.run([(term, parts) for parts in draws for term in _TERMS]))
-    trials = []
-    for parts in draws:
-        merged, again = next(values), next(values)
-        changed = {side: next(values) for side in _CHANGED}
-        moved = {
-            side: await lab.apart([(merged, value), (again, value)], parts)
-            for side, value in changed.items()
-        }
-        noise = await lab.apart([(merged, again)], parts)
-        shares = lost(parts["a"], parts["b"], merged)
-        shares = {path: share for path, share in shares.items() if path not in lab.overrides}
-        trials.append(_Replacement(parts, merged, changed, noise, moved, shares))
-    return trials
+def _deck(lab: Lab) -> Iterator[Any]:
+    """The samples in random order, again and again, so that each soon has its turn."""
+    while True:
+        yield from lab.rng.sample(lab.samples, len(lab.samples))
 
 
-def _unlike(lab: Lab, part: Any) -> Any:
-    return max(lab.draw("abc").values(), key=lambda sample: distance(part, sample))
+def _draw(lab: Lab, deck: Iterator[Any]) -> Parts:
+    """Two parts, and for each an unlike one to replace it. All differ, if there are four."""
+    a = next(deck)
+    parts = {"a": a, "b": next(sample for sample in deck if sample is not a)}
+    for name, replaced in (("c", "a"), ("d", "b")):
+        drawn = lab.rng.sample(lab.samples, min(len(lab.samples), 6))
+        unused = [one for one in drawn if all(one is not part for part in parts.values())]
+        parts[name] = max(unused[:3] or drawn, key=partial(distance, parts[replaced]))
+    return parts
+
+
+async def _trials(lab: Lab, draws: list[Parts], factual: list[str]) -> list[_Replacement]:
+    values = await lab.run([(term, parts) for parts in draws for term in _TERMS])
+    runs = [values[start : start + len(_TERMS)] for start in range(0, len(values), len(_TERMS))]
+    tops = [(_BASE, dict(zip("ab", run[-2:], strict=True))) for run in runs]
+    roots = await lab.run(tops) if factual else [None] * len(runs)
+    return [await _trial(lab, *one, factual) for one in zip(draws, runs, roots, strict=True)]
+
+
+async def _trial(
+    lab: Lab, parts: Parts, run: list[Any], root: Any, factual: list[str]
+) -> _Replacement:
+    merged, again, *others = run
+    changed = dict(zip(_CHANGED, others, strict=True))
+
+    async def moves(by_wording: bool) -> _Moves:
+        apart = partial(lab.apart, parts=parts, by_wording=by_wording)
+        moved = {side: await apart([(merged, v), (again, v)]) for side, v in changed.items()}
+        return _Moves(moved, await apart([(merged, again)]))
+
+    views = [await moves(False), *([await moves(True)] if lab.by_facts else [])]
+    shares = lost(parts["a"], parts["b"], merged)
+    shares = {path: share for path, share in shares.items() if path not in lab.overrides}
+    for path in (path for path in lab.by_facts if shares.get(path)):
+        given = [member(parts[name], path) for name in "ab"]
+        reading = await lab.read(given, member(merged, path), path)
+        shares[path] = min(shares[path], len(reading.vanished()) / max(len(reading.facts), 1))
+
+    merges = [
+        Merged(term, {name: parts[name] for name in term}, [parts[name] for name in term], value)
+        for term, value in zip(_TERMS, run, strict=True)
+    ]
+    merges.append(Merged(_DEEP, {name: parts[name] for name in "cbad"}, others, root))
+    findings = {path: found for path in factual if (found := await examine(lab, path, merges))}
+    return _Replacement(parts, merged, changed, views, shares, findings)
 
 
 def _influence(lab: Lab, trials: list[_Replacement], path: str, side: str, last: bool) -> LawResult:
-    """Whether replacing one part moves the field further than a rerun does."""
-    if callable(lab.distance):
-        path = WHOLE
-    moved = [trial.moved[side].get(path, 0) for trial in trials]
-    noise = [trial.noise.get(path, 0) for trial in trials]
+    """Whether replacing one part moves the field further than a rerun does, in facts or words."""
+    results = [
+        _influence_in(lab, trials, view, WHOLE if callable(lab.distance) else path, side, last)
+        for view in range(len(trials[0].views))
+    ]
+    return min(results, key=gravity)
+
+
+def _influence_in(
+    lab: Lab, trials: list[_Replacement], view: int, path: str, side: str, last: bool
+) -> LawResult:
+    moved = [trial.views[view].moved[side].get(path, 0) for trial in trials]
+    noise = [trial.views[view].noise.get(path, 0) for trial in trials]
     excess = [far - near for far, near in zip(moved, noise, strict=True)]
     result = LawResult("retains", "holds", path, fmean(moved), fmean(noise), trials=len(trials))
     if len(trials) >= FEWEST_TRIALS and max(noise) <= ROUNDING:
@@ -133,7 +190,7 @@ def _influence(lab: Lab, trials: list[_Replacement], path: str, side: str, last:
 def _wording(lab: Lab, value: Any) -> Iterator[tuple[str, Any, Any]]:
     """What the model may write inside keyed or grouped entries: each path, entry and value."""
     for path, (entries, typed) in fields(value).items():
-        if isinstance(entries, Mapping) and not typed.rules and _rules_in(typed):
+        if isinstance(entries, Mapping) and not typed.rules and rules_in(typed):
             entries = entries.values()
         elif not (typed.has(rules.Group) or typed.has(rules.ByKey)):
             continue
@@ -142,12 +199,8 @@ def _wording(lab: Lab, value: Any) -> Iterator[tuple[str, Any, Any]]:
         keys = [rule.field for rule in typed.marked(rules.ByKey)]
         for entry in (lab.overrides.get(path, True) and entries) or ():
             for name, (_, kind) in fields(entry).items():
-                if name not in (WHOLE, *keys) and not _rules_in(kind):
+                if name not in (WHOLE, *keys) and not rules_in(kind):
                     yield f"{path}.{name}", entry, shown(entry, name)
-
-
-def _rules_in(typed: Typed) -> list[rules.FieldRule]:
-    return typed.rules or [rule for part in everything_in(typed) for rule in part.rules]
 
 
 def _varies(lab: Lab, trials: list[_Replacement], path: str, last: bool) -> LawResult:
@@ -178,18 +231,25 @@ def _loss(lab: Lab, trials: list[_Replacement], path: str) -> LawResult:
     exact = len(trials) >= FEWEST_TRIALS and all(t.noise.get(path, 0) <= ROUNDING for t in trials)
     low, high = (max(shares),) * 2 if exact else bounds(shares)
     tolerance = lab.exact_tolerance if exact else lab.tolerance
+    if path in lab.by_facts and any(_rewords(trial, path) for trial in trials):
+        exact, (low, high), tolerance = False, bounds(shares), lab.prose_tolerance
     if high <= tolerance:
         return result
     if low <= tolerance:
-        needed = more_trials(shares, lab.tolerance) * _COST
+        needed = more_trials(shares, tolerance) * _COST
         return replace(result, verdict="inconclusive", more_calls=needed)
     trial = max(trials, key=lambda trial: trial.lost[path])
     parts = {name: trial.parts[name] for name in "ab"}
-    given = [shown(part, path) if path in fields(part) else None for part in parts.values()]
     return replace(
         result,
         verdict="violated",
         interval=None if exact else (low, high),
         cause=f"a merge drops {result.drift:.0%} of its elements",
-        counterexample=Counterexample(parts, given, trial.merged, ("a and b", spell(_BASE))),
+        counterexample=Merged(_BASE, parts, [*parts.values()], trial.merged).example(path),
     )
+
+
+def _rewords(trial: _Replacement, path: str) -> bool:
+    """Whether the merge wrote a new element, in which the test for facts may miss one."""
+    given = {text for name in "ab" for text in texts_in(member(trial.parts[name], path))}
+    return not given.issuperset(texts_in(member(trial.merged, path)))

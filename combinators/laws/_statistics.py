@@ -5,9 +5,13 @@ from collections.abc import Sequence
 from statistics import NormalDist, fmean, stdev
 
 FEWEST_TRIALS = 6
+RISK = 0.05
+"""The chance that a bound is wrong, at the last look."""
+EARLY_RISK = 0.002
+"""The same at each look before the last. It is small, because the risks of all looks add up."""
 
 
-def bounds(numbers: Sequence[float], risk: float = 0.05) -> tuple[float, float]:
+def bounds(numbers: Sequence[float], risk: float = RISK) -> tuple[float, float]:
     """Student's bounds on the mean. Each is wrong with probability `risk`."""
     if len(numbers) < FEWEST_TRIALS:
         return -math.inf, math.inf

@@ -1,0 +1,238 @@
+"""The laws on prose."""
+
+import itertools
+import operator
+import random
+from statistics import median
+from typing import Annotated
+
+import known_combiners as known
+import pytest
+from hypothesis import strategies as st
+from pydantic import BaseModel, Field, create_model
+
+from agent_turn import UsageError
+from agent_turn.testing import FunctionModel
+from combinators import Group, Sum, combiner
+from combinators.laws import assert_laws, check_laws
+
+NOTES = known.notes(None)
+CHINESE = [
+    "海鹦正在悬崖筑巢。",
+    "渡轮今天没有开航。",
+    "志愿者标记了48只雏鸟。",
+    "浓雾遮住灯塔。",
+    "守卫修好东边围栏。",
+]
+
+
+def retains(combine, samples, **options):
+    return check_laws(combine, samples, laws=["retains"], max_calls=100, **options).wait()[
+        "retains"
+    ]
+
+
+def shuffling(spoil=str):
+    return known.shuffling_and(spoil)(random.Random(0))
+
+
+def test_rewording_passes_and_stops_early():
+    reports = [known.check_prose("rewords and reorders", seed) for seed in range(5)]
+    assert all(report.holds for report in reports)
+    assert median(report.calls for report in reports) < 200
+    assert 0.8 < reports[0]["retains"].retention < 1
+    assert "% of the facts survive" in str(reports[0])
+
+
+@pytest.mark.parametrize(
+    ("name", "says"),
+    [
+        ("keeps the first and last word", "0% of the facts survive"),
+        ("lumps a Group into one entry", "lumps unrelated entries"),
+        ("flips a not", "flips a negation"),
+        ("changes a figure", "makes up a figure"),
+        ("rewords, and flips a not", "flips a negation"),
+        ("rewords, and changes a figure", "makes up a figure"),
+    ],
+)
+def test_what_loses_or_falsifies_facts_is_violated(name, says):
+    for seed in range(3):
+        law = known.check_prose(name, seed, laws=["retains"], max_calls=109)["retains"]
+        assert law.verdict == "violated"
+        assert says in str(law)
+
+
+@pytest.mark.parametrize("words", [1, 2, 20])
+def test_a_loss_that_begins_only_as_parts_grow(words):
+    unlike = map("".join, itertools.product("bcfhjkmpqv", repeat=4))
+    samples = [" ".join(itertools.islice(unlike, words)) for _ in range(30)]
+    assert retains(known.ends, samples).verdict == "violated"
+
+
+@pytest.mark.parametrize(
+    ("spoil", "says"),
+    [
+        (lambda text: text.replace("没有", ""), '"渡轮今天没有开航。" became "渡轮今天开航。"'),
+        (lambda text: text.replace("48", "84"), "makes up a figure: 84"),
+        (lambda text: text[:3] + text[-3:], "Lost: "),
+    ],
+)
+def test_text_without_spaces(spoil, says):
+    assert assert_laws(shuffling(), CHINESE)["retains"].retention == 1
+    assert says in str(retains(shuffling(spoil), CHINESE))
+
+
+def test_a_deterministic_check_hunts_with_its_whole_budget():
+    assert assert_laws("{} {}".format, NOTES).calls > 380
+
+    def rarely_drops(a, b):
+        return b if a == NOTES[0] and b.count(".") > 1 else f"{a} {b}"
+
+    law = check_laws(rarely_drops, NOTES[:8], laws=["associative"]).wait()["associative"]
+    assert (law.verdict, law.counterexample.lost) == ("violated", [NOTES[0]])
+
+
+def test_noisy_prose_that_loses_facts_in_one_grouping_is_violated():
+    merge = known.rewording(random.Random(0))
+
+    def forgets(a, b):  # Loses a short part that follows a long one.
+        return merge(a, "" if len(a) > 1.5 * len(b) else b)
+
+    assert check_laws(forgets, NOTES).wait()["associative"].verdict == "violated"
+
+
+def test_a_noisy_number_stops_when_it_is_settled():
+    rng = random.Random(0)
+    report = assert_laws(lambda a, b: a + b + rng.gauss(0, 0.005), known.floats(rng))
+    assert report.calls < 250
+
+
+def test_joined_texts_and_chosen_labels_lose_nothing():
+    assert assert_laws(operator.add, st.text("ab 12.", max_size=12)).holds
+    assert assert_laws(max, ["low", "medium", "high", "very high"]).holds
+
+
+def test_min_retention():
+    def first_three(a, b):
+        return " ".join(f"{fact.strip()}." for fact in f"{a} {b}".split(".")[:3] if fact)
+
+    assert retains(first_three, NOTES).retention == 0.75
+    assert retains(first_three, NOTES).verdict == "holds"
+    assert retains(first_three, NOTES, min_retention=0.8).verdict == "violated"
+    assert retains("{} {}".format, NOTES, min_retention=1).verdict == "holds"
+    for wrong in ({"min_retention": 50}, {"judge": "gpt"}):
+        with pytest.raises(UsageError, match=next(iter(wrong))):
+            check_laws(first_three, NOTES, **wrong)
+
+
+@pytest.mark.parametrize(("limit", "verdict"), [(25, "holds"), (500, "violated")])
+def test_a_full_text_is_excused(limit, verdict):
+    class Note(BaseModel):
+        text: Annotated[str, Field(max_length=limit)]
+
+    def ends(a, b):
+        return Note(text=f"{a.text[:11]} {b.text[-11:]}")
+
+    samples = [Note(text=f"{c * 3} {c * 3}x {c}y.") for c in "bcdfghjklm"]
+    law = retains(ends, samples)
+    assert (law.verdict, law.retention) == (verdict, 0.5)
+
+
+def test_totals_and_numbering_are_not_made_up():
+    class Count(BaseModel):
+        nests: Annotated[int, Sum]
+        text: str
+
+    def merge(a, b):
+        birds = sum(int(part.text.split()[3]) for part in (a, b))
+        nests = a.nests + b.nests
+        return Count(nests=nests, text=f"1. We counted {birds} birds.\n2. {nests} nests.")
+
+    samples = [Count(nests=n**3, text=f"Today we counted {100 + n * n} birds.") for n in range(9)]
+    assert "figure" not in str(retains(merge, samples))
+
+
+def grouping(assign, **options):
+    """A combiner whose model puts the nth entry in the group `assign(n)`, and its samples."""
+
+    entries = list[known.Topic]
+    aside = {"minor": (entries, [])} if "rest" in options else {}
+    cls = create_model("Topics", topics=Annotated[entries, Group(**options)], **aside)
+
+    def answer(request):
+        given = {k: v for part in request.input["parts"] for k, v in part["topics"].items()}
+        assignment = {entry: assign(int(entry[1:])) for entry in given}
+        names = {assignment[entry]: given[entry]["name"] for entry in given}
+        groups = [{"group_number": n, "name": name} for n, name in names.items() if n]
+        return {"topics": {"groups": groups, "assignment": assignment}}
+
+    samples = [cls(topics=one.topics) for one in known.topics(None)]
+    return combiner(cls, model=FunctionModel(answer)), samples
+
+
+@pytest.mark.parametrize(
+    ("assign", "options", "verdict", "retention"),
+    [
+        (lambda n: n, {"max": 10}, "holds", 1),
+        (lambda n: 1, {"max": 10}, "violated", 0.25),
+        (lambda n: 1, {"max": 1}, "holds", 0.25),
+        (lambda n: min(n, 2), {"max": 2}, "holds", 0.5),
+        (lambda n: min(n, 2), {"max": 10}, "violated", 0.5),
+        (lambda n: int(n == 1), {"max": 10, "rest": "minor"}, "holds", 1),
+    ],
+)
+def test_a_group_may_be_full_or_set_entries_aside_but_not_lump(assign, options, verdict, retention):
+    law = retains(*grouping(assign, **options))
+    assert (law.verdict, law.retention) == (verdict, pytest.approx(retention, abs=0.02))
+
+
+def test_the_order_of_entries_set_aside_is_not_drift():
+    assert assert_laws(*grouping(lambda n: int(n == 1), rest="minor")).holds
+
+
+def test_a_list_of_sentences_may_be_reworded_but_not_thinned():
+    rng = random.Random(0)
+
+    def reword(a, b):
+        kept = [
+            rng.choice(ways[:3]) + "."
+            for ways in known.WORDINGS
+            if {w + "." for w in ways} & {*a, *b}
+        ]
+        return rng.sample(kept, len(kept))
+
+    samples = [NOTES[n : n + 2] for n in range(0, 24, 2)]
+    assert assert_laws(reword, samples).holds
+    assert retains(lambda a, b: reword(a, b)[1:], samples).verdict == "violated"
+
+
+def test_a_judge_replaces_the_word_test():
+    asked = []
+
+    async def judge(question):
+        asked.append(question)
+        ways = next(ways for ways in known.WORDINGS if question["fact"] == f"{ways[0]}.")
+        return any(way in question["text"] for way in ways)
+
+    def merge():
+        return known.rewording(random.Random(0), freely=1)
+
+    assert retains(merge(), NOTES).verdict == "violated"
+    assert assert_laws(merge(), NOTES, judge=judge)["retains"].retention == 1
+    assert asked
+
+
+@pytest.mark.parametrize("spoil", [known.flip, known.miscount, lambda text: text[:9]])
+def test_hidden_prose_is_checked_and_neither_shown_nor_judged(spoil):
+    class Diary(BaseModel):
+        text: str = Field(exclude=True)
+
+    samples = [Diary(text=text) for text in NOTES]
+    report = check_laws(
+        lambda a, b: Diary(text=spoil(f"{a.text} {b.text}")), samples, judge=pytest.fail
+    ).wait()
+    assert report["retains"].verdict == "violated"
+    words = set(itertools.chain.from_iterable(note.rstrip(".").split() for note in NOTES))
+    told = f"{report} {report!r}"
+    assert not [word for word in words if len(word) > 6 and word in told]
+    assert "951" not in told
