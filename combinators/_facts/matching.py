@@ -30,7 +30,7 @@ def is_flipped(fact: str, sentence: str) -> bool:
 
 
 def _share(fact: Words, sentence: Words) -> float:
-    differs = fact.figures and sentence.figures and fact.figures.isdisjoint(sentence.figures)
+    differs = fact.figures and sentence.figures and set(fact.figures).isdisjoint(sentence.figures)
     return 0.0 if differs or fact.contradicts(sentence) else _part(fact.content, sentence.content)
 
 
@@ -75,7 +75,7 @@ class Sentences:
 
     def __init__(self, sentences: Iterable[str]) -> None:
         self._sentences = dict.fromkeys(sentences)
-        self._by_word: dict[str, list[str]] | None = None
+        self._by_word: dict[str, tuple[str, ...]] | None = None
         self.words = functools.cache(words)
         """Reads each sentence or fact once, however long the text."""
 
@@ -88,8 +88,9 @@ class Sentences:
             self._by_word = {}
             for sentence in self._sentences:
                 for word in self.words(sentence).content:
-                    self._by_word.setdefault(word, []).append(sentence)
-        lists = [self._by_word.get(word, []) for word in sorted(self.words(fact).content)]
+                    if len(holders := self._by_word.get(word, ())) < MOST_CANDIDATES:
+                        self._by_word[word] = (*holders, sentence)
+        lists = [self._by_word.get(word, ()) for word in sorted(self.words(fact).content)]
         found: dict[str, None] = {}
         for holders in sorted(lists, key=len):
             found.update(dict.fromkeys(holders[: MOST_CANDIDATES - len(found)]))

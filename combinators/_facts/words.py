@@ -41,17 +41,18 @@ _STEM = 6
 class Words(NamedTuple):
     content: frozenset[str]
     """Its stems without stop words, and its figures."""
-    figures: frozenset[Decimal]
-    denied: frozenset[str]
+    figures: tuple[Decimal, ...]
+    denied: tuple[str, ...]
     """The word beside each negation."""
-    affirmed: frozenset[str]
+    affirmed: tuple[str, ...]
     """The words of the clauses that have no negation."""
 
     def contradicts(self, other: "Words") -> bool:
         """Whether one of the two denies a word that the other only affirms."""
-        return bool(
-            (self.denied - self.affirmed) & (other.affirmed - other.denied)
-            or (other.denied - other.affirmed) & (self.affirmed - self.denied)
+        return any(
+            word not in one.affirmed and word in two.affirmed and word not in two.denied
+            for one, two in ((self, other), (other, self))
+            for word in one.denied
         )
 
 
@@ -69,8 +70,9 @@ def words(sentence: str) -> Words:
         for at in (at for at, stem in enumerate(clause) if not stem):
             beside = filter(None, [*clause[at:], *clause[at::-1]])  # The next, or else the last.
             denied.update(itertools.islice(beside, 1))
-    whole = content or {" ".join(normal(sentence).split())}  # It may be stop words alone.
-    return Words(frozenset(whole), frozenset(numbers), frozenset(denied), frozenset(affirmed))
+    whole = frozenset(content or {" ".join(normal(sentence).split())})  # Or only stop words.
+    # Tuples of strings cost the garbage collector nothing, and a large merge holds many thousands.
+    return Words(whole, tuple(numbers), tuple(denied), tuple(affirmed))
 
 
 def _clauses(text: str, numbers: set[Decimal]) -> Iterator[list[str]]:
