@@ -79,8 +79,9 @@ class _Stepwise(Job[T]):
 
     async def run(self) -> Outcome[T]:
         value, latest = await self.body(), self.steps.latest
-        kept = [node for node in (latest.parts if latest else ()) if node.children]
-        return Outcome(value, tree=kept[0] if kept else None)  # As a fold with keep=True gives.
+        roots = latest.parts if latest else ()
+        whole = [node for node in roots if node.children or not node.level]
+        return Outcome(value, tree=whole[0] if whole else None)  # As a fold with keep=True gives.
 
     def plan(self) -> Plan:
         if self.planner:

@@ -10,7 +10,7 @@ from typing import Any
 
 from pydantic import BaseModel, PydanticUserError, ValidationError, create_model
 
-from agent_turn._data import adapter, type_name, without_loss
+from agent_turn._data import adapter, everything, type_name, without_loss
 from agent_turn._errors import UsageError
 from agent_turn._threads import load
 from agent_turn.models._protocol import ToolSpec
@@ -40,6 +40,9 @@ class OutputTool:
             message = f"{type_name(output_type)} has no JSON Schema: {error.message}"
             raise UsageError(message) from error
         schema = copy.deepcopy(function["parameters"])
+        for part in everything(schema):  # A type says so if no model may write it, and says why.
+            if isinstance(part, dict) and isinstance(why := part.get("x-made-by-code"), str):
+                raise UsageError(f"A model cannot answer with {type_name(output_type)}: {why}.")
         inner = _object_at_root(schema)
         self.envelope: type[BaseModel] = envelope
         self.is_wrapped = inner is None

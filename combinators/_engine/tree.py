@@ -10,6 +10,7 @@ from agent_turn import Run
 from agent_turn.extend import to_data
 from combinators._engine.node import Node
 from combinators._items.cuts import runs
+from combinators.documents import Document, Excerpt
 
 Shape = Literal["balanced", "stable", "left"]
 
@@ -152,7 +153,7 @@ def stable(items: Sequence[object], fan_in: int) -> Tree:
     At each level, every gap gets a priority from the first item to its right. Gaps close in
     that order, wherever the joined group would still fit.
     """
-    digests = [_hash(json.dumps(to_data(item), sort_keys=True).encode()) for item in items]
+    digests = [_hash(json.dumps(_content(item), sort_keys=True).encode()) for item in items]
 
     def groups(row: Sequence[Tree], level: int) -> list[Sequence[Tree]]:
         salt = level.to_bytes(4)
@@ -168,6 +169,11 @@ def stable(items: Sequence[object], fan_in: int) -> Tree:
         row = [join(group) for group in groups(row, level)]
         level += 1
     return row[0]
+
+
+def _content(item: object) -> object:
+    """A text counts without its place, since an edit moves every later offset."""
+    return item.text if isinstance(item, Document | Excerpt) else to_data(item)
 
 
 def join(children: Sequence[Tree]) -> Tree:

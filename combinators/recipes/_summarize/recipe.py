@@ -5,8 +5,6 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, Unpack
 
-from pydantic import Field
-
 from agent_turn import InputError, Plan, Run, TurnOptions
 from agent_turn.extend import Recipe, require_count
 from combinators import fold
@@ -15,13 +13,6 @@ from combinators.documents._document import Document, Excerpt, check_documents
 from combinators.recipes._summarize.prose import Prose
 from combinators.recipes._summarize.quotes import Quotes
 from combinators.recipes._summarize.summary import Summary
-
-
-class _Passage(Excerpt):
-    """A chunk. The stable tree sees only its words, since an edit moves every later offset."""
-
-    source: str = Field(exclude=True)
-    start: int = Field(default=0, exclude=True)
 
 
 def summarize(
@@ -55,16 +46,16 @@ def summarize(
     recipe.require_model()
     style = (Quotes if quotes else Prose)(max_points, recipe.options)
 
-    def folded(passages: list[_Passage]) -> Run[Any]:
+    def folded(passages: list[Excerpt]) -> Run[Any]:
         read, fan_in = style.read, style.fan_in
         return fold(passages, style.merge, leaf=read, fan_in=fan_in, shape="stable", keep=keep)
 
     async def body() -> Summary:
-        passages = await asyncio.to_thread(_passages, checked, chunk_size)
+        passages = await asyncio.to_thread(excerpts, checked, chunk_size)
         return style.finish(await recipe.step("fold", lambda: folded(passages)))
 
     def plan() -> Plan:
-        plan = folded(_passages(checked, chunk_size)).plan()
+        plan = folded(excerpts(checked, chunk_size)).plan()
         return replace(plan, known=tuple(map(style.finish, plan.known)))
 
     return recipe.as_run(body, plan)
@@ -74,7 +65,3 @@ def _size_for_quotes(documents: list[Document]) -> int:
     """A chunk gives one quote, so cut a short text finer: in steps, which an edit rarely passes."""
     length = sum(len(document.text) for document in documents)
     return CHUNK_SIZE if length > 5 * CHUNK_SIZE else CHUNK_SIZE // 2
-
-
-def _passages(documents: list[Document], size: int) -> list[_Passage]:
-    return [_Passage(**dict(excerpt)) for excerpt in excerpts(documents, size)]

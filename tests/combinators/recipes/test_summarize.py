@@ -230,3 +230,8 @@ async def test_keep_gives_the_whole_tree(quotes):
     tree = (await run.result()).tree
     assert (tree.items, [child.items.start for child in tree.children]) == (range(3), [0, 1, 2])
     assert [origin.text for origin in tree.why()] == tree.facts
+
+
+async def test_a_text_of_one_chunk_has_a_tree_too():
+    result = await summarize("Puffins nest here.", keep=True, model=RandomModel()).result()
+    assert (result.tree.items, result.tree.lost()) == (range(1), [])

@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 from pydantic import BaseModel, Field, SecretStr, create_model
 from sample_texts import sentences, texts
 
-from agent_turn import InputError, UsageError, scope
+from agent_turn import InputError, Turn, UsageError, scope
 from agent_turn._data import everything
 from agent_turn.testing import FunctionModel, RandomModel, ScriptedModel
-from combinators import ByKey, Citation, Cited, Concat, Count, Group, Sum, extractor, fold
+from combinators import ByKey, Citation, Cited, Concat, Count, Group, Sum, expander, extractor, fold
 from combinators.documents import Document, Excerpt, excerpts
 
 
@@ -198,6 +198,30 @@ async def test_merges_unite_citations_and_never_show_them():
     merges = [prompt for prompt in prompts(model) if "sentences" not in prompt]
     assert merges
     assert not any("Entry" in prompt or "log.txt" in prompt for prompt in merges)
+
+
+async def test_an_edit_that_moves_every_offset_repeats_few_requests(tmp_path):
+    async def review(document):
+        run = fold(excerpts(document, 400), Review, leaf=extractor(Review), shape="stable")
+        assert all(document.quote(one) == one.quote for one in citations(await run))
+        return run.snapshot().usage.requests
+
+    text = "".join(sentences(300))
+    with scope(model=RandomModel(), cache=tmp_path / "cache.db"):
+        assert await review(Document(text=text, source="a")) > 120
+        assert await review(Document(text=f"\n\n{text}", source="renamed")) == 0
+        assert 0 < await review(Document(text=f"A new start. {text}", source="a")) < 15
+
+
+@pytest.mark.parametrize("output", [Risk, Review, list[Risk], Cited, Cited | None])
+async def test_a_turn_may_take_citations_but_never_write_them(output):
+    with scope(model=(model := RandomModel())):
+        with pytest.raises(UsageError, match=r"Cited field.*extractor"):
+            await Turn(str, output, instructions="Find the risks.")("It rains.")
+        with pytest.raises(UsageError, match=r"Cited field.*extractor"):
+            await expander(Risk)(Risk(text="Wet.", evidence=[]))
+        assert not model.requests
+        assert await Turn(Risk, str, instructions="Reword.")(Risk(text="Wet.", evidence=[]))
 
 
 @dataclasses.dataclass
