@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass
 from operator import itemgetter
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -17,9 +17,9 @@ from combinators._typed.record import Record
 
 _GROUPS = "The merged groups. Describe each group that has two or more entries, to cover them all."
 _ASSIGNMENT = "Each entry's group number. Give entries one number if they are about the same thing."
-_SET_ASIDE = " Give 0 to an entry that is too minor to keep: it is set aside under `{rest}`."
-_ASIDE = 0
-"""The group number that sets an entry aside."""
+_TRIAGE = "For each entry, whether to keep it, or to set it aside because it is only trivia."
+_CHOICE = Question(Literal["keep", "set aside"])
+"""A choice of its own, in words: given a group number for it, a small model loses what matters."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,15 +43,18 @@ class Grouped:
         def read(answer: Any) -> tuple[dict[int, list[Any]], dict[int, Any], list[Any]]:
             """The groups, their wordings, and the entries that are set aside."""
             groups: dict[int, list[Any]] = {}
-            for entry, (_, number) in zip(entries, answer.assignment, strict=True):
-                groups.setdefault(number, []).append(entry)
-            aside = groups.pop(_ASIDE, [])
-            return groups, _wordings(getattr(answer, "groups", []), groups.keys()), aside
+            aside: list[Any] = []
+            triage = dict(answer.triage) if self.rest else {}
+            for entry, (label, number) in zip(entries, answer.assignment, strict=True):
+                group = groups.setdefault(number, [])
+                (aside if triage.get(label) == "set aside" else group).append(entry)
+            wordings = _wordings(getattr(answer, "groups", []), groups.keys())
+            return {number: group for number, group in groups.items() if group}, wordings, aside
 
         def claims(answer: Any) -> Iterator[Claim]:
             groups, wordings, _ = read(answer)
             for number, wording in wordings.items():
-                if len(groups[number]) > 1:
+                if len(groups.get(number, ())) > 1:
                     draft = self.entry.draft(groups[number])
                     yield from (Claim(texts, draft.merged) for texts, _ in draft.claims(wording))
 
@@ -135,16 +138,16 @@ def _question(grouped: Grouped, entries: int, worded: bool) -> Question | None:
     most = min(entries, grouped.most or entries)
     number = Question(Annotated[int, Field(ge=1, le=most)])
     fields = []
+    if grouped.rest:
+        choices: Any = form("Triage", tuple((_label(index), _CHOICE) for index in range(entries)))
+        about = Field(description=_TRIAGE)
+        fields.append(("triage", Question(Annotated[choices.annotation, about])))
     if worded and (wording := _free_fields(grouped.entry)):
         group: Any = form(grouped.entry.cls.__name__, (("group_number", number), *wording))
         about = Field(max_length=most, description=_GROUPS)
         fields.append(("groups", Question(Annotated[list[group.annotation], about])))
-    told = _ASSIGNMENT
-    if grouped.rest:
-        number = Question(Annotated[int, Field(ge=_ASIDE, le=most)])
-        told += _SET_ASIDE.format(rest=grouped.rest)
     numbers: Any = form("Assignment", tuple((_label(index), number) for index in range(entries)))
-    about = Field(description=told)
+    about = Field(description=_ASSIGNMENT)
     fields.append(("assignment", Question(Annotated[numbers.annotation, about])))
     return form("Grouping", tuple(fields))
 

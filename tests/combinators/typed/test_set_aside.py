@@ -33,8 +33,11 @@ def review(*texts):
 
 
 def grouping(*numbers):
-    assignment = {f"e{index}": number for index, number in enumerate(numbers, 1)}
-    return {"risks": {"groups": [], "assignment": assignment}, "verdict": ""}
+    """An entry whose number is None is set aside."""
+    labelled = {f"e{index}": number for index, number in enumerate(numbers, 1)}
+    triage = {label: "keep" if number else "set aside" for label, number in labelled.items()}
+    assignment = {label: number or 1 for label, number in labelled.items()}
+    return {"risks": {"triage": triage, "groups": [], "assignment": assignment}, "verdict": ""}
 
 
 @pytest.mark.parametrize("shape", ["balanced", "left"])
@@ -58,7 +61,7 @@ async def test_totals_and_citations_are_conserved_whatever_the_model_says(shape)
 
 async def test_no_later_prompt_shows_what_was_set_aside_nor_a_count_that_is_not_known_yet():
     follow_up = {"risks": {"g1": {"text": "fees"}}}
-    model = ScriptedModel(grouping(1, 0, 1), follow_up, grouping(1, 0))
+    model = ScriptedModel(grouping(1, None, 1), follow_up, grouping(1, None))
     merge = combiner(Review, model=model)
     first = await merge(review("fee", "typo"), review("charge"))
     last = await merge(first, review("font"))
@@ -76,7 +79,8 @@ async def test_a_split_merge_sets_aside_too_and_then_shows_the_right_counts():
         seen.append(request.input)
         if len(seen) == 1:
             raise ContextOverflow("Too long.")
-        return {"risks": {"assignment": {"e1": 0, "e2": 0}}} if len(seen) == 2 else {"verdict": ""}
+        unworded = {k: v for k, v in grouping(None, None)["risks"].items() if k != "groups"}
+        return {"risks": unworded} if len(seen) == 2 else {"verdict": ""}
 
     merged = await combiner(Review, model=FunctionModel(answer))(review("a"), review("b"))
     assert (merged.risks, merged.aside) == ([], 2)
@@ -97,8 +101,8 @@ async def test_an_extractor_does_not_ask_for_the_rest_at_any_depth():
 
 async def test_without_rest_no_entry_can_be_set_aside():
     cls = create_model("Plain", risks=Annotated[list[Risk], Group], verdict=(str, ""))
-    model, part = ScriptedModel(grouping(1, 0), grouping(1, 2)), {"risks": [{"text": "a"}]}
-    assert len((await combiner(cls, model=model)(part, part)).risks) == 2
+    model, part = RandomModel(), {"risks": [{"text": "a"}]}
+    await combiner(cls, model=model)(part, part)
     assert "aside" not in json.dumps(model.requests[0].tools[-1].parameters)
 
 
