@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from combinators._facts.figures import figures, numbers_in
 from combinators._facts.matching import THRESHOLD, Sentences, carriers, is_flipped, overlap
 from combinators._facts.values import facts_of
+from combinators._facts.words import words
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,12 @@ class Reading:
     @property
     def retention(self) -> float | None:
         return len(self.carried) / len(self.facts) if self.facts else None
+
+    @property
+    def is_reworded(self) -> bool:
+        """Whether it has words of its own, so that a fact that seems lost may be paraphrased."""
+        given = {word for fact in self.facts for word in words(fact).content}
+        return any(not words(sentence).content <= given for sentence in self.sentences)
 
     def vanished(self) -> list[str]:
         """The lost facts that share no word with a spare sentence, which might reword them."""

@@ -25,8 +25,8 @@ _RETAINS_WITH_FACTS = 1.5
 """The share of `retains` where it follows facts, which takes one more call in each trial."""
 
 TOLERANCE = 0.02
-PROSE_TOLERANCE = 0.1
-"""Wider, because the test for facts errs. It is the least that benchmarks/laws.py supports."""
+PROSE_TOLERANCE = 0.15
+"""Wider, because the test for facts errs. With less, good merges fail in benchmarks/laws.py."""
 
 
 class LawOptions(TypedDict, total=False):
@@ -75,7 +75,7 @@ def check_laws(
             "commutative", "identity" and "idempotent".
         max_calls: The most merges that all the laws together may make.
         seed: Decides which samples are drawn.
-        tolerance: How far drift may exceed noise. By default 0.02, and 0.1 for prose, or no
+        tolerance: How far drift may exceed noise. By default 0.02, and 0.15 for prose, or no
             more than a rounding error where reruns agree exactly.
         max_noise: A field that is noisier than this gets an inconclusive verdict.
         min_retention: "retains" is violated if no more than this share of the facts survives in

@@ -8,9 +8,11 @@ Pairs of runs from one trial are not independent, so they never count as separat
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from statistics import fmean
 from typing import Any
 
+from combinators._facts.reading import Reading
 from combinators._typed.distance import ROUNDING
 from combinators._typed.prose import member
 from combinators.laws._lab import Lab, Parts, Term, cost, spell
@@ -51,8 +53,8 @@ class _Comparison:
     right: Any
     drift: Mapping[str, float]
     noise: Mapping[str, float]
-    lost: Mapping[str, Sequence[str]]
-    """In each field of prose, the facts that only one of `left` and `right` carries."""
+    readings: Mapping[str, Sequence[Reading]]
+    """Of `left` and `right`, in each field of prose."""
 
     @property
     def is_noisy(self) -> bool:
@@ -91,6 +93,8 @@ class Experiment:
             return LawResult(
                 self.equation.law, "inconclusive", trials=len(trials), more_calls=needed
             )
+        if any(self._is_doubtful(trial, path) for trial in trials for path in trial.readings):
+            return self._judge(trials)  # No one trial is proof, but their mean may be.
         drift = max(max(trial.drift.values()) for trial in trials)
         return LawResult(self.equation.law, "holds", drift=drift, trials=len(trials))
 
@@ -135,8 +139,8 @@ class Experiment:
         lab, excess = self.lab, [trial.excess(path) for trial in trials]
         noise = fmean(trial.noise.get(path, 0) for trial in trials)
         low, high = bounds(excess, alarm)[0], bounds(excess, miss)[1]
-        tolerance, exact = lab.tolerance_in(path), lab.tolerance_in(path, exact=True)
-        reproduced = not noisy and len(trials) >= FEWEST_TRIALS and max(excess) > exact
+        tolerance, beyond = lab.tolerance_in(path), max(self._beyond(t, path) for t in trials)
+        reproduced = not noisy and len(trials) >= FEWEST_TRIALS and beyond > 0
         verdict: Verdict = "inconclusive"
         if noise <= lab.max_noise and (reproduced or low > tolerance):
             verdict = "violated"
@@ -197,26 +201,31 @@ class Experiment:
             within = [pair for runs in rerun for pair in itertools.combinations(runs, 2)]
             drift = await self.lab.apart(list(itertools.product(left, right)), parts)
             noise = await self.lab.apart(within, parts)
-            lost = await self._lost(left[0], right[0], parts)
-            trials.append(_Comparison(parts, left[0], right[0], drift, noise, lost))
+            readings = await self._readings((left[0], right[0]), parts)
+            trials.append(_Comparison(parts, left[0], right[0], drift, noise, readings))
         return trials
 
-    async def _lost(self, left: Any, right: Any, parts: Parts) -> dict[str, list[str]]:
-        lost = {}
+    async def _readings(self, sides: Sequence[Any], parts: Parts) -> dict[str, list[Reading]]:
+        found = {}
         for path in self.lab.by_facts:
-            if path not in self.lab.hidden:
-                given = [member(part, path) for part in parts.values()]
-                x, y = [await self.lab.read(given, member(v, path), path) for v in (left, right)]
-                lost[path] = [f for f in x.facts if (f in x.carried) != (f in y.carried)]
-        return lost
+            given = [member(part, path) for part in parts.values()]
+            found[path] = [await self.lab.read(given, member(v, path), path) for v in sides]
+        return found
+
+    def _is_doubtful(self, trial: _Comparison, path: str) -> bool:
+        """Whether a difference may be only a paraphrase that the test by shared words missed."""
+        return not self.lab.judge and any(one.is_reworded for one in trial.readings.get(path, ()))
+
+    def _beyond(self, trial: _Comparison, path: str) -> float:
+        """How far one trial alone shows the field to differ beyond what is allowed."""
+        excess = 0 if self._is_doubtful(trial, path) else trial.excess(path)
+        return excess - self.lab.tolerance_in(path, exact=True)
 
     def _differs(self, trial: _Comparison) -> bool:
-        return any(far > self.lab.tolerance_in(p, exact=True) for p, far in trial.drift.items())
+        return any(self._beyond(trial, path) > 0 for path in trial.drift)
 
     def _violation(self, trial: _Comparison, trials: int) -> LawResult:
-        path = max(
-            trial.drift, key=lambda p: trial.excess(p) - self.lab.tolerance_in(p, exact=True)
-        )
+        path = max(trial.drift, key=partial(self._beyond, trial))
         return LawResult(
             self.equation.law,
             "violated",
@@ -228,9 +237,11 @@ class Experiment:
 
     def _example(self, trial: _Comparison, path: str) -> Counterexample:
         labels = spell(self.equation.left), spell(self.equation.right)
-        return Counterexample(
-            trial.parts, trial.left, trial.right, labels, trial.lost.get(path, ())
-        )
+        lost = []
+        if path in trial.readings and path not in self.lab.hidden:
+            x, y = trial.readings[path]
+            lost = [fact for fact in x.facts if (fact in x.carried) != (fact in y.carried)]
+        return Counterexample(trial.parts, trial.left, trial.right, labels, lost)
 
 
 def _is_noisy(trials: Sequence[_Comparison], path: str) -> bool:

@@ -228,6 +228,12 @@ def rewording(rng, freely=0.0):
     return merge
 
 
+def rewording_alike(rng):
+    """As a model at temperature 0 does, it rewords the same parts in the same way each time."""
+    salt = rng.random()
+    return lambda a, b: rewording(random.Random(f"{salt} {a} {b}"))(a, b)
+
+
 def rewording_and(spoil):
     def make(rng):
         merge = rewording(rng)
@@ -275,6 +281,7 @@ def lump(a, b):
 PROSE = {
     "rewords and reorders": (rewording, notes),
     "the same, one fact in 8 freely": (lambda rng: rewording(rng, 1 / 8), notes),
+    "rewords, deterministically": (rewording_alike, notes),
     "keeps the first and last word": (exact(ends), notes),
     "lumps a Group into one entry": (exact(lump), topics),
     "flips a not": (shuffling_and(flip), notes),

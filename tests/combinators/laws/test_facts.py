@@ -92,6 +92,17 @@ def test_a_deterministic_check_hunts_with_its_whole_budget():
     assert (law.verdict, law.counterexample.lost) == ("violated", [NOTES[0]])
 
 
+def test_deterministic_rewording_is_judged_by_its_mean():
+    report = known.check_prose("rewords, deterministically", 0)
+    assert report.holds
+    assert report["associative"].drift > 0.01  # The word test missed some facts.
+
+    def forgets(a, b):
+        return known.rewording(random.Random(a + b))(a, "" if len(a) > 1.5 * len(b) else b)
+
+    assert check_laws(forgets, NOTES).wait()["associative"].verdict == "violated"
+
+
 def test_noisy_prose_that_loses_facts_in_one_grouping_is_violated():
     merge = known.rewording(random.Random(0))
 
