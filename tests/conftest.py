@@ -17,6 +17,8 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
+from agent_turn.models._http.habits import habits_of
+
 gc.set_threshold(50_000)  # With litellm loaded, a full collection takes a third of a second.
 
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job ignores it.
@@ -85,6 +87,12 @@ def refused_hosts():
     hosts = sorted(set(_refused))
     _refused.clear()
     assert not hosts, f"The test tried to reach {hosts}"
+
+
+@pytest.fixture(autouse=True)
+def _unknown_servers():
+    """A later test's server can get an earlier one's port, and must not inherit its habits."""
+    habits_of.cache_clear()
 
 
 @pytest.fixture(scope="session")

@@ -3,7 +3,7 @@
 import asyncio
 import math
 import random
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 
 from agent_turn._errors import ProviderError
@@ -62,7 +62,7 @@ class Retrying:
                 pause = min(2 * pause, pauses.LONGEST_PAUSE)
 
     async def _attempt(self, request: Request) -> Reply:
-        try:
-            return await self.sender.request(request)
-        except ForcingRefused:
-            return await self.sender.request(request)
+        for _ in range(2):  # A server can refuse both ways of forcing: tool_choice, and a schema.
+            with suppress(ForcingRefused):
+                return await self.sender.request(request)
+        return await self.sender.request(request)

@@ -82,9 +82,10 @@ async def _answer(reply: Reply, output: OutputTool, accept: Callable[[Any], Awai
 def _final(error: OutputError, reply: Reply) -> OutputError:
     said = f"The model said: {reply.text[:500]!r}." if reply.text else ""
     stronger = "Use a stronger model, or allow it more steps or re-asks."
+    cannot_call = 'Use a model that can call tools, or a server with mode="json_schema".'
     fix = {
         "invalid": "Clarify the instructions, raise reasks=, or use a stronger model.",
-        "no_call": stronger if reply.calls else f"{said} Use a model that can call tools.",
+        "no_call": stronger if reply.calls else f"{said} {cannot_call}",
         "truncated": "Raise max_output_tokens=, or bound the output's fields.",
         "refused": said,
     }[error.reason]

@@ -17,8 +17,7 @@ from agent_turn._gate import Gate
 from agent_turn._snapshot import Usage
 from agent_turn._threads import load
 from agent_turn.models._identity.built_in import subclass_settings
-from agent_turn.models._plain import plain_chat, refuse_other_tools
-from agent_turn.models._prompt import ToolCall
+from agent_turn.models._plain import Plain
 from agent_turn.models._protocol import ModelBase, Reply, Request
 
 T = TypeVar("T")
@@ -44,7 +43,7 @@ _GUIDANCE = {
 class Local(ModelBase):
     """A chat model that runs in this process, with no key and no server. Needs the local extra.
 
-    Decoding is constrained to the output's schema, and no other tool can be called. The weights
+    Decoding is constrained to a schema: the output's, or that of one call of a tool. The weights
     load at the first request, once for the process, and answer one request at a time.
 
     Args:
@@ -97,7 +96,6 @@ class Local(ModelBase):
             yield
 
     async def request(self, request: Request) -> Reply:
-        refuse_other_tools(request, self.name)
         engine, stop = _engine(self._source), threading.Event()
         try:
             return await engine.call(
@@ -152,30 +150,31 @@ def _files(source: Path | str) -> list[tuple[str, int, int]]:
 
 
 def _answer(runner: Any, request: Request, temperature: float, stop: threading.Event) -> Reply:
+    plain = Plain(request, {tool.name: tool.parameters for tool in request.tools})
     chat = load("mistralrs").ChatCompletionRequest(
         model="default",
-        messages=plain_chat(request.messages, request.output_schema),
-        grammar=_grammar(request.output_schema),
+        messages=plain.chat(request.messages),
+        grammar=_grammar(plain.schema()),
         grammar_type="json_schema",
         max_tokens=request.max_output_tokens or MAX_OUTPUT_TOKENS,
         temperature=temperature,
         enable_thinking=False,  # The grammar leaves no room for it.
         stream=True,  # Dropping a stream is the only way to stop the engine.
     )
-    text = ""
-    if request.stream:
-        request.stream.restart()
+    text, previews = "", request.stream and plain.previews(request.stream)
     for chunk in runner.send_chat_completion_request(chat):
         if stop.is_set():
             break
         text += (piece := chunk.choices[0].delta.content or "")
-        if request.stream:
-            request.stream.add(piece)
+        if previews:
+            previews.add(piece)
         if finish := chunk.choices[0].finish_reason:
-            if request.stream:
-                request.stream.end()
+            if previews:
+                previews.end()
+            said, calls = plain.read(text)
             return Reply(
-                calls=(ToolCall(request.output_tool, text),),
+                calls=calls,
+                text=said,
                 finish="length" if finish == "length" else "tool_calls",
                 usage=Usage(
                     input_tokens=chunk.usage.prompt_tokens,

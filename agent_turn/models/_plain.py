@@ -1,30 +1,180 @@
-"""Requests for a model that cannot call tools, and whose whole reply is the answer."""
+"""Requests for a model that makes no calls of its own, and whose text is held to a schema.
+
+Where the turn has no tools, the text is the answer. Otherwise it is one step, which is a call of
+one tool or of the output tool: {"plan": ..., "call": {"name": ..., "arguments": ...}}.
+"""
 
 import json
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any
 
-from agent_turn._errors import UsageError
 from agent_turn.models._chat import ChatMessage
-from agent_turn.models._protocol import Request
+from agent_turn.models._prompt import ToolCall
+from agent_turn.models._protocol import Request, Stream
+from agent_turn.models._schemas.reshape import unmarked
 from agent_turn.models._schemas.restore import Schema
 
+LONGEST_PLAN = 300
 
-def refuse_other_tools(request: Request, model: str) -> None:
-    if others := [tool.name for tool in request.tools if tool.name != request.output_tool]:
-        raise UsageError(
-            f"{model} can only write its answer, and cannot call {', '.join(others)}. "
-            "Leave out tools=, cwd= and skills=, or use a model that calls tools."
+_STEPS = """\
+You work in steps. Each reply is one call of one tool, as JSON:
+{{"plan": "what you know so far and what you need next, in one sentence", \
+"call": {{"name": "the tool", "arguments": {{...}}}}}}
+The result comes back between <result> tags. Never guess what a tool can tell you, and never \
+repeat a call. Leave out the arguments that you do not need. Once the results give you all that \
+you need, call `{answer}`.
+
+The tools:
+{tools}"""
+
+_KEY = re.compile(r'\s*[{,]\s*("(?:[^"\\]|\\.)*")\s*:\s*')
+_CALL_BEGINS = re.compile(r'"call"\s*:\s*\{\s*"name"\s*:\s*"([^"]*)"\s*,\s*"arguments"\s*:')
+_LONGEST_OPENING = 10 * LONGEST_PLAN
+"""A step whose call has not begun by now has its keys in another order, and gets no previews."""
+
+
+@dataclass(frozen=True)
+class Plain:
+    """One request. `schemas` has each tool's schema as the model is shown it."""
+
+    request: Request
+    schemas: Mapping[str, Schema]
+
+    @property
+    def _has_steps(self) -> bool:
+        return len(self.schemas) > 1
+
+    def schema(self) -> dict[str, Any]:
+        """What the reply's text is held to."""
+        answer = self.request.output_tool
+        if not self._has_steps:
+            return unmarked(self.schemas[answer])
+        allowed = self.schemas if self.request.may_use_tools else [answer]
+        return _step_schema({name: unmarked(self.schemas[name]) for name in allowed})
+
+    def chat(self, messages: Iterable[ChatMessage]) -> list[dict[str, str]]:
+        """The conversation with no tools in it, since the model's template may know none."""
+        if self._has_steps:
+            system, *rest = _as_steps(messages)
+            system["content"] += f"\n\n{self._guide()}"
+        else:
+            system, *rest = map(_as_answers, messages)
+            system["content"] += f"\nIts JSON Schema: {_json(self.schema())}"
+        return [system, *rest]
+
+    def read(self, text: str) -> tuple[str, tuple[ToolCall, ...]]:
+        """What the model said, and the call that it made. A malformed step makes no call."""
+        if not self._has_steps:
+            return "", (ToolCall(self.request.output_tool, text),)
+        try:
+            step = json.loads(text)
+            arguments = _members(_members(text)["call"]).get("arguments", "{}")
+            return str(step.get("plan", "")), (ToolCall(str(step["call"]["name"]), arguments),)
+        except (ValueError, LookupError, TypeError, RecursionError):
+            return text, ()
+
+    def previews(self, shown: Stream) -> "Previews":
+        answer = self.request.output_tool
+        return Previews(shown, answer, self.schemas[answer], self._has_steps)
+
+    def _guide(self) -> str:
+        """The same at every step, even the last, so that the model can reuse what it has read."""
+        tools = (
+            f"- {tool.name}: {' '.join(tool.description.split())} "
+            f"Its arguments: {_json(_untitled(unmarked(self.schemas[tool.name])))}"
+            for tool in self.request.tools
         )
+        return _STEPS.format(answer=self.request.output_tool, tools="\n".join(tools))
 
 
-def plain_chat(messages: Iterable[ChatMessage], schema: Schema) -> list[dict[str, str]]:
-    """The conversation with no tools in it, since the model's template may know none."""
-    system, *rest = map(_plain, messages)
-    system["content"] += f"\nIts JSON Schema: {json.dumps(schema, ensure_ascii=False)}"
-    return [system, *rest]
+class Previews:
+    """Takes a reply's text as it arrives, and passes on the part that is the answer."""
+
+    def __init__(self, shown: Stream, answer: str, schema: Schema, is_step: bool) -> None:
+        self._shown, self._answer, self._schema = shown, answer, schema
+        self._opening = "" if is_step else None
+        """The text so far, until it is known which tool is called."""
+        self._is_answer, self._has_begun = not is_step, False
+
+    def add(self, text: str) -> None:
+        if self._opening is not None and len(self._opening) < _LONGEST_OPENING:
+            self._opening += text
+            if call := _CALL_BEGINS.search(self._opening):
+                text, self._opening = self._opening[call.end() :], None
+                self._is_answer = call[1] == self._answer
+        if self._is_answer and text:
+            if not self._has_begun:
+                self._has_begun = True
+                self._shown.restart(self._schema)
+            self._shown.add(text)
+
+    def end(self) -> None:
+        if self._has_begun:
+            self._shown.end()
 
 
-def _plain(message: ChatMessage) -> dict[str, str]:
+def _step_schema(schemas: Mapping[str, Schema]) -> dict[str, Any]:
+    """The choice of tools stands under `call`, since servers want a plain object at the root."""
+    calls: list[Schema] = []
+    definitions: dict[str, Schema] = {}
+    for number, (name, schema) in enumerate(schemas.items()):
+        prefix = f"tool{number}_"  # Two tools can have different types of one name.
+        arguments = json.loads(json.dumps(schema).replace('"#/$defs/', f'"#/$defs/{prefix}'))
+        definitions |= {prefix + key: part for key, part in arguments.pop("$defs", {}).items()}
+        calls.append(_object(name={"type": "string", "enum": [name]}, arguments=arguments))
+    step = _object(plan={"type": "string", "maxLength": LONGEST_PLAN}, call={"anyOf": calls})
+    return {**step, "$defs": definitions} if definitions else step
+
+
+def _object(**fields: Schema) -> dict[str, Any]:
+    return {"type": "object", "properties": fields, "required": list(fields)}
+
+
+def _untitled(schema: Schema) -> Any:
+    """Pydantic's titles only repeat the names, and a small model reads slowly."""
+
+    def untitle(node: dict[str, Any]) -> dict[str, Any]:
+        return {k: v for k, v in node.items() if k != "title" or not isinstance(v, str)}
+
+    return json.loads(json.dumps(schema), object_hook=untitle)
+
+
+def _as_answers(message: ChatMessage) -> dict[str, str]:
     calls = [call["function"]["arguments"] for call in message.get("tool_calls", ())]
     role = "user" if message["role"] == "tool" else message["role"]
     return {"role": role, "content": "\n".join(calls) or message["content"] or ""}
+
+
+def _as_steps(messages: Iterable[ChatMessage]) -> Iterator[dict[str, str]]:
+    """Neighbours of one role are joined, since some templates insist that roles alternate."""
+    for role, same in groupby(map(_as_step, messages), key=lambda said: said[0]):
+        yield {"role": role, "content": "\n\n".join(text for _, text in same)}
+
+
+def _as_step(message: ChatMessage) -> tuple[str, str]:
+    text = message.get("content") or ""
+    if message["role"] == "tool":
+        escaped = text.replace("</result", "<\\/result")
+        return "user", f"<result>\n{escaped}\n</result>"
+    steps = [
+        f'{{"plan": {_json(text)}, '
+        f'"call": {{"name": {_json(call["name"])}, "arguments": {call["arguments"]}}}}}'
+        for call in (made["function"] for made in message.get("tool_calls", ()))
+    ]
+    return message["role"], "\n".join(steps) or text
+
+
+def _members(text: str) -> dict[str, str]:
+    """The text of each member of a JSON object. Parsing would round numbers and merge keys."""
+    members, position, decoder = {}, 0, json.JSONDecoder()
+    while key := _KEY.match(text, position):
+        _, position = decoder.raw_decode(text, key.end())
+        members[json.loads(key[1])] = text[key.end() : position]
+    return members
+
+
+def _json(data: object) -> str:
+    return json.dumps(data, ensure_ascii=False)

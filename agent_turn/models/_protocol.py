@@ -188,4 +188,4 @@ class ModelBase:
 
 
 class ForcingRefused(Exception):
-    """The provider rejected a forced tool call. The model will not force the next one."""
+    """The provider rejected a way of forcing a call. The model will not use that way again."""

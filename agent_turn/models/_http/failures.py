@@ -48,6 +48,7 @@ _NO_REASONING = _any_of(
     r"(unrecognized|unknown|invalid).*reasoning[_. ]effort",
 )
 _FORCING = _any_of(r"tool[_ ]choice", r"forced tool", r"forced function call")
+_SCHEMA = _any_of(r"response[_ ]format", r"schema", r"grammar", r"structured output")
 _UNREADABLE = _any_of(r"Error converting to valid response block")  # litellm calls this a 422.
 _IN_REPLY = _any_of(
     r"Empty or invalid response",
@@ -72,6 +73,11 @@ def refuses_forcing(error: Exception) -> bool:
     if _UNREADABLE.search(text) or "'tools'" in text:
         return False
     return status in (400, 404, 422) and _FORCING.search(text) is not None
+
+
+def refuses_schema(error: Exception) -> bool:
+    is_rejected = getattr(error, "status_code", None) in (400, 404, 422)
+    return is_rejected and _SCHEMA.search(str(error)) is not None
 
 
 def broke_in_reply(error: Exception) -> bool:

@@ -17,12 +17,13 @@ from agent_turn.models._http.failures import (
     broke_in_reply,
     provider_error,
     refuses_forcing,
+    refuses_schema,
 )
+from agent_turn.models._http.habits import habits_of
 from agent_turn.models._http.rules import Rules
 from agent_turn.models._http.wire import Completion, Wire
 from agent_turn.models._identity.built_in import public, subclass_settings
 from agent_turn.models._identity.credentials import secrets
-from agent_turn.models._plain import refuse_other_tools
 from agent_turn.models._protocol import ForcingRefused, ModelBase, Reasoning, Reply, Request
 
 Mode = Literal["tools", "json_schema"]
@@ -31,9 +32,6 @@ _OURS = {"model", "messages", "tools", "tool_choice", "response_format", "stream
 _OURS |= {"stream_options", "max_retries", "num_retries", "retry_policy", "timeout", "logger_fn"}
 _INHERITED = {"name", "mode", "provider", "address", "_api_key", "_prices", "_window", "_params"}
 _INHERITED |= {"_public", "_rules", "_route", "_api_base", "_public_url", "_url", "_headers"}
-
-_unforced: set[tuple[str, str | None, bool]] = set()
-"""The models that have refused a forced call, each with its server and whether it was thinking."""
 
 
 class Remote(ModelBase):
@@ -111,27 +109,32 @@ class Remote(ModelBase):
         return self._window
 
     async def request(self, request: Request) -> Reply:
-        as_format = self.mode == "json_schema"
-        if as_format:
-            refuse_other_tools(request, f'{self.name} with mode="json_schema"')
-        schemas = {
-            t.name: self._rules.schema(t.parameters, as_format=as_format) for t in request.tools
-        }
-        wire = Wire(request, schemas, as_format, self._rules.takes_empty_parameters)
-        setting = (self.name, self._base(), self._thinks(request.reasoning))
-        forced = not as_format and setting not in _unforced and self._can_force(request.reasoning)
-        options = self._options(request) | wire.options(forced)
+        habits = habits_of(self.name, self._base(), self._thinks(request.reasoning))
+        falls_back = (
+            self.mode == "tools" and self._rules.may_ignore_forcing and habits.wants_schema(request)
+        )
+        wire = self._wire(request, as_format=falls_back or self.mode == "json_schema")
+        forced = not (wire.as_format or habits.refuses_forcing)
+        forced = forced and self._can_force(request.reasoning)
+        options = self._options(request) | wire.options(self._choice(request) if forced else None)
         try:
             # A connection pool belongs to one event loop, and nothing closes it when that ends.
             completion = await in_background(lambda: self._send(options, wire))
         except Exception as error:
             if forced and refuses_forcing(error):
-                _unforced.add(setting)
+                habits.refuses_forcing = True
+                raise ForcingRefused from None
+            if falls_back and refuses_schema(error):
+                habits.refuses_schemas = True
                 raise ForcingRefused from None
             failure = self._failure(error)
             if broke_in_reply(error):
                 billed(failure, None)
         else:
+            if falls_back and completion.is_object():
+                habits.schema_worked(request)
+            elif falls_back:  # The server ignored the schema too, so its text is no answer.
+                wire = replace(wire, as_format=False)
             return self._reply(wire, completion)
         # Raised outside `except`, so that the provider's error, which can quote the key, is not
         # chained to it.
@@ -150,6 +153,10 @@ class Remote(ModelBase):
     def _can_force(self, level: Reasoning | None) -> bool:
         raise NotImplementedError
 
+    def _is_listed(self) -> bool:
+        """Whether this is a hosted model that litellm's list knows."""
+        return False
+
     def _parameters(self, level: Reasoning | None, limit: int | None) -> dict[str, Any]:
         """What goes over the user's own parameters."""
         raise NotImplementedError
@@ -157,6 +164,22 @@ class Remote(ModelBase):
     async def _send(self, options: dict[str, Any], wire: Wire) -> Completion:
         """Runs on the background loop."""
         raise NotImplementedError
+
+    def _wire(self, request: Request, *, as_format: bool) -> Wire:
+        schemas = {
+            t.name: self._rules.schema(t.parameters, as_format=as_format) for t in request.tools
+        }
+        return Wire(request, schemas, as_format, self._rules.takes_empty_parameters)
+
+    def _choice(self, request: Request) -> object:
+        """The `tool_choice` that forces a call.
+
+        A name also rules out a second call, but llama.cpp and others take a name as no choice.
+        """
+        takes_name = self._is_listed() or not self._rules.may_ignore_forcing
+        if request.may_use_tools or (len(request.tools) == 1 and not takes_name):
+            return "required"
+        return {"type": "function", "function": {"name": request.output_tool}}
 
     def _options(self, request: Request) -> dict[str, Any]:
         limit = request.max_output_tokens or self._own_limit()

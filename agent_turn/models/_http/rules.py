@@ -40,6 +40,11 @@ class Rules:
         return self.is_gemini or self.is_ollama
 
     @property
+    def may_ignore_forcing(self) -> bool:
+        # Any other name can stand for a user's own server, which may answer a forced call in text.
+        return not (self.is_claude or self.is_gemini)
+
+    @property
     def takes_empty_parameters(self) -> bool:
         # Gemini refuses an object with no fields, so such a tool goes without a schema.
         return not self.is_gemini

@@ -64,11 +64,12 @@ class Deltas:
 
     def __init__(self, wire: Wire, shown: Stream) -> None:
         self._wire, self._shown, self._calls = wire, shown, _Calls()
-        self._showing: object = None
+        self._showing: _Call | None = None
+        self._text = wire.plain.previews(shown)
 
     def add(self, content: str | None, parts: Iterable[dict[str, Any]]) -> None:
         if self._wire.as_format and content:
-            self._show(self._wire, content)
+            self._text.add(content)
         for part in parts:
             call, text = self._calls.add(part)
             is_answer = call.name == self._wire.request.output_tool
@@ -77,12 +78,13 @@ class Deltas:
 
     def end(self) -> list[dict[str, Any]]:
         """The whole calls."""
+        self._text.end()
         if self._showing:
             self._shown.end()
         return self._calls.whole()
 
-    def _show(self, source: object, text: str) -> None:
-        if source is not self._showing:
-            self._showing = source
+    def _show(self, call: _Call, text: str) -> None:
+        if call is not self._showing:
+            self._showing = call
             self._shown.restart(self._wire.schemas[self._wire.request.output_tool])
         self._shown.add(text)

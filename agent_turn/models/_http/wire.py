@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from agent_turn._snapshot import Usage
 from agent_turn.models._chat import ChatMessage
-from agent_turn.models._plain import plain_chat
+from agent_turn.models._plain import Plain
 from agent_turn.models._prompt import ToolCall
 from agent_turn.models._protocol import Reply, Request
 from agent_turn.models._schemas.reshape import unmarked
@@ -28,6 +28,13 @@ class Completion(NamedTuple):
     id: str | None = None
     model: str | None = None
 
+    def is_object(self) -> bool:
+        """Whether its text is a JSON object."""
+        try:
+            return isinstance(json.loads((self.message or {}).get("content") or ""), dict)
+        except (ValueError, RecursionError):
+            return False
+
 
 @dataclass(frozen=True)
 class Wire:
@@ -36,25 +43,28 @@ class Wire:
     request: Request
     schemas: Mapping[str, Schema]
     as_format: bool
-    """Whether the answer is the reply's text, held to the schema, in place of a call."""
+    """Whether the reply's text, held to a schema, stands in place of a call."""
     takes_empty_parameters: bool
 
-    def options(self, forced: bool) -> dict[str, Any]:
+    @property
+    def plain(self) -> Plain:
+        return Plain(self.request, self.schemas)
+
+    def options(self, tool_choice: object) -> dict[str, Any]:
         request, name = self.request, self.request.output_tool
         messages = [_as_written(message) for message in request.messages]
         if self.as_format:
-            schema = unmarked(self.schemas[name])
+            schema = self.plain.schema()
             shape = {"type": "json_schema", "json_schema": {"name": name, "schema": schema}}
-            return {"messages": plain_chat(messages, schema), "response_format": shape}
+            return {"messages": self.plain.chat(messages), "response_format": shape}
         tools = [{**vars(t), "parameters": unmarked(self.schemas[t.name])} for t in request.tools]
         for tool in tools:
             if not (self.takes_empty_parameters or tool["parameters"].get("properties")):
                 del tool["parameters"]
-        named = {"type": "function", "function": {"name": name}}
         return {
             "messages": messages,
             "tools": [{"type": "function", "function": tool} for tool in tools],
-            "tool_choice": ("required" if request.may_use_tools else named) if forced else None,
+            "tool_choice": tool_choice,
         }
 
     def reply(self, message: Mapping[str, Any], finish: Any) -> Reply:
@@ -65,8 +75,8 @@ class Wire:
         ):
             return Reply(text=refusal, finish="content_filter")
         if self.as_format and text.strip() and finish != "content_filter":
-            function = {"name": self.request.output_tool, "arguments": text}
-            text, written = "", [{"id": "", "function": function}]
+            text, made = self.plain.read(text)
+            written = [{"function": vars(call)} for call in made]
         calls, kept = [], []
         for call in written:
             name, arguments = (call["function"].get(key) or "" for key in ("name", "arguments"))

@@ -129,6 +129,9 @@ class LiteLLM(Remote):
     def _can_force(self, level: Reasoning | None) -> bool:
         return self._rules.can_force(level)
 
+    def _is_listed(self) -> bool:
+        return bool(self._rules.facts)
+
     def _parameters(self, level: Reasoning | None, limit: int | None) -> dict[str, Any]:
         return {
             **self._rules.options(level, limit),

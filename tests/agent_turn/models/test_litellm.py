@@ -206,15 +206,6 @@ async def test_json_schema_mode_takes_the_text_and_reasks(protocol, stream, monk
     assert isinstance(result.telemetry.partial, Sighting) == stream
 
 
-async def test_json_schema_mode_refuses_tools(protocol):
-    def look() -> str:
-        """Look."""
-
-    with protocol() as server, pytest.raises(UsageError, match="cannot call look"):
-        await ask(server.model(mode="json_schema"), tools=[look])
-    assert not server.requests
-
-
 @pytest.mark.parametrize(
     "options", [{"mode": "json"}, {"prices": 3}, {"prices": (1, -1)}, {"context_window": 0}]
 )

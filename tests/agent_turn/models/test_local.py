@@ -75,12 +75,15 @@ async def test_it_streams_and_knows_its_context(weights):
     assert Local("nobody/nothing").context_window() is None
 
 
-async def test_tools_are_refused(weights):
-    def look() -> str:
+async def test_a_step_is_a_valid_call_and_the_turn_ends_with_an_answer(weights, spans):
+    def look(lamp: Literal["north"]) -> str:
         """Look at the lamp."""
+        return "It is lit."
 
-    with pytest.raises(UsageError, match="cannot call look"):
-        await ask(tools=[look])
+    run = ask(Reading, "Call look.", tools=[look], max_steps=1, reasks=0, stream=True)
+    answer = await run
+    assert run.snapshot().partial.lit == answer.lit
+    assert run.snapshot().usage.requests == 1 + len(spans("execute_tool")) == 2
 
 
 async def test_a_length_stop_is_truncation(weights):

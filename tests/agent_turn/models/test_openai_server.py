@@ -91,7 +91,7 @@ async def test_parameters_go_into_the_body_and_a_query_is_kept():
         "min_p": 0.1,
         "max_tokens": 99,
         "reasoning_effort": "none",
-        "tool_choice": {"type": "function", "function": {"name": "answer"}},
+        "tool_choice": "required",
     }
 
 

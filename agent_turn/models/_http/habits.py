@@ -1,0 +1,35 @@
+"""What this process has found out about how to get a call from each server."""
+
+import functools
+from dataclasses import dataclass, field
+
+from agent_turn.models._prompt import ModelMessage
+from agent_turn.models._protocol import Request
+
+
+@dataclass
+class Habits:
+    """Of one model on one server, with or without thinking."""
+
+    refuses_forcing: bool = False
+    refuses_schemas: bool = False
+    needs_schema: set[bool] = field(default_factory=set)
+    """Holds False if turns without tools need it, and True if turns with tools do."""
+
+    def wants_schema(self, request: Request) -> bool:
+        """Whether to hold the reply's text to a schema, because asking for a call does not work."""
+        replies = [said for said in request.prompt.history if isinstance(said, ModelMessage)]
+        has_failed = any(not reply.calls for reply in replies)
+        return not self.refuses_schemas and (has_failed or _has_tools(request) in self.needs_schema)
+
+    def schema_worked(self, request: Request) -> None:
+        self.needs_schema.add(_has_tools(request))
+
+
+@functools.cache
+def habits_of(model: str, server: str | None, thinks: bool) -> Habits:
+    return Habits()
+
+
+def _has_tools(request: Request) -> bool:
+    return len(request.tools) > 1
