@@ -17,7 +17,10 @@ def sort(
     top: Annotated[
         int | None, flag(None, "--top N", "Only the best N, which takes fewer requests.", min=1)
     ] = None,
-    window: Annotated[int, flag(None, "--window N", "The most items in one request.", min=2)] = 20,
+    window: Annotated[
+        int,
+        flag(None, "--window N", "The most items in one request. 1 suits a small model.", min=1),
+    ] = 20,
     each: EachOption = None,
     reader: Reader,
     runner: Runner,

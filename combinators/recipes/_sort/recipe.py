@@ -11,6 +11,7 @@ from agent_turn import ContextOverflow, InputError, Plan, Run, TurnOptions, Usag
 from agent_turn.extend import Recipe, progress, require_count
 from combinators import pmap
 from combinators.extend import listed
+from combinators.recipes._sort.alone import Scoring
 from combinators.recipes._sort.judges import FunctionJudge, Judge, ModelJudge
 from combinators.recipes._sort.knockout import knockout
 from combinators.recipes._sort.rounds import Method, Round, Window, resume, shuffled
@@ -25,6 +26,10 @@ MAX_ITEMS = 1_000_000
 WIDE_ROUND = 100
 """Past an uncached round of so many calls, a plan multiplies it and plays no further."""
 
+_BY_OR_JUDGE = (
+    'Give either by=, a criterion such as "most urgent", or judge=, a function that puts a list '
+    "in order."
+)
 _GUESSED = (
     "Later rounds depend on the verdicts: this counts a noisy judge, which usually needs most."
 )
@@ -48,7 +53,8 @@ def sort(
         by: The criterion by which a model ranks them, such as "most urgent".
         judge: In place of `by`, a function that takes a list and returns it in order. It may be
             async.
-        window: The most items in one call.
+        window: The most items in one call. With 1, a model scores each item alone and compares
+            none, which suits a small model.
         seed: Decides which items meet, and in what order they are shown.
         options: A turn's options, for every turn. `name` and `on_event` go to the whole run.
     """
@@ -84,12 +90,17 @@ def _rank(
     seed: int,
     options: TurnOptions,
 ) -> Run[list[T]]:
-    require_count("window", window, 2)
+    require_count("window", window, 1 if function is None else 2)
     require_count("seed", seed, 0)
     recipe = Recipe(name, options)
     values = _listed(items)
-    judge = _judge(values, by, function, recipe.options)
-    job = _Ranking(values, len(values) if k is None else k, judge, window, seed, recipe)
+    wanted = len(values) if k is None else k
+    job: Scoring[T] | _Ranking[T]
+    if window == 1:
+        job = Scoring(values, wanted, _criterion(by), recipe)
+    else:
+        judge = _judge(values, by, function, recipe.options)
+        job = _Ranking(values, wanted, judge, window, seed, recipe)
     return recipe.as_run(job.run, job.plan)
 
 
@@ -102,14 +113,17 @@ def _listed(items: Iterable[T]) -> list[T]:
 def _judge(
     items: list[T], by: str | None, function: JudgeFunction[T] | None, options: TurnOptions
 ) -> Judge:
-    if function is None and isinstance(by, str) and by.strip():
-        return ModelJudge(items, by, options)
-    if by is None and callable(function):
-        return FunctionJudge(items, function)
-    raise UsageError(
-        'Give either by=, a criterion such as "most urgent", or judge=, a function that puts a '
-        "list in order."
-    )
+    if function is None:
+        return ModelJudge(items, _criterion(by), options)
+    if by is not None or not callable(function):
+        raise UsageError(_BY_OR_JUDGE)
+    return FunctionJudge(items, function)
+
+
+def _criterion(by: str | None) -> str:
+    if not isinstance(by, str) or not by.strip():
+        raise UsageError(_BY_OR_JUDGE)
+    return by
 
 
 @dataclass(frozen=True)

@@ -139,6 +139,34 @@ async def test_a_wrong_id_or_score_is_a_reask(wrong):
         await sort(["a", "b"], "best", model=ScriptedModel(wrong), reasks=0)
 
 
+async def test_the_schema_defines_a_score_once():
+    model = FunctionModel(least_first)
+    await sort(mixed(20), "least", model=model)
+    assert str(model.requests[0].output_schema).count("maximum") == 1
+
+
+async def test_a_window_of_one_scores_each_item_alone_and_ties_keep_their_order():
+    model = FunctionModel(lambda request: {"score": request.input["item"] // 3})
+    order = sorted(mixed(50), key=lambda n: -(n // 3))
+    assert await sort(mixed(50), "most {so}", window=1, model=model) == order
+    assert sorted(request.input["item"] for request in model.requests) == list(range(50))
+    assert all("most {so}" in request.messages[0]["content"] for request in model.requests)
+    assert await top_k(mixed(50), 4, "most", window=1, model=model) == order[:4]
+    with scope(model=ScriptedModel()):
+        assert await sort(["a"], "best", window=1) == ["a"]
+        assert await top_k(["a", "b"], 0, "best", window=1) == []
+
+
+async def test_items_scored_alone_are_paid_for_once(tmp_path):
+    with scope(model=RandomModel(), cache=tmp_path / "runs.db"):
+        run = sort(range(9), "best", window=1, reasks=0)
+        assert run.plan().requests == 9
+        assert sorted(await run) == list(range(9))
+        longer = sort(range(10), "best", window=1)
+        assert (longer.plan().requests, longer.plan().cached_calls) == (1, 9)
+        assert (await longer.result()).telemetry.usage.requests == 1
+
+
 async def test_windows_shrink_to_a_known_context():
     model = FunctionModel(least_first)
     model.context_window = lambda: 2000
@@ -218,7 +246,16 @@ async def test_calls_are_parallel_bounded_and_truly_counted(k):
 
 @pytest.mark.parametrize(
     "options",
-    [{}, {"by": " "}, {"by": len}, {"by": "x", "judge": sorted}, {"by": "x", "window": 1}],
+    [
+        {},
+        {"by": " "},
+        {"by": len},
+        {"by": "x", "judge": sorted},
+        {"by": "x", "window": 0},
+        {"judge": sorted, "window": 1},
+        {"window": 1},
+        {"by": "x", "judge": sorted, "window": 1},
+    ],
 )
 def test_misuse_is_refused_at_the_call(options):
     with pytest.raises(UsageError):
