@@ -3,7 +3,7 @@ EMBEDDED := local/HuggingFaceTB/SmolLM2-135M-Instruct
 BIN := .venv/bin
 READY := .venv/ready
 
-.PHONY: bench demo test lint install constraints
+.PHONY: bench quality demo test lint install constraints
 
 demo: $(READY)
 	$(BIN)/agent-turn summarize examples/lighthouses.txt --quotes --model "$${AGENT_TURN_MODEL:-$(EMBEDDED)}"
@@ -20,6 +20,10 @@ lint: $(READY)
 # Takes about ten minutes, on an idle machine. See benchmarks/peers/README.md.
 bench: $(READY) .tools/peers/ready
 	$(BIN)/python benchmarks/peers/bench.py .tools/peers/bin/python $(ARGS)
+
+# Scores the recipes on a model: make quality ARGS="--model NAME --data FOLDER". See docs/quality.md.
+quality: $(READY)
+	$(BIN)/python -m benchmarks.quality $(ARGS)
 
 .tools/peers/ready: benchmarks/peers/requirements.txt
 	$(BIN)/python -m venv --clear .tools/peers

@@ -1,11 +1,26 @@
 """What every task of the quality benchmark is given, and what it gives back."""
 
 import statistics
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
-from agent_turn import Usage
+from agent_turn import Usage, workflow
+from combinators import pmap
+
+Case = TypeVar("Case")
+
+TIMEOUT = 1800
+"""Seconds for one request. A model on a processor can take many minutes."""
+
+PUBLISHED = {
+    "banking77_train.csv": "banking_data/train.csv in github.com/PolyAI-LDN/task-specific-datasets",
+    "federalist_10.txt": "paper No. 10 in github.com/GITenberg/The-Federalist-Papers_1404",
+    "noveleval.jsonl": "NovelEval in github.com/sunnweiwei/RankGPT",
+    "summhay_haystacks.jsonl": "SummHay in github.com/salesforce/summary-of-a-haystack",
+}
+"""What each data file is made from."""
 
 
 class MissingData(Exception):
@@ -23,7 +38,10 @@ class Setting:
 
     def file(self, name: str) -> Path:
         if self.data is None or not (self.data / name).is_file():
-            raise MissingData(f"needs {name} in the folder that --data names")
+            raise MissingData(
+                f"needs {name} in the folder that --data names. It is made from "
+                f"{PUBLISHED[name]}, as docs/quality.md says."
+            )
         return self.data / name
 
 
@@ -37,6 +55,8 @@ class Score:
     values: Sequence[float]
     usage: Usage | None = None
     """What this run spent on it. Replies from the cache cost nothing."""
+    failures: Sequence[str] = ()
+    """What went wrong in each case that has no value."""
 
     @property
     def mean(self) -> float:
@@ -46,3 +66,28 @@ class Score:
     def standard_error(self) -> float | None:
         count = len(self.values)
         return statistics.stdev(self.values) / count**0.5 if count > 1 else None
+
+
+async def measure(
+    name: str, method: str, cases: Sequence[Case], value: Callable[[Case], Awaitable[float]]
+) -> Score:
+    """The `value` of every case, with their usage. A case that fails does not stop the others."""
+
+    async def attempt(case: Case) -> float | Exception:
+        try:
+            return await value(case)
+        except Exception as error:
+            return error
+
+    result = await workflow(method, lambda: pmap(cases, attempt)).result()
+    values = [one for one in result.value if not isinstance(one, Exception)]
+    failures = [
+        f"{name}, case {number}: {describe(one)}"
+        for number, one in enumerate(result.value, 1)
+        if isinstance(one, Exception)
+    ]
+    return Score(name, method, values, result.telemetry.usage, failures)
+
+
+def describe(error: Exception) -> str:
+    return f"{type(error).__name__}: {error}"
