@@ -27,23 +27,13 @@ from combinators._engine.steps import ABSENT, Merge
 from combinators._fields import rules
 from combinators._fields.annotations import everything_in, peel
 from combinators._fields.views import written
-from combinators._typed import grounding
+from combinators._typed import grounding, guide
 from combinators._typed.compile import compile_model
 from combinators._typed.drafts import Claim, Draft, Split
 from combinators._typed.questions import Ask
 
 M = TypeVar("M", bound=BaseModel)
 
-_GUIDE = (
-    "Merge the `parts`, which are in order, into one value that covers them all. "
-    "Code has already computed what stands under `merged`: agree with it."
-)
-_SUBJECT = " Together the parts answer `subject`."
-_FOLLOW_UP = (
-    "The grouping is done. Each group under `groups` has a label, and `parts` that are to become "
-    "one entry. Under each label, write that entry. It must cover every one of the group's parts, "
-    "even where they are about different things."
-)
 _UNPLANNED = (
     "A merge asks once more if the model leaves a group without wording. That is not counted."
 )
@@ -82,6 +72,7 @@ class Combiner(Merge, Generic[M]):
         self.instructions = instructions or docstring(cls)
         self._grounding = grounding.guide(cls)
         self._record = compile_model(cls)
+        self._guide = guide.of_merge(self._record)
         used = {type(rule) for part in everything_in(peel(cls)) for rule in part.rules}
         self._has_groups = rules.Group in used
         self.is_associative = not self._record.asks and rules.Rule not in used
@@ -147,7 +138,7 @@ class Combiner(Merge, Generic[M]):
             return plan
         unseen = self._record.guess(-(-items // len(parts)))
         read = sum(unseen if part is ABSENT else self._characters(part) for part in parts)
-        read += len(self.instructions) + len(_GUIDE) + _SCHEMA_CHARACTERS
+        read += len(self.instructions) + len(self._guide) + _SCHEMA_CHARACTERS
         model = resolve_model(self._options.get("model"))
         return plan_request(model, read, self._record.guess(items))
 
@@ -182,13 +173,14 @@ class Combiner(Merge, Generic[M]):
             return Ask(self.instructions, self._options, None, None, finish)
         if draft.groups is ABSENT:
             views: list[Any] = [{} if view is ABSENT else view for view in draft.views]
-            guide, sections = _GUIDE, {"parts": views, "merged": draft.merged}
+            told = self._guide + ("" if draft.merged is ABSENT else guide.MERGED)
+            sections = {"parts": views, "merged": draft.merged}
         else:
-            guide, sections = _FOLLOW_UP, {"groups": draft.groups}
+            told, sections = guide.FOLLOW_UP, {"groups": draft.groups}
         data = {name: written(part) for name, part in sections.items() if part is not ABSENT}
         if subject is not ABSENT:
-            guide, data = guide + _SUBJECT, {"subject": subject, **data}
-        instructions = f"{self.instructions}\n\n{guide}{self._grounding}"
+            told, data = told + guide.SUBJECT, {"subject": subject, **data}
+        instructions = f"{self.instructions}\n\n{told}{self._grounding}"
         return Ask(instructions, self._options, data, draft.question, finish)
 
     def _check_figures(self, claims: Iterable[Claim], data: Any, value: Any) -> None:

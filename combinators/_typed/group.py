@@ -15,7 +15,10 @@ from combinators._typed.mergers import Free, Merger, SetAside, ruled_entries
 from combinators._typed.questions import Question, form
 from combinators._typed.record import Record
 
-_GROUPS = "The merged groups. Describe each group that has two or more entries, to cover them all."
+_GROUPS = (
+    "Word each group that has two or more entries as one entry, which stands for them all and is "
+    "about as short as one of them."
+)
 _ASSIGNMENT = "Each entry's group number. Give entries one number if they are about the same thing."
 _TRIAGE = "For each entry, whether to keep it, or to set it aside because it is only trivia."
 _CHOICE = Question(Literal["keep", "set aside"])
