@@ -27,10 +27,14 @@ from agent_turn.models._protocol import Model, ModelBase, Reply, Request, ToolSp
 
 if TYPE_CHECKING:
     from agent_turn.models._litellm.model import LiteLLM
-    from agent_turn.models._local import Local
+    from agent_turn.models._local.model import Local
     from agent_turn.models._openai.model import OpenAIServer
 else:  # A program needs one of these at most, so each is imported when it is first named.
-    _MODELS = {"LiteLLM": "_litellm.model", "Local": "_local", "OpenAIServer": "_openai.model"}
+    _MODELS = {
+        "LiteLLM": "_litellm.model",
+        "Local": "_local.model",
+        "OpenAIServer": "_openai.model",
+    }
 
     def __getattr__(name: str) -> object:
         if name not in _MODELS:

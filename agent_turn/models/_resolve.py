@@ -41,7 +41,7 @@ def _named(name: str) -> ModelBase:
     if not name:
         raise UsageError(NO_MODEL)
     if name.startswith("local/"):
-        from agent_turn.models._local import Local
+        from agent_turn.models._local.model import Local
 
         return Local(name.removeprefix("local/"))
     from agent_turn.models._litellm.model import LiteLLM

@@ -25,7 +25,7 @@ from agent_turn import (
 )
 from agent_turn._run.scope import resolve_model
 from agent_turn._sending import cached
-from agent_turn.models import _local
+from agent_turn.models._local.engine import engine_for
 from agent_turn.testing import FunctionModel
 from combinators import pmap
 
@@ -239,8 +239,12 @@ def test_new_weights_in_a_folder_are_another_model(tmp_path):
     model, seen = Local(tmp_path), []
     for weights in (b"old", b"newer"):
         (tmp_path / "model.safetensors").write_bytes(weights)
-        seen.append((identity(model), _local._engine(tmp_path.resolve())))
+        seen.append((identity(model), engine_for(tmp_path.resolve(), None)))
     assert all(old != new for old, new in zip(*seen, strict=True))
+
+
+def test_each_size_of_weights_is_another_model():
+    assert len({identity(Local("owner/name", bits=bits)) for bits in (None, 4, 8, 32)}) == 4
 
 
 def test_a_model_base_without_a_name_is_told_so():

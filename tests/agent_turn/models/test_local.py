@@ -10,7 +10,7 @@ import pytest
 from pydantic import BaseModel, Field
 
 from agent_turn import ContextOverflow, Local, OutputError, ProviderError, Turn, UsageError
-from agent_turn.models import _local
+from agent_turn.models._local import engine, quantized
 from combinators.recipes import summarize
 
 REPO = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -86,6 +86,36 @@ async def test_a_step_is_a_valid_call_and_the_turn_ends_with_an_answer(weights, 
     assert run.snapshot().usage.requests == 1 + len(spans("execute_tool")) == 2
 
 
+async def test_a_shared_prefix_is_read_once_until_too_much_is_kept(weights, monkeypatch):
+    monkeypatch.setattr(engine, "_engines", {})
+    monkeypatch.setattr(engine, "KEPT_TOKENS", 3 * 512)
+    story = "The keeper lit the lamp at dusk. " * 10
+    runs = [ask(text=text) for text in (f"{story} A", "Something else.", f"{story} B", story)]
+    first, _, again, afresh = [(await run.result()).telemetry.usage for run in runs]
+    assert (first.cached_tokens, afresh.cached_tokens) == (0, 0)
+    assert again.cached_tokens > 0.9 * again.input_tokens
+
+
+async def test_a_large_model_is_quantized_once(weights, monkeypatch, tmp_path):
+    monkeypatch.setenv("AGENT_TURN_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(engine, "LARGE", 100_000_000)
+    monkeypatch.setattr(engine, "_engines", {})
+    first = await ask(Reading)
+    (shard,) = tmp_path.rglob("*.uqff")
+    assert shard.stat().st_size < 100e6  # The original takes 269 MB.
+
+    monkeypatch.setattr(quantized, "_PROGRAM", "raise SystemExit('made again')")
+    monkeypatch.setattr(engine, "_engines", {})
+    assert await ask(Reading) == first
+
+    monkeypatch.setattr(engine, "_engines", {})
+    shard.unlink()
+    shard.write_text("damaged")
+    with pytest.raises(ProviderError) as raised:
+        await ask(Reading)
+    assert f"delete {shard.parent}" in str(raised.value)
+
+
 async def test_a_length_stop_is_truncation(weights):
     with pytest.raises(OutputError) as raised:
         await ask(Endless, max_output_tokens=5)
@@ -99,14 +129,14 @@ async def test_a_prompt_past_the_context_overflows(weights):
 
 
 async def test_cancelling_stops_the_engine(weights, monkeypatch):
-    began, replies, answer = threading.Event(), [], _local._answer
+    began, replies, answer = threading.Event(), [], engine.decode
 
     def watched(*arguments):
         began.set()
         replies.append(answer(*arguments))
         return replies[-1]
 
-    monkeypatch.setattr(_local, "_answer", watched)
+    monkeypatch.setattr(engine, "decode", watched)
     run = ask(Endless, max_output_tokens=300).start()
     assert await asyncio.to_thread(began.wait, 120)
     await run.cancel()
@@ -157,7 +187,7 @@ async def test_a_missing_extra_is_named(monkeypatch, tmp_path):
     def absent(module):
         raise ModuleNotFoundError(f"No module named {module!r}")
 
-    monkeypatch.setattr(_local, "load", absent)
+    monkeypatch.setattr("agent_turn.models._local.weights.load", absent)
     with pytest.raises(UsageError, match=r"agent-turn\[local\]"):
         await ask(model=Local(tmp_path))
 
@@ -186,3 +216,9 @@ async def test_a_repository_that_cannot_be_fetched_is_named(extra):
 def test_bad_arguments_raise_at_once(name, temperature):
     with pytest.raises(UsageError):
         Local(name, temperature=temperature)
+
+
+@pytest.mark.parametrize("bits", [0, 16, "4"])
+def test_other_sizes_of_weights_raise_at_once(bits):
+    with pytest.raises(UsageError, match="4, 8 or 32"):
+        Local(REPO, bits=bits)
