@@ -45,8 +45,9 @@ class LiteLLM(Remote):
         name: As litellm spells it, such as "anthropic/claude-haiku-4-5".
         api_base: The server's URL, if it is not the provider's own.
         api_key: By default litellm reads the provider's variable, such as ANTHROPIC_API_KEY.
-        mode: "tools", or "json_schema" for a model that cannot call tools, on a server that can
-            hold its output to a schema. By default $AGENT_TURN_MODE, and then "tools".
+        mode: "tools", or "json_schema" to have the server hold the text of each reply to a
+            schema, for a model that makes no calls of its own.
+            By default $AGENT_TURN_MODE, and then "tools".
         prices: US dollars for a million input and a million output tokens. By default those in
             litellm's bundled list.
         context_window: How many tokens a prompt may hold, which compaction goes by. By default

@@ -10,7 +10,7 @@ from agent_turn.models._local.notices import gigabytes
 
 ROOT = Path("/")
 
-_BESIDES_WEIGHTS = 300e6
+_BESIDES_WEIGHTS = 500e6
 # For each version of cgroups: its folder, its limit, its use, and the prefix in its statistics.
 _CGROUPS = {
     "": ("sys/fs/cgroup", "memory.max", "memory.current", ""),
@@ -19,8 +19,8 @@ _CGROUPS = {
 
 
 def to_run(parameters: int, bits: int) -> float:
-    """In bytes. A quantized weight takes about a bit more than its name says, for its scale."""
-    return parameters * min(bits + 1, 32) / 8 + _BESIDES_WEIGHTS
+    """In bytes. Loaded, quantized weights and their scales take twice what they do on disk."""
+    return parameters * (32 if bits == 32 else 2 * (bits + 1)) / 8 + _BESIDES_WEIGHTS
 
 
 def to_quantize(parameters: int, bits: int) -> float:

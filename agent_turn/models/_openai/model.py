@@ -26,8 +26,9 @@ class OpenAIServer(Remote):
         name: The model's name on that server.
         base_url: The URL before "/chat/completions". A query in it is kept.
         api_key: Is sent as a bearer token. Without it, no Authorization header is sent.
-        mode: "tools", or "json_schema" for a model that cannot call tools, on a server that can
-            hold its output to a schema. By default $AGENT_TURN_MODE, and then "tools".
+        mode: "tools", or "json_schema" to have the server hold the text of each reply to a
+            schema, for a model that makes no calls of its own.
+            By default $AGENT_TURN_MODE, and then "tools".
         prices: US dollars for a million input and a million output tokens. Without them the
             cost is unknown, and `max_cost` refuses the model.
         context_window: How many tokens a prompt may hold, which compaction goes by.

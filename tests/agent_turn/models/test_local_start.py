@@ -126,7 +126,7 @@ def test_a_cache_folder_that_cannot_be_made_is_named(folder):
 
 @pytest.mark.parametrize(
     ("bits", "said"),
-    [(None, r"Quantizing .* 20\.3 GB .* 9\.2 GB is"), (32, r"Running .* 32\.3 GB .* bits=4")],
+    [(None, r"Quantizing .* 20\.5 GB .* 9\.2 GB is"), (32, r"Running .* 32\.5 GB .* bits=4")],
 )
 async def test_a_model_that_does_not_fit_is_refused_with_its_need(folder, system, bits, said):
     system({})
