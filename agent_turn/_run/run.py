@@ -128,6 +128,11 @@ class Run(Coroutine[Any, Any, T]):
         It takes its limits, its cache and its model from the scope in which you call this. If
         that names no model, it keeps the one that this run's scope had.
         """
+        if self._outcome.missing and not self._job:
+            raise UsageError(
+                f"{self.name} has merged all but its skipped items, which cannot be put back in "
+                "order. Fold again; under scope(cache=...), finished turns are not paid for twice."
+            )
         if (status := self.snapshot().status) not in ("failed", "cancelled"):
             state = "has succeeded" if status == "succeeded" else "has not ended"
             raise UsageError(f"{self.name} {state}, so there is nothing to resume.")

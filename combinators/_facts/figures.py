@@ -8,13 +8,16 @@ from typing import NamedTuple
 
 _SCALES = {"hundred": 2, "thousand": 3, "million": 6, "billion": 9, "trillion": 12}
 _SCALES |= {"k": 3, "m": 6, "mn": 6, "b": 9, "bn": 9, "百": 2, "千": 3, "万": 4, "亿": 8, "億": 8}
+_SCALES |= {"tausend": 3, "mio": 6, "millionen": 6, "millions": 6, "millones": 6}
+_SCALES |= {"mrd": 9, "milliarde": 9, "milliarden": 9, "milliard": 9, "milliards": 9}
 _UNITS = """zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen
     fifteen sixteen seventeen eighteen nineteen"""
 _TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
 NUMBER_WORDS = {word: number for number, word in enumerate(_UNITS.split())}
 NUMBER_WORDS |= {word: 10 * number for number, word in enumerate(_TENS.split(), 2)}
 
-_SCALE = r"(?: ?(hundred|thousand|million|billion|trillion|mn|bn)\b|([kmb])\b|([百千万亿億]))"
+_SCALE_WORDS = "|".join(word for word in _SCALES if len(word) > 1)
+_SCALE = rf"(?: ?({_SCALE_WORDS})\b|([kmb])\b|([百千万亿億]))"
 _DIGITS = r"\d{1,3}(?:[ ']\d{3})+(?:[.,]\d+)?(?!\d)|\d+(?:[.,]\d+)*"
 FIGURE = re.compile(rf"({_DIGITS}){_SCALE}?")
 _SPELLED = re.compile(
@@ -31,6 +34,11 @@ class Figure(NamedTuple):
     """Every way to read it, the likeliest first: `1.200` is 1.2 in English and 1200 in German."""
     rounding: Decimal = Decimal(0)
     """How far off it may be, as `1.2 million` may from 1,234,567."""
+
+    @property
+    def may_be_several(self) -> bool:
+        """As the date 24.12.2026 is, or as "3 100" may be."""
+        return not self.values or bool(re.search(r"\d \d", self.text))
 
     def fits(self, numbers: Iterable[Decimal]) -> bool:
         return any(abs(a - b) <= self.rounding for a in numbers for b in self.values)
@@ -72,7 +80,7 @@ def numbers_in(text: str) -> set[Decimal]:
     found: set[Decimal] = set()
     for figure in figures(text):
         found.update(figure.values)
-        if len(figure.values) != 1 or " " in figure.text:  # It may be a date, or several numbers.
+        if figure.may_be_several:
             found.update(map(Decimal, re.findall(rf"\d{{1,{_LONGEST}}}", figure.text)))
     for first, second, scale in _SPELLED.findall(normal(text)):
         number = Decimal(NUMBER_WORDS.get(first, 1) + NUMBER_WORDS.get(second, 0))
@@ -92,7 +100,7 @@ def unsupported(text: str, sources: Iterable[str], also: Iterable[Decimal] = ())
             return True
         if figure.rounding:
             return figure.fits(known)
-        is_several = not figure.values or " " in figure.text  # As in 24.12.2026, or 3 100 apart.
-        return is_several and known.issuperset(map(Decimal, re.findall(r"\d+", figure.text)))
+        pieces = map(Decimal, re.findall(r"\d+", figure.text))
+        return figure.may_be_several and known.issuperset(pieces)
 
     return list(dict.fromkeys(figure.text for figure in written if not is_known(figure)))

@@ -30,7 +30,8 @@ def is_flipped(fact: str, sentence: str) -> bool:
 
 
 def _share(fact: Words, sentence: Words) -> float:
-    differs = fact.figures and sentence.figures and set(fact.figures).isdisjoint(sentence.figures)
+    ours, theirs = set(fact.figures), set(sentence.figures)
+    differs = ours - theirs and theirs - ours  # One is gone, and another stands there.
     return 0.0 if differs or fact.contradicts(sentence) else _part(fact.content, sentence.content)
 
 
@@ -62,10 +63,8 @@ def carriers(facts: Iterable[str], sentences: Iterable[str]) -> dict[str, str]:
             if _part(read(fact).content - source, read(sentence).content) >= THRESHOLD:
                 found[fact] = sentence
     for sentence, counts in miscounted.items():
-        if (
-            sum(number for fact in counts for number in read(fact).figures)
-            in read(sentence).figures
-        ):
+        stated = read(sentence).figures
+        if sum(n for fact in counts for n in read(fact).figures if n not in stated) in stated:
             found |= dict.fromkeys(counts, sentence)
     return found
 

@@ -26,6 +26,7 @@ def _facts(value: Any, has_entries: bool = False) -> Iterator[str]:
         return
     if isinstance(value, str):
         for line in value.splitlines() if _is_list(value) else [value]:
+            line = line.encode(errors="replace").decode()  # JSON can hold half of an emoji.
             yield from (line[start:end] for start, end in sentences(line))
     elif isinstance(value, BaseModel):
         masked = _masked(value)

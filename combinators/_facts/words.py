@@ -11,18 +11,29 @@ import regex
 
 from combinators._facts.figures import FIGURE, NUMBER_WORDS, figure_of, normal
 
-_STOP_WORDS = """
+_ENGLISH = """
     a about above after again all also am an and any are as at be because been before being below
     between both but by can could did do does doing down during each few for from further had has
     have having he her here hers him his how i if in into is it its just may me might more most much
     must my of off on once only or other our out over own same shall she should so some such than
     that the their them then there these they this those through to too under until up upon us very
     was we were what when where which while who whom why will with would yet you your"""
+_GERMAN = """
+    aber als am an auch auf aus bei bis das dass dem den der des die doch durch ein eine einem einen
+    einer eines er es für hat haben hatte ich ihr im in ist mit nach noch oder sehr sein sich sie
+    sind so über um und uns vom von vor war waren wie wir wird werden wurde zu zum zur"""
+_FRENCH = """
+    à a au aux avec c ce ces cette d dans de des du elle en est et été être il ils j je l la le les
+    leur mais n ne nous on ont ou par pour qu que qui s sa se ses son sont sur un une vous y"""
+_SPANISH = """
+    a al como con de del el ella en es esta está este fue ha han la las lo los más muy o para pero
+    por que se ser son su sus un una y"""
 _NEGATIONS = """
     not no never none nobody nothing nowhere neither nor cannot without
     nicht kein keine keinen keiner keinem nie niemals ohne pas jamais aucun aucune sans
     nunca não niet geen inte ikke не нет ни 안 못 않"""
-STOP_WORDS, NEGATIONS = frozenset(_STOP_WORDS.split()), frozenset(_NEGATIONS.split())
+_STOP_WORDS = [frozenset(each.split()) for each in (_ENGLISH, _GERMAN, _FRENCH, _SPANISH)]
+NEGATIONS = frozenset(_NEGATIONS.split())
 
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}ー"
 _UNSPACED_NEGATION = "没有|沒有|[不没沒未]|ません|なかった|ない|ไม่"
@@ -84,6 +95,8 @@ def _clauses(text: str, numbers: set[Decimal]) -> Iterator[list[str]]:
         return f" {values[0].normalize():f} ".replace(".", "p") if values else match[0]
 
     clause: list[str] = []
+    spaced = text.split()  # One language's stop word is another's noun, as "war" and "son" are.
+    stop_words = max(_STOP_WORDS, key=lambda known: len(known.intersection(spaced)))
     for token in _TOKEN.finditer(FIGURE.sub(as_word, text)):
         word = token["word"]
         if token["pause"] or word in ("but", "and", "while"):
@@ -95,6 +108,6 @@ def _clauses(text: str, numbers: set[Decimal]) -> Iterator[list[str]]:
             clause += [a + b for a, b in itertools.pairwise(run)] or [run]
         elif word in NUMBER_WORDS:
             clause.append(str(NUMBER_WORDS[word]))
-        elif word not in STOP_WORDS:
+        elif word not in stop_words and word not in _STOP_WORDS[0]:
             clause.append(_ENDING.sub("", word)[:_STEM] if word.isalpha() else word)
     yield clause

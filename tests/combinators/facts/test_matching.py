@@ -41,6 +41,9 @@ def test_another_wording_carries_the_fact(fact, text):
     [
         ("Puffins are nesting.", "A storm kept most birds away."),
         ("The fee is 1,200 euros.", "The fee is 1,300 euros."),
+        ("Revenue in 2023 was 5 million.", "Revenue in 2023 was 9 million."),
+        ("Der Hund ist in dem Garten.", "Der Chef ist in dem Gefängnis."),
+        ("Le chien est dans le jardin.", "Le chef est dans la prison."),
         ("The terns arrived.", "The terns have not arrived."),
         ("Liability isn't limited.", "Liability is limited."),
         ("Die Klausel gilt nicht.", "Die Klausel gilt."),
@@ -82,6 +85,7 @@ def test_any_text_carries_its_own_facts_and_supports_its_own_figures(text):
         ("$1.2 million", "1,234,567"),
         ("1200", "1.2 thousand"),
         ("12", "twelve"),
+        ("1.500.000", "1,5 Millionen"),
         ("25", "twenty-five"),
         ("5 June 2026", "2026-06-05"),
         ("24.12.2026", "2026-12-24"),
@@ -95,10 +99,21 @@ def test_one_number_in_another_form_is_supported(written, source):
 
 
 @pytest.mark.parametrize(
-    ("written", "source"), [("1,300", "1200"), ("1.3 million", "1,234,567"), ("12", "120 and 1.2")]
+    ("written", "source"),
+    [
+        ("1,300", "1200"),
+        ("1.3 million", "1,234,567"),
+        ("12", "120 and 1.2"),
+        ("500", "$45,500"),
+        ("5", "$5 million"),
+    ],
 )
 def test_another_number_is_not(written, source):
     assert unsupported(f"It is {written} here.", [source]) == [written]
+
+
+def test_half_of_an_emoji_is_no_obstacle():
+    assert facts_of("It broke \ud83d. It is late.") == ["It broke ?.", "It is late."]
 
 
 def test_facts_are_what_the_model_writes():

@@ -164,8 +164,10 @@ def test_totals_and_numbering_are_not_made_up():
 
 
 def grouping(assign, **options):
-    """A combiner whose model puts the nth entry in the group `assign(n)`, and its samples."""
+    """A combiner whose model puts the nth entry in the group `assign(n)`, and its samples.
 
+    An entry with the number 0 is set aside.
+    """
     entries = list[known.Topic]
     aside = {"minor": (entries, [])} if "rest" in options else {}
     cls = create_model("Topics", topics=Annotated[entries, Group(**options)], **aside)
@@ -175,7 +177,10 @@ def grouping(assign, **options):
         assignment = {entry: assign(int(entry[1:])) for entry in given}
         names = {assignment[entry]: given[entry]["name"] for entry in given}
         groups = [{"group_number": n, "name": name} for n, name in names.items() if n]
-        return {"topics": {"groups": groups, "assignment": assignment}}
+        written = {"groups": groups, "assignment": {e: n or 1 for e, n in assignment.items()}}
+        if aside:
+            written["triage"] = {e: "keep" if n else "set aside" for e, n in assignment.items()}
+        return {"topics": written}
 
     samples = [cls(topics=one.topics) for one in known.topics(None)]
     return combiner(cls, model=FunctionModel(answer)), samples
