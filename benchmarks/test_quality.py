@@ -3,7 +3,8 @@
 import json
 
 import pytest
-from quality import ranking, runner
+from quality import questions, ranking, runner
+from quality.scoring import Setting
 
 from agent_turn import scope
 from agent_turn.testing import FunctionModel
@@ -92,3 +93,18 @@ def test_missing_or_broken_data_is_named(tmp_path, run, monkeypatch):
 
     (tmp_path / "noveleval.jsonl").write_text('\n{"query": "q"}')
     assert "line 2: KeyError('candidates')" in run(model)[2]
+
+
+def test_each_answered_question_points_at_one_passage():
+    for question in questions.QUESTIONS["answered"]:
+        assert sum(questions.is_right(question, [one]) for one in questions.passages()) == 1
+
+
+@pytest.mark.parametrize(
+    ("stated", "right", "empty"), [(True, "0.100", "0.000"), (False, "0.000", "1.000")]
+)
+async def test_search_is_scored_on_its_first_match_and_on_finding_nothing(stated, right, empty):
+    best, other = ({"answer": one, "stated": stated, "passage": 1} for one in ("mercury", "1998"))
+    with scope(model=FunctionModel(lambda request: {"best": best, "others": [other]})):
+        scores = await questions.score(Setting(None, short=False, seed=0))
+    assert [f"{one.mean:.3f}" for one in scores if one.method == "search"] == [right, empty]

@@ -8,12 +8,13 @@ from pathlib import Path
 from agent_turn import AgentTurnError, LiteLLM, Local, OpenAIServer, UsageError, scope
 from agent_turn.extend import resolve_model
 
-from . import ranking
+from . import questions, ranking
 from .scoring import MissingData, Score, Setting, describe
 
 TASKS = {
     "sort": ranking.score,
     "sort-alone": ranking.score_alone,
+    "search": questions.score,
     "search-ranking": ranking.score_search,
 }
 

@@ -32,6 +32,7 @@ JOBS = [
     ["themes", "t.csv"],
     ["research", "When does the café open?", "."],
 ]
+NO_MATCH = {"best": {"answer": "Not stated", "stated": False, "passage": 1}, "others": []}
 every_job = pytest.mark.parametrize("job", JOBS, ids=lambda job: job[0])
 
 
@@ -71,8 +72,10 @@ def test_every_chunk_of_a_long_file_reaches_the_server(server):
 
 def test_search_quotes_a_row_and_gives_its_line(server):
     def pick_the_crash(body):
-        label = re.search(r'"(The app[^"]*#\d+)"', body["messages"][1]["content"])[1]
-        return completion(call("answer", {"matches": [{"passage": label, "why": "A fault."}]}))
+        if not (number := re.search(r'"(\d+)": "The app', body["messages"][1]["content"])):
+            return completion(call("answer", {"score": 100}))
+        best = {"answer": "A fault.", "stated": True, "passage": int(number[1])}
+        return completion(call("answer", {"best": best, "others": []}))
 
     server.respond = pick_the_crash
     job = ["search", "--query", "bugs", "t.csv", "--column", "text"]
@@ -81,7 +84,7 @@ def test_search_quotes_a_row_and_gives_its_line(server):
 
 
 def test_search_says_when_nothing_matches(server):
-    server.respond = lambda body: completion(call("answer", {"matches": []}))
+    server.respond = lambda body: completion(call("answer", NO_MATCH))
     code, out, err = server.cli("search", "--query", "bugs", "a.txt")
     assert (code, out) == (0, "")
     assert "No passage" in err
@@ -152,7 +155,7 @@ def test_prices_give_a_cost(server):
 
 
 def test_the_json_schema_mode_sends_no_tools(server):
-    server.respond = lambda body: completion(content='{"matches": []}')
+    server.respond = lambda body: completion(content=json.dumps(NO_MATCH))
     assert server.cli(*JOBS[1], "--mode", "json_schema", "--json").json == []
     assert [("tools" in body, "response_format" in body) for body in server.requests] == [
         (False, True)

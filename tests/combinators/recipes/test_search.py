@@ -24,13 +24,21 @@ def worth(text):
     return int(found[1]) if (found := re.search(r"gold (\d+)", text)) else 0
 
 
+def pick(number, answer="It has gold.", stated=True):
+    return {"answer": answer, "stated": stated, "passage": number}
+
+
+def picks(best=None, *others):
+    return {"best": best or pick(1, "Not stated", stated=False), "others": list(others)}
+
+
 def prospect(request):
     if "passages" not in request.input:
         return {key: worth(text) for key, text in request.input.items()}
     shown = request.input["passages"]
     labels = sorted(filter(lambda one: worth(shown[one]), shown), key=lambda k: -worth(shown[k]))
-    most = request.output_schema["properties"]["matches"]["maxItems"]
-    return {"matches": [{"passage": label, "why": "It has gold."} for label in labels[:most]]}
+    most = request.output_schema["properties"]["others"]["maxItems"] + 1
+    return picks(*(pick(int(label)) for label in labels[:most]))
 
 
 @pytest.mark.parametrize("k", [1, 3, 50])
@@ -63,10 +71,48 @@ def test_any_answer_within_the_schema_gives_true_and_distinct_quotes(texts, k):
 
 
 async def test_a_passage_that_was_not_shown_is_a_reask_and_a_repeat_counts_once():
-    invented, real = {"passage": "Gold! #3", "why": "x"}, {"passage": "Same. #2", "why": "x"}
-    model = ScriptedModel({"matches": [invented]}, {"matches": [real, real]})
+    invented, real = pick(3, "Same."), pick(2, "Same.")
+    model = ScriptedModel(picks(invented), picks(real, real))
     [match] = await search(["Same.", "Same."], "gold", model=model)
     assert (match.source, match.quote, len(model.requests)) == ("text 2", "Same.", 2)
+
+
+@pytest.mark.parametrize(
+    ("number", "answer", "meant"),
+    [(1, "The HILLS have\ngold.", 2), (3, "gold in the hills", 2), (3, "Gold", 3), (1, "Gold", 2)],
+)
+async def test_the_words_of_an_answer_outweigh_a_miscounted_number(number, answer, meant):
+    texts = ["Tin.", "There is gold in the hills, they say.", "Gold is heavy.", "Lead."]
+    [match] = await search(texts, "gold", model=ScriptedModel(picks(pick(number, answer))))
+    assert match.quote == texts[meant - 1]
+
+
+@pytest.mark.parametrize(("score", "quotes"), [(50, ["Gold is heavy."]), (25, [])])
+async def test_an_answer_in_other_words_has_its_passage_judged_alone(score, quotes):
+    model = ScriptedModel(picks(pick(2, "L'or est lourd.")), {"score": score})
+    matches = await search(["Tin.", "Gold is heavy."], "Quel métal est lourd ?", model=model)
+    assert [match.quote for match in matches] == quotes
+    assert model.requests[1].input["item"] == "Gold is heavy."
+
+
+async def test_nothing_matches_if_the_best_passage_does_not_answer():
+    model = ScriptedModel(picks(pick(1, "Tin.", stated=False), pick(2)))
+    assert await search(["Tin.", "Gold."], "gold", model=model) == []
+
+
+async def test_two_queries_differ_only_after_the_passages():
+    model = FunctionModel(prospect)
+    for texts, query in [
+        (["Tin.", "Lead."], "ONE"),
+        (["Tin.", "Lead."], "TWO"),
+        (["A.", "B."], "q"),
+    ]:
+        await search(texts, query, model=model)
+    one, two, other = model.requests
+    before = [str(one.messages).partition("ONE")[0], str(two.messages).partition("TWO")[0]]
+    assert before[0] == before[1]
+    assert "Lead." in before[0]
+    assert one.output_schema == two.output_schema == other.output_schema
 
 
 @pytest.mark.parametrize("documents", [[], "", [" \n"]])
