@@ -24,6 +24,7 @@ from combinators.laws._statistics import bounds, more_trials
 
 FULL = 0.75
 """A text that takes more than this share of its `max_length` is taken to have no room."""
+_WHOLE = r"(?![.,]?\d)"
 _NUMBERING = re.compile(r"^\s*\d+[.)]\s", re.MULTILINE)
 
 
@@ -205,13 +206,24 @@ def _falsehoods(lab: Lab, path: str, merged: Merged, reading: Reading) -> Iterat
     texts = ["\n".join(facts_of(part)) for part in given]
     sources = [*texts, *map(show, [*merged.given, *merged.parts.values()])]
     computed = [Decimal(str(abs(n))) for n in _numbers_within(merged.value)]
-    written = facts_of(_NUMBERING.sub("- ", result) if isinstance(result, str) else result)
+    written = facts_of(_unnumbered(result) if isinstance(result, str) else result)
     for figure in unsupported("\n".join(written), sources, [*computed, *_totals(texts)]):
         sentence = next(
             (one for one in written if figure in [f.text for f in figures(one)]), figure
         )
         where = "" if path in lab.hidden else f": {figure}, in {quoted(sentence)}"
         yield f"a merge makes up a figure{where}"
+
+
+def _unnumbered(text: str) -> str:
+    """Without the numbers that only count things off: in a list, or as in "day 1 ... day 2"."""
+    text = _NUMBERING.sub("- ", text)
+    for label in set(re.findall(rf"\b([^\W\d]+) 1{_WHOLE}", text.casefold())):
+        numbered = re.compile(rf"(?i)\b({label}) (\d+){_WHOLE}")
+        found = [int(number) for _, number in numbered.findall(text)]
+        if len(found) > 1 and found == list(range(1, len(found) + 1)):
+            text = numbered.sub(r"\1", text)
+    return text
 
 
 def _numbers_within(value: Any) -> Iterator[float]:

@@ -252,3 +252,12 @@ def test_hidden_prose_is_checked_and_neither_shown_nor_judged(spoil):
     told = f"{report} {report!r}"
     assert not [word for word in words if len(word) > 6 and word in told]
     assert "951" not in told
+
+
+@pytest.mark.parametrize(("second", "verdict"), [(2, "holds"), (7, "violated")])
+def test_numbering_the_parts_makes_up_no_figure(second, verdict):
+    def merge(a, b):
+        return f"{a} {b}" if "Day" in a + b else f"Day 1: {a} Day {second}: {b}"
+
+    days = ["Puffins are nesting here.", "A storm kept birds away.", "The first terns arrived."]
+    assert retains(merge, days).verdict == verdict
