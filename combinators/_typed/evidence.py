@@ -14,12 +14,16 @@ from combinators._fields.annotations import Typed, everything_in, peel
 from combinators._typed.exact import is_sequence
 from combinators._typed.questions import Question
 from combinators.documents._chunk import cited_sentences
-from combinators.documents._document import Citation, Document, Excerpt, as_excerpt
+from combinators.documents._document import Citation, Document, Excerpt, as_excerpt, context_of
 from combinators.documents._rows import lines_of
 
 GUIDE = (
     "The sentences of the input are numbered. Where a field takes sentence numbers, give those of "
     "the few sentences that state what you write beside it. Put these numbers in no text."
+)
+CONTEXT_GUIDE = (
+    "A `heading`, `table_header` or `before` is only there to help you understand the text that "
+    "it comes with. Report nothing from it."
 )
 
 _REFUSAL = (
@@ -92,7 +96,8 @@ class Numbered:
         self._numbers: dict[Citation, int] = {}
         self.shown: Any
         if isinstance(item, str | Document | Excerpt):
-            self.shown = {"sentences": self._text(as_excerpt(item, source))}
+            excerpt = as_excerpt(item, source)
+            self.shown = context_of(excerpt) | {"sentences": self._text(excerpt)}
         elif _holds_texts(item):
             self.shown = self._within(item)
         else:
@@ -123,7 +128,8 @@ class Numbered:
     def _within(self, value: Any) -> Any:
         """Number the Documents and Excerpts in a dict or a list. The rest is only context."""
         if isinstance(value, Document | Excerpt):
-            return self._text(as_excerpt(value))
+            excerpt = as_excerpt(value)
+            return {**context_of(excerpt), **self._text(excerpt)}
         if not _holds_texts(value):
             return to_data(value)
         if isinstance(value, Mapping):
@@ -137,3 +143,12 @@ def _holds_texts(value: object) -> bool:
     if isinstance(value, list | tuple):
         return any(map(_holds_texts, value))
     return isinstance(value, Document | Excerpt)
+
+
+def has_context(value: object) -> bool:
+    """Whether an item is, or holds, an Excerpt that tells of the text around it."""
+    if isinstance(value, Mapping):
+        value = list(value.values())
+    if isinstance(value, list | tuple):
+        return any(map(has_context, value))
+    return isinstance(value, Excerpt) and bool(context_of(value))

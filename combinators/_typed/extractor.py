@@ -82,6 +82,8 @@ class Extractor(Step, Generic[M]):
             instructions, data = f"{instructions}\n\n{evidence.GUIDE}", numbered.shown
         else:
             data = to_data(item) if blank.question else None
+        if evidence.has_context(item):
+            instructions = f"{instructions}\n\n{evidence.CONTEXT_GUIDE}"
         fill = functools.partial(blank.fill, known=_Known(given, numbered))
         ask = Ask(instructions, self._options, data, blank.question, fill)
         return grounding.grounded(ask, self.type)

@@ -7,6 +7,7 @@ from itertools import pairwise
 
 from agent_turn.extend import require_count
 from combinators._items.cuts import runs
+from combinators.documents._context import Outline
 from combinators.documents._document import (
     Citation,
     Document,
@@ -53,6 +54,7 @@ def excerpts(
     """Cut documents into parts that each fit a prompt, in order, where `chunk` would cut them.
 
     Each part knows its place, so what an extractor cites in it points into the whole document.
+    It also has its heading, its table's header and the sentence before it, as context.
 
     Args:
         documents: A Document, a text, or several of either. Each needs a source of its own, and
@@ -65,11 +67,12 @@ def excerpts(
 
 
 def cut(whole: Excerpt, size: int) -> list[Excerpt]:
-    """The chunks of an excerpt, placed in its document."""
-    ends = ((ranges[0][0], ranges[-1][1]) for ranges in chunk_sentences(whole.text, size))
+    """The chunks of an excerpt, placed in its document, each with its context."""
+    outline, chunks = Outline(whole), chunk_sentences(whole.text, size)
+    befores = [None, *(ranges[-1] for ranges in chunks)]
     return [
-        Excerpt(text=whole.text[start:end], source=whole.source, start=whole.start + start)
-        for start, end in ends
+        outline.part(ranges[0][0], ranges[-1][1], before)
+        for ranges, before in zip(chunks, befores, strict=False)
     ]
 
 

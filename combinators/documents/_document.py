@@ -1,12 +1,14 @@
 """Texts, and places in them."""
 
 import json
+import operator
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from hashlib import blake2b
-from typing import Any
+from typing import Annotated, Any, TypeAlias
 
-from pydantic import BaseModel, ConfigDict, NonNegativeInt
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt
+from pydantic.json_schema import SkipJsonSchema
 
 from agent_turn import InputError
 from agent_turn.extend import to_data
@@ -116,6 +118,10 @@ def check_documents(given: str | Document | Iterable[str | Document]) -> list[Do
     return documents
 
 
+_Context: TypeAlias = Annotated[SkipJsonSchema[str], Field(exclude_if=operator.not_)]
+"""No model is asked to write it, and no prompt shows it if it is empty."""
+
+
 class Excerpt(BaseModel):
     """A part of a document. A retriever returns one so that citations point into the whole.
 
@@ -130,6 +136,12 @@ class Excerpt(BaseModel):
     text: str
     source: str
     start: NonNegativeInt = 0
+    heading: _Context = ""
+    """The heading that it stands under. Like the next two, it is shown but never cited."""
+    table_header: _Context = ""
+    """The header row of the table in which it begins."""
+    before: _Context = ""
+    """The sentence before it."""
 
 
 class Citation(Span):
@@ -138,10 +150,16 @@ class Citation(Span):
     quote: str
 
 
+def context_of(excerpt: Excerpt) -> dict[str, str]:
+    """What is known of the text around an excerpt."""
+    return excerpt.model_dump(include={"heading", "table_header", "before"})
+
+
 def as_excerpt(text: str | Document | Excerpt, source: str | None = None) -> Excerpt:
     """A text with its place. A string is named `source`, or else by its content."""
     if isinstance(text, Excerpt):
         check_document(Document(text=text.text, source=text.source))
+        check_document(Document(text="".join(context_of(text).values()), source=text.source))
         return text
     if isinstance(text, str) and source:
         text = Document(text=text, source=source)

@@ -9,7 +9,7 @@ from pydantic import BaseModel, create_model
 from agent_turn import TurnOptions
 from combinators import Cited, Distinct, Extractor, Group, extractor
 from combinators.documents._chunk import CHUNK_SIZE, cut
-from combinators.documents._document import Excerpt
+from combinators.documents._document import Excerpt, context_of
 from combinators.recipes._shared.batches import batches
 from combinators.recipes._shared.wording import Statement
 
@@ -25,8 +25,8 @@ nothing from your own knowledge, and keep names and figures exact."""
 
 
 class Note(BaseModel):
-    sentences: Cited
     text: Statement
+    sentences: Cited
 
 
 class Notes(BaseModel):
@@ -49,8 +49,12 @@ def notes_of_at_most(findings: int, base: type[Notes] = Notes) -> type[Notes]:
 def pages(question: str, query: str, found: Sequence[Excerpt]) -> list[dict[str, Any]]:
     """All that a search found, as items that each fit one request."""
     passages = list(dict.fromkeys(part for one in found for part in cut(one, CHUNK_SIZE // 2)))
-    runs = batches(passages, lambda one: one.text, most=PAGE_PASSAGES, characters=PAGE_CHARACTERS)
+    runs = batches(passages, _shown, most=PAGE_PASSAGES, characters=PAGE_CHARACTERS)
     return [{"question": question, "search": query, "passages": run} for run in runs]
+
+
+def _shown(passage: Excerpt) -> str:
+    return "".join([*context_of(passage).values(), passage.text])
 
 
 def reader(max_findings: int, options: TurnOptions) -> Extractor[Notes]:
