@@ -6,13 +6,16 @@ from combinators import recipes
 from combinators.cli._flags import flag
 from combinators.cli._input import Files, Reader
 from combinators.cli._runner import FoldRunner
-from combinators.cli._terminal import show, show_entry, wrap
+from combinators.cli._terminal import note, show, show_entry, wrap
 from combinators.documents._reading import cite
 
 
 def summarize(
     files: Files,
     *,
+    focus: Annotated[
+        str | None, flag(None, "--focus TEXT", "Summarize only what bears on this.")
+    ] = None,
     quotes: Annotated[
         bool, flag(None, "--quotes", "Use only the source's sentences. Suits small models.")
     ] = False,
@@ -27,6 +30,11 @@ def summarize(
         for point in summary.points:
             show()
             show_entry("- ", point.text, f"({cite(point.spans, contents)})")
+        if summary.minor:
+            note(f"Minor points set aside: {len(summary.minor):,}. --json lists them.")
 
     documents = [content.document for content in contents]
-    runner.run(lambda: recipes.summarize(documents, quotes=quotes, keep=runner.content), for_people)
+    runner.run(
+        lambda: recipes.summarize(documents, focus=focus, quotes=quotes, keep=runner.content),
+        for_people,
+    )

@@ -196,12 +196,13 @@ class Breaking(RandomModel):
     "start",
     [
         lambda: summarize(TEXT, quotes=True),
+        lambda: summarize(TEXT),
         lambda: search(TEXT, "puffins"),
         lambda: themes(TEXT.split(". ")[:300], max=3),
         lambda: sort(range(60), "largest"),
         lambda: research("Puffins?", retrieve=KeywordIndex(TEXT), depth=0, max_findings=1),
     ],
-    ids=["summarize", "search", "themes", "sort", "research"],
+    ids=["summarize", "prose", "search", "themes", "sort", "research"],
 )
 async def test_a_recipe_resumes_with_another_model(start, share):
     with scope(model=(whole := Breaking()), concurrency=1):

@@ -12,11 +12,13 @@ from agent_turn.extend import plan_request, resolve_model
 from combinators.documents import Excerpt, Span
 from combinators.documents._chunk import cited_sentences
 from combinators.extend import ABSENT, Ask, Asking, Merge, Question
-from combinators.recipes._shared.wording import one_line
-from combinators.recipes._summarize.salience import by_centrality, stands_alone
-from combinators.recipes._summarize.summary import Point, Summary
+from combinators.recipes._shared.wording import YesOrNo, asking_about, one_line
+from combinators.recipes._summarize.salience import by_centrality, by_overlap, stands_alone
+from combinators.recipes._summarize.summary import Point, Summary, nothing_found
 
 CHOOSE = "Choose the sentence that best states the main point of the text."
+CHOOSE_FOR_FOCUS = "Choose the sentence that tells most about this: {}\n"
+GATE = "First answer the `question` with yes or no."
 THIN = " Then, for each part, choose the sentence that a summary most needs."
 
 SHORTLIST = 6
@@ -31,10 +33,12 @@ _OPENING = 50
 class Quotes:
     fan_in = FAN_IN
 
-    def __init__(self, max_points: int, options: TurnOptions) -> None:
+    def __init__(self, max_points: int, focus: str | None, options: TurnOptions) -> None:
+        self._focus = focus
         self._options = options
+        self._task = CHOOSE_FOR_FOCUS.format(focus) if focus else CHOOSE
         self.read = Asking("read", self._read)
-        self.merge = _Thinning(max_points, options)
+        self.merge = _Thinning(max_points, self._task, options)
 
     def _read(self, chunk: Excerpt) -> Ask[Summary]:
         """The one sentence that speaks for a chunk."""
@@ -43,23 +47,25 @@ class Quotes:
             for one in cited_sentences(chunk)
         ]
         quotable = [one for one in sentences if stands_alone(one)] or sentences
+        ranked = by_centrality(quotable, sentences)
+        if self._focus:
+            ranked = by_overlap(ranked, self._focus)
         return _choose(
-            CHOOSE,
+            self._task + GATE if self._focus else self._task,
             self._options | {"name": "read"},
-            {"text": _joined(sentences)},
-            {"main_point": by_centrality(quotable, sentences)[:SHORTLIST]},
+            {"text": _joined(sentences)} | (asking_about(self._focus) if self._focus else {}),
+            {"main_point": ranked[:SHORTLIST]},
             lambda main: Summary(overview=main.text, points=[main]),
+            may_decline=bool(self._focus),
         )
-
-    def finish(self, summary: Summary) -> Summary:
-        return summary
 
 
 class _Thinning(Merge):
     """One part's overview leads. Too many points are thinned evenly, to cover all the text."""
 
-    def __init__(self, max_points: int, options: TurnOptions) -> None:
+    def __init__(self, max_points: int, task: str, options: TurnOptions) -> None:
         super().__init__(lambda *parts: self._ask(parts).answer())
+        self._task = task
         self._max_points = max_points
         self._options = options | {"name": "merge"}
 
@@ -73,6 +79,9 @@ class _Thinning(Merge):
         return plan_request(model, read, (1 + contests) * _OPENING)
 
     def _ask(self, parts: Sequence[Summary]) -> Ask[Summary]:
+        parts = [part for part in parts if part.points] or parts[:1]
+        if len(parts) == 1:
+            return Ask(self._task, self._options, None, None, lambda _: parts[0])
         points = [point for part in parts for point in part.points]
         leads = [next(p for p in part.points if p.text == part.overview) for part in parts]
         leads = by_centrality(leads, points)
@@ -83,7 +92,7 @@ class _Thinning(Merge):
             kept = [next((p for p in (main, *winners) if p in run), run[0]) for run in runs]
             return Summary(overview=main.text, points=kept)
 
-        instructions = CHOOSE + THIN if contests else CHOOSE
+        instructions = self._task + THIN if contests else self._task
         shown = {"main_points": _joined(leads), "text": _joined(points)}
         return _choose(
             instructions, self._options, shown, {"main_point": leads, **contests}, finish
@@ -96,14 +105,20 @@ def _choose(
     shown: dict[str, str],
     choices: Mapping[str, Sequence[Point]],
     finish: Callable[..., Summary],
+    may_decline: bool = False,
 ) -> Ask[Summary]:
     """`finish` of one sentence from each of `choices`. Every answer within the schema is usable."""
     menus = {key: _by_opening(points) for key, points in choices.items()}
     fields: dict[str, Any] = {key: Literal[*menu] for key, menu in menus.items()}
+    if may_decline:
+        fields = {"answer": YesOrNo, **fields}
     answer = create_model("Choice", __doc__="Name a sentence by its opening words.", **fields)
 
-    def chosen(openings: BaseModel) -> Summary:
-        return finish(*(menus[key][opening] for key, opening in openings))
+    def chosen(written: BaseModel) -> Summary:
+        openings = dict(written)
+        if openings.pop("answer", None) == "no":
+            return nothing_found()
+        return finish(*(menus[key][opening] for key, opening in openings.items()))
 
     return Ask(instructions, options, shown, Question(answer), chosen)
 

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from math import fsum, log, sqrt
 
-from combinators.documents import Citation
+from combinators._facts.words import words
 from combinators.recipes._shared.wording import one_line
 from combinators.recipes._summarize.summary import Point
 
@@ -31,15 +31,10 @@ def by_centrality(candidates: Sequence[Point], context: Sequence[Point]) -> list
     return sorted(candidates, key=centrality, reverse=True)
 
 
-def by_overlap(sentences: Sequence[Citation], statement: str) -> list[Citation]:
-    """The sentences, beginning with those that share most words with `statement`."""
-    wanted = _stems(statement)
-
-    def overlap(sentence: Citation) -> float:
-        stems = _stems(sentence.quote)
-        return len(stems & wanted) / sqrt(len(stems) + 1)
-
-    return sorted(sentences, key=overlap, reverse=True)
+def by_overlap(sentences: Sequence[Point], subject: str) -> list[Point]:
+    """The sentences, beginning with those that share most words with `subject`."""
+    wanted = words(subject).content
+    return sorted(sentences, key=lambda one: len(words(one.text).content & wanted), reverse=True)
 
 
 def _stems(text: str) -> set[str]:

@@ -16,4 +16,12 @@ class Summary(BaseModel):
     """The gist of a text, and its main points in the text's order."""
 
     overview: str
-    points: list[Point] = Field(min_length=1)
+    points: list[Point]
+    """Empty only if the text has nothing on the focus. Code then writes the overview."""
+    minor: list[Point] = []
+    """What the merges set aside as trivia, or as beside the focus."""
+
+
+def nothing_found() -> Summary:
+    overview = "Nothing was found: no part of the text was judged to bear on the focus."
+    return Summary(overview=overview, points=[])

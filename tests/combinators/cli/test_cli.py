@@ -59,6 +59,14 @@ def test_each_point_shows_its_file_and_line(server):
     assert err.startswith(f"{len(server.requests)} requests, ")
 
 
+def test_summarize_says_when_nothing_is_on_the_focus(server):
+    nothing = {"answer": "no", "points": None}
+    server.respond = lambda body: completion(call("answer", nothing))
+    code, out, _ = server.cli("summarize", "a.txt", "--focus", "volcanoes")
+    assert (code, out[:17]) == (0, "Nothing was found")
+    assert "volcanoes" in json.dumps(server.requests)
+
+
 def test_every_chunk_of_a_long_file_reaches_the_server(server):
     Path("long.txt").write_text(text := "".join(sentences(1500)))
     summary = Summary(**server.cli("summarize", "long.txt", "--quotes", "--json").json)

@@ -8,7 +8,7 @@ from sample_texts import sentences, texts
 
 from agent_turn import InputError, UsageError, scope
 from agent_turn.testing import FunctionModel, RandomModel, ScriptedModel, invent
-from combinators.recipes import Document, summarize
+from combinators.recipes import Document, chunk, summarize
 
 both_styles = pytest.mark.parametrize("quotes", [True, False])
 
@@ -87,8 +87,18 @@ def follow_ups(model):
     return sum("groups" in request.input for request in model.requests)
 
 
+def last_steps(request):
+    """Leaves a point as it is, with all of its quotes."""
+    if "draft" not in request.input:
+        return {"overview": "A haystack."}
+    numbers = [int(n) for quote in request.input["quotes"] for n in quote]
+    return {"sources": numbers, "text": request.input["draft"]}
+
+
 def by_needles(request):
     """Reads out the sentences about needles, and groups the points into needles and hay."""
+    if "draft" in request.input or isinstance(request.input, list):
+        return last_steps(request)
     wording = {1: "There are needles.", 2: "Hay."}
     if shown := request.input.get("sentences"):
         sources = [int(n) for n, sentence in shown.items() if "needle" in sentence]
@@ -96,10 +106,11 @@ def by_needles(request):
     else:
         entries = {k: v for part in request.input["parts"] for k, v in part["points"].items()}
         points = {
+            "triage": dict.fromkeys(entries, "keep"),
             "groups": [{"group_number": n, "text": text} for n, text in wording.items()],
             "assignment": {k: 1 if "needle" in v["text"] else 2 for k, v in entries.items()},
         }
-    return {"overview": "A haystack.", "points": points}
+    return {"points": points}
 
 
 async def test_prose_carries_citations_through_merges_and_never_shows_them():
@@ -109,7 +120,8 @@ async def test_prose_carries_citations_through_merges_and_never_shows_them():
     points = {point.text: cited(point, text) for point in summary.points}
     assert (summary.overview, set(points)) == ("A haystack.", {"There are needles.", "Hay."})
     assert points["There are needles."] == list(marked.values())
-    assert sum(marked[40] in prompt for prompt in prompts(model)) == 1
+    folding = [one for one in prompts(model) if "draft" not in one]
+    assert sum(marked[40] in prompt for prompt in folding) == 1
 
 
 async def test_a_point_with_many_sentences_cites_those_nearest_to_its_wording():
@@ -125,12 +137,14 @@ async def test_no_merge_can_drop_what_a_chunk_gave(seed):
 
     def respond(request):
         if "sentences" in request.input:
-            return {"overview": "A fact.", "points": [{"text": str(rng.random()), "sources": [1]}]}
+            return {"points": [{"text": str(rng.random()), "sources": [1]}]}
+        if "draft" in request.input:
+            return last_steps(request)
         return invent(request.output_schema, rng)
 
     facts = [f"Fact {n}." for n in range(8)]
     summary = await summarize(facts, max_points=3, model=FunctionModel(respond))
-    sources = sorted(span.source for point in summary.points for span in point.spans)
+    sources = sorted(span.source for one in summary.points + summary.minor for span in one.spans)
     assert sources == [f"text {n}" for n in range(1, 9)]
 
 
@@ -149,11 +163,13 @@ async def test_the_plan_counts_the_run_and_sees_the_cache(quotes, tmp_path):
     summary, spent = await first, first.snapshot()
     before = follow_ups(model)
     first_requests = len(model.requests) - before
-    assert (plan.calls, plan.depth, plan.requests) == (spent.done, spent.depth, first_requests)
+    spare = 0 if quotes else 12 - len(summary.points)  # A plan allows for the most points.
+    assert (plan.calls - spare, plan.depth) == (spent.done, spent.depth)
+    assert plan.requests - spare == first_requests
     assert 0.5 < plan.input_tokens / spent.usage.input_tokens < 3  # The fake's answers are short.
     assert plan.cost == pytest.approx(model.price(plan.input_tokens, plan.output_tokens))
     cached = again.plan()
-    assert (cached.cached_calls, cached.requests, cached.known) == (plan.calls, 0, (summary,))
+    assert (cached.cached_calls, cached.requests, cached.known) == (spent.done, 0, (summary,))
     planned = edited.plan().requests
     await edited
     first_requests = edited.snapshot().usage.requests - (follow_ups(model) - before)
@@ -162,9 +178,10 @@ async def test_the_plan_counts_the_run_and_sees_the_cache(quotes, tmp_path):
 
 async def test_a_citation_of_nothing_is_asked_again():
     def answer(source):
-        return {"overview": "Two things.", "points": [{"text": "A thing.", "sources": [source]}]}
+        return {"points": [{"text": "A thing.", "sources": [source]}]}
 
-    summary = await summarize("It rains. It pours.", model=ScriptedModel(answer(3), answer(2)))
+    model = ScriptedModel(answer(3), answer(2), {"sources": [1], "text": "A thing."})
+    summary = await summarize("It rains. It pours.", model=model)
     assert cited(summary.points[0], "It rains. It pours.") == ["It pours."]
 
 
@@ -215,6 +232,10 @@ async def test_the_run_takes_its_scopes_model_and_reports_progress():
         ([Document(text="A."), Document(text="B.")], {}, InputError, "give each its own"),
         ("Text.", {"max_points": 0}, UsageError, "max_points"),
         ("Text.", {"chunk_size": 0}, UsageError, "chunk_size"),
+        ("Text.", {"focus": " "}, InputError, "focus must be"),
+        ("Text.", {"focus": ["tides"]}, InputError, "focus must be"),
+        ("Text.", {"focus": "Why? " * 1000}, InputError, "4,000 characters"),
+        ("Text.", {"focus": "\ud800"}, InputError, "surrogate"),
         ("Text.", {"quote": True}, UsageError, "no option quote"),
     ],
 )
@@ -235,3 +256,106 @@ async def test_keep_gives_the_whole_tree(quotes):
 async def test_a_text_of_one_chunk_has_a_tree_too():
     result = await summarize("Puffins nest here.", keep=True, model=RandomModel()).result()
     assert (result.tree.items, result.tree.lost()) == (range(1), [])
+
+
+TOWER = "Gulls nest here. The granite tower was built in 1821. Its lamp burned whale oil."
+
+
+async def supported(draft, cites, text, chooses):
+    """The point that comes of a draft, and the quotes that its last request offered."""
+    model = ScriptedModel(
+        {"points": [{"text": draft, "sources": cites}]}, {"sources": chooses, "text": text}
+    )
+    summary = await summarize(TOWER, model=model, reasks=0)
+    [point] = summary.points
+    assert summary.overview == point.text
+    offered = [text for quote in model.requests[1].input["quotes"] for text in quote.values()]
+    return point.text, cited(point, TOWER), offered
+
+
+async def test_a_point_is_cut_to_the_quotes_that_are_chosen_for_it():
+    text, quotes, offered = await supported("A granite tower, by Smeaton.", [1], "A tower.", [2])
+    assert offered == ["Gulls nest here.", "The granite tower was built in 1821."]
+    assert (text, quotes) == ("A tower.", offered[1:])
+
+
+async def test_code_adds_the_quote_that_the_final_wording_draws_on():
+    wording = "The granite tower burned whale oil."
+    _, quotes, offered = await supported(wording, [1, 2, 3], wording, [2])
+    assert quotes == offered[1:]
+
+
+async def test_a_figure_that_no_quote_has_never_reaches_a_point():
+    text, quotes, _ = await supported("A tower.", [2], "The tower dates from 1834.", [1])
+    assert [text] == quotes == ["The granite tower was built in 1821."]
+
+
+@pytest.mark.parametrize(("trivia", "kept"), [("Lunch", 2), ("", 3)])
+async def test_trivia_joins_no_group_and_is_listed_apart(trivia, kept):
+    def respond(request):
+        if "sentences" in request.input:
+            return {"points": [{"text": request.input["sentences"]["1"], "sources": [1]}]}
+        if "parts" not in request.input:
+            return last_steps(request)
+        entries = {
+            k: v["text"] for part in request.input["parts"] for k, v in part["points"].items()
+        }
+        triage = {k: "set aside" if trivia in text else "keep" for k, text in entries.items()}
+        return {
+            "points": {"triage": triage, "groups": [], "assignment": {"e1": 1, "e2": 1, "e3": 2}}
+        }
+
+    documents = ["The tower fell.", "Lunch was late.", "A ship sank."]
+    summary = await summarize(documents, model=FunctionModel(respond))
+    assert len(summary.points) == kept  # Where all are set aside, there is still a summary.
+    assert sorted(point.text for point in summary.points + summary.minor) == sorted(documents)
+    assert all(len(point.spans) == 1 for point in summary.points)
+
+
+def for_needles(request):
+    """Always offers a point, but says truly whether the chunk has a needle."""
+    shown = request.input
+    if "passage" in shown:
+        found = [int(n) for n, text in shown["passage"].items() if n.isdigit() and "needle" in text]
+        points = [{"text": "There are needles.", "sources": found or [1]}]
+        return {"answer": "yes" if found else "no", "points": points}
+    if "text" in shown:
+        menu = request.output_schema["properties"]["main_point"]
+        first = (menu.get("enum") or [menu["const"]])[0]
+        gate = "yes" if "needle" in shown["text"] else "no"
+        return {"main_point": first} | ({"answer": gate} if "question" in shown else {})
+    return by_needles(request)
+
+
+@both_styles
+async def test_only_chunks_on_the_focus_give_points(quotes):
+    source = sentences(300)
+    source[40] = "A needle lies here, deep in the first of the haystacks. "
+    source[250] = "Another needle lies in the very last of the haystacks. "
+    text, model = "".join(source), FunctionModel(for_needles)
+    summary = await summarize(text, focus="sharp needles", quotes=quotes, model=model)
+    found = [quote for point in summary.points for quote in cited(point, text)]
+    assert found == [source[40].strip(), source[250].strip()]
+    assert all("sharp needles" in one for one in prompts(model) if "draft" not in one)
+
+
+@both_styles
+async def test_code_says_when_nothing_is_on_the_focus(quotes, tmp_path):
+    text, model = "".join(sentences(300)), FunctionModel(for_needles)
+    with scope(model=model, cache=tmp_path / "cache.db"):
+        first, again = (summarize(text, focus="pins", quotes=quotes) for _ in range(2))
+    summary = await first
+    assert (summary.points, summary.minor) == ([], [])
+    assert summary.overview.startswith("Nothing was found")
+    assert len(model.requests) == len(chunk(text))
+    assert again.plan().known == (summary,)
+
+
+@both_styles
+@pytest.mark.parametrize("seed", range(6))
+async def test_any_answer_within_the_schema_is_safe_with_a_focus(quotes, seed):
+    text = "".join(sentences(12))
+    options = {"quotes": quotes, "chunk_size": 200, "max_points": 3, "reasks": 0}
+    summary = await summarize(text, focus="{fog}", model=RandomModel(seed), **options)
+    assert len(summary.points) <= 3
+    assert bool(summary.points) != summary.overview.startswith("Nothing was found")

@@ -1,0 +1,201 @@
+"""The last step of prose: choose each point's quotes, and cut from it what they do not say."""
+
+import asyncio
+import functools
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from operator import attrgetter
+from typing import Any
+
+from pydantic import BaseModel
+
+from agent_turn import Plan, Turn, TurnOptions
+from agent_turn._turn.recipe import Steps
+from agent_turn.extend import plan_request, resolve_model
+from combinators import Cited, extractor, pmap
+from combinators._facts.figures import unsupported
+from combinators._facts.words import words
+from combinators.documents import Citation, Excerpt, Span
+from combinators.documents._chunk import cited_sentences
+from combinators.recipes._shared.wording import Overview, Statement, one_line
+from combinators.recipes._summarize.summary import Point, Summary, nothing_found
+
+MAX_SPANS = 8
+
+SUPPORT = """\
+The draft is a point for a summary, and it may say things that the quotes do not. Choose the \
+quotes that state it. Then write the point again as one sentence of at most 25 words, in the same \
+language, which says only what those quotes say. Cut every other part of the draft."""
+
+OVERVIEW = """\
+These are the main points of a text. Give its overview in at most two sentences and 50 words, in \
+their language. Lead with the central claim, and add nothing."""
+
+_UNPLANNED = "Each point takes a last request. This counts the most points that there can be."
+_REQUEST = 2000
+_POINT = 200
+"""Typical lengths, for a plan."""
+
+
+class Supported(BaseModel):
+    sources: Cited
+    text: Statement
+
+
+class Gist(BaseModel):
+    overview: Overview
+
+
+class Support:
+    """Turns the digest at the root of the fold into a Summary."""
+
+    def __init__(self, chunks: Sequence[Excerpt], max_points: int, options: TurnOptions) -> None:
+        self._max_points = max_points
+        self._chunks = chunks
+        self._options = options
+        self._check = extractor(Supported, instructions=SUPPORT, **options | {"name": "support"})
+        self._overview = Turn(
+            list[str], Gist, instructions=OVERVIEW, **options | {"name": "overview"}
+        )
+
+    async def summary(self, digest: Any, step: Steps) -> Summary:
+        claims, minor = _leading(digest, self._max_points)
+        if not claims:
+            return nothing_found()
+        quotes = await asyncio.to_thread(lambda: [self._candidates(one) for one in claims])
+        drafts = list(map(_draft, claims, quotes))
+        checked = await step("support", lambda: pmap(drafts, self._check, name="support"))
+        points = self._points(checked, quotes)
+        texts = [point.text for point in points]
+        overview = texts[0]
+        if len(texts) > 1:
+            gists = await step("overview", lambda: pmap([texts], self._overview, name="overview"))
+            overview = gists[0].overview
+        return Summary(overview=overview, points=points, minor=self._unchecked(minor))
+
+    def plan(self, digest: Any) -> Plan:
+        claims, minor = _leading(digest, self._max_points)
+        if not claims:
+            return Plan(known=(nothing_found(),))
+        quotes = list(map(self._candidates, claims))
+        checks = [self._check.plan(draft) for draft in map(_draft, claims, quotes)]
+        plan = sum(checks, Plan())
+        if not all(check.known for check in checks):
+            return then(plan, self._guess_overview(len(claims)))
+        points = self._points([check.known[0] for check in checks], quotes)
+        texts = [point.text for point in points]
+        known = texts[:1]
+        if len(texts) > 1:
+            last = self._overview(texts).plan()
+            plan, known = then(plan, last), [gist.overview for gist in last.known]
+        rest = self._unchecked(minor)
+        summaries = (Summary(overview=one, points=points, minor=rest) for one in known)
+        return replace(plan, known=tuple(summaries))
+
+    def guess(self, points: int) -> Plan:
+        """The plan for so many points, whose wording is not known yet."""
+        one = plan_request(resolve_model(self._options.get("model")), _REQUEST, _POINT)
+        return then(sum([one] * points, Plan(unknown=(_UNPLANNED,))), self._guess_overview(points))
+
+    def _guess_overview(self, points: int) -> Plan:
+        model = resolve_model(self._options.get("model"))
+        return plan_request(model, (points + 2) * _POINT, 2 * _POINT) if points > 1 else Plan()
+
+    def _candidates(self, claim: Any) -> list[Citation]:
+        """The sentences that together have most of the claim's words, then others that it cites.
+
+        A model may cite the sentence beside the one that it means, so the chunks are searched too.
+        """
+        pool = dict.fromkeys([*claim.sources, *self._around(claim.sources)])
+        found = [*_cover(claim.text, pool), *_by_overlap(claim.text, claim.sources)]
+        return self._in_order(list(dict.fromkeys(found))[:MAX_SPANS])
+
+    def _around(self, citations: Iterable[Citation]) -> list[Citation]:
+        """Every sentence of the chunks that hold the citations."""
+        chunks: dict[Excerpt, None] = {}
+        for one in citations:
+            row = self._by_source[one.source]
+            chunks[row[bisect_right(row, one.start, key=attrgetter("start")) - 1]] = None
+        return [sentence for chunk in chunks for sentence in cited_sentences(chunk)]
+
+    @functools.cached_property
+    def _by_source(self) -> dict[str, list[Excerpt]]:
+        rows = defaultdict(list)
+        for chunk in self._chunks:
+            rows[chunk.source].append(chunk)
+        return rows
+
+    @functools.cached_property
+    def _ranks(self) -> dict[str, int]:
+        return {source: rank for rank, source in enumerate(self._by_source)}
+
+    def _in_order(self, citations: Iterable[Citation]) -> list[Citation]:
+        return sorted(citations, key=lambda one: (self._ranks[one.source], one.start))
+
+    def _points(
+        self, checked: Sequence[Supported], quotes: Sequence[list[Citation]]
+    ) -> list[Point]:
+        points = []
+        for answer, shown in zip(checked, quotes, strict=True):
+            chosen = [one for one in shown if any(_overlaps(one, it) for it in answer.sources)]
+            cited, text = [*chosen, *_cover(answer.text, shown, chosen)], answer.text
+            if unsupported(text, [one.quote for one in cited]):
+                text = one_line(_by_overlap(text, cited)[0].quote)
+            points.append(self._point(text, cited))
+        return points
+
+    def _unchecked(self, claims: Iterable[Any]) -> list[Point]:
+        return [self._point(c.text, _by_overlap(c.text, c.sources)[:MAX_SPANS]) for c in claims]
+
+    def _point(self, text: str, cited: Iterable[Citation]) -> Point:
+        spans = [Span(source=c.source, start=c.start, end=c.end) for c in self._in_order(cited)]
+        return Point(text=text, spans=spans)
+
+
+def then(first: Plan, second: Plan) -> Plan:
+    """The plan of one after the other."""
+    return replace(first + second, depth=first.depth + second.depth, known=second.known)
+
+
+def _leading(digest: Any, most: int) -> tuple[list[Any], list[Any]]:
+    """The claims for the summary, and the minor ones. If all are minor, some must stand in."""
+    if digest.points:
+        return digest.points, digest.minor
+    return digest.minor[:most], digest.minor[most:]
+
+
+def _draft(claim: Any, quotes: Iterable[Citation]) -> dict[str, object]:
+    shown = [Excerpt(text=one.quote, source=one.source, start=one.start) for one in quotes]
+    return {"draft": claim.text, "quotes": shown}
+
+
+def _overlaps(one: Span, other: Span) -> bool:
+    return one.source == other.source and one.start < other.end and other.start < one.end
+
+
+def _cover(text: str, pool: Iterable[Citation], have: Iterable[Citation] = ()) -> list[Citation]:
+    """Sentences of `pool` that each add a figure or two words of `text` to those before them."""
+    wanted = set(words(text).content).difference(*(words(one.quote).content for one in have))
+    offers = {one: wanted & words(one.quote).content for one in pool}
+
+    def gain(one: Citation) -> int:
+        return sum(2 if word[0].isdigit() else 1 for word in offers[one] & wanted)
+
+    found = []
+    while offers and gain(best := max(offers, key=gain)) > 1:
+        found.append(best)
+        wanted -= offers[best]
+    return found
+
+
+def _by_overlap(text: str, sentences: Iterable[Citation]) -> list[Citation]:
+    """The sentences, beginning with those that are most like `text`."""
+    wanted = words(text).content
+
+    def likeness(sentence: Citation) -> float:
+        found = words(sentence.quote).content
+        return len(found & wanted) / len(found | wanted)
+
+    return sorted(sentences, key=likeness, reverse=True)
