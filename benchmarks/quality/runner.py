@@ -8,7 +8,7 @@ from pathlib import Path
 from agent_turn import AgentTurnError, LiteLLM, Local, OpenAIServer, UsageError, scope
 from agent_turn.extend import resolve_model
 
-from . import questions, ranking
+from . import contradictions, questions, ranking, summaries, summhay
 from .scoring import MissingData, Score, Setting, describe
 
 TASKS = {
@@ -16,6 +16,9 @@ TASKS = {
     "sort-alone": ranking.score_alone,
     "search": questions.score,
     "search-ranking": ranking.score_search,
+    "summarize": summaries.score,
+    "summhay": summhay.score,
+    "research": contradictions.score,
 }
 
 HEADINGS = ("Task", "Measure", "Method", "Score", "Cases", "Tokens in", "Tokens out", "Cost")
