@@ -1,35 +1,38 @@
-"""The model's two parts in `themes`: it names them, and it gives each item one of the names."""
+"""The model's three parts in `themes`: each item's subject, the themes, and each item's theme."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, StringConstraints, create_model
 from typing_extensions import TypeAliasType
 
-from agent_turn import Run, TurnOptions
-from combinators import Group, combiner, extractor, fold, pmap
+from agent_turn import Run, Turn, TurnOptions
 from combinators.extend import Ask, Asking, Question
 from combinators.recipes._shared.wording import one_line
 
-FAN_IN = 4
+# Asked for the themes of many items at once, a small model gives vague pairs such as "Transfers and
+# fees". Asked about each item, it is specific.
+DESCRIBE = """\
+For each item, name its specific subject in two to four words, in the items' language. Leave out
+particulars such as names and places. Give items with the same subject exactly the same name."""
 
-FIND = """\
-Name the themes of these items: as few as cover them, each of a kind that many items could share."""
-
-MERGE = """\
-These are the themes of several batches of one collection. Join themes that mean the same. If there
-are still too many, join the closest, and keep apart those that recur in several batches."""
-
-WORDING = """
-A name is two to four words in the items' language, and a description is one short sentence on what
-belongs under it. Give no catch-all such as "other"."""
+NAME = """\
+These are the subjects of a collection of items, each with its number of items. Many say the same in
+other words. List the different subjects as themes, the commonest first: at most {}, and no two that
+mean the same. Keep each theme as specific as that number allows, and never join two in one name.
+A name is two to four words in the subjects' language, and a description is one short sentence.
+Give no catch-all such as "other"."""
 
 ASSIGN = 'Give each item the one theme that fits it best, or "other" if none fits.'
 
+# The bounds are well above what the instructions ask for, since a re-ask costs a request.
+subject = TypeAliasType(
+    "subject", Annotated[str, StringConstraints(strip_whitespace=True, max_length=80)]
+)
+
 
 class Label(BaseModel):
-    # The bounds are well above what the instructions ask for, since a re-ask costs a request.
     name: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=80)]
     description: Annotated[str, StringConstraints(strip_whitespace=True, max_length=300)]
 
@@ -41,15 +44,40 @@ class Labels(BaseModel):
 OTHER = Label(name="other", description="Items that fit no theme.")
 
 
-def find_labels(
-    batches: Sequence[Sequence[str]], most: int, by: str | None, options: TurnOptions
+def describer(by: str | None, options: TurnOptions) -> Asking:
+    """From a batch to the subject of each text, in the model's own words."""
+
+    def ask(texts: Sequence[str]) -> Ask[dict[str, str]]:
+        told = DESCRIBE + _about("subjects", by)
+        question = _subjects(len(texts))
+        finish = functools.partial(_by_text, texts)
+        return Ask(told, options | {"name": "describe"}, _numbered(texts), question, finish)
+
+    return Asking("describe", ask)
+
+
+def name_themes(
+    subjects: Mapping[str, int], most: int, by: str | None, options: TurnOptions
 ) -> Run[Labels]:
-    """Name the themes of each batch, and merge the names until at most `most` are left."""
-    labels = _at_most(min(most, sum(map(len, batches))))
-    rules = WORDING + _about(by)
-    read = extractor(labels, instructions=FIND + rules, **options | {"name": "name"})
-    merge = combiner(labels, instructions=MERGE + rules, **options | {"name": "merge"})
-    return fold(batches, merge, leaf=read, fan_in=FAN_IN, shape="stable", name="find themes")
+    """At most `most` themes for these subjects, which come with their numbers of items."""
+    most = min(most, len(subjects))
+    told = NAME.format(most) + _about("themes", by)
+    turn = Turn(object, _at_most(most), instructions=told, **options | {"name": "name themes"})
+    return turn(subjects)
+
+
+def assigner(labels: Sequence[Label], by: str | None, options: TurnOptions) -> Asking:
+    """From a batch to the name of each text's theme. No answer can miss a text or invent a name."""
+    menu = {label.name: label.description for label in (*labels, OTHER)}
+
+    def ask(texts: Sequence[str]) -> Ask[dict[str, str]]:
+        told = ASSIGN + _about("themes", by)
+        shown = {"themes": menu, "items": _numbered(texts)}
+        question = _assignment(tuple(menu), len(texts))
+        finish = functools.partial(_by_text, texts)
+        return Ask(told, options | {"name": "assign"}, shown, question, finish)
+
+    return Asking("assign", ask)
 
 
 def distinct(found: Labels) -> list[Label]:
@@ -65,40 +93,39 @@ def stand_ins(count: int) -> list[Label]:
     return [Label(name=f"theme number {n}", description="x" * 80) for n in range(count)]
 
 
-def assign(
-    batches: Sequence[Sequence[str]], labels: Sequence[Label], by: str | None, options: TurnOptions
-) -> Run[list[dict[str, str]]]:
-    """For each batch, the name of each text's theme. No answer can miss a text or invent a name."""
-    menu = {label.name: label.description for label in (*labels, OTHER)}
-
-    def ask(texts: Sequence[str]) -> Ask[dict[str, str]]:
-        def finish(answer: BaseModel) -> dict[str, str]:
-            return {text: name for text, (_, name) in zip(texts, answer, strict=True)}
-
-        question = _assignment(tuple(menu), len(texts))
-        shown = {"themes": menu, "items": dict(zip(_keys(len(texts)), texts, strict=True))}
-        return Ask(ASSIGN + _about(by), options | {"name": "assign"}, shown, question, finish)
-
-    return pmap(batches, Asking("assign", ask), name="assign themes")
+def _about(what: str, by: str | None) -> str:
+    return f"\nThe {what} are about this: {by}" if by else ""
 
 
-def _about(by: str | None) -> str:
-    return f"\nThe themes are about this: {by}" if by else ""
+def _numbered(texts: Iterable[str]) -> dict[str, str]:
+    return {str(number): text for number, text in enumerate(texts, 1)}
 
 
-def _keys(count: int) -> list[str]:
-    return [f"item_{n}" for n in range(1, count + 1)]
+def _by_text(texts: Sequence[str], answer: BaseModel) -> dict[str, str]:
+    return {text: said for text, (_, said) in zip(texts, answer, strict=True)}
+
+
+def _for_each(title: str, items: int, alias: Any) -> Question:
+    """One required field for each item, such as `subject_1`, of a type that is spelled out once.
+
+    A small model loses its place in a plain array, and under the items' own keys it copies them.
+    """
+    fields: dict[str, Any] = {f"{alias.__name__}_{n}": alias for n in range(1, items + 1)}
+    return Question(create_model(title, **fields))
+
+
+@functools.lru_cache(maxsize=64)
+def _subjects(items: int) -> Question:
+    return _for_each("Subjects", items, subject)
 
 
 @functools.lru_cache(maxsize=64)
 def _at_most(most: int) -> type[Labels]:
-    grouped = Annotated[list[Label], Group(max=most), Field(min_length=1)]
-    return create_model("Labels", __base__=Labels, themes=grouped)
+    themes = Annotated[list[Label], Field(min_length=1, max_length=most)]
+    return create_model("Labels", __base__=Labels, themes=themes)
 
 
 @functools.lru_cache(maxsize=256)
 def _assignment(names: tuple[str, ...], items: int) -> Question:
-    # An alias, so that the schema lists the names once and not for each item.
     theme = TypeAliasType("theme", Literal[*names])  # type: ignore[valid-type]
-    fields: dict[str, Any] = dict.fromkeys(_keys(items), theme)
-    return Question(create_model("Assignment", __doc__="Give each item's theme.", **fields))
+    return _for_each("Assignment", items, theme)

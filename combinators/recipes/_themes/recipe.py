@@ -1,4 +1,4 @@
-"""Themes with exact counts: find names, assign each item to one, and count in code."""
+"""Themes with exact counts: tally the items' subjects, name themes, assign, and count in code."""
 
 import asyncio
 import json
@@ -13,7 +13,8 @@ from pydantic import BaseModel
 
 from agent_turn import Plan, Run, TurnOptions, UsageError
 from agent_turn.extend import Recipe, require_count
-from combinators.extend import listed
+from combinators import pmap
+from combinators.extend import Asking, listed
 from combinators.recipes._shared.batches import batches
 from combinators.recipes._shared.items import as_data
 from combinators.recipes._shared.wording import one_line
@@ -21,14 +22,19 @@ from combinators.recipes._themes.labels import (
     OTHER,
     Label,
     Labels,
-    assign,
+    assigner,
+    describer,
     distinct,
-    find_labels,
+    name_themes,
     stand_ins,
 )
+from combinators.recipes._themes.subjects import commonest, room
 
 BATCH_ITEMS = 40
 BATCH_CHARACTERS = 8000
+
+Answers = list[dict[str, str]]
+"""For each batch, what the model said of each text."""
 
 
 class Theme(BaseModel):
@@ -79,31 +85,53 @@ class _Job:
     recipe: Recipe
 
     @cached_property
+    def repeats(self) -> Counter[str]:
+        """Each text that the model reads, and how often it stands in the input. None is blank."""
+        return Counter(piece for text in self.texts if text for piece in _pieces(text))
+
+    @cached_property
     def shown(self) -> list[Sequence[str]]:
-        """What the model reads, in batches: equal items once, and blank ones never."""
-        texts = list(dict.fromkeys(piece for text in self.texts if text for piece in _pieces(text)))
-        return batches(texts, str, most=BATCH_ITEMS, characters=BATCH_CHARACTERS)
+        return batches(list(self.repeats), str, most=BATCH_ITEMS, characters=BATCH_CHARACTERS)
 
     async def run(self) -> Themes:
-        shown, step = await asyncio.to_thread(lambda: self.shown), self.recipe.step
-        labels = distinct(await step("find", self._find)) if shown else []
+        if not await asyncio.to_thread(lambda: self.shown):
+            return self._count([], {})
+        step = self.recipe.step
+        subjects = self._tally(await step("describe", self._describe))
+        labels = distinct(await step("name", lambda: self._name(subjects)))
         chosen = await step("assign", lambda: self._assign(labels)) if labels else []
-        return self._count(labels, {text: name for batch in chosen for text, name in batch.items()})
+        return self._count(labels, _joined(chosen))
 
     def plan(self) -> Plan:
         if not self.shown:
             return Plan()
-        finding = self._find().plan()
-        most = min(self.most, sum(map(len, self.shown)))
-        labels = distinct(finding.known[0]) if finding.known else stand_ins(most)
+        plans = list(map(self._describer.plan, self.shown))
+        if all(plan.known for plan in plans):
+            subjects = self._tally([plan.known[0] for plan in plans])
+        else:
+            subjects = {one.name: 1 for one in stand_ins(min(room(self.most), len(self.repeats)))}
+        naming = self._name(subjects).plan()
+        most = min(self.most, len(subjects))
+        labels = distinct(naming.known[0]) if naming.known else stand_ins(most)
         assigning = self._assign(labels).plan() if labels else Plan()
-        return replace(finding + assigning, depth=finding.depth + assigning.depth)
+        return replace(sum(plans, Plan()) + naming + assigning, depth=2 + assigning.depth)
 
-    def _find(self) -> Run[Labels]:
-        return find_labels(self.shown, self.most, self.by, self.recipe.options)
+    @cached_property
+    def _describer(self) -> Asking:
+        return describer(self.by, self.recipe.options)
 
-    def _assign(self, labels: list[Label]) -> Run[list[dict[str, str]]]:
-        return assign(self.shown, labels, self.by, self.recipe.options)
+    def _describe(self) -> Run[Answers]:
+        return pmap(self.shown, self._describer, name="describe items")
+
+    def _tally(self, described: Answers) -> dict[str, int]:
+        return commonest(_joined(described), self.repeats, self.most)
+
+    def _name(self, subjects: dict[str, int]) -> Run[Labels]:
+        return name_themes(subjects, self.most, self.by, self.recipe.options)
+
+    def _assign(self, labels: list[Label]) -> Run[Answers]:
+        leaf = assigner(labels, self.by, self.recipe.options)
+        return pmap(self.shown, leaf, name="assign themes")
 
     def _count(self, labels: list[Label], names: dict[str, str]) -> Themes:
         members: dict[str, list[int]] = {label.name: [] for label in (*labels, OTHER)}
@@ -118,6 +146,10 @@ class _Job:
                 if (ids := members[label.name])
             ],
         )
+
+
+def _joined(answers: Answers) -> dict[str, str]:
+    return {text: said for batch in answers for text, said in batch.items()}
 
 
 def _text(index: int, item: object) -> str:

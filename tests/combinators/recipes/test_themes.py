@@ -11,18 +11,27 @@ from combinators.recipes import themes
 
 
 def by_first_word(request):
-    """Names a theme for each first word but "misc", and groups and assigns by it."""
+    """An item's subject is its first word, and each subject but "misc" is a theme."""
     shown = request.input
-    if isinstance(shown, list):
-        names = dict.fromkeys(item.split()[0] for item in shown if not item.startswith("misc"))
+    if is_naming(request):
+        names = [name for name in shown if name != "misc"]
         return {"themes": [{"name": name, "description": f"On {name}."} for name in names]}
-    if "parts" in shown:
-        entries = {k: v["name"] for part in shown["parts"] for k, v in part["themes"].items()}
-        names = list(dict.fromkeys(entries.values()))
-        assignment = {key: names.index(name) + 1 for key, name in entries.items()}
-        return {"themes": {"groups": [], "assignment": assignment}}
-    words = {key: item.split()[0] for key, item in shown["items"].items()}
-    return {key: word if word in shown["themes"] else "other" for key, word in words.items()}
+    words = [item.split()[0] for item in shown.get("items", shown).values()]
+    if "items" not in shown:
+        return subjects(*words)
+    return chosen(*(word if word in shown["themes"] else "other" for word in words))
+
+
+def is_naming(request):
+    return "themes" in request.output_schema["properties"]
+
+
+def subjects(*answers):
+    return {f"subject_{number}": answer for number, answer in enumerate(answers, 1)}
+
+
+def chosen(*answers):
+    return {f"theme_{number}": answer for number, answer in enumerate(answers, 1)}
 
 
 def named(*names):
@@ -60,25 +69,27 @@ def test_any_answer_within_the_schema_counts_each_item_once(odd, plain, most, se
 
 
 async def test_names_that_clash_are_one_theme_and_unused_ones_are_left_out():
-    answer = {"item_1": "Cards", "item_2": "other", "item_3": "Cards", "item_4": "other"}
-    model = ScriptedModel(named("Cards", "cards ", "Other", "Loans"), answer)
+    answer = chosen("Cards", "other", "Cards", "other")
+    model = ScriptedModel(subjects(*"abcd"), named("Cards", "cards ", "Other", "Loans"), answer)
     assert ids(await themes(list("abcd"), model=model)) == {"Cards": [0, 2], "other": [1, 3]}
-    assert list(model.requests[1].input["themes"]) == ["Cards", "Loans", "other"]
+    assert list(model.requests[2].input["themes"]) == ["Cards", "Loans", "other"]
 
 
 async def test_if_the_only_name_is_other_nothing_is_left_to_ask():
-    assert ids(await themes(["a", "b"], model=ScriptedModel(named("other")))) == {"other": [0, 1]}
+    model = ScriptedModel(subjects("a", "b"), named("other"))
+    assert ids(await themes(["a", "b"], model=model)) == {"other": [0, 1]}
 
 
 async def test_a_missed_item_or_an_invented_name_is_asked_again():
-    wrong = [{"item_1": "A"}, {"item_1": "A", "item_2": "Z"}]
-    model = ScriptedModel(named("A"), *wrong, {"item_1": "A", "item_2": "A"})
+    wrong = [chosen("A"), chosen("A", "Z")]
+    model = ScriptedModel(subjects("a", "b"), named("A"), *wrong, chosen("A", "A"))
     assert ids(await themes(["a", "b"], model=model)) == {"A": [0, 1]}
 
 
 async def test_a_failed_batch_fails_the_run_and_never_becomes_other():
+    model = ScriptedModel(subjects("a"), named("A"), ProviderError("Down."))
     with pytest.raises(ProviderError):
-        await themes(["a"], model=ScriptedModel(named("A"), ProviderError("Down.")), retries=0)
+        await themes(["a"], model=model, retries=0)
 
 
 async def test_no_items_and_blank_items_need_no_model():
@@ -94,6 +105,28 @@ async def test_equal_items_are_asked_about_once_and_each_is_counted():
     assert list(model.requests[-1].input["items"].values()) == ["card lost", "pin"]
 
 
+async def test_themes_are_named_once_from_the_subjects_and_their_numbers_of_items():
+    model = FunctionModel(by_first_word)
+    await themes([*tickets(140), "PIN lost", *["loan"] * 70], max=7, model=model)
+    (naming,) = filter(is_naming, model.requests)
+    tally = [("loan", 70), ("card", 60), ("fees", 40), ("pin", 21), ("misc", 20)]
+    assert list(naming.input.items()) == tally
+    assert "at most 5" in naming.messages[0]["content"]
+
+
+async def test_of_many_subjects_the_commonest_are_shown_and_rare_ones_from_all_over():
+    def respond(request):
+        return named("late") if is_naming(request) else by_first_word(request)
+
+    model = FunctionModel(respond)
+    result = await themes([*map(str, range(1000)), "late 1", "late 2"], max=2, model=model)
+    (naming,) = filter(is_naming, model.requests)
+    commonest, *rare = naming.input
+    assert (commonest, len(rare)) == ("late", 199)
+    assert {int(subject) // 100 for subject in rare} == set(range(10))
+    assert ids(result) == {"late": [1000, 1001], "other": list(range(1000))}
+
+
 async def test_items_may_be_data_and_by_reaches_every_request():
     @dataclass
     class Ticket:
@@ -101,7 +134,7 @@ async def test_items_may_be_data_and_by_reaches_every_request():
 
     model = RandomModel()
     await themes(iter([{"text": "café"}, Ticket("b"), *range(60)]), by="the cause", model=model)
-    assert any('{"text": "café"}' in request.input for request in model.requests)
+    assert any('{"text": "café"}' in request.input.values() for request in model.requests)
     assert all("the cause" in request.messages[0]["content"] for request in model.requests)
 
 
@@ -119,12 +152,12 @@ async def test_prompts_are_bounded_and_a_long_item_is_read_whole():
 @pytest.mark.parametrize("padding", [500, 5000])
 async def test_a_long_item_gets_the_theme_of_its_middle(padding):
     def respond(request):
-        if isinstance(request.input, list):
+        if is_naming(request):
             return named("refund")
-        if "parts" in request.input:
+        if "items" not in request.input:
             return by_first_word(request)
         items = request.input["items"]
-        return {key: "refund" if "refund" in item else "other" for key, item in items.items()}
+        return chosen(*("refund" if "refund" in item else "other" for item in items.values()))
 
     item = "hello " * padding + "I want a refund. " + "bye " * padding
     assert ids(await themes([item, "hi"], model=FunctionModel(respond))) == {
@@ -142,7 +175,7 @@ async def test_the_plan_counts_the_run_and_sees_the_cache(tmp_path):
     await first
     spent = first.snapshot()
     assert plan.calls == spent.done > 25
-    assert plan.requests == len(model.requests) + spent.cache_hits  # Two merges may be alike.
+    assert plan.requests == len(model.requests) + spent.cache_hits
     assert (again.plan().cached_calls, again.plan().requests) == (plan.calls, 0)
 
 
