@@ -1,7 +1,8 @@
-"""The last step of prose: choose each point's quotes, and cut from it what they do not say."""
+"""The last step of prose: choose each point's quotes, and word it again from them alone."""
 
 import asyncio
 import functools
+import string
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -16,6 +17,7 @@ from agent_turn._turn.recipe import Steps
 from agent_turn.extend import plan_request, resolve_model
 from combinators import Cited, extractor, pmap
 from combinators._facts.figures import unsupported
+from combinators._facts.matching import THRESHOLD, share
 from combinators._facts.words import words
 from combinators.documents import Citation, Excerpt, Span
 from combinators.documents._chunk import cited_sentences
@@ -25,9 +27,9 @@ from combinators.recipes._summarize.summary import Point, Summary, nothing_found
 MAX_SPANS = 8
 
 SUPPORT = """\
-The draft is a point for a summary, and it may say things that the quotes do not. Choose the \
-quotes that state it. Then write the point again as one sentence of at most 25 words, in the same \
-language, which says only what those quotes say. Cut every other part of the draft."""
+Write one point for a summary of a text, on the subject of the `keywords`. Choose the few quotes \
+that tell most of it. Then say what they say, in their language, in one sentence of at most 25 \
+words that can be read on its own. Add nothing that those quotes do not state."""
 
 OVERVIEW = """\
 These are the main points of a text. Give its overview in at most two sentences and 50 words, in \
@@ -65,8 +67,8 @@ class Support:
         if not claims:
             return nothing_found()
         quotes = await asyncio.to_thread(lambda: [self._candidates(one) for one in claims])
-        drafts = list(map(_draft, claims, quotes))
-        checked = await step("support", lambda: pmap(drafts, self._check, name="support"))
+        briefs = list(map(_brief, claims, quotes))
+        checked = await step("support", lambda: pmap(briefs, self._check, name="support"))
         points = self._points(checked, quotes)
         texts = [point.text for point in points]
         overview = texts[0]
@@ -80,7 +82,7 @@ class Support:
         if not claims:
             return Plan(known=(nothing_found(),))
         quotes = list(map(self._candidates, claims))
-        checks = [self._check.plan(draft) for draft in map(_draft, claims, quotes)]
+        checks = [self._check.plan(brief) for brief in map(_brief, claims, quotes)]
         plan = sum(checks, Plan())
         if not all(check.known for check in checks):
             return then(plan, self._guess_overview(len(claims)))
@@ -107,9 +109,12 @@ class Support:
         """The sentences that together have most of the claim's words, then others that it cites.
 
         A model may cite the sentence beside the one that it means, so the chunks are searched too.
+        It may also cite half a chunk, and then retell all that it is offered, so the cited
+        sentences that carry the claim displace those that do not.
         """
         pool = dict.fromkeys([*claim.sources, *self._around(claim.sources)])
-        found = [*_cover(claim.text, pool), *_by_overlap(claim.text, claim.sources)]
+        carrying = [one for one in claim.sources if share(claim.text, one.quote) >= THRESHOLD]
+        found = [*_cover(claim.text, pool), *_by_overlap(claim.text, carrying or claim.sources)]
         return self._in_order(list(dict.fromkeys(found))[:MAX_SPANS])
 
     def _around(self, citations: Iterable[Citation]) -> list[Citation]:
@@ -166,9 +171,13 @@ def _leading(digest: Any, most: int) -> tuple[list[Any], list[Any]]:
     return digest.minor[:most], digest.minor[most:]
 
 
-def _draft(claim: Any, quotes: Iterable[Citation]) -> dict[str, object]:
+def _brief(claim: Any, quotes: Sequence[Citation]) -> dict[str, object]:
+    """Only those words of the claim that a quote has. Shown all, a small model copies them all."""
+    quoted = {stem for one in quotes for stem in words(one.quote).content}
+    own = (word.strip(string.punctuation) for word in claim.text.split())
+    keywords = dict.fromkeys(word for word in own if words(word).content & quoted)
     shown = [Excerpt(text=one.quote, source=one.source, start=one.start) for one in quotes]
-    return {"draft": claim.text, "quotes": shown}
+    return {"keywords": list(keywords), "quotes": shown}
 
 
 def _overlaps(one: Span, other: Span) -> bool:

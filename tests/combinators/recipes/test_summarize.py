@@ -87,19 +87,19 @@ def follow_ups(model):
     return sum("groups" in request.input for request in model.requests)
 
 
-def last_steps(request):
-    """Leaves a point as it is, with all of its quotes."""
-    if "draft" not in request.input:
+def last_steps(request, word=lambda quotes: quotes[0]):
+    """Cites every quote that it is offered."""
+    if "keywords" not in request.input:
         return {"overview": "A haystack."}
-    numbers = [int(n) for quote in request.input["quotes"] for n in quote]
-    return {"sources": numbers, "text": request.input["draft"]}
+    quotes = {int(n): text for quote in request.input["quotes"] for n, text in quote.items()}
+    return {"sources": list(quotes), "text": word(list(quotes.values()))}
 
 
 def by_needles(request):
     """Reads out the sentences about needles, and groups the points into needles and hay."""
-    if "draft" in request.input or isinstance(request.input, list):
-        return last_steps(request)
     wording = {1: "There are needles.", 2: "Hay."}
+    if "keywords" in request.input or isinstance(request.input, list):
+        return last_steps(request, lambda quotes: wording[1 if "needle" in quotes[0] else 2])
     if shown := request.input.get("sentences"):
         sources = [int(n) for n, sentence in shown.items() if "needle" in sentence]
         points = [{"text": wording[1 if sources else 2], "sources": sources or [1]}]
@@ -120,7 +120,7 @@ async def test_prose_carries_citations_through_merges_and_never_shows_them():
     points = {point.text: cited(point, text) for point in summary.points}
     assert (summary.overview, set(points)) == ("A haystack.", {"There are needles.", "Hay."})
     assert points["There are needles."] == list(marked.values())
-    folding = [one for one in prompts(model) if "draft" not in one]
+    folding = [one for one in prompts(model) if "keywords" not in one]
     assert sum(marked[40] in prompt for prompt in folding) == 1
 
 
@@ -138,7 +138,7 @@ async def test_no_merge_can_drop_what_a_chunk_gave(seed):
     def respond(request):
         if "sentences" in request.input:
             return {"points": [{"text": str(rng.random()), "sources": [1]}]}
-        if "draft" in request.input:
+        if "keywords" in request.input:
             return last_steps(request)
         return invent(request.output_schema, rng)
 
@@ -279,10 +279,23 @@ async def test_a_point_is_cut_to_the_quotes_that_are_chosen_for_it():
     assert (text, quotes) == ("A tower.", offered[1:])
 
 
+async def test_a_needless_citation_is_not_offered_beside_one_that_carries_the_point():
+    _, _, offered = await supported("A granite tower.", [1, 2, 3], "A tower.", [1])
+    assert offered == ["The granite tower was built in 1821."]
+
+
+async def test_the_last_request_shows_no_word_of_a_point_that_its_quotes_lack():
+    point = {"text": "Smeaton built the towers, of granite.", "sources": [2]}
+    model = ScriptedModel({"points": [point]}, {"sources": [1], "text": "A tower."})
+    await summarize(TOWER, model=model)
+    assert model.requests[1].input["keywords"] == ["built", "towers", "granite"]
+    assert "Smeaton" not in prompts(model)[1]
+
+
 async def test_code_adds_the_quote_that_the_final_wording_draws_on():
     wording = "The granite tower burned whale oil."
-    _, quotes, offered = await supported(wording, [1, 2, 3], wording, [2])
-    assert quotes == offered[1:]
+    _, quotes, offered = await supported(wording, [2, 3], wording, [1])
+    assert quotes == offered == [one + "." for one in TOWER[:-1].split(". ")[1:]]
 
 
 async def test_a_figure_that_no_quote_has_never_reaches_a_point():
@@ -336,7 +349,7 @@ async def test_only_chunks_on_the_focus_give_points(quotes):
     summary = await summarize(text, focus="sharp needles", quotes=quotes, model=model)
     found = [quote for point in summary.points for quote in cited(point, text)]
     assert found == [source[40].strip(), source[250].strip()]
-    assert all("sharp needles" in one for one in prompts(model) if "draft" not in one)
+    assert all("sharp needles" in one for one in prompts(model) if "keywords" not in one)
 
 
 @both_styles
