@@ -16,7 +16,7 @@ from pydantic import Field
 
 from agent_turn import Local, Turn
 
-TEXT = (Path(__file__).parent.parent / "examples/lighthouses.txt").read_text("utf-8")[:2400]
+TEXT = (Path(__file__).parent.parent / "examples/lighthouses.txt").read_text("utf-8")[:1000]
 
 
 @contextmanager
@@ -37,7 +37,7 @@ async def main(repo="HuggingFaceTB/SmolLM3-3B"):
     model = Local(repo)
     options = {"instructions": f"Answer from this text.\n\n{TEXT}", "model": model, "timeout": 1800}
     decide = Turn(str, bool, **options)
-    write = Turn(str, Annotated[str, Field(min_length=400, max_length=400)], **options)
+    write = Turn(str, Annotated[str, Field(min_length=200, max_length=200)], **options)
     with timed("start"):
         async with model.ready():
             pass

@@ -30,6 +30,7 @@ class FileReview(BaseModel):
 class Review(BaseModel):
     """Merge code reviews. The summary tells the author what to do first."""
 
+    # A model writes the fields in order. Asked for a verdict first, a small one approves too much.
     files: Annotated[list[FileReview], Concat]
     lines: Annotated[int, Sum]
     verdict: Annotated[Literal["approve", "comment", "request changes"], Max]
@@ -38,7 +39,12 @@ class Review(BaseModel):
 
 review_file = extractor(
     Review,
-    instructions="Review this file. Report only real problems.",
+    instructions=(
+        "Review this file. Report only code that gives a wrong result or is unsafe, once each, and "
+        "say why in one short sentence. Missing comments, tests or checks are not findings. Most "
+        "files are correct: give those no findings, and approve them. For a bug or a security "
+        "problem, request changes. The summary is one short sentence that names the file."
+    ),
     given=lambda source: {"files.path": source.path, "lines": len(source.code.splitlines())},
 )
 

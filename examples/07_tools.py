@@ -4,19 +4,19 @@ import sys
 from datetime import date
 from pathlib import Path
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from agent_turn import Turn
 
 
 class Finding(BaseModel):
     answer: str
-    path: str
+    path: str = Field(description="The file that shows the answer.")
     line: int
 
 
 def days_between(start: date, end: date) -> int:
-    """Count the days from one date to another."""
+    """Subtract two dates that you have already read in a file."""
     return (end - start).days
 
 

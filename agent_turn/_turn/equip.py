@@ -9,11 +9,18 @@ from agent_turn.tools._files.tools import Files
 from agent_turn.tools._skills import Skills
 from agent_turn.tools._toolbox import Toolbox
 
+_FOLDER = (
+    "You have a working folder, and have not seen its files yet. `ls` lists them, `grep` finds the "
+    "lines that hold a word, and `read` shows one."
+)
+
 
 def equip(given: Iterable[Callable[..., object]], settings: Settings) -> tuple[Toolbox, list[str]]:
     functions, guides = list(given), []
     if (cwd := settings.cwd) is not None:
-        functions += Files(cwd if isinstance(cwd, Folder) else Folder(cwd)).tools()
+        # They stand first, since a small model reaches for the first tool that looks right.
+        functions[:0] = Files(cwd if isinstance(cwd, Folder) else Folder(cwd)).tools()
+        guides.append(_FOLDER)
     if settings.skills:
         skills = Skills(settings.skills)
         functions.append(skills.read_skill)

@@ -20,15 +20,25 @@ from agent_turn.models._schemas.restore import Schema
 LONGEST_PLAN = 300
 
 _STEPS = """\
-You work in steps. Each reply is one call of one tool, as JSON:
-{{"plan": "what you know so far and what you need next, in one sentence", \
-"call": {{"name": "the tool", "arguments": {{...}}}}}}
-The result comes back between <result> tags. Never guess what a tool can tell you, and never \
-repeat a call. Leave out the arguments that you do not need. Once the results give you all that \
-you need, call `{answer}`.
+Your tools:
+{tools}
 
-The tools:
-{tools}"""
+You work in steps. Each reply calls one tool, and its result comes back between <result> tags:
+{{"plan": "one short sentence: what is missing, and which tool can find it", \
+"call": {{"name": "the tool", "arguments": {{...}}}}}}
+Never make up a fact or an argument: if it is not in the input or a result, first look it up with \
+a tool. Give only the arguments that you need. If a call fails or finds nothing, try a different \
+one. Call `{answer}` as soon as the results show the answer."""
+# A small model heeds these after the input, and not in the instructions alone.
+_BEGIN = "You know only what this input says. Begin by looking up what it does not tell you."
+_BEGIN_IN_FOLDER = (
+    "What this input does not tell you may be in a file. Call `ls` first, to see which there are. "
+    "Then `read` the likeliest, or `grep` for one word."
+)
+_GO_ON = (
+    "Read this result. In your plan, first state the facts that you have found so far. Do not look "
+    "those up again: use them in the next tool, or in the answer."
+)
 
 _KEY = re.compile(r'\s*[{,]\s*("(?:[^"\\]|\\.)*")\s*:\s*')
 _CALL_BEGINS = re.compile(r'"call"\s*:\s*\{\s*"name"\s*:\s*"([^"]*)"\s*,\s*"arguments"\s*:')
@@ -60,6 +70,9 @@ class Plain:
         if self._has_steps:
             system, *rest = _as_steps(messages)
             system["content"] += f"\n\n{self._guide()}"
+            has_folder = self.schemas.keys() >= {"ls", "read", "grep"}
+            for opening in rest[:1]:
+                opening["content"] += f"\n\n{_BEGIN_IN_FOLDER if has_folder else _BEGIN}"
         else:
             system, *rest = map(_as_answers, messages)
             system["content"] += f"\nIts JSON Schema: {_json(self.schema())}"
@@ -158,7 +171,7 @@ def _as_step(message: ChatMessage) -> tuple[str, str]:
     text = message.get("content") or ""
     if message["role"] == "tool":
         escaped = text.replace("</result", "<\\/result")
-        return "user", f"<result>\n{escaped}\n</result>"
+        return "user", f"<result>\n{escaped}\n</result>\n{_GO_ON}"
     steps = [
         f'{{"plan": {_json(text)}, '
         f'"call": {{"name": {_json(call["name"])}, "arguments": {call["arguments"]}}}}}'

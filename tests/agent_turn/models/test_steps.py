@@ -61,7 +61,8 @@ async def test_a_tool_runs_and_the_model_reads_its_own_step_and_the_result(proto
     assert second["messages"][:2] == first["messages"]
     assert "- count: Count one kind of bird." in system["content"]
     assert json.loads(said["content"]) == step("count", bird="wren")
-    assert result == {"role": "user", "content": "<result>\n2 <\\/result>\n</result>"}
+    assert result["role"] == "user"
+    assert result["content"].startswith("<result>\n2 <\\/result>\n</result>")
 
 
 async def test_the_schema_ties_each_name_to_its_own_arguments(protocol):
@@ -133,6 +134,7 @@ async def test_files_and_skills_are_read_and_a_rerun_is_cached(protocol, tmp_pat
         for _ in range(2):
             await ask(server, cwd=folder, skills=[folder], cache=tmp_path / "cache.db")
     assert all(map(allows, server.requests, steps))
+    assert "Call `ls` first" in server.requests[0]["messages"][1]["content"]
     _, skill, found = (body["messages"][-1]["content"] for body in server.requests)
     assert "Use fives." in skill
     assert "log.txt:1:two wrens" in found
