@@ -25,6 +25,8 @@ from combinators.recipes._shared.wording import Overview, Statement, one_line
 from combinators.recipes._summarize.summary import Point, Summary, nothing_found
 
 MAX_SPANS = 8
+LONGEST_WORDING = 300
+"""A longer one is a small model's copy of the quotes, so the point keeps its earlier wording."""
 
 SUPPORT = """\
 Write one point for a summary of a text, on the subject of the `keywords`. Choose the few quotes \
@@ -69,7 +71,7 @@ class Support:
         quotes = await asyncio.to_thread(lambda: [self._candidates(one) for one in claims])
         briefs = list(map(_brief, claims, quotes))
         checked = await step("support", lambda: pmap(briefs, self._check, name="support"))
-        points = self._points(checked, quotes)
+        points = list(map(self._supported, claims, quotes, checked))
         texts = [point.text for point in points]
         overview = texts[0]
         if len(texts) > 1:
@@ -86,7 +88,7 @@ class Support:
         plan = sum(checks, Plan())
         if not all(check.known for check in checks):
             return then(plan, self._guess_overview(len(claims)))
-        points = self._points([check.known[0] for check in checks], quotes)
+        points = list(map(self._supported, claims, quotes, (check.known[0] for check in checks)))
         texts = [point.text for point in points]
         known = texts[:1]
         if len(texts) > 1:
@@ -139,17 +141,13 @@ class Support:
     def _in_order(self, citations: Iterable[Citation]) -> list[Citation]:
         return sorted(citations, key=lambda one: (self._ranks[one.source], one.start))
 
-    def _points(
-        self, checked: Sequence[Supported], quotes: Sequence[list[Citation]]
-    ) -> list[Point]:
-        points = []
-        for answer, shown in zip(checked, quotes, strict=True):
-            chosen = [one for one in shown if any(_overlaps(one, it) for it in answer.sources)]
-            cited, text = [*chosen, *_cover(answer.text, shown, chosen)], answer.text
-            if unsupported(text, [one.quote for one in cited]):
-                text = one_line(_by_overlap(text, cited)[0].quote)
-            points.append(self._point(text, cited))
-        return points
+    def _supported(self, claim: Any, shown: Sequence[Citation], answer: Supported) -> Point:
+        text = claim.text if len(answer.text) > LONGEST_WORDING else answer.text
+        chosen = [one for one in shown if any(_overlaps(one, it) for it in answer.sources)]
+        cited = [*chosen, *_cover(text, shown, chosen)]
+        if unsupported(text, [one.quote for one in cited]):
+            text = one_line(_by_overlap(text, cited)[0].quote)
+        return self._point(text, cited)
 
     def _unchecked(self, claims: Iterable[Any]) -> list[Point]:
         return [self._point(c.text, _by_overlap(c.text, c.sources)[:MAX_SPANS]) for c in claims]

@@ -157,9 +157,10 @@ def test_the_cache_is_in_the_users_cache_folder(server, monkeypatch, tmp_path):
 
 
 def test_prices_give_a_cost(server):
-    answer = {"overview": "Dawn.", "points": [{"text": "Dawn.", "sources": [1]}]}
+    answer = {"answer": "no", "points": None}  # So one request is all.
     server.respond = lambda body: completion(call("answer", answer), prompt_tokens=1000)
-    assert ", $0.0105, " in server.cli("summarize", "a.txt", "--prices", "10,100").err
+    ended = server.cli("summarize", "a.txt", "--focus", "volcanoes", "--prices", "10,100")
+    assert ", $0.0105, " in ended.err
 
 
 def test_the_json_schema_mode_sends_no_tools(server):
@@ -247,9 +248,14 @@ def test_help_imports_nothing_slow():
 
 
 def test_control_characters_never_reach_the_terminal(cli, server):
-    said = "Red \x1b[31m \x9b \x7f \x07 \u202e alert."
-    answer = {"overview": said, "points": [{"text": said, "sources": [1]}]}
-    server.respond = lambda body: completion(call("answer", answer))
+    said = "Red \x1b[m \x9b \x7f \x07 \u202e alert."
+    point = {"text": said, "sources": [1]}
+
+    def respond(body):
+        is_last = "keywords" in body["messages"][1]["content"]
+        return completion(call("answer", point if is_last else {"points": [point]}))
+
+    server.respond = respond
     Path("red.txt").write_text(TEXT * 20 + "Red \x1b[31m alert.", encoding="utf-8")
     human, as_json = server.cli("summarize", "a.txt"), server.cli("summarize", "a.txt", "--json")
     from_file = server.cli("summarize", "\x1b[2J.txt").error + cli("read", "red.txt").out
@@ -286,7 +292,7 @@ def test_no_model_shows_three_lines_to_copy(cli, job):
 
 def test_the_api_base_applies_to_the_model_in_the_environment(cli, server, monkeypatch):
     monkeypatch.setenv("AGENT_TURN_MODEL", "openai/chosen")
-    assert cli("summarize", "a.txt", "--api-base", server.url).code == 0
+    assert cli("summarize", "a.txt", "--quotes", "--api-base", server.url).code == 0
     assert [body["model"] for body in server.requests] == ["chosen"]
 
 

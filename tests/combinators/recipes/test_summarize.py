@@ -279,6 +279,11 @@ async def test_a_point_is_cut_to_the_quotes_that_are_chosen_for_it():
     assert (text, quotes) == ("A tower.", offered[1:])
 
 
+async def test_an_overlong_wording_does_not_replace_a_short_one():
+    text, _, _ = await supported("A granite tower.", [2], "The tower, and so on. " * 20, [1])
+    assert text == "A granite tower."
+
+
 async def test_a_needless_citation_is_not_offered_beside_one_that_carries_the_point():
     _, _, offered = await supported("A granite tower.", [1, 2, 3], "A tower.", [1])
     assert offered == ["The granite tower was built in 1821."]
