@@ -72,7 +72,7 @@ def assigner(labels: Sequence[Label], by: str | None, options: TurnOptions) -> A
 
     def ask(texts: Sequence[str]) -> Ask[dict[str, str]]:
         told = ASSIGN + _about("themes", by)
-        shown = {"themes": menu, "items": _numbered(texts)}
+        shown = {"themes": menu, "items": _numbered(texts, "item_")}
         question = _assignment(tuple(menu), len(texts))
         finish = functools.partial(_by_text, texts)
         return Ask(told, options | {"name": "assign"}, shown, question, finish)
@@ -97,26 +97,27 @@ def _about(what: str, by: str | None) -> str:
     return f"\nThe {what} are about this: {by}" if by else ""
 
 
-def _numbered(texts: Iterable[str]) -> dict[str, str]:
-    return {str(number): text for number, text in enumerate(texts, 1)}
+def _numbered(texts: Iterable[str], prefix: str = "") -> dict[str, str]:
+    return {f"{prefix}{number}": text for number, text in enumerate(texts, 1)}
 
 
 def _by_text(texts: Sequence[str], answer: BaseModel) -> dict[str, str]:
     return {text: said for text, (_, said) in zip(texts, answer, strict=True)}
 
 
-def _for_each(title: str, items: int, alias: Any) -> Question:
+def _for_each(title: str, key: str, items: int, alias: Any) -> Question:
     """One required field for each item, such as `subject_1`, of a type that is spelled out once.
 
-    A small model loses its place in a plain array, and under the items' own keys it copies them.
+    A small model loses its place in a plain array. It chooses well only under the items' own keys,
+    but for a free text it needs other keys, or it copies the items.
     """
-    fields: dict[str, Any] = {f"{alias.__name__}_{n}": alias for n in range(1, items + 1)}
+    fields: dict[str, Any] = {f"{key}_{n}": alias for n in range(1, items + 1)}
     return Question(create_model(title, **fields))
 
 
 @functools.lru_cache(maxsize=64)
 def _subjects(items: int) -> Question:
-    return _for_each("Subjects", items, subject)
+    return _for_each("Subjects", "subject", items, subject)
 
 
 @functools.lru_cache(maxsize=64)
@@ -128,4 +129,4 @@ def _at_most(most: int) -> type[Labels]:
 @functools.lru_cache(maxsize=256)
 def _assignment(names: tuple[str, ...], items: int) -> Question:
     theme = TypeAliasType("theme", Literal[*names])  # type: ignore[valid-type]
-    return _for_each("Assignment", items, theme)
+    return _for_each("Assignment", "item", items, theme)

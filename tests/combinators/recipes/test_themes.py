@@ -31,7 +31,7 @@ def subjects(*answers):
 
 
 def chosen(*answers):
-    return {f"theme_{number}": answer for number, answer in enumerate(answers, 1)}
+    return {f"item_{number}": answer for number, answer in enumerate(answers, 1)}
 
 
 def named(*names):
