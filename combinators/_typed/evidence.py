@@ -15,6 +15,7 @@ from combinators._typed.exact import is_sequence
 from combinators._typed.questions import Question
 from combinators.documents._chunk import cited_sentences
 from combinators.documents._document import Citation, Document, Excerpt, as_excerpt, context_of
+from combinators.documents._lines import one_line
 from combinators.documents._rows import lines_of
 
 GUIDE = (
@@ -112,7 +113,7 @@ class Numbered:
         shown = {}
         for sentence in cited_sentences(excerpt):
             number = self._numbers.setdefault(sentence, len(self._numbers) + 1)
-            shown[number], label = label + " ".join(sentence.quote.split()), ""
+            shown[number], label = label + one_line(sentence.quote), ""
         return shown
 
     def _row(self, row: object, source: str | None) -> dict[int, str]:

@@ -7,6 +7,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from combinators.documents._document import Excerpt
+from combinators.documents._lines import one_line
 
 LONGEST = 300
 """Characters of a heading or of the sentence before. A table's header may have twice as many."""
@@ -44,9 +45,9 @@ class Outline:
             text=whole.text[start:end],
             source=whole.source,
             start=whole.start + start,
-            heading="" if opens_section else _one_line(here.heading)[:LONGEST],
-            table_header=_one_line(here.table_header)[: 2 * LONGEST],
-            before=_one_line(previous if before else whole.before)[-LONGEST:],
+            heading="" if opens_section else one_line(here.heading)[:LONGEST],
+            table_header=one_line(here.table_header)[: 2 * LONGEST],
+            before=one_line(previous if before else whole.before)[-LONGEST:],
         )
 
 
@@ -79,7 +80,3 @@ def _heading(above: str, line: str, below: str) -> str:
     if not above and any(map(str.isalpha, text)) and (is_title or _UNDERLINE.fullmatch(below)):
         return text
     return ""
-
-
-def _one_line(text: str) -> str:
-    return " ".join(text.split())

@@ -6,6 +6,7 @@ from pydantic import BaseModel, Field
 
 from combinators.documents._chunk import chunk
 from combinators.documents._document import Document, Span
+from combinators.documents._lines import one_line
 from combinators.recipes._shared import batches as _batches
 
 BATCH_CHARACTERS = 8000
@@ -24,7 +25,7 @@ class Passage(BaseModel):
 def batches(documents: Sequence[Document], size: int) -> list[Sequence[Passage]]:
     """Every passage of at most `size` characters, in order. Short documents share a batch."""
     passages = [
-        Passage(span=span, quote=(quote := document.quote(span)), words=" ".join(quote.split()))
+        Passage(span=span, quote=(quote := document.quote(span)), words=one_line(quote))
         for document in documents
         for span in chunk(document, size)
     ]

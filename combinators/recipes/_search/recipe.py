@@ -12,6 +12,7 @@ from agent_turn import InputError, Plan, Run, TurnOptions
 from agent_turn.extend import Recipe, require_count
 from combinators import fold
 from combinators.documents._document import Document, Span, check_documents
+from combinators.documents._lines import one_line
 from combinators.recipes._search.passages import Passage, batches
 from combinators.recipes._search.picks import ask_picks, picked
 from combinators.recipes._shared.scores import ask_scores, best_first, score_input, score_turn
@@ -120,7 +121,7 @@ class _Search:
         matches = [match for row in zip_longest(*parts) for match in row if match]
         if sum(map(bool, parts)) < 2:
             return matches
-        scores = await self._rank([" ".join(match.quote.split()) for match in matches], {})
+        scores = await self._rank([one_line(match.quote) for match in matches], {})
         return [matches[index] for index in best_first(scores, range(len(matches)))[: self.k]]
 
     def _pick(self, batch: Sequence[Passage]) -> Run[BaseModel]:

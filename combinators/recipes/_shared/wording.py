@@ -14,8 +14,3 @@ YesOrNo = Literal["no", "yes"]
 def asking_about(focus: str) -> dict[str, str]:
     """What follows a text in a request. A small model forgets a focus in its instructions."""
     return {"question": f'Does this passage say anything about "{focus}"?'}
-
-
-def one_line(text: str) -> str:
-    """The form that a prompt shows, in which the wrapping of lines makes no difference."""
-    return " ".join(text.split())

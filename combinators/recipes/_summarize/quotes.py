@@ -11,8 +11,9 @@ from agent_turn import Plan, TurnOptions
 from agent_turn.extend import plan_request, resolve_model
 from combinators.documents import Excerpt, Span
 from combinators.documents._chunk import cited_sentences
+from combinators.documents._lines import one_line
 from combinators.extend import ABSENT, Ask, Asking, Merge, Question
-from combinators.recipes._shared.wording import YesOrNo, asking_about, one_line
+from combinators.recipes._shared.wording import YesOrNo, asking_about
 from combinators.recipes._summarize.salience import by_centrality, by_overlap, stands_alone
 from combinators.recipes._summarize.summary import Point, Summary, nothing_found
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from math import fsum, log, sqrt
 
 from combinators._facts.words import words
-from combinators.recipes._shared.wording import one_line
+from combinators.documents._lines import one_line
 from combinators.recipes._summarize.summary import Point
 
 _STATEMENT = re.compile(r"[^a-z].{39,500}[.!]\W{0,2}|.{15,250}。\W?")

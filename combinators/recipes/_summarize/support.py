@@ -21,7 +21,8 @@ from combinators._facts.matching import THRESHOLD, share
 from combinators._facts.words import words
 from combinators.documents import Citation, Excerpt, Span
 from combinators.documents._chunk import cited_sentences
-from combinators.recipes._shared.wording import Overview, Statement, one_line
+from combinators.documents._lines import one_line
+from combinators.recipes._shared.wording import Overview, Statement
 from combinators.recipes._summarize.summary import Point, Summary, nothing_found
 
 MAX_SPANS = 8

@@ -8,8 +8,8 @@ from pydantic import BaseModel, Field, StringConstraints, create_model
 from typing_extensions import TypeAliasType
 
 from agent_turn import Run, Turn, TurnOptions
+from combinators.documents._lines import one_line
 from combinators.extend import Ask, Asking, Question
-from combinators.recipes._shared.wording import one_line
 
 # Asked for the themes of many items at once, a small model gives vague pairs such as "Transfers and
 # fees". Asked about each item, it is specific.

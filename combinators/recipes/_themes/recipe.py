@@ -14,10 +14,10 @@ from pydantic import BaseModel
 from agent_turn import Plan, Run, TurnOptions, UsageError
 from agent_turn.extend import Recipe, require_count
 from combinators import pmap
+from combinators.documents._lines import one_line
 from combinators.extend import Asking, listed
 from combinators.recipes._shared.batches import batches
 from combinators.recipes._shared.items import as_data
-from combinators.recipes._shared.wording import one_line
 from combinators.recipes._themes.labels import (
     OTHER,
     Label,

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping
 from hashlib import blake2b
 
-from combinators.recipes._shared.wording import one_line
+from combinators.documents._lines import one_line
 
 
 def room(most: int) -> int:
