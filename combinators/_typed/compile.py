@@ -16,7 +16,7 @@ from combinators._fields.annotations import Typed, everything_in, fields_of, pee
 from combinators._fields.dumps import always_hides, hides_anything, is_rewritten, masked_fields
 from combinators._fields.views import Writer
 from combinators._typed import exact
-from combinators._typed.group import Grouped, can_be_grouped
+from combinators._typed.group import MEMBERS, Grouped, can_be_grouped
 from combinators._typed.keyed import Keyed
 from combinators._typed.masks import Serialized
 from combinators._typed.mergers import Free, Merger, Rest, Ruled
@@ -231,8 +231,8 @@ def _entries(rule: rules.Group | rules.ByKey, typed: Typed, site: _Site, writer:
             "has entries that hold another Group, or keyed entries with free fields. One request "
             "cannot decide both levels: give the inner fields rules."
         )
-    if "group_number" in entry.fields:
-        raise site.refusal("has entries with a field group_number, which Group uses. Rename it.")
+    if MEMBERS in entry.fields:
+        raise site.refusal(f"has entries with a field {MEMBERS}, which Group uses. Rename it.")
     limits = (limit for limit in (rule.max, typed.bound("max_length")) if limit)
     return Grouped(entry, min(limits, default=None), rule.rest)
 

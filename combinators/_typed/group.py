@@ -12,14 +12,18 @@ from pydantic import Field
 from combinators._engine.steps import ABSENT
 from combinators._typed.drafts import Claim, Draft, Layout, Split, Whole, numbered
 from combinators._typed.mergers import Free, Merger, SetAside, ruled_entries
+from combinators._typed.partition import partition
 from combinators._typed.questions import Question, form
 from combinators._typed.record import Record
 
-_GROUPS = (
-    "Word each group that has two or more entries as one entry, which stands for them all and is "
-    "about as short as one of them."
+MEMBERS = "entry_numbers"
+"""In an answer, a group lists its entries and then words them. A small model that gives each entry
+a group number instead goes by position, or puts them all in one."""
+
+_GROUPS = "The groups. Each lists its entries by number, such as 3 for e3, and no entry is in two."
+_WORDING = (
+    " Word each group as one entry, which stands for them all and is about as short as one of them."
 )
-_ASSIGNMENT = "Each entry's group number. Give entries one number if they are about the same thing."
 _TRIAGE = "For each entry, whether to keep it, or to set it aside because it is only trivia."
 _CHOICE = Question(Literal["keep", "set aside"])
 """A choice of its own, in words: given a group number for it, a small model loses what matters."""
@@ -29,8 +33,8 @@ _CHOICE = Question(Literal["keep", "set aside"])
 class Grouped:
     """Every answer within the schema puts each entry in exactly one group, or sets it aside.
 
-    An entry loses its own wording only to one that the model wrote for its group. The groups that
-    still need one are the draft that `finish` returns.
+    An entry loses its own wording only to one that the model wrote for exactly its group. The
+    groups that still need one are the draft that `finish` returns.
     """
 
     entry: Record
@@ -43,34 +47,36 @@ class Grouped:
         labels = map(_label, itertools.count())
         views = [{next(labels): self._view(entry) for entry in value} for value in values]
 
-        def read(answer: Any) -> tuple[dict[int, list[Any]], dict[int, Any], list[Any]]:
-            """The groups, their wordings, and the entries that are set aside."""
-            groups: dict[int, list[Any]] = {}
-            aside: list[Any] = []
+        def read(answer: Any) -> tuple[list[tuple[list[Any], Any]], list[Any]]:
+            """Each group with its wording, if it has one, and the entries that are set aside."""
             triage = dict(answer.triage) if self.rest else {}
-            for entry, (label, number) in zip(entries, answer.assignment, strict=True):
-                group = groups.setdefault(number, [])
-                (aside if triage.get(label) == "set aside" else group).append(entry)
-            wordings = _wordings(getattr(answer, "groups", []), groups.keys())
-            return {number: group for number, group in groups.items() if group}, wordings, aside
+            aside = {n for n in range(len(entries)) if triage.get(_label(n)) == "set aside"}
+            listed = [frozenset(n - 1 for n in getattr(one, MEMBERS)) for one in answer.groups]
+            shown = [view for part in views for view in part.values()]
+            kept = {n: view for n, view in enumerate(shown) if n not in aside}
+            wordings = _wordings(listed, answer.groups)
+            groups = [
+                ([entries[n] for n in group], wordings.get(frozenset(group)))
+                for group in partition(kept, listed, self.most)
+            ]
+            return groups, [entries[n] for n in sorted(aside)]
 
         def claims(answer: Any) -> Iterator[Claim]:
-            groups, wordings, _ = read(answer)
-            for number, wording in wordings.items():
-                if len(groups.get(number, ())) > 1:
-                    draft = self.entry.draft(groups[number])
+            for group, wording in read(answer)[0]:
+                if wording is not None and len(group) > 1:
+                    draft = self.entry.draft(group)
                     yield from (Claim(texts, draft.merged) for texts, _ in draft.claims(wording))
 
         def finish(answer: Any) -> Any:
             if answer is ABSENT:
                 return type(values[0])(entries)
-            groups, wordings, aside = read(answer)
+            groups, aside = read(answer)
 
             def build(merged: dict[int, Any]) -> Any:
                 kept = type(values[0])(merged.values())
                 return SetAside(kept, aside) if aside else kept
 
-            drafts = {n: self._draft_group(group, wordings.get(n)) for n, group in groups.items()}
+            drafts = {n: self._draft_group(*group) for n, group in enumerate(groups)}
             follow_up = Whole(
                 "Wordings",
                 lambda members: Layout(numbered("g", members), [ABSENT] * len(values)),
@@ -114,14 +120,12 @@ class Grouped:
         return {} if view is ABSENT else view
 
 
-def _wordings(described: Sequence[Any], numbers: Set[int]) -> dict[int, Any]:
-    """The model's wording of each group, where it is clear which group it meant."""
-    by_number = {one.group_number: one for one in described}
-    # If it described a group that has no entries, none of its group numbers can be trusted.
-    if not by_number.keys() <= numbers:
-        return {}
-    disputed = {one.group_number for one in described if one != by_number[one.group_number]}
-    return {number: one for number, one in by_number.items() if number not in disputed}
+def _wordings(listed: Sequence[Set[int]], written: Sequence[Any]) -> dict[Set[int], Any]:
+    """The wording for each set of entries, unless the model gave it two."""
+    pairs = [pair for pair in zip(listed, written, strict=True) if len(dict(pair[1])) > 1]
+    wordings = dict(pairs)
+    disputed = {members for members, one in pairs if one != wordings[members]}
+    return {members: one for members, one in wordings.items() if members not in disputed}
 
 
 def _free_values(merger: Merger, value: Any) -> Any:
@@ -139,19 +143,17 @@ def _label(index: int) -> str:
 @functools.lru_cache(maxsize=1024)
 def _question(grouped: Grouped, entries: int, worded: bool) -> Question | None:
     most = min(entries, grouped.most or entries)
-    number = Question(Annotated[int, Field(ge=1, le=most)])
     fields = []
     if grouped.rest:
         choices: Any = form("Triage", tuple((_label(index), _CHOICE) for index in range(entries)))
         about = Field(description=_TRIAGE)
         fields.append(("triage", Question(Annotated[choices.annotation, about])))
-    if worded and (wording := _free_fields(grouped.entry)):
-        group: Any = form(grouped.entry.cls.__name__, (("group_number", number), *wording))
-        about = Field(max_length=most, description=_GROUPS)
-        fields.append(("groups", Question(Annotated[list[group.annotation], about])))
-    numbers: Any = form("Assignment", tuple((_label(index), number) for index in range(entries)))
-    about = Field(description=_ASSIGNMENT)
-    fields.append(("assignment", Question(Annotated[numbers.annotation, about])))
+    number = Annotated[int, Field(ge=1, le=entries)]
+    members = Question(Annotated[list[number], Field(min_length=1, max_length=entries)])
+    wording = _free_fields(grouped.entry) if worded else ()
+    group: Any = form(grouped.entry.cls.__name__, ((MEMBERS, members), *wording))
+    about = Field(max_length=most, description=_GROUPS + (_WORDING if wording else ""))
+    fields.append(("groups", Question(Annotated[list[group.annotation], about])))
     return form("Grouping", tuple(fields))
 
 

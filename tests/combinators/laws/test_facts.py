@@ -176,8 +176,12 @@ def grouping(assign, **options):
         given = {k: v for part in request.input["parts"] for k, v in part["topics"].items()}
         assignment = {entry: assign(int(entry[1:])) for entry in given}
         names = {assignment[entry]: given[entry]["name"] for entry in given}
-        groups = [{"group_number": n, "name": name} for n, name in names.items() if n]
-        written = {"groups": groups, "assignment": {e: n or 1 for e, n in assignment.items()}}
+        groups = [
+            {"entry_numbers": [int(e[1:]) for e in given if assignment[e] == n], "name": name}
+            for n, name in names.items()
+            if n
+        ]
+        written = {"groups": groups}
         if aside:
             written["triage"] = {e: "keep" if n else "set aside" for e, n in assignment.items()}
         return {"topics": written}

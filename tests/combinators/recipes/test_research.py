@@ -34,9 +34,11 @@ def researcher(splits=None, **conclusion):
             return {"findings": found[:5]}
         if "parts" in shown:
             entries = {k: v["text"] for p in shown["parts"] for k, v in p["findings"].items()}
-            texts = list(dict.fromkeys(entries.values()))
-            assignment = {key: texts.index(text) + 1 for key, text in entries.items()}
-            return {"findings": {"groups": [], "assignment": assignment}}
+            members = {}
+            for number, text in enumerate(entries.values(), 1):
+                members.setdefault(text, []).append(number)
+            groups = [{"entry_numbers": own, "text": text} for text, own in members.items()]
+            return {"findings": {"groups": groups}}
         return {"summary": "Disputed.", "agreements": [], "contradictions": [], **conclusion}
 
     return FunctionModel(respond)

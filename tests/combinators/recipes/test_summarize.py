@@ -105,11 +105,11 @@ def by_needles(request):
         points = [{"text": wording[1 if sources else 2], "sources": sources or [1]}]
     else:
         entries = {k: v for part in request.input["parts"] for k, v in part["points"].items()}
-        points = {
-            "triage": dict.fromkeys(entries, "keep"),
-            "groups": [{"group_number": n, "text": text} for n, text in wording.items()],
-            "assignment": {k: 1 if "needle" in v["text"] else 2 for k, v in entries.items()},
-        }
+        members = {1: [], 2: []}
+        for number, entry in enumerate(entries.values(), 1):
+            members[1 if "needle" in entry["text"] else 2].append(number)
+        groups = [{"entry_numbers": own, "text": wording[n]} for n, own in members.items() if own]
+        points = {"triage": dict.fromkeys(entries, "keep"), "groups": groups}
     return {"points": points}
 
 
@@ -319,9 +319,7 @@ async def test_trivia_joins_no_group_and_is_listed_apart(trivia, kept):
             k: v["text"] for part in request.input["parts"] for k, v in part["points"].items()
         }
         triage = {k: "set aside" if trivia in text else "keep" for k, text in entries.items()}
-        return {
-            "points": {"triage": triage, "groups": [], "assignment": {"e1": 1, "e2": 1, "e3": 2}}
-        }
+        return {"points": {"triage": triage, "groups": []}}
 
     documents = ["The tower fell.", "Lunch was late.", "A ship sank."]
     summary = await summarize(documents, model=FunctionModel(respond))

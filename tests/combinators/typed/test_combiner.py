@@ -84,10 +84,7 @@ async def test_the_docstring_is_the_instructions_and_eight_parts_share_a_request
 
 
 async def test_the_model_sees_no_ruled_collection_and_writes_only_the_rest():
-    themes = {
-        "groups": [{"group_number": 2, "name": "cards"}],
-        "assignment": {"e1": 2, "e2": 1, "e3": 2},
-    }
+    themes = {"groups": [{"entry_numbers": [1, 3], "name": "cards"}]}
     model = ScriptedModel({"themes": themes, "overview": "Three."})
     parts = report(701, "lost card"), report(702, "fees"), report(703, "stolen card")
     assert await combiner(Report, model=model)(*parts) == Report(
@@ -324,7 +321,7 @@ async def test_a_validator_that_alters_a_nested_ruled_field_raises():
 async def test_a_validator_may_sort_groups_but_not_drop_one():
     def board(arrange):
         themes = Annotated[list[Theme], Group, AfterValidator(arrange)]
-        model = ScriptedModel({"themes": {"groups": [], "assignment": {"e1": 1, "e2": 2}}})
+        model = ScriptedModel({"themes": {"groups": []}})
         merge = combiner(create_model("Board", themes=themes), model=model)
         return merge(*({"themes": report(id, "a").themes} for id in (1, 2)))
 

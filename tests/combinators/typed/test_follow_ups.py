@@ -1,14 +1,13 @@
 """Merges that take more than one request: groups without wording, and merges that are too wide."""
 
 import json
-import random
 from typing import Annotated
 
 import pytest
 from pydantic import BaseModel, field_validator, model_validator
 
 from agent_turn import ContextOverflow, OutputError, Reply, scope
-from agent_turn.testing import FunctionModel, RandomModel, ScriptedModel, invent
+from agent_turn.testing import FunctionModel, RandomModel, ScriptedModel
 from combinators import ByKey, Count, Distinct, Group, Sum, combiner, fold
 
 
@@ -30,22 +29,21 @@ def reviews(*texts):
     return [Review(risks=[Risk(text=text, files=[f"{n}.pdf"])]) for n, text in enumerate(texts)]
 
 
-def grouping(numbers, *wordings):
-    groups = [{"group_number": number, "text": text} for number, text in wordings]
-    assignment = {f"e{n}": number for n, number in enumerate(numbers, 1)}
-    return {"risks": {"groups": groups, "assignment": assignment}}
+def grouping(*groups):
+    return {"risks": {"groups": [{"entry_numbers": own, "text": text} for own, text in groups]}}
 
 
+UNWORDED = grouping(([1, 2], "Fee"), ([1, 2], "Liability"))
 BOTH = {"risks": {"g1": {"text": "Both"}}}
 
 
 @pytest.mark.parametrize(
-    "wordings",
-    [[], [(1, "Fee"), (1, "Liability")], [(2, "Wrong")], [(1, "Fee"), (3, "Liability")]],
-    ids=["none", "worded twice", "for a lone entry", "for a group with no entry"],
+    "answer",
+    [UNWORDED, grouping(([3], "Term"), ([1, 2, 3], "All three"))],
+    ids=["worded twice", "worded with an entry of another group"],
 )
-async def test_a_group_without_clear_wording_is_asked_about_alone(wordings):
-    model = ScriptedModel(grouping([1, 1, 2], *wordings), BOTH)
+async def test_a_group_without_clear_wording_is_asked_about_alone(answer):
+    model = ScriptedModel(answer, BOTH)
     merged = await combiner(Review, model=model)(*reviews(FEE, LIABILITY, TERM))
     assert merged.risks == [
         Risk(text="Both", files=["0.pdf", "1.pdf"]),
@@ -55,8 +53,22 @@ async def test_a_group_without_clear_wording_is_asked_about_alone(wordings):
     assert model.requests[1].input == {"groups": {"risks": {"g1": {"parts": parts}}}}
 
 
+async def test_an_unlisted_entry_stands_alone_or_for_want_of_room_joins_the_likest_group():
+    class Short(Review):
+        risks: Annotated[list[Risk], Group(max=3)]
+
+    model = ScriptedModel(grouping(([1, 4], "Fees")), {"risks": {"g1": {"text": "The term"}}})
+    parts = reviews(FEE, LIABILITY, TERM, "A fee", "The term renews")
+    merged = await combiner(Short, model=model)(*(one.model_dump() for one in parts))
+    assert [(risk.text, risk.files) for risk in merged.risks] == [
+        ("Fees", ["0.pdf", "3.pdf"]),
+        (LIABILITY, ["1.pdf"]),
+        ("The term", ["2.pdf", "4.pdf"]),
+    ]
+
+
 async def test_groups_that_are_worded_or_say_one_thing_need_no_follow_up():
-    model = ScriptedModel(grouping([1, 1, 2, 2], (1, "Both")))
+    model = ScriptedModel(grouping(([1, 2], "Both"), ([1, 3, 4], "Three")))
     merged = await combiner(Review, model=model)(*reviews(FEE, LIABILITY, TERM, TERM))
     assert [risk.text for risk in merged.risks] == ["Both", TERM]
 
@@ -95,7 +107,7 @@ async def test_each_answer_is_asked_again_for_its_own_faults():
             assert all(risk.text for risk in self.risks)
             return self
 
-    first = [grouping([1, 1]) | {"verdict": verdict} for verdict in ("", "No")]
+    first = [UNWORDED | {"verdict": verdict} for verdict in ("", "No")]
     model = ScriptedModel(*first, {"risks": {"g1": {"text": ""}}}, BOTH)
     parts = [{"risks": one.risks, "verdict": "Yes"} for one in reviews(FEE, LIABILITY)]
     merged = await combiner(Judgement, model=model)(*parts)
@@ -103,7 +115,7 @@ async def test_each_answer_is_asked_again_for_its_own_faults():
 
 
 async def test_a_plan_says_that_it_leaves_follow_ups_out_and_finds_them_in_the_cache(tmp_path):
-    with scope(model=ScriptedModel(grouping([1, 1]), BOTH), cache=tmp_path / "cache.db"):
+    with scope(model=ScriptedModel(UNWORDED, BOTH), cache=tmp_path / "cache.db"):
         first, again = (fold(reviews(FEE, LIABILITY), Review) for _ in range(2))
     plan = first.plan()
     assert (plan.requests, plan.cost) == (1, 0)
@@ -182,9 +194,9 @@ async def test_a_wide_group_is_assigned_first_and_worded_in_pieces():
             groups = request.input["groups"]["risks"]
             worded = {label: joined(group["parts"]) for label, group in groups.items()}
             return {"risks": worded} if len(worded) <= 5 else Reply(finish="length")
-        if "groups" in invent(schema, random.Random(0))["risks"]:
+        if '"text"' in json.dumps(schema):
             return Reply(finish="length")
-        return {"risks": {"assignment": {f"e{n + 1}": n % 20 + 1 for n in range(40)}}}
+        return {"risks": {"groups": [{"entry_numbers": [n, n + 20]} for n in range(1, 21)]}}
 
     parts = [Review(risks=[Risk(text=f"{s}{n}", files=[s]) for n in range(20)]) for s in "ab"]
     merged = await combiner(Review, model=FunctionModel(respond))(*parts)

@@ -106,9 +106,11 @@ async def test_a_group_may_quote_its_own_total_and_the_count_of_groups_but_no_la
     cls = holder(Annotated[list[Note], Group], n=(Annotated[int, Count("x")], 0), text=(Text, ""))
 
     def answer(wording):
-        groups = [{"group_number": 1, "text": wording}, {"group_number": 2, "text": "Unused 88"}]
-        assignment = {"e1": 1, "e2": 1, "e3": 1, "e4": 1, "e5": 2, "e6": 3}
-        return {"x": {"groups": groups, "assignment": assignment}, "text": "3 themes"}
+        groups = [
+            {"entry_numbers": [1, 2, 3, 4], "text": wording},
+            {"entry_numbers": [5], "text": "Unused 88"},
+        ]
+        return {"x": {"groups": groups}, "text": "3 themes"}
 
     model = ScriptedModel(answer("80 in 5 towns"), answer("80 in all"))
     merged = await combiner(cls, model=model)(cls(x=[Note()] * 4), cls(x=[Note()] * 2))
@@ -118,7 +120,7 @@ async def test_a_group_may_quote_its_own_total_and_the_count_of_groups_but_no_la
 
 async def test_a_follow_up_is_checked():
     cls = holder(Annotated[list[Note], Group])
-    grouping = {"x": {"groups": [], "assignment": {"e1": 1, "e2": 1}}}
+    grouping = {"x": {"groups": [{"entry_numbers": [1, 2], "text": text} for text in "ab"]}}
     model = ScriptedModel(grouping, *({"x": {"g1": {"text": text}}} for text in ("1", "40")))
     merged = await combiner(cls, model=model)(cls(x=[Note(text="a")]), cls(x=[Note()]))
     assert merged.x == [Note(total=40, text="40")]

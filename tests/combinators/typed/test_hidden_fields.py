@@ -159,7 +159,7 @@ async def test_hidden_fields_still_merge_and_a_follow_up_hides_them_too():
         count: Annotated[int, Count("cards")] = Field(exclude=True)
 
     cls = create_model("Staff", x=Annotated[list[Pay], Group])
-    grouping = {"groups": [], "assignment": {"e1": 1, "e2": 1}}
+    grouping = {"groups": [{"entry_numbers": [1, 2], "name": name} for name in "ab"]}
     model = ScriptedModel({"x": grouping}, {"x": {"g1": {"name": "both"}}})
     parts = [cls(x=[Pay(name=name, salary=31337, cards=[CARD], count=1)]) for name in "ab"]
     merged = await combiner(cls, model=model)(*parts)

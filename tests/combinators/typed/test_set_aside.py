@@ -33,11 +33,13 @@ def review(*texts):
 
 
 def grouping(*numbers):
-    """An entry whose number is None is set aside."""
+    """An entry whose number is None is set aside, and the others are one group."""
     labelled = {f"e{index}": number for index, number in enumerate(numbers, 1)}
     triage = {label: "keep" if number else "set aside" for label, number in labelled.items()}
-    assignment = {label: number or 1 for label, number in labelled.items()}
-    return {"risks": {"triage": triage, "groups": [], "assignment": assignment}, "verdict": ""}
+    members = [n for n, number in enumerate(numbers, 1) if number]
+    # Two wordings count as none, so a group of different entries takes a follow-up.
+    groups = [{"entry_numbers": members, "text": text} for text in "ab" if members]
+    return {"risks": {"triage": triage, "groups": groups}, "verdict": ""}
 
 
 @pytest.mark.parametrize("shape", ["balanced", "left"])
@@ -79,7 +81,7 @@ async def test_a_split_merge_sets_aside_too_and_then_shows_the_right_counts():
         seen.append(request.input)
         if len(seen) == 1:
             raise ContextOverflow("Too long.")
-        unworded = {k: v for k, v in grouping(None, None)["risks"].items() if k != "groups"}
+        unworded = grouping(None, None)["risks"]
         return {"risks": unworded} if len(seen) == 2 else {"verdict": ""}
 
     merged = await combiner(Review, model=FunctionModel(answer))(review("a"), review("b"))
