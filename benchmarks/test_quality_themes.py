@@ -19,8 +19,8 @@ def test_splitting_raises_purity_and_joining_raises_inverse_purity():
 
 def by_first_word(request):
     if "themes" in request.output_schema["properties"]:
-        return {"themes": [{"name": name, "description": ""} for name in request.input]}
-    words = [text.split()[0] for text in request.input.get("items", request.input).values()]
+        return {"themes": [{"name": one[0], "description": ""} for one in request.input["groups"]]}
+    words = [text.split()[0] for text in request.input["items"].values()]
     return dict(zip(request.output_schema["properties"], words, strict=True))
 
 

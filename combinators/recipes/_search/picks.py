@@ -1,7 +1,9 @@
 """Asking a model which passages of a batch answer a query."""
 
 import functools
+from collections import Counter
 from collections.abc import Sequence
+from heapq import nlargest
 from itertools import takewhile
 from typing import Any, NamedTuple
 
@@ -9,6 +11,7 @@ from pydantic import BaseModel, Field, create_model
 
 from agent_turn import Run, Turn, TurnOptions
 from combinators._facts.matching import THRESHOLD, overlap
+from combinators._facts.words import words
 from combinators.recipes._search.passages import Passage
 
 PICK = """\
@@ -51,6 +54,25 @@ def picked(reply: Any, batch: Sequence[Passage]) -> list[Pick]:
         index = _meant(one.passage - 1, shares)
         picks.setdefault(index, Pick(batch[index], one.answer.strip(), shares[index] < BORNE_OUT))
     return list(picks.values())
+
+
+def shortlist(batch: Sequence[Passage], query: str, doubts: Sequence[Pick]) -> list[Passage]:
+    """The doubtful picks, and the passages with the rarest words of the query and of each answer.
+
+    A small model that misreads a long batch often reads a few passages well.
+    """
+    stems = [words(passage.words).content for passage in batch]
+    holders = Counter(stem for own in stems for stem in own)
+
+    def likeliest(text: str) -> list[Passage]:
+        wanted = words(text).content
+        weights = [sum(1 / holders[stem] for stem in own & wanted) for own in stems]
+        return [batch[n] for n in nlargest(2, range(len(batch)), key=weights.__getitem__)]
+
+    near = likeliest(query)
+    for pick in doubts:
+        near += [pick.passage, likeliest(pick.answer)[0]]
+    return [passage for passage in batch if passage in near]
 
 
 def _meant(named: int, shares: Sequence[float]) -> int:

@@ -14,7 +14,7 @@ from combinators import fold
 from combinators.documents._document import Document, Span, check_documents
 from combinators.documents._lines import one_line
 from combinators.recipes._search.passages import Passage, batches
-from combinators.recipes._search.picks import ask_picks, picked
+from combinators.recipes._search.picks import ask_picks, picked, shortlist
 from combinators.recipes._shared.scores import ask_scores, best_first, score_input, score_turn
 
 PASSAGE_SIZE = 500
@@ -25,7 +25,7 @@ MERGE_CHARACTERS = 16_000
 """About what one merge should show, which fits the context of a small model."""
 
 _SAMPLED = "Tokens and cached calls are estimated from a sample of the text."
-_CHECKS = "A pick whose answer is not in the passage's words takes one more short request."
+_CHECKS = "A pick whose answer is not in the passage's words takes one or two short requests."
 _MERGES = (
     "Merges count as full and not cached, though one with nothing to compare makes no request."
 )
@@ -106,9 +106,17 @@ class _Search:
         )
 
     async def _read(self, batch: Sequence[Passage]) -> list[Match]:
+        picks = picked(await self._pick(batch), batch)
+        if doubts := [pick for pick in picks if pick.is_doubtful]:
+            few = shortlist(batch, self.query, doubts)
+            if len(few) < len(batch):
+                sure = [pick for pick in picks if not pick.is_doubtful]
+                again = picked(await self._pick(few), few)
+                had = [pick.passage for pick in sure]
+                picks = [*sure, *(pick for pick in again if pick.passage not in had)][: self.k]
         return [
             Match(**dict(passage.span), quote=passage.quote, why=answer)
-            for passage, answer, is_doubtful in picked(await self._pick(batch), batch)
+            for passage, answer, is_doubtful in picks
             if not is_doubtful or await self._answers_alone(passage)
         ]
 

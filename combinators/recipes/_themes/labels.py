@@ -10,21 +10,30 @@ from typing_extensions import TypeAliasType
 from agent_turn import Run, Turn, TurnOptions
 from combinators.documents._lines import one_line
 from combinators.extend import Ask, Asking, Question
+from combinators.recipes._themes.subjects import rough_groups
 
 # Asked for the themes of many items at once, a small model gives vague pairs such as "Transfers and
 # fees". Asked about each item, it is specific.
 DESCRIBE = """\
-For each item, name its specific subject in two to four words, in the items' language. Leave out
-particulars such as names and places. Give items with the same subject exactly the same name."""
+Label each item with its specific subject: a noun phrase of two to four words, in the items' \
+language. Leave out particulars such as names and places. Give items with the same subject exactly \
+the same label."""
 
 NAME = """\
-These are the subjects of a collection of items, each with its number of items. Many say the same in
-other words. List the different subjects as themes, the commonest first: at most {}, and no two that
-mean the same. Keep each theme as specific as that number allows, and never join two in one name.
-A name is two to four words in the subjects' language, and a description is one short sentence.
-Give no catch-all such as "other"."""
+These are the subjects of a collection of items, in rough groups by their words, the commonest \
+first. Make themes of them: at most {}, and no two that mean the same. Join groups that mean the \
+same, and split one that mixes subjects. Keep each theme as specific as that number allows, and \
+never join two in one name. A name is two to four words in the subjects' language. Give no \
+catch-all such as "other"."""
 
-ASSIGN = 'Give each item the one theme that fits it best, or "other" if none fits.'
+ASSIGN = """\
+Give each item the one theme that fits it best, or "other" if none fits. A first guess at its \
+subject follows it in brackets."""
+
+# A small model heeds a question after the input. With instructions alone, it copies the input.
+_WHAT_SUBJECT = "What is each item about? Label it with a noun phrase of two to four words."
+_WHAT_THEMES = "What is the main subject of each group? Describe it in at most ten words."
+_WHICH_THEME = "Which theme fits each item best?"
 
 # The bounds are well above what the instructions ask for, since a re-ask costs a request.
 subject = TypeAliasType(
@@ -51,7 +60,8 @@ def describer(by: str | None, options: TurnOptions) -> Asking:
         told = DESCRIBE + _about("subjects", by)
         question = _subjects(len(texts))
         finish = functools.partial(_by_text, texts)
-        return Ask(told, options | {"name": "describe"}, _numbered(texts), question, finish)
+        shown = {"items": _numbered(texts), "question": _WHAT_SUBJECT}
+        return Ask(told, options | {"name": "describe"}, shown, question, finish)
 
     return Asking("describe", ask)
 
@@ -63,16 +73,19 @@ def name_themes(
     most = min(most, len(subjects))
     told = NAME.format(most) + _about("themes", by)
     turn = Turn(object, _at_most(most), instructions=told, **options | {"name": "name themes"})
-    return turn(subjects)
+    return turn({"groups": rough_groups(subjects, most), "question": _WHAT_THEMES})
 
 
-def assigner(labels: Sequence[Label], by: str | None, options: TurnOptions) -> Asking:
+def assigner(
+    labels: Sequence[Label], subjects: Mapping[str, str], by: str | None, options: TurnOptions
+) -> Asking:
     """From a batch to the name of each text's theme. No answer can miss a text or invent a name."""
     menu = {label.name: label.description for label in (*labels, OTHER)}
 
     def ask(texts: Sequence[str]) -> Ask[dict[str, str]]:
         told = ASSIGN + _about("themes", by)
-        shown = {"themes": menu, "items": _numbered(texts, "item_")}
+        items = _numbered((f"{text} [{subjects[text]}]" for text in texts), "item_")
+        shown = {"themes": menu, "items": items, "question": _WHICH_THEME}
         question = _assignment(tuple(menu), len(texts))
         finish = functools.partial(_by_text, texts)
         return Ask(told, options | {"name": "assign"}, shown, question, finish)
@@ -106,7 +119,7 @@ def _by_text(texts: Sequence[str], answer: BaseModel) -> dict[str, str]:
 
 
 def _for_each(title: str, key: str, items: int, alias: Any) -> Question:
-    """One required field for each item, such as `subject_1`, of a type that is spelled out once.
+    """One required field for each item, such as `item_1`, of a type that is spelled out once.
 
     A small model loses its place in a plain array. It chooses well only under the items' own keys,
     but for a free text it needs other keys, or it copies the items.
@@ -117,7 +130,7 @@ def _for_each(title: str, key: str, items: int, alias: Any) -> Question:
 
 @functools.lru_cache(maxsize=64)
 def _subjects(items: int) -> Question:
-    return _for_each("Subjects", "subject", items, subject)
+    return _for_each("Subjects", "category", items, subject)
 
 
 @functools.lru_cache(maxsize=64)

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import cycle
 from typing import Unpack
 
 from pydantic import BaseModel
@@ -30,7 +31,7 @@ from combinators.recipes._themes.labels import (
 )
 from combinators.recipes._themes.subjects import commonest, room
 
-BATCH_ITEMS = 40
+BATCH_ITEMS = 25
 BATCH_CHARACTERS = 8000
 
 Answers = list[dict[str, str]]
@@ -97,9 +98,10 @@ class _Job:
         if not await asyncio.to_thread(lambda: self.shown):
             return self._count([], {})
         step = self.recipe.step
-        subjects = self._tally(await step("describe", self._describe))
-        labels = distinct(await step("name", lambda: self._name(subjects)))
-        chosen = await step("assign", lambda: self._assign(labels)) if labels else []
+        subjects = _joined(await step("describe", self._describe))
+        tally = commonest(subjects, self.repeats, self.most)
+        labels = distinct(await step("name", lambda: self._name(tally)))
+        chosen = await step("assign", lambda: self._assign(labels, subjects)) if labels else []
         return self._count(labels, _joined(chosen))
 
     def plan(self) -> Plan:
@@ -107,13 +109,15 @@ class _Job:
             return Plan()
         plans = list(map(self._describer.plan, self.shown))
         if all(plan.known for plan in plans):
-            subjects = self._tally([plan.known[0] for plan in plans])
+            subjects = _joined([plan.known[0] for plan in plans])
         else:
-            subjects = {one.name: 1 for one in stand_ins(min(room(self.most), len(self.repeats)))}
-        naming = self._name(subjects).plan()
-        most = min(self.most, len(subjects))
+            guesses = cycle(label.name for label in stand_ins(room(self.most)))
+            subjects = dict(zip(self.repeats, guesses, strict=False))
+        tally = commonest(subjects, self.repeats, self.most)
+        naming = self._name(tally).plan()
+        most = min(self.most, len(tally))
         labels = distinct(naming.known[0]) if naming.known else stand_ins(most)
-        assigning = self._assign(labels).plan() if labels else Plan()
+        assigning = self._assign(labels, subjects).plan() if labels else Plan()
         return replace(sum(plans, Plan()) + naming + assigning, depth=2 + assigning.depth)
 
     @cached_property
@@ -123,14 +127,11 @@ class _Job:
     def _describe(self) -> Run[Answers]:
         return pmap(self.shown, self._describer, name="describe items")
 
-    def _tally(self, described: Answers) -> dict[str, int]:
-        return commonest(_joined(described), self.repeats, self.most)
-
     def _name(self, subjects: dict[str, int]) -> Run[Labels]:
         return name_themes(subjects, self.most, self.by, self.recipe.options)
 
-    def _assign(self, labels: list[Label]) -> Run[Answers]:
-        leaf = assigner(labels, self.by, self.recipe.options)
+    def _assign(self, labels: list[Label], subjects: dict[str, str]) -> Run[Answers]:
+        leaf = assigner(labels, subjects, self.by, self.recipe.options)
         return pmap(self.shown, leaf, name="assign themes")
 
     def _count(self, labels: list[Label], names: dict[str, str]) -> Themes:

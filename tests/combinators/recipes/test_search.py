@@ -95,6 +95,16 @@ async def test_an_answer_in_other_words_has_its_passage_judged_alone(score, quot
     assert model.requests[1].input["item"] == "Gold is heavy."
 
 
+async def test_a_doubtful_answer_has_the_likeliest_passages_read_again():
+    texts = ["Tin.", "Zinc.", "Gold is heavy.", "Lead.", "Iron rusts.", "Salt."]
+    first, again = picks(pick(6, "Iron, say the miners.")), picks(pick(2, "Gold is heavy."))
+    model = ScriptedModel(first, again)
+    [match] = await search(texts, "What is heavy?", model=model)
+    assert (match.quote, match.why) == ("Gold is heavy.", "Gold is heavy.")
+    shown = list(model.requests[1].input["passages"].values())
+    assert shown == ["Tin.", "Gold is heavy.", "Iron rusts.", "Salt."]
+
+
 async def test_nothing_matches_if_the_best_passage_does_not_answer():
     model = ScriptedModel(picks(pick(1, "Tin.", stated=False), pick(2)))
     assert await search(["Tin.", "Gold."], "gold", model=model) == []

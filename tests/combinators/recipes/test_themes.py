@@ -14,10 +14,10 @@ def by_first_word(request):
     """An item's subject is its first word, and each subject but "misc" is a theme."""
     shown = request.input
     if is_naming(request):
-        names = [name for name in shown if name != "misc"]
+        names = [name for group in shown["groups"] for name in group if name != "misc"]
         return {"themes": [{"name": name, "description": f"On {name}."} for name in names]}
-    words = [item.split()[0] for item in shown.get("items", shown).values()]
-    if "items" not in shown:
+    words = [item.split()[0] for item in shown["items"].values()]
+    if "themes" not in shown:
         return subjects(*words)
     return chosen(*(word if word in shown["themes"] else "other" for word in words))
 
@@ -27,7 +27,7 @@ def is_naming(request):
 
 
 def subjects(*answers):
-    return {f"subject_{number}": answer for number, answer in enumerate(answers, 1)}
+    return {f"category_{number}": answer for number, answer in enumerate(answers, 1)}
 
 
 def chosen(*answers):
@@ -102,16 +102,24 @@ async def test_equal_items_are_asked_about_once_and_each_is_counted():
     model = FunctionModel(by_first_word)
     result = await themes(["card lost", "pin", "card\n lost"] * 500, model=model)
     assert [(theme.name, theme.count) for theme in result.themes] == [("card", 1000), ("pin", 500)]
-    assert list(model.requests[-1].input["items"].values()) == ["card lost", "pin"]
+    assert list(model.requests[-1].input["items"].values()) == ["card lost [card]", "pin [pin]"]
 
 
-async def test_themes_are_named_once_from_the_subjects_and_their_numbers_of_items():
+async def test_themes_are_named_once_from_the_subjects_with_the_commonest_first():
     model = FunctionModel(by_first_word)
     await themes([*tickets(140), "PIN lost", *["loan"] * 70], max=7, model=model)
     (naming,) = filter(is_naming, model.requests)
-    tally = [("loan", 70), ("card", 60), ("fees", 40), ("pin", 21), ("misc", 20)]
-    assert list(naming.input.items()) == tally
+    assert naming.input["groups"] == [["loan"], ["card"], ["fees"], ["pin"], ["misc"]]
     assert "at most 5" in naming.messages[0]["content"]
+
+
+async def test_wordings_of_a_common_subject_share_a_group_and_leave_room_for_rarer_ones():
+    said = ["card fee"] * 4 + ["late card fee"] * 3 + ["card fees"] * 3 + ["lost pin", "loan"]
+    model = ScriptedModel(subjects(*said), named("other"))
+    await themes(list(map(str, range(12))), max=2, model=model)
+    first, *others = model.requests[1].input["groups"]
+    assert first == ["card fee", "card fees", "late card fee"]
+    assert sorted(others) == [["loan"], ["lost pin"]]
 
 
 async def test_of_many_subjects_the_commonest_are_shown_and_rare_ones_from_all_over():
@@ -121,7 +129,7 @@ async def test_of_many_subjects_the_commonest_are_shown_and_rare_ones_from_all_o
     model = FunctionModel(respond)
     result = await themes([*map(str, range(1000)), "late 1", "late 2"], max=2, model=model)
     (naming,) = filter(is_naming, model.requests)
-    commonest, *rare = naming.input
+    commonest, *rare = (subject for group in naming.input["groups"] for subject in group)
     assert (commonest, len(rare)) == ("late", 199)
     assert {int(subject) // 100 for subject in rare} == set(range(10))
     assert ids(result) == {"late": [1000, 1001], "other": list(range(1000))}
@@ -134,7 +142,9 @@ async def test_items_may_be_data_and_by_reaches_every_request():
 
     model = RandomModel()
     await themes(iter([{"text": "café"}, Ticket("b"), *range(60)]), by="the cause", model=model)
-    assert any('{"text": "café"}' in request.input.values() for request in model.requests)
+    assert any(
+        '{"text": "café"}' in request.input.get("items", {}).values() for request in model.requests
+    )
     assert all("the cause" in request.messages[0]["content"] for request in model.requests)
 
 
@@ -154,7 +164,7 @@ async def test_a_long_item_gets_the_theme_of_its_middle(padding):
     def respond(request):
         if is_naming(request):
             return named("refund")
-        if "items" not in request.input:
+        if "themes" not in request.input:
             return by_first_word(request)
         items = request.input["items"]
         return chosen(*("refund" if "refund" in item else "other" for item in items.values()))
