@@ -1,19 +1,15 @@
 """pmap: one function over many items, bounded and in order."""
 
 from collections.abc import Awaitable, Callable, Iterable
-from dataclasses import dataclass
-from typing import Any, TypeVar, overload
+from typing import Any, Literal, TypeVar, overload
 
-from agent_turn import Plan, Run
+from agent_turn import Run
 from agent_turn._run import spans
-from agent_turn._run.job import Outcome
 from agent_turn.extend import Listener
-from combinators._engine.evaluator import Evaluator
-from combinators._engine.job import TreeJob, gathered
-from combinators._engine.node import Node
-from combinators._engine.steps import ABSENT, Step, as_step
-from combinators._engine.tree import Branch, Tree
+from combinators._engine.mapping import Mapping
+from combinators._engine.steps import as_step
 from combinators._items.listing import listed
+from combinators._options import OnError, skips
 
 A = TypeVar("A")
 T = TypeVar("T")
@@ -24,6 +20,25 @@ def pmap(
     items: Iterable[A],
     function: Callable[[A], Awaitable[T]],
     *,
+    on_error: Literal["raise"] = ...,
+    name: str = ...,
+    on_event: Listener | None = ...,
+) -> Run[list[T]]: ...
+@overload
+def pmap(
+    items: Iterable[A],
+    function: Callable[[A], Awaitable[T]],
+    *,
+    on_error: OnError,
+    name: str = ...,
+    on_event: Listener | None = ...,
+) -> Run[list[T | None]]: ...
+@overload
+def pmap(
+    items: Iterable[A],
+    function: Callable[[A], T],
+    *,
+    on_error: Literal["raise"] = ...,
     name: str = ...,
     on_event: Listener | None = ...,
 ) -> Run[list[T]]: ...
@@ -32,13 +47,15 @@ def pmap(
     items: Iterable[A],
     function: Callable[[A], T],
     *,
+    on_error: OnError,
     name: str = ...,
     on_event: Listener | None = ...,
-) -> Run[list[T]]: ...
+) -> Run[list[T | None]]: ...
 def pmap(
     items: Iterable[Any],
     function: Callable[[Any], Any],
     *,
+    on_error: OnError = "raise",
     name: str = "pmap",
     on_event: Listener | None = None,
 ) -> Run[list[Any]]:
@@ -50,27 +67,10 @@ def pmap(
     Args:
         items: Any ordered iterable. A data frame is its rows, and a column is its values.
         function: Takes one item. It may be async, a `Turn` or an `extractor`.
+        on_error: With "skip", an item that fails gets None, and `Result.missing` has its error.
+            A bare `await` then raises Incomplete.
         name: Of the run and its span.
         on_event: Called with each new `Snapshot`.
     """
-    step = as_step("function", function)
-    return Run(spans.workflow(name), _Mapping(listed(items), step), on_event)
-
-
-@dataclass
-class _Mapping(TreeJob):
-    items: list[Any]
-    step: Step
-
-    def build(self) -> Tree:
-        count = len(self.items)
-        return Branch(range(count), 0, count, 1) if count else Node(ABSENT, range(0))
-
-    def evaluator(self) -> Evaluator:
-        return Evaluator(None, self.step, self.items)
-
-    def plan(self) -> Plan:
-        return super().plan() if self.items else Plan()
-
-    def conclude(self, root: Node[Any]) -> Outcome[Any]:
-        return Outcome((whole := gathered(root)).value, tree=whole)
+    step, skip = as_step("function", function), skips(on_error)
+    return Run(spans.workflow(name), Mapping(listed(items), step, skip), on_event)
