@@ -20,7 +20,9 @@ from combinators._fields.rules import (
     Top,
 )
 from combinators._fold import fold
+from combinators._fold_by import fold_by
 from combinators._pmap import pmap
+from combinators._scan import scan
 from combinators._typed.combiner import Combiner, combiner
 from combinators._typed.evidence import Cited
 from combinators._typed.expander import Expander, expander
@@ -55,7 +57,9 @@ __all__ = [
     "expander",
     "extractor",
     "fold",
+    "fold_by",
     "hylo",
     "pmap",
+    "scan",
     "unfold",
 ]

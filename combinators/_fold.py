@@ -1,25 +1,19 @@
 """fold: many values to one, in order."""
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from functools import partial
-from typing import Any, Literal, Never, Protocol, TypedDict, Unpack, get_args, overload
+from typing import Any, Literal, Never, Protocol, TypedDict, Unpack, overload
 
 from pydantic import BaseModel
 from typing_extensions import TypeVar
 
-from agent_turn import (
-    InputError,
-    Run,
-    UsageError,
-)
+from agent_turn import InputError, Run
 from agent_turn._run import spans
-from agent_turn.extend import Listener, require_count
+from agent_turn.extend import Listener
 from combinators._engine import tree
-from combinators._engine.audit import Audit
 from combinators._engine.folding import Folding
-from combinators._engine.steps import ABSENT, MaybeAwaitable, as_step
-from combinators._items.listing import listed
-from combinators._typed.combiner import Combiner, as_merge
+from combinators._engine.steps import ABSENT, MaybeAwaitable
+from combinators._options import folding
+from combinators._typed.combiner import Combiner
 
 A = TypeVar("A")
 T = TypeVar("T")
@@ -140,36 +134,17 @@ def fold(
         name: Of the run and its span. By default it is the combiner's.
         on_event: Called with each new `Snapshot`.
     """
-    if shape not in get_args(tree.Shape):
-        raise UsageError(f'shape must be "balanced", "stable" or "left", not {shape!r}.')
-    if on_error not in ("raise", "skip"):
-        raise UsageError(f'on_error must be "raise" or "skip", not {on_error!r}.')
-    if not isinstance(audit, int | float) or not 0 <= audit <= 1:
-        raise UsageError(f"audit is a share of the merges, from 0 to 1, not {audit!r}.")
-    if fan_in is not None:
-        require_count("fan_in", fan_in, 2)
     job_names = combine, leaf
     if on is not None:
         combine, leaf = on.load(combine, leaf)
-    elif isinstance(combine, str):
-        raise UsageError(
-            "A combiner is named only for a cluster. Pass on=, or the combiner itself."
-        )
-    merge, values = as_merge(combine), listed(items)
-    step = None if leaf is None else as_step("leaf", leaf)
-    skip = on_error == "skip"
-    if not values and empty is ABSENT:
+    job = folding(
+        items, combine, leaf, fan_in=fan_in, shape=shape, on_error=on_error, audit=audit, keep=keep
+    )
+    job.empty, name = empty, name or job.merge.name
+    if not job.items and empty is ABSENT:
         raise InputError("There are no items to fold. Pass empty= to give a result for none.")
-    if not step and not skip:
-        values = [merge.check(value, f"Item {index}") for index, value in enumerate(values)]
-    audits = None
-    if audit:
-        from combinators._typed.prose import distance_given  # Slow to import.
-
-        audits = partial(Audit, share=audit, merge=merge, distance=distance_given)
-    job = Folding(values, merge, step, empty, merge.fan_in(fan_in), shape, skip, audits, keep)
-    if on is not None and values:
-        return on.run(job, *job_names, name=name or merge.name, on_event=on_event)
-    if len(values) > 1:
-        merge.prepare()
-    return Run(spans.workflow(name or merge.name), job, on_event)
+    if on is not None and job.items:
+        return on.run(job, *job_names, name=name, on_event=on_event)
+    if len(job.items) > 1:
+        job.merge.prepare()
+    return Run(spans.workflow(name), job, on_event)

@@ -5,7 +5,7 @@ from typing import Literal, assert_type
 from pydantic import BaseModel
 
 from agent_turn import Plan, Result, Run, Turn, agent_turn, workflow
-from combinators import combiner, expander, extractor, fold, hylo, pmap, unfold
+from combinators import combiner, expander, extractor, fold, fold_by, hylo, pmap, scan, unfold
 from combinators.recipes import Summary, summarize
 
 
@@ -75,6 +75,26 @@ async def folds(reports: list[Report], tasks: list[Task], words: list[str]) -> N
     assert_type(await summarize(""), Summary)
     await fold(words, add)  # type: ignore[arg-type]
     await fold([1], add, shape="right")  # type: ignore[call-overload]
+
+
+async def rows(reports: list[Report], tasks: list[Task], words: list[str]) -> None:
+    assert_type(await pmap(words, measure, on_error="skip"), list[int | None])
+    assert_type(await pmap(tasks, extractor(Report), on_error="skip"), list[Report | None])
+    assert_type(await fold_by([1, 2], add_later, key=lambda n: n > 1), dict[bool, int])
+    assert_type(await fold_by(words, add, key=str.upper, leaf=measure), dict[str, int])
+    assert_type(await fold_by(words, add, key=measure, leaf=measure_later), dict[int, int])
+    assert_type(await fold_by(reports, Report, key=lambda one: one.text), dict[str, Report])
+    assert_type(
+        await fold_by(tasks, Report, key=lambda one: (one.todo, 1), leaf=extractor(Report)),
+        dict[tuple[str, int], Report],
+    )
+    assert_type(await scan([1, 2], add), list[int])
+    assert_type(await scan(words, add, leaf=measure_later), list[int])
+    assert_type(await scan(words, add, leaf=measure, on_error="skip"), list[int | None])
+    assert_type(await scan(reports, Report), list[Report])
+    assert_type(await scan(tasks, Report, leaf=extractor(Report)), list[Report])
+    await fold_by([1], add)  # type: ignore[call-overload]
+    await scan([1], add, fan_in=4)  # type: ignore[call-overload]
 
 
 async def unfolds(task: Task) -> None:
