@@ -104,7 +104,9 @@ def test_each_answered_question_points_at_one_passage():
     ("stated", "right", "empty"), [(True, "0.100", "0.000"), (False, "0.000", "1.000")]
 )
 async def test_search_is_scored_on_its_first_match_and_on_finding_nothing(stated, right, empty):
-    best, other = ({"answer": one, "stated": stated, "passage": 1} for one in ("lime kiln", "jammed"))
+    best, other = (
+        {"answer": one, "stated": stated, "passage": 1} for one in ("lime kiln", "jammed")
+    )
     with scope(model=FunctionModel(lambda request: {"best": best, "others": [other]})):
         scores = await questions.score(Setting(None, short=False, seed=0))
     assert [f"{one.mean:.3f}" for one in scores if one.method == "search"] == [right, empty]

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from agent_turn import InputError, Run, UsageError
 from agent_turn._run import spans
 from agent_turn.extend import Listener
-from combinators._engine.evaluator import affects_every_item
+from combinators._engine.failures import affects_every_item
 from combinators._engine.keyed import KeyedFolding, Keys
 from combinators._engine.staged import reading_of
 from combinators._engine.steps import MaybeAwaitable, require_function

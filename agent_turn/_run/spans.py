@@ -52,8 +52,9 @@ def workflow(name: str) -> Operation:
     return Operation("invoke_workflow", name, {"gen_ai.workflow.name": name})
 
 
-def agent(name: str, model: ModelBase) -> Operation:
-    return Operation("invoke_agent", name, {"gen_ai.agent.name": name, **_identify(model)})
+def agent(name: str, model: ModelBase, batch: int | None = None) -> Operation:
+    attributes = _known({"gen_ai.agent.name": name, "agent_turn.batch": batch})
+    return Operation("invoke_agent", name, attributes | _identify(model))
 
 
 @contextmanager

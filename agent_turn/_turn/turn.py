@@ -24,7 +24,7 @@ from agent_turn._turn.loop import converse
 from agent_turn._turn.preview import Preview
 from agent_turn._turn.settings import Settings, TurnOptions
 from agent_turn.models._prompt import Prompt
-from agent_turn.models._protocol import Model, ModelBase, Request
+from agent_turn.models._protocol import Model, ModelBase, Request, ToolSpec
 from agent_turn.tools._output import OutputTool, output_tool
 
 if TYPE_CHECKING:  # Most turns have no tools, so all that serves them is imported at first use.
@@ -128,21 +128,29 @@ class Turn(Generic[In, Out]):
         return cast(Out, answer)
 
     def _plan(self, model: ModelBase, cache: Cache | None, value: In, prompt: str) -> Plan:
-        request = self._request(prompt)
         is_async = inspect.iscoroutinefunction(self._validate)
         unseen = _STEPS if self._tools else _CHECKS if is_async else None
-        if cache and not unseen:
-            replay = self._converse(Recorded(model, cache), request, value)
-            try:
-                replay.send(None)  # A replay never waits, so this runs the coroutine to its end.
-            except StopIteration as end:
-                return Plan(calls=1, cached_calls=1, depth=1, known=(end.value,))
-            except (LookupError, OutputError):
-                pass
-            replay.close()
+        if not unseen and (known := self._replayed(model, cache, value, prompt)):
+            return Plan(calls=1, cached_calls=1, depth=1, known=known)
+        request = self._request(prompt)
         written = guess_characters(request.output_schema)
         plan = plan_request(model, request_characters(request), written)
         return plan + Plan.unseen(unseen) if unseen else plan
+
+    def _replayed(
+        self, model: ModelBase, cache: Cache | None, value: In, prompt: str
+    ) -> tuple[Out] | tuple[()]:
+        """The result, if the cache alone gives it. Not for a turn with tools or an async check."""
+        if cache:
+            replay = self._converse(Recorded(model, cache), self._request(prompt), value)
+            try:
+                replay.send(None)  # A replay never waits, so this runs the coroutine to its end.
+            except StopIteration as end:
+                return (end.value,)
+            except (LookupError, OutputError):
+                pass
+            replay.close()
+        return ()
 
     def _as_tool(self) -> Callable[..., object]:
         def tool(input: In) -> Run[Out]:
@@ -157,8 +165,10 @@ class Turn(Generic[In, Out]):
         return self._output
 
     def _request(self, prompt: str) -> Request:
-        spec = self._tool().spec
-        system = "\n\n".join([self.instructions.strip(), *self._guides, PROTOCOL.format(spec.name)])
+        return self._request_for(prompt, self._tool().spec, self._guides)
+
+    def _request_for(self, prompt: str, spec: ToolSpec, guides: list[str]) -> Request:
+        system = "\n\n".join([self.instructions.strip(), *guides, PROTOCOL.format(spec.name)])
         return Request(
             prompt=Prompt(system, (prompt,)),
             tools=(*self._tools.specs(), spec) if self._tools else (spec,),

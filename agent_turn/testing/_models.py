@@ -10,12 +10,13 @@ from dataclasses import replace
 from agent_turn._data import to_data
 from agent_turn._errors import UsageError
 from agent_turn._snapshot import Usage
+from agent_turn._turn import numbered
 from agent_turn.models._identity.bookkeeping import settings_of
 from agent_turn.models._identity.built_in import subclass_settings
 from agent_turn.models._identity.describe import describe
 from agent_turn.models._prompt import ToolCall
 from agent_turn.models._protocol import ModelBase, Reply, Request, Stream
-from agent_turn.testing._invent import invent
+from agent_turn.testing._invent import Schema, invent
 
 _INHERITED = {"requests", "_respond", "_script", "_seed"}
 
@@ -106,8 +107,18 @@ class RandomModel(FunctionModel):
 
     def _invent(self, request: Request) -> Reply:
         rng = random.Random(f"{self._seed} {request.rerun} {request.messages}")
-        arguments = json.dumps(invent(request.output_schema, rng))
+        if count := numbered.size(request):
+            arguments = json.dumps(_invent_batch(request.output_schema, count, rng))
+        else:
+            arguments = json.dumps(invent(request.output_schema, rng))
         return Reply((ToolCall(request.output_tool, arguments),), finish="tool_calls")
+
+
+def _invent_batch(schema: Schema, count: int, rng: random.Random) -> object:
+    """The schema of a batch cannot say that each item gets one answer."""
+    each = {**schema["properties"]["answers"]["items"], "$defs": schema.get("$defs", {})}
+    field = numbered.number_field(schema)
+    return {"answers": [invent(each, rng) | {field: n} for n in range(1, count + 1)]}
 
 
 def _call(request: Request, answer: object) -> Reply:

@@ -61,11 +61,11 @@ class OutputTool:
                 _name_repeated_key(error)
                 raise
             value = without_loss(self._validator.validate_json, restored)
-        json.loads(arguments, object_pairs_hook=_refuse_conflicts)
+        json.loads(arguments, object_pairs_hook=refuse_conflicts)
         return value.value if self.is_wrapped else value
 
 
-def _refuse_conflicts(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def refuse_conflicts(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     """Of a key that stands twice, Pydantic would keep the last value in silence."""
     found = dict(pairs)
     for key, value in pairs if len(found) < len(pairs) else ():

@@ -4,19 +4,21 @@ import asyncio
 import inspect
 import time
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from agent_turn import LimitExceeded, ProviderError, Run, UsageError
+from agent_turn import Run
 from agent_turn._run.journal import Position, current_position
 from agent_turn._run.run import rest_of
 from agent_turn.extend import progress
 from combinators._engine import scheduler
 from combinators._engine.audit import Audit
+from combinators._engine.batches import Batches, Pooled
+from combinators._engine.failures import affects_every_item
 from combinators._engine.node import Node
 from combinators._engine.scheduler import Fork
-from combinators._engine.steps import ABSENT, Merge, Step
+from combinators._engine.steps import ABSENT, Merge, Miss, Step
 from combinators._engine.tree import Branch, Leaf, Seed, Tree
 from combinators._engine.trial import Trial
 
@@ -34,10 +36,15 @@ class Evaluator:
     grow: Callable[[Seed], Awaitable[Tree]] | None = None
     audit: Audit | None = None
     trial: Trial | None = None
+    _batches: Batches | None = field(default=None, init=False)
 
     async def evaluate(self, root: list[Tree], cap: int) -> Node[Any]:
         """The Node of `root[0]`. After a failure, `root[0]` is the tree of what is left to do."""
-        node: Node[Any] = await scheduler.evaluate(partial(self.visit, root, None, 0), cap)
+        if self.leaf and (batcher := self.leaf.batcher()):
+            await batcher.prepare()
+            self._batches = Batches(batcher, self._settle)
+        visit = partial(self.visit, root, None, 0)
+        node: Node[Any] = await scheduler.evaluate(visit, cap, self._batches)
         return node
 
     def calls(self, subtrees: Iterable[object]) -> int:
@@ -64,8 +71,31 @@ class Evaluator:
         else:
             assert isinstance(tree, Node)
             return tree
-        row[at], solve = tree, self.trial.solve if self.trial else self.solve
-        return _stored(row, at, await solve(tree, Position(above, tree.items, 0)))
+        row[at], position = tree, Position(above, tree.items, 0)
+        if self._batches is not None and not (self.trial and self.trial.claims(tree)):
+            return self._look_up(self._batches, row, at, position)
+        solve = self.trial.solve if self.trial else self.solve
+        return _stored(row, at, await solve(tree, position))
+
+    def _look_up(
+        self, batches: Batches, row: list[Any], at: int, position: Position
+    ) -> Node[Any] | Fork:
+        """The node of the leaf `row[at]` if it needs no request. Otherwise it joins a batch."""
+        try:
+            found = batches.batcher.look_up(row[at].value)
+        except Exception as error:
+            return self._settle(row, at, error)
+        if isinstance(found, Miss):
+            return batches.add(Pooled(row, at, position, found))
+        if found.is_cached:
+            progress().hit_cache()
+        return self._settle(row, at, (found.value,))
+
+    def _settle(self, row: list[Any], at: int, answer: tuple[Any] | Exception) -> Node[Any]:
+        node = self._node_of(row[at], answer)
+        if self.trial:
+            self.trial.record(node)
+        return _stored(row, at, node)
 
     async def _grow(self, row: list[Tree], above: Position | None, at: int) -> Position | None:
         """Decompose the seed `row[at]`. An only child takes its place, and is decomposed too."""
@@ -81,7 +111,7 @@ class Evaluator:
 
     async def solve(self, leaf: Leaf, position: Position) -> Node[Any]:
         """The node of one item. It is empty if the item fails and may be skipped."""
-        value, items = leaf.value, leaf.items or range(1)
+        value = leaf.value
         try:
             if self.leaf:
                 current_position.set(position)
@@ -90,6 +120,16 @@ class Evaluator:
                     leaf.begun = value
                 if inspect.isawaitable(value):
                     value = await value
+        except Exception as error:
+            return self._node_of(leaf, error)
+        return self._node_of(leaf, (value,))
+
+    def _node_of(self, leaf: Leaf, answer: tuple[Any] | Exception) -> Node[Any]:
+        items = leaf.items or range(1)
+        try:
+            if isinstance(answer, Exception):
+                raise answer
+            (value,) = answer
             if self.merge:
                 what = "The leaf's value" if self.leaf else leaf.name.capitalize()
                 value = self.merge.check(value, what)
@@ -166,13 +206,3 @@ def _stored(row: list[Tree], at: int, node: Node[Any]) -> Node[Any]:
     if node.value is not ABSENT:
         row[at] = node
     return node
-
-
-def affects_every_item(error: BaseException) -> bool:
-    """A limit, a bad key or a misuse, also when the leaf has wrapped it."""
-    if isinstance(error, LimitExceeded | UsageError):
-        return True
-    if isinstance(error, ProviderError):
-        return error.fatal or error.status in (401, 403)
-    inner = error.exceptions if isinstance(error, BaseExceptionGroup) else [error.__cause__]
-    return any(affects_every_item(cause) for cause in inner if cause and cause is not error)

@@ -18,7 +18,8 @@ from agent_turn._run.journal import Position
 from agent_turn.extend import concurrency, progress
 from combinators._engine import planner
 from combinators._engine.audit import Audit
-from combinators._engine.evaluator import Evaluator, affects_every_item
+from combinators._engine.evaluator import Evaluator
+from combinators._engine.failures import affects_every_item
 from combinators._engine.mapping import side_by_side
 from combinators._engine.node import Node
 from combinators._engine.scheduler import together

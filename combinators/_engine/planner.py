@@ -1,18 +1,28 @@
 """What the evaluator would spend on a tree, worked out without spending."""
 
+from collections.abc import Callable, Hashable
 from dataclasses import replace
 from typing import Any
 
 from agent_turn import Plan
 from agent_turn._run.run import rest_of
-from combinators._engine.evaluator import Evaluator, affects_every_item
+from combinators._engine.batches import Cutter
+from combinators._engine.evaluator import Evaluator
+from combinators._engine.failures import affects_every_item
 from combinators._engine.node import Node
-from combinators._engine.steps import ABSENT
+from combinators._engine.steps import ABSENT, Batcher, Found, Miss
 from combinators._engine.tree import Branch, Leaf, Tree, bottom_up
 
 
-def plan(evaluator: Evaluator, tree: Tree) -> Plan:
-    """Values that the cache holds are passed upwards, so that their merges are looked up too."""
+def plan(
+    evaluator: Evaluator, tree: Tree, unit_of: Callable[[int], Hashable] = lambda item: None
+) -> Plan:
+    """Values that the cache holds are passed upwards, so that their merges are looked up too.
+
+    Items of different units, as on a cluster, never share a batch.
+    """
+    batcher = evaluator.leaf.batcher() if evaluator.leaf else None
+    batches = _Batches(batcher, unit_of) if batcher else None
     total = found = Plan()
     waiting: list[tuple[Any, int]] = []  # Each subtree's value, or ABSENT, and its depth.
     for subtree in bottom_up(tree):
@@ -24,19 +34,49 @@ def plan(evaluator: Evaluator, tree: Tree) -> Plan:
             found = merge.plan(parts, subtree.stop - subtree.start) if merge else Plan()
             depth = max(depth for _, depth in inputs) + bool(merge)
         else:
-            found, depth = _plan_leaf(evaluator, subtree), int(bool(evaluator.leaf))
+            found, depth = _plan_leaf(evaluator, subtree, batches), int(bool(evaluator.leaf))
         total += found
         waiting.append((found.known[0] if found.known else ABSENT, depth))
+    total += batches.requests() if batches else Plan()
     return replace(total, depth=depth, known=found.known)
 
 
-def _plan_leaf(evaluator: Evaluator, leaf: Any) -> Plan:
+class _Batches:
+    """Plans each leaf without its request, and then the requests that the leaves share."""
+
+    def __init__(self, batcher: Batcher, unit_of: Callable[[int], Hashable]) -> None:
+        self._batcher, self._unit_of = batcher, unit_of
+        self._cutter, self._planned = Cutter[Miss](batcher.size), Plan()
+
+    def add(self, leaf: Leaf) -> Plan:
+        assert leaf.items
+        if isinstance(found := self._batcher.look_up(leaf.value), Found):
+            return Plan(calls=1, cached_calls=int(found.is_cached), known=(found.value,))
+        kind = self._unit_of(leaf.items.start), found.kind
+        for batch in self._cutter.add(found, kind, found.share):
+            self._count(batch)
+        return Plan(calls=1)
+
+    def requests(self) -> Plan:
+        while self._cutter:
+            self._count(self._cutter.oldest())
+        return replace(self._planned, calls=0)
+
+    def _count(self, batch: list[Miss]) -> None:
+        run = self._batcher.together(batch) if len(batch) > 1 else batch[0].member.alone()
+        self._planned += run.plan()
+
+
+def _plan_leaf(evaluator: Evaluator, leaf: Any, batches: _Batches | None) -> Plan:
     step, merge = evaluator.leaf, evaluator.merge
     leaf = Leaf(evaluator.items[leaf], range(leaf, leaf + 1)) if isinstance(leaf, int) else leaf
     if rest := leaf.begun and rest_of(leaf.begun):
         return replace(rest.plan(), calls=1, cached_calls=0, known=())
     try:
-        found = step.plan(leaf.value) if step else Plan(known=(leaf.value,))
+        if batches:
+            found = batches.add(leaf)
+        else:
+            found = step.plan(leaf.value) if step else Plan(known=(leaf.value,))
         if not merge:
             return found
         what = leaf.name.capitalize()

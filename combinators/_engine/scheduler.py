@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, Protocol
 
 Job = Callable[[], Awaitable[Any]]
 
@@ -34,6 +34,34 @@ class Fork:
         return values
 
 
+class Waiting(Fork):
+    """What a job gives when a `Pool` will work out its value. Until then it takes no slot."""
+
+    __slots__ = ("value",)
+
+    value: Any
+
+    def __init__(self) -> None:
+        super().__init__(0)
+
+    async def join(self, values: list[Any]) -> Any:
+        return self.value
+
+
+class Pool(Protocol):
+    """Gathers waiting jobs, to do several in one slot."""
+
+    def __bool__(self) -> bool:
+        """Whether it has work that nobody has taken."""
+
+    @property
+    def is_due(self) -> bool:
+        """Whether some of that should go now. The rest waits until no other job is ready."""
+
+    def take(self) -> Awaitable[Sequence[Waiting]]:
+        """One piece of work, which gives the jobs that then have their values."""
+
+
 class _Jobs(Fork):
     def __init__(self, jobs: Sequence[Job]) -> None:
         super().__init__(len(jobs))
@@ -43,7 +71,7 @@ class _Jobs(Fork):
         return self._jobs[index]()
 
 
-async def evaluate(root: Job, cap: int) -> Any:
+async def evaluate(root: Job, cap: int, pool: Pool | None = None) -> Any:
     """The value of `root`, with at most `cap` jobs under way. A failure cancels the rest.
 
     Jobs that are ready form a stack. So a join runs as soon as its own jobs end, and otherwise
@@ -58,7 +86,8 @@ async def evaluate(root: Job, cap: int) -> Any:
     def settle(value: Any, parent: Fork, index: int) -> None:
         if isinstance(value, Fork):
             value.parent, value.index = parent, index
-            ready.append(value)
+            if not isinstance(value, Waiting):
+                ready.append(value)
         elif parent is top:
             outcome.set_result((value, None))
         else:
@@ -68,22 +97,28 @@ async def evaluate(root: Job, cap: int) -> Any:
                 ready.append(parent)
 
     def hire() -> None:
+        """Add a worker, if there is work and a slot for one."""
         nonlocal busy
-        busy += 1
-        workers.add(worker := asyncio.create_task(work()))
-        worker.add_done_callback(workers.discard)
+        if (ready or pool) and busy < cap:
+            busy += 1
+            workers.add(worker := asyncio.create_task(work()))
+            worker.add_done_callback(workers.discard)
 
     async def work() -> None:
         nonlocal busy
         rested = time.monotonic()
         try:
-            while ready and not outcome.done():
+            while (ready or pool) and not outcome.done():
+                if pool and (pool.is_due or not ready):
+                    taken = pool.take()
+                    hire()
+                    ready.extend(reversed(await taken))
+                    continue
                 index = (fork := ready[-1]).begun
                 fork.begun += 1
                 if fork.begun >= fork.count:
                     ready.pop()
-                if ready and busy < cap:
-                    hire()
+                hire()
                 if index < fork.count:
                     settle(await fork.job(index), fork, index)
                 else:

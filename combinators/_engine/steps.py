@@ -1,11 +1,12 @@
 """Callbacks, as the evaluator sees them. The base classes serve plain functions."""
 
 import inspect
-from collections.abc import Awaitable, Callable, Sequence
-from typing import Any, TypeAlias, TypeVar
+from collections.abc import Awaitable, Callable, Hashable, Sequence
+from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
-from agent_turn import Plan, Turn, UsageError
+from agent_turn import Plan, Run, Turn, UsageError
 from agent_turn._signature import signature
+from agent_turn._turn.batch import Answer, Member
 
 T = TypeVar("T")
 
@@ -40,6 +41,39 @@ def _opaque(name: str) -> Plan:
     return Plan.unseen(why, calls=1, depth=1)
 
 
+class Found(NamedTuple):
+    """The value of an item that needs no request."""
+
+    value: Any
+    is_cached: bool
+
+
+class Miss(NamedTuple):
+    """An item that needs a request, which it may share."""
+
+    member: Member[Any]
+    kind: Hashable
+    """Only items of one kind can share a request."""
+    share: float
+    """How much of a request's room it takes, where 1 is all of it."""
+    width: int
+    """Within a kind, the schema of the widest item serves for them all."""
+
+
+class Batcher(Protocol):
+    """What a step that reads several items in one request gives to one run or plan."""
+
+    size: int
+    """The most items in one request."""
+
+    async def prepare(self) -> None:
+        """Load what `look_up` would otherwise stall the event loop for."""
+
+    def look_up(self, item: Any) -> Found | Miss: ...
+
+    def together(self, misses: Sequence[Miss]) -> Run[list[Answer]]: ...
+
+
 class Step:
     """How one item becomes one value: the base of every leaf, and of `pmap`'s function.
 
@@ -65,6 +99,10 @@ class Step:
     def plan(self, item: Any) -> Plan:
         is_turn = isinstance(self._function, Turn)
         return self._function(item).plan() if is_turn else _opaque(self.name)
+
+    def batcher(self) -> Batcher | None:
+        """None, unless several items can share a request."""
+        return None
 
 
 def as_step(name: str, function: Any) -> Step:

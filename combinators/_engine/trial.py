@@ -80,6 +80,21 @@ class Trial:
             return await self._solve(leaf, position)
         return await self._try(leaf, position, asyncio.Future())
 
+    def claims(self, leaf: Leaf) -> bool:
+        """Whether this leaf must come here. If not, it counts as begun, in a batch."""
+        assert leaf.items
+        if leaf.items.start in self._early or self._is_in_doubt():
+            return True
+        self._furthest = max(self._furthest, leaf.items.start)
+        return False
+
+    def record(self, node: Node[Any]) -> None:
+        """Learn how an item has ended, here or in a batch."""
+        if not node.is_empty:
+            self._has_succeeded = True
+        elif not self._has_succeeded:
+            self._failed.append(node)
+
     def _is_in_doubt(self) -> bool:
         return bool(self._failed) and not self._has_succeeded and failures_cost_requests()
 
@@ -89,10 +104,7 @@ class Trial:
         self._furthest = max(self._furthest, *leaf.items or ())
         self._under_way.add(outcome)
         node = await self._solve(leaf, position)  # An error that cannot be skipped ends the fold.
-        if node.is_empty:
-            self._failed.append(node)
-        else:
-            self._has_succeeded = True
+        self.record(node)
         self._under_way.remove(outcome)
         outcome.set_result(node)
         return node

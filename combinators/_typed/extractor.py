@@ -11,11 +11,12 @@ from pydantic import BaseModel, Field, TypeAdapter
 from agent_turn import InputError, Plan, Run, TurnOptions, UsageError, workflow
 from agent_turn._data import adapter, check_input
 from agent_turn._turn.settings import Settings
-from agent_turn.extend import resolve_model, to_data
-from combinators._engine.steps import ABSENT, Step, require_function
+from agent_turn.extend import require_count, resolve_model, to_data
+from combinators._engine.steps import ABSENT, Batcher, Step, require_function
 from combinators._fields import rules
 from combinators._fields.annotations import Typed, everything_in, fields_of, has_validators
 from combinators._typed import evidence, grounding
+from combinators._typed.batcher import ExtractorBatcher, Reading
 from combinators._typed.combiner import docstring, require_model_class
 from combinators._typed.exact import is_sequence
 from combinators._typed.questions import Ask, Question, form, question_for
@@ -38,15 +39,25 @@ class Extractor(Step, Generic[M]):
         source: Callable[[Any], str] | None,
         instructions: str | None,
         options: TurnOptions,
+        batch: int = 1,
     ) -> None:
         require_model_class(cls)
+        require_count("batch", batch, 1)
+        settings = Settings.of(options)
+        if batch > 1 and (settings.tools or settings.skills or settings.cwd is not None):
+            raise UsageError(
+                "An extractor with tools, skills or cwd cannot have a batch: each item's answer is "
+                "cached by itself, and would outlive what the tools had said. Leave out batch=."
+            )
         grounding.guide(cls)  # Refuses a misuse now.
         if given is not None:
             require_function("given", given, 1)
         if source is not None:
             require_function("source", source, 1)
         self.type = cls
-        self.name = Settings.of(options).name or f"extract {cls.__name__}"
+        self.batch = batch
+        """The most items that a combinator puts into one request."""
+        self.name = settings.name or f"extract {cls.__name__}"
         self.instructions = instructions or _default_instructions(cls)
         self._given = given
         self._source = source
@@ -59,6 +70,15 @@ class Extractor(Step, Generic[M]):
             resolve_model(self._options.get("model"))
         return workflow(self.name, ask.answer, plan=ask.plan)
 
+    def with_batch(self, batch: int) -> "Extractor[M]":
+        """The same extractor with another size of batch."""
+        return Extractor(
+            self.type, self._given, self._source, self.instructions, self._options, batch
+        )
+
+    def batcher(self) -> Batcher | None:
+        return ExtractorBatcher(self._read, self.batch, self._options) if self.batch > 1 else None
+
     async def apply(self, item: object) -> M:
         return await self._ask(item).answer()
 
@@ -66,6 +86,9 @@ class Extractor(Step, Generic[M]):
         return self._ask(item).plan()
 
     def _ask(self, item: object) -> Ask[M]:
+        return self._read(item).ask
+
+    def _read(self, item: object) -> Reading:
         check_input(adapter(object), item, "The item")
         given = self._given(item) if self._given else {}
         if not isinstance(given, Mapping):
@@ -85,8 +108,10 @@ class Extractor(Step, Generic[M]):
         if evidence.has_context(item):
             instructions = f"{instructions}\n\n{evidence.CONTEXT_GUIDE}"
         fill = functools.partial(blank.fill, known=_Known(given, numbered))
-        ask = Ask(instructions, self._options, data, blank.question, fill)
-        return grounding.grounded(ask, self.type)
+        ask = Ask(instructions, self._options, data, blank.question, fill, self.batch)
+        sentences = len(numbered.sentences) if numbered else 0
+        kind = instructions, frozenset(given), bool(sentences)
+        return Reading(grounding.grounded(ask, self.type), kind, sentences)
 
     def _name_of(self, item: object) -> str | None:
         if self._source is None:
@@ -104,6 +129,7 @@ def extractor(
     given: Callable[[Any], Given] | None = None,
     source: Callable[[Any], str] | None = None,
     instructions: str | None = None,
+    batch: int = 1,
     **options: Unpack[TurnOptions],
 ) -> Extractor[M]:
     """Make a leaf for a fold: a function that reads one item into a Pydantic model.
@@ -125,10 +151,13 @@ def extractor(
             which equal items share. A Document or an Excerpt has its own.
         instructions: What the model is told to do. By default it is told to write a `cls` for
             the item, and is shown the docstring of `cls`.
+        batch: The most items that `fold`, `pmap` and the other combinators put into one request.
+            Each item's answer is still checked and cached by itself. Items in one request can
+            sway each other's answers.
         options: The options of each request, such as `model` and `retries`; see `TurnOptions`.
             In place of `validate`, put validators on the class.
     """
-    return Extractor(cls, given, source, instructions, options)
+    return Extractor(cls, given, source, instructions, options, batch)
 
 
 def _default_instructions(cls: type[BaseModel]) -> str:

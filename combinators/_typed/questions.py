@@ -10,6 +10,7 @@ from pydantic.fields import FieldInfo
 
 from agent_turn import Plan, Run, TurnOptions, UsageError
 from agent_turn._errors import explain
+from agent_turn._turn.batch import Member
 from agent_turn._turn.turn import FinishingTurn
 from combinators._engine.steps import ABSENT, Step
 from combinators._fields.annotations import without_validators
@@ -58,23 +59,40 @@ class Ask(Generic[T]):
     """The type that the model is to write, or None if code can make the whole value."""
     finish: Callable[[Any], T]
     """Makes the value from the answer, or from ABSENT if none is needed. A ValueError re-asks."""
+    batch: int = 1
+    """With how many it may share a request, itself included. Only an extractor sets it."""
 
     async def answer(self) -> T:
-        return self._unasked() if self.question is None else await self._run(self.question)
+        return self.unasked() if self.question is None else await self._run(self.question)
 
     def plan(self) -> Plan:
         if self.question is None:
-            return Plan(calls=1, depth=1, known=(self._unasked(),))
+            return Plan(calls=1, depth=1, known=(self.unasked(),))
         return self._run(self.question).plan()
 
-    def _unasked(self) -> T:
+    def unasked(self) -> T:
         try:
             return self.finish(ABSENT)
         except ValueError as error:
             message = f"The value that code built is not valid: {explain(error)}."
             raise UsageError(message) from error
 
+    def member(self) -> Member[T] | None:
+        """Its turn, in the form that can join a batch, or None if it needs no turn."""
+        if self.question is None:
+            return None
+        return Member(
+            self.data,
+            self.question.annotation,
+            self.finish,
+            batch=self.batch,
+            instructions=self.instructions,
+            **self.options,
+        )
+
     def _run(self, question: Question) -> Run[T]:
+        if self.batch > 1 and (member := self.member()):
+            return member.alone()
         turn = FinishingTurn(
             question.annotation, self.finish, instructions=self.instructions, **self.options
         )

@@ -89,7 +89,7 @@ class _RemoteFolding(TreeJob):
         return self.submission.folding.conclude(self.submission.decoded(root))
 
     def plan(self) -> Plan:
-        plan = self.submission.folding.plan()
+        plan = self.submission.plan()
         again = Plan(unknown=("The subtrees that have finished already are counted too.",))
         return plan + again if self.root else plan
 

@@ -97,12 +97,7 @@ class _Coordinator(Evaluator):
             while not self._has_workers(await finish_in_thread(self._stored.live_workers)):
                 await asyncio.sleep(_POLL_SECONDS)
             has_parts = any(isinstance(subtree, Node) for subtree in subtrees(root[0]))
-            if (
-                self._job.skip
-                and self.leaf
-                and len(self._submission.items) > SAMPLE
-                and not has_parts
-            ):
+            if self._submission.begins_with_a_sample and not has_parts:
                 await self._try_a_sample()
             node = await self.evaluate(root, QUEUED_AT_ONCE)
         except BaseException:

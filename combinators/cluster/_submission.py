@@ -8,18 +8,20 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from agent_turn import InputError, ModelBase, UsageError
+from agent_turn import InputError, ModelBase, Plan, UsageError
 from agent_turn._run.limits import Limits
 from agent_turn._run.scope import scope_choices
 from agent_turn._run.spans import traceparent
 from agent_turn.extend import resolve_model
 from combinators._crossing.values import decode, encode, fingerprint
+from combinators._engine import planner
 from combinators._engine.folding import Folding
 from combinators._engine.node import Node
 from combinators._engine.steps import ABSENT
+from combinators._engine.trial import SAMPLE
 from combinators.cluster._jobs import JobsFile
 from combinators.cluster._messages import Job, Names
-from combinators.cluster._units import Pieces, cut
+from combinators.cluster._units import Piece, Pieces, cut
 
 
 def describe_model(model: ModelBase) -> tuple[str, str]:
@@ -90,6 +92,23 @@ class Submission:
     @cached_property
     def pieces(self) -> Pieces:
         return cut(self.folding.build(), self._unit)
+
+    @property
+    def begins_with_a_sample(self) -> bool:
+        """Whether the first item goes ahead alone, to see if every item is going to fail."""
+        return self.folding.skip and bool(self.folding.leaf) and len(self.items) > SAMPLE
+
+    def plan(self) -> Plan:
+        """As on one machine, except that a batch holds the items of only one piece."""
+        unit_of: dict[int, Piece | None] = {
+            step: piece
+            for piece in self.pieces.by_span.values()
+            for step in piece.steps
+            if isinstance(step, int)
+        }
+        if self.begins_with_a_sample:
+            unit_of[0] = None
+        return planner.plan(self.folding.evaluator(), self.folding.tree, unit_of.get)
 
     def decoded(self, node: Node[str]) -> Node[Any]:
         """The coordinator keeps each value as the JSON that a worker sent."""

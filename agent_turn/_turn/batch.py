@@ -1,0 +1,157 @@
+"""Several turns that ask the same question, answered by one request."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias, TypeVar, Unpack
+
+from agent_turn._data import delimit, to_data
+from agent_turn._errors import OutputError
+from agent_turn._run import spans
+from agent_turn._run.cache import as_cache
+from agent_turn._run.job import Call
+from agent_turn._run.plan import (
+    CHARACTERS_PER_TOKEN,
+    Plan,
+    guess_characters,
+    plan_request,
+    request_bytes,
+    request_characters,
+)
+from agent_turn._run.run import Run, progress
+from agent_turn._run.scope import current_scope, resolve_model
+from agent_turn._sending.cached import request_key
+from agent_turn._sending.meter import BUDGETED_OUTPUT
+from agent_turn._sending.retry import sending
+from agent_turn._turn import numbered
+from agent_turn._turn.settings import TurnOptions
+from agent_turn._turn.turn import FinishingTurn
+from agent_turn.models._prompt import ToolCall
+from agent_turn.models._protocol import ModelBase, Reply, Request
+
+Out = TypeVar("Out")
+
+Answer: TypeAlias = tuple[Any] | Exception | None
+"""What a batch gave one member: its result, an error that no re-ask mends, or nothing usable."""
+
+_BYTES_PER_TOKEN = 3
+"""Fewer than is usual, so that a batch errs on the small side."""
+
+
+@dataclass(frozen=True)
+class Room:
+    """The tokens that one request may hold in all, and in its reply. None is no known limit."""
+
+    context: int | None
+    output: int
+
+    @classmethod
+    def of(cls, model: ModelBase, max_output_tokens: int | None) -> "Room":
+        return cls(model.context_window(), max_output_tokens or model.output_limit(BUDGETED_OUTPUT))
+
+
+class Member(FinishingTurn[Out]):
+    """A turn with its input, which can be asked alone or in a batch of up to `batch`.
+
+    An answer from a batch is stored as the reply to the member's own request, so the cache finds
+    it whichever others it meets next time.
+    """
+
+    def __init__(
+        self,
+        input: object,
+        answer_type: Any,
+        finish: Callable[[Any], Out],
+        *,
+        batch: int,
+        instructions: str,
+        **options: Unpack[TurnOptions],
+    ) -> None:
+        super().__init__(answer_type, finish, instructions=instructions, **options)
+        self._data = to_data(input)
+        self._prompt = delimit(self._data)
+        self._batch = batch
+        self.model = resolve_model(self._settings.model)
+        self._cache = as_cache(self._settings.cache, current_scope.get().cache)
+
+    def alone(self) -> Run[Out]:
+        return self(self._data)
+
+    def recall(self) -> tuple[Out] | tuple[()]:
+        """The result, if the cache holds it."""
+        return self._replayed(self.model, self._cache, self._data, self._prompt)
+
+    def share(self, room: Room) -> float:
+        """About how much of one request's room it takes. At 1 or more, it must go alone."""
+        if self._cache and self._cache.mode == "replay":
+            return 1.0  # Nothing may be sent, and its own turn says so.
+        written = self._written() / CHARACTERS_PER_TOKEN
+        if not room.context:
+            return written / room.output
+        left = room.context - request_bytes(self._shared_request([])) / _BYTES_PER_TOKEN
+        read = len(self._prompt.encode()) / _BYTES_PER_TOKEN
+        return max(written / room.output, (read + written) / max(left, 1))
+
+    def together(self, members: Sequence["Member[Out]"]) -> Run[list[Answer]]:
+        """One request for all `members`, under this one's instructions and schema."""
+        request = self._shared_request(members)
+
+        async def ask() -> list[Answer]:
+            progress().advance(total=1)
+            sender = sending(self.model, self._settings.timeout, self._settings.retries)
+            texts = numbered.answers(await sender.request(request), request, len(members))
+            answers = self._keep(members, texts)
+            if not any(answers):
+                raise OutputError("The reply has no valid answer for any item of the batch.")
+            progress().advance(done=1, depth=1)
+            return answers
+
+        def plan() -> Plan:
+            written = len(members) * self._written()
+            return plan_request(self.model, request_characters(request), written)
+
+        operation = spans.agent(self._name, self.model, batch=len(members))
+        return Run(operation, Call(ask, plan), self._settings.on_event)
+
+    def _keep(self, members: Sequence["Member[Out]"], texts: Sequence[str | None]) -> list[Answer]:
+        """Check each answer as its own turn would, and store the good ones.
+
+        An equal input may have been answered meanwhile. The first answer stands for both, or a
+        rerun would find another value than this run went on with.
+        """
+        answers: list[Answer] = []
+        fresh: dict[bytes, Reply] = {}
+        for member, text in zip(members, texts, strict=True):
+            try:
+                answers.append(member.recall() or member._take(text, fresh))
+            except Exception as error:
+                answers.append(error)
+        if self._cache and fresh:
+            self._cache.store.put(fresh)
+        return answers
+
+    def _take(self, text: str | None, fresh: dict[bytes, Reply]) -> tuple[Out] | None:
+        """The result of the answer `text`, if that is valid. It then joins `fresh`."""
+        key = request_key(self.model, self._request(self._prompt)) if self._cache else None
+        if text := fresh[key].calls[0].arguments if key in fresh else text:
+            with suppress(ValueError):
+                result = self._finish(self._tool().parse(text))
+                if key:
+                    call = ToolCall(self._settings.output_tool, text)
+                    fresh[key] = Reply((call,), finish="tool_calls")
+                return (result,)
+        return None
+
+    def _written(self) -> int:
+        return guess_characters(numbered.entry(self._tool().spec.parameters))
+
+    def _request(self, prompt: str) -> Request:
+        """Neighbours can sway an answer, so each size of batch has cache keys of its own."""
+        request = super()._request(prompt)
+        return replace(request, rerun=(*request.rerun, -self._batch))  # Reruns count upwards.
+
+    def _shared_request(self, members: Sequence["Member[Out]"]) -> Request:
+        own = self._tool().spec
+        data = numbered.items([member._data for member in members], own.parameters)
+        spec = replace(own, parameters=numbered.schema(own.parameters))
+        return self._request_for(delimit(data), spec, [numbered.GUIDE])

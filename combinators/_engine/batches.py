@@ -1,0 +1,158 @@
+"""Leaves that share requests: which go together, and what becomes of a batch that fails."""
+
+from collections import deque
+from collections.abc import Awaitable, Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeGuard, TypeVar
+
+from agent_turn import ProviderError
+from agent_turn._run.journal import Position, current_position
+from agent_turn._turn.batch import Answer
+from combinators._engine.failures import affects_every_item
+from combinators._engine.node import Node
+from combinators._engine.scheduler import Waiting
+from combinators._engine.steps import Batcher, Miss
+from combinators._engine.tree import Tree
+
+T = TypeVar("T")
+
+
+@dataclass
+class _Open(Generic[T]):
+    members: list[T] = field(default_factory=list)
+    share: float = 0.0
+
+
+class Cutter(Generic[T]):
+    """Cuts misses into batches, in the order they come. A run and its plan cut alike."""
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._open: dict[Hashable, _Open[T]] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._open)
+
+    def add(self, member: T, kind: Hashable, share: float) -> list[list[T]]:
+        """The batches that are now complete."""
+        if share >= 1:
+            return [[member]]
+        complete = []
+        if kind in self._open and self._open[kind].share + share > 1:
+            complete.append(self._open.pop(kind).members)
+        batch = self._open.setdefault(kind, _Open())
+        batch.members.append(member)
+        batch.share += share
+        if len(batch.members) == self._size:
+            complete.append(self._open.pop(kind).members)
+        return complete
+
+    def oldest(self) -> list[T]:
+        """Give up waiting for this batch to fill."""
+        return self._open.pop(next(iter(self._open))).members
+
+
+class Pooled(Waiting):
+    """The leaf `row[at]`, while it waits for its batch."""
+
+    __slots__ = ("at", "miss", "position", "row")
+
+    def __init__(self, row: list[Tree], at: int, position: Position, miss: Miss) -> None:
+        super().__init__()
+        self.row, self.at, self.position, self.miss = row, at, position, miss
+
+
+class Batches:
+    """The scheduler's pool of leaves. `settle` puts a leaf's value or error into the tree."""
+
+    def __init__(
+        self,
+        batcher: Batcher,
+        settle: Callable[[list[Tree], int, tuple[Any] | Exception], Node[Any]],
+    ) -> None:
+        self.batcher, self._settle = batcher, settle
+        self._cutter = Cutter[Pooled](batcher.size)
+        self._due: deque[list[Pooled]] = deque()
+
+    def add(self, leaf: Pooled) -> Pooled:
+        self._due += self._cutter.add(leaf, leaf.miss.kind, leaf.miss.share)
+        return leaf
+
+    def __bool__(self) -> bool:
+        return bool(self._due or self._cutter)
+
+    @property
+    def is_due(self) -> bool:
+        return bool(self._due)
+
+    def take(self) -> Awaitable[Sequence[Waiting]]:
+        return self._send(self._due.popleft() if self._due else self._cutter.oldest())
+
+    async def _send(self, batch: list[Pooled]) -> list[Pooled]:
+        """The leaves that are settled. The others go again, in batches of half the size."""
+        answered = list(zip(batch, await self._ask(batch), strict=True))
+        again = [leaf for leaf, answer in answered if answer is None]
+        half = -(-len(batch) // 2)
+        self._due.extendleft(part for part in (again[half:], again[:half]) if part)
+        settled = [(leaf, answer) for leaf, answer in answered if answer is not None]
+        # An error may end the run, so the values go into the tree first.
+        for leaf, answer in sorted(settled, key=lambda pair: isinstance(pair[1], Exception)):
+            leaf.value = self._settle(leaf.row, leaf.at, answer)
+        return [leaf for leaf, _ in settled]
+
+    async def _ask(self, batch: list[Pooled]) -> list[Answer]:
+        if len(batch) == 1:
+            return [await self._alone(batch[0])]
+        current_position.set(position := _position_of(batch))
+        try:
+            return await self.batcher.together([leaf.miss for leaf in batch])
+        except Exception as error:
+            if affects_every_item(error):
+                error.add_note(_doing(position, len(batch)))
+                raise
+            return await self._probe(batch, error) if _is_transient(error) else [None] * len(batch)
+
+    async def _alone(self, leaf: Pooled) -> Answer:
+        current_position.set(leaf.position)
+        try:
+            return (await leaf.miss.member.alone(),)
+        except Exception as error:
+            return error
+
+    async def _probe(self, batch: list[Pooled], error: ProviderError) -> list[Answer]:
+        """After a failure that outlasted its retries, which may be an outage or the batch's own.
+
+        If neither its first item nor its last gets through alone, it is an outage, and splitting
+        would only repeat it for each part.
+        """
+        answers: list[Answer] = [None] * len(batch)
+        for at in (0, -1):
+            if not _is_transient(answer := await self._alone(batch[at])):
+                answers[at] = answer
+                return answers
+        return [_again(error) for _ in batch]
+
+
+def _is_transient(error: object) -> TypeGuard[ProviderError]:
+    return isinstance(error, ProviderError) and error.transient
+
+
+def _again(error: ProviderError) -> ProviderError:
+    """Each item gets an error of its own, since a note on it will name the item."""
+    own = ProviderError(
+        str(error), status=error.status, transient=True, retry_after=error.retry_after
+    )
+    own.__cause__ = error
+    return own
+
+
+def _position_of(batch: Sequence[Pooled]) -> Position:
+    """From its first item to its last, under the first merge that needs it."""
+    numbers = [number for leaf in batch for number in leaf.position.items or ()]
+    items = range(min(numbers), max(numbers) + 1) if numbers else None
+    return Position(batch[0].position.above, items, 0)
+
+
+def _doing(position: Position, size: int) -> str:
+    among = f", among items {items[0]} to {items[-1]}" if (items := position.items) else ""
+    return f"While working on a batch of {size}{among}."
