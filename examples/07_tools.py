@@ -12,7 +12,7 @@ from agent_turn import Turn
 class Finding(BaseModel):
     answer: str
     path: str = Field(description="The file that shows the answer.")
-    line: int
+    quote: str = Field(min_length=1, description="One line of it that does, word for word.")
 
 
 def days_between(start: date, end: date) -> int:
@@ -21,21 +21,30 @@ def days_between(start: date, end: date) -> int:
 
 
 def main(folder: Path, question: str) -> None:
-    def cites_a_file(question: str, finding: Finding) -> None:
-        if not (folder / finding.path).is_file():
+    def line_of(finding: Finding) -> int:
+        """A model copies better than it counts, so code finds the line."""
+        path = (folder / finding.path).resolve()
+        if not (path.is_relative_to(folder.resolve()) and path.is_file()):
             raise ValueError(f"there is no file {finding.path}")
+        before, found, _ = path.read_text(encoding="utf-8").partition(finding.quote.strip())
+        if not found:
+            raise ValueError(f"the quote must be one whole line of {finding.path}")
+        return before.count("\n") + 1
+
+    def is_true_quote(question: str, finding: Finding) -> None:
+        line_of(finding)
 
     look_up = Turn(
         str,
         Finding,
-        instructions="Answer the question from the files, and cite the line that shows it.",
+        instructions="Answer the question from the files, and quote the line that shows it.",
         cwd=folder,  # Adds read, grep, find and ls.
         tools=[days_between],
         max_steps=10,
-        validate=cites_a_file,
+        validate=is_true_quote,
     )
     finding = look_up(question).wait()
-    print(f"{finding.answer} ({finding.path}:{finding.line})")
+    print(f"{finding.answer} ({finding.path}:{line_of(finding)})")
 
 
 if __name__ == "__main__":

@@ -321,8 +321,9 @@ def test_the_example(tmp_path, capsys):
     example = runpy.run_path(ROOT / "examples" / "07_tools.py")
     (tmp_path / "log.txt").write_text("Lamp lit.\nLens cleaned on 2024-03-01.\n")
     steps = call("grep", pattern="Lens"), call("days_between", start="2024-03-01", end="2024-03-11")
-    made_up, real = ({"answer": "10", "path": path, "line": 2} for path in ("no.txt", "log.txt"))
-    model = ScriptedModel(Reply(steps), made_up, real)
+    cited = [("no.txt", "Lens cleaned"), ("log.txt", "Lens washed"), ("log.txt", "Lens cleaned")]
+    answers = ({"answer": "10", "path": path, "quote": quote} for path, quote in cited)
+    model = ScriptedModel(Reply(steps), *answers)
     with scope(model=model):
         example["main"](tmp_path, "How long had the lens been clean on 11 March?")
     assert results(model.requests[1]) == ["log.txt:2:Lens cleaned on 2024-03-01.", "10"]
