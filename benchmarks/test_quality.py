@@ -14,7 +14,8 @@ def least_first(request):
     """Scores "passage 0" highest, whether it comes alone or among others."""
     if "item" in request.input:
         return {"score": 100 - int(request.input["item"].split()[1])}
-    return {key: 100 - int(text.split()[1]) for key, text in request.input.items()}
+    keys = request.output_schema["properties"]
+    return {key: 100 - int(request.input[key].split()[1]) for key in keys}
 
 
 def write(folder, queries):

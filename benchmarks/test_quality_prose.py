@@ -22,7 +22,11 @@ async def means(task, respond, folder):
 async def test_a_point_counts_only_if_its_quotes_carry_it(wording, carried, tmp_path):
     def respond(request):
         point = {"text": wording, "sources": [1]}
-        return point if "keywords" in request.input else {"points": [point]}
+        return (
+            {"gist": wording, "sources": [1]}
+            if "keywords" in request.input
+            else {"points": [point]}
+        )
 
     (tmp_path / "federalist_10.txt").write_text(PAYROLL + " It rained." * 200)
     found = await means(summaries, respond, tmp_path)
@@ -44,7 +48,7 @@ async def test_summhay_counts_only_the_insights_that_its_documents_hold(tmp_path
     def respond(request):
         point = {"text": PAYROLL, "sources": [1]}
         if "keywords" in request.input:
-            return point
+            return {"gist": PAYROLL, "sources": [1]}
         is_there = request.input["passage"]["1"] == PAYROLL
         return {"answer": "yes" if is_there else "no", "points": [point]}
 

@@ -175,13 +175,16 @@ class Combiner(Merge, Generic[M]):
             views: list[Any] = [{} if view is ABSENT else view for view in draft.views]
             told = self._guide + ("" if draft.merged is ABSENT else guide.MERGED)
             sections = {"parts": views, "merged": draft.merged}
+            question = guide.question(self._record)
         else:
             told, sections = guide.FOLLOW_UP, {"groups": draft.groups}
+            question = guide.FOLLOW_UP_QUESTION
         data = {name: written(part) for name, part in sections.items() if part is not ABSENT}
         if subject is not ABSENT:
             told, data = told + guide.SUBJECT, {"subject": subject, **data}
         instructions = f"{self.instructions}\n\n{told}{self._grounding}"
-        return Ask(instructions, self._options, data, draft.question, finish)
+        shown = data | {"question": question} if question else data
+        return Ask(instructions, self._options, shown, draft.question, finish)
 
     def _check_figures(self, claims: Iterable[Claim], data: Any, value: Any) -> None:
         """Only what a prompt may show counts, so a re-ask tells nothing of a hidden field."""

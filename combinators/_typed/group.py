@@ -12,7 +12,7 @@ from pydantic import Field
 from combinators._engine.steps import ABSENT
 from combinators._typed.drafts import Claim, Draft, Layout, Split, Whole, numbered
 from combinators._typed.mergers import Free, Merger, SetAside, ruled_entries
-from combinators._typed.partition import partition
+from combinators._typed.partition import Entries
 from combinators._typed.questions import Question, form
 from combinators._typed.record import Record
 
@@ -50,14 +50,19 @@ class Grouped:
         def read(answer: Any) -> tuple[list[tuple[list[Any], Any]], list[Any]]:
             """Each group with its wording, if it has one, and the entries that are set aside."""
             triage = dict(answer.triage) if self.rest else {}
-            aside = {n for n in range(len(entries)) if triage.get(_label(n)) == "set aside"}
             listed = [frozenset(n - 1 for n in getattr(one, MEMBERS)) for one in answer.groups]
+            aside = {n for n in range(len(entries)) if triage.get(_label(n)) == "set aside"}
+            aside = aside.difference(*listed)
             shown = [view for part in views for view in part.values()]
-            kept = {n: view for n, view in enumerate(shown) if n not in aside}
-            wordings = _wordings(listed, answer.groups)
+            kept = Entries({n: view for n, view in enumerate(shown) if n not in aside})
+            wordings = {
+                members: wording
+                for members, wording in _wordings(listed, answer.groups).items()
+                if not kept.is_of_others(wording.model_dump(mode="json"), members)
+            }
             groups = [
                 ([entries[n] for n in group], wordings.get(frozenset(group)))
-                for group in partition(kept, listed, self.most)
+                for group in kept.partition(listed, self.most)
             ]
             return groups, [entries[n] for n in sorted(aside)]
 

@@ -14,6 +14,19 @@ FOLLOW_UP = (
     "one entry. Under each label, write that entry. It must stand for all of the group's parts, "
     "even where they are about different things, and be about as short as one of them."
 )
+FOLLOW_UP_QUESTION = "What is the gist of each group? Do not copy its parts: be as short as one."
+
+
+def question(record: Record) -> str | None:
+    """What follows the parts. Without it, a small model makes a few huge groups, and copies."""
+    limits = [field.most for _, field in _asked(record, "") if isinstance(field, Grouped)]
+    if not limits:
+        return None
+    many = f"up to {limits[0]}" if len(limits) == 1 and limits[0] else "enough"
+    return (
+        f"Which entries are about the same thing? Make {many} groups, each of few entries. Do not "
+        "copy the entries: give the gist of each group, as short as one entry."
+    )
 
 
 def of_merge(record: Record) -> str:

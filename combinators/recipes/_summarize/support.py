@@ -27,12 +27,13 @@ from combinators.recipes._summarize.summary import Point, Summary, nothing_found
 
 MAX_SPANS = 8
 LONGEST_WORDING = 300
-"""A longer one is a small model's copy of the quotes, so the point keeps its earlier wording."""
+"""A longer one is a small model's copy of several quotes, so the nearest quote replaces it."""
 
 SUPPORT = """\
-Write one point for a summary of a text, on the subject of the `keywords`. Choose the few quotes \
-that tell most of it. Then say what they say, in their language, in one sentence of at most 25 \
-words that can be read on its own. Add nothing that those quotes do not state."""
+Write one point for a summary of a text. Choose the few quotes that tell most of the `keywords`. \
+Then shorten them to one sentence of at most 25 words, in their language, that can be read on its \
+own. Add nothing that they do not state."""
+_QUESTION = "What do the best quotes say, in short? Use their own words, and at most 25."
 
 OVERVIEW = """\
 These are the main points of a text. Give its overview in at most two sentences and 50 words, in \
@@ -46,7 +47,7 @@ _POINT = 200
 
 class Supported(BaseModel):
     sources: Cited
-    text: Statement
+    gist: Statement
 
 
 class Gist(BaseModel):
@@ -72,7 +73,7 @@ class Support:
         quotes = await asyncio.to_thread(lambda: [self._candidates(one) for one in claims])
         briefs = list(map(_brief, claims, quotes))
         checked = await step("support", lambda: pmap(briefs, self._check, name="support"))
-        points = list(map(self._supported, claims, quotes, checked))
+        points = list(map(self._supported, quotes, checked))
         texts = [point.text for point in points]
         overview = texts[0]
         if len(texts) > 1:
@@ -89,7 +90,7 @@ class Support:
         plan = sum(checks, Plan())
         if not all(check.known for check in checks):
             return then(plan, self._guess_overview(len(claims)))
-        points = list(map(self._supported, claims, quotes, (check.known[0] for check in checks)))
+        points = list(map(self._supported, quotes, (check.known[0] for check in checks)))
         texts = [point.text for point in points]
         known = texts[:1]
         if len(texts) > 1:
@@ -142,11 +143,11 @@ class Support:
     def _in_order(self, citations: Iterable[Citation]) -> list[Citation]:
         return sorted(citations, key=lambda one: (self._ranks[one.source], one.start))
 
-    def _supported(self, claim: Any, shown: Sequence[Citation], answer: Supported) -> Point:
-        text = claim.text if len(answer.text) > LONGEST_WORDING else answer.text
+    def _supported(self, shown: Sequence[Citation], answer: Supported) -> Point:
+        text = answer.gist
         chosen = [one for one in shown if any(_overlaps(one, it) for it in answer.sources)]
         cited = [*chosen, *_cover(text, shown, chosen)]
-        if unsupported(text, [one.quote for one in cited]):
+        if len(text) > LONGEST_WORDING or unsupported(text, [one.quote for one in cited]):
             text = one_line(_by_overlap(text, cited)[0].quote)
         return self._point(text, cited)
 
@@ -176,7 +177,7 @@ def _brief(claim: Any, quotes: Sequence[Citation]) -> dict[str, object]:
     own = (word.strip(string.punctuation) for word in claim.text.split())
     keywords = dict.fromkeys(word for word in own if words(word).content & quoted)
     shown = [Excerpt(text=one.quote, source=one.source, start=one.start) for one in quotes]
-    return {"keywords": list(keywords), "quotes": shown}
+    return {"keywords": list(keywords), "quotes": shown, "question": _QUESTION}
 
 
 def _overlaps(one: Span, other: Span) -> bool:

@@ -21,8 +21,12 @@ def mixed(count):
 
 
 def least_first(request):
-    values = sorted(request.input.values())
-    return {key: 100 - values.index(value) for key, value in request.input.items()}
+    values = sorted(shown(request).values())
+    return {key: 100 - values.index(value) for key, value in shown(request).items()}
+
+
+def shown(request):
+    return {key: request.input[key] for key in request.output_schema["properties"]}
 
 
 def test_a_perfect_judge_meets_the_targets():
@@ -118,7 +122,7 @@ async def test_a_model_sorts_by_the_criterion():
 
 
 async def test_items_that_a_model_scores_alike_keep_their_order():
-    model = FunctionModel(lambda request: dict.fromkeys(request.input, 50))
+    model = FunctionModel(lambda request: dict.fromkeys(shown(request), 50))
     assert await sort(mixed(50), "best", model=model) == mixed(50)
 
 
@@ -134,7 +138,7 @@ async def test_any_answer_within_the_schema_is_accepted():
 async def test_a_wrong_id_or_score_is_a_reask(wrong):
     model = ScriptedModel(wrong, {"item_1": 1, "item_2": 2})
     order = await sort(["a", "b"], "best", model=model)
-    assert order == list(model.requests[0].input.values())[::-1]
+    assert order == list(shown(model.requests[0]).values())[::-1]
     with pytest.raises(OutputError):
         await sort(["a", "b"], "best", model=ScriptedModel(wrong), reasks=0)
 
@@ -172,12 +176,12 @@ async def test_windows_shrink_to_a_known_context():
     model.context_window = lambda: 2000
     items = [f"{n:02}" * 500 for n in mixed(30)]
     assert await sort(items, "least", model=model) == sorted(items)
-    assert max(len(request.input) for request in model.requests) == 5
+    assert max(len(shown(request)) for request in model.requests) == 5
 
 
 async def test_windows_halve_when_a_request_overflows():
     def respond(request):
-        if sum(map(len, request.input.values())) > 12:
+        if sum(map(len, shown(request).values())) > 12:
             raise ContextOverflow("too long")
         return least_first(request)
 

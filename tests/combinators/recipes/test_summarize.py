@@ -92,7 +92,7 @@ def last_steps(request, word=lambda quotes: quotes[0]):
     if "keywords" not in request.input:
         return {"overview": "A haystack."}
     quotes = {int(n): text for quote in request.input["quotes"] for n, text in quote.items()}
-    return {"sources": list(quotes), "text": word(list(quotes.values()))}
+    return {"sources": list(quotes), "gist": word(list(quotes.values()))}
 
 
 def by_needles(request):
@@ -180,7 +180,7 @@ async def test_a_citation_of_nothing_is_asked_again():
     def answer(source):
         return {"points": [{"text": "A thing.", "sources": [source]}]}
 
-    model = ScriptedModel(answer(3), answer(2), {"sources": [1], "text": "A thing."})
+    model = ScriptedModel(answer(3), answer(2), {"sources": [1], "gist": "A thing."})
     summary = await summarize("It rains. It pours.", model=model)
     assert cited(summary.points[0], "It rains. It pours.") == ["It pours."]
 
@@ -264,7 +264,7 @@ TOWER = "Gulls nest here. The granite tower was built in 1821. Its lamp burned w
 async def supported(draft, cites, text, chooses):
     """The point that comes of a draft, and the quotes that its last request offered."""
     model = ScriptedModel(
-        {"points": [{"text": draft, "sources": cites}]}, {"sources": chooses, "text": text}
+        {"points": [{"text": draft, "sources": cites}]}, {"sources": chooses, "gist": text}
     )
     summary = await summarize(TOWER, model=model, reasks=0)
     [point] = summary.points
@@ -279,9 +279,9 @@ async def test_a_point_is_cut_to_the_quotes_that_are_chosen_for_it():
     assert (text, quotes) == ("A tower.", offered[1:])
 
 
-async def test_an_overlong_wording_does_not_replace_a_short_one():
+async def test_an_overlong_wording_is_replaced_by_its_quote():
     text, _, _ = await supported("A granite tower.", [2], "The tower, and so on. " * 20, [1])
-    assert text == "A granite tower."
+    assert text == "The granite tower was built in 1821."
 
 
 async def test_a_needless_citation_is_not_offered_beside_one_that_carries_the_point():
@@ -291,7 +291,7 @@ async def test_a_needless_citation_is_not_offered_beside_one_that_carries_the_po
 
 async def test_the_last_request_shows_no_word_of_a_point_that_its_quotes_lack():
     point = {"text": "Smeaton built the towers, of granite.", "sources": [2]}
-    model = ScriptedModel({"points": [point]}, {"sources": [1], "text": "A tower."})
+    model = ScriptedModel({"points": [point]}, {"sources": [1], "gist": "A tower."})
     await summarize(TOWER, model=model)
     assert model.requests[1].input["keywords"] == ["built", "towers", "granite"]
     assert "Smeaton" not in prompts(model)[1]

@@ -39,8 +39,8 @@ BOTH = {"risks": {"g1": {"text": "Both"}}}
 
 @pytest.mark.parametrize(
     "answer",
-    [UNWORDED, grouping(([3], "Term"), ([1, 2, 3], "All three"))],
-    ids=["worded twice", "worded with an entry of another group"],
+    [UNWORDED, grouping(([3], "Term"), ([1, 2, 3], "All three")), grouping(([1, 2], TERM))],
+    ids=["worded twice", "worded with an entry of another group", "worded as another entry"],
 )
 async def test_a_group_without_clear_wording_is_asked_about_alone(answer):
     model = ScriptedModel(answer, BOTH)
@@ -50,7 +50,7 @@ async def test_a_group_without_clear_wording_is_asked_about_alone(answer):
         Risk(text=TERM, files=["2.pdf"]),
     ]
     parts = [{"text": FEE}, {"text": LIABILITY}]
-    assert model.requests[1].input == {"groups": {"risks": {"g1": {"parts": parts}}}}
+    assert model.requests[1].input["groups"] == {"risks": {"g1": {"parts": parts}}}
 
 
 async def test_an_unlisted_entry_stands_alone_or_for_want_of_room_joins_the_likest_group():

@@ -74,6 +74,13 @@ async def test_no_later_prompt_shows_what_was_set_aside_nor_a_count_that_is_not_
     assert [part["aside"] for part in model.requests[2].input["parts"]] == [1, 0]
 
 
+async def test_an_entry_that_is_set_aside_but_also_put_in_a_group_is_kept():
+    answer = grouping(None, None)
+    answer["risks"]["groups"] = [{"entry_numbers": [1], "text": "fee"}]
+    merged = await combiner(Review, model=ScriptedModel(answer))(review("fee"), review("typo"))
+    assert (merged.risks, merged.minor) == ([Risk(text="fee")], [Risk(text="typo")])
+
+
 async def test_a_split_merge_sets_aside_too_and_then_shows_the_right_counts():
     seen = []
 
