@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from combinators.cli._extract import extract
 from combinators.cli._failure import one_line_errors
 from combinators.cli._flags import flattened
 from combinators.cli._fold import fold
@@ -29,7 +30,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for _command in (summarize, search, sort, themes, research, fold, laws, read, worker):
+for _command in (summarize, search, sort, themes, research, extract, fold, laws, read, worker):
     app.command(cls=Command)(flattened(one_line_errors()(_command)))
 
 

@@ -10,6 +10,7 @@ import typer
 
 from agent_turn import AgentTurnError, ContextOverflow, LimitExceeded, ProviderError
 from agent_turn._errors import explain
+from agent_turn.models._resolve import NO_MODEL
 from combinators._crossing.user_code import loaded
 from combinators.cli._terminal import note
 
@@ -43,7 +44,8 @@ def one_line_errors() -> Iterator[None]:
         raise typer.Exit(1) from None
 
 
-def _describe(error: BaseException) -> str:
+def message_of(error: BaseException) -> str:
+    """What went wrong, without the notes on where."""
     if isinstance(error, AgentTurnError):
         message = str(error)
         for in_python, as_flag in _AS_FLAGS.items():
@@ -52,11 +54,16 @@ def _describe(error: BaseException) -> str:
         detail = explain(error) if isinstance(error, ValueError) else str(error)
         message = " ".join(f"{_origin(error)}{type(error).__name__}: {detail}".split())
         message = f"{message.rstrip(':.')}."
+    return message
+
+
+def _describe(error: BaseException) -> str:
     # The command resumes from its cache, so advice on resuming in Python would mislead.
     notes = [note for note in getattr(error, "__notes__", ()) if "run.resume()" not in note]
-    if isinstance(error, ProviderError | LimitExceeded) and not isinstance(error, ContextOverflow):
+    is_general = isinstance(error, ProviderError | LimitExceeded) or str(error) == NO_MODEL
+    if is_general and not isinstance(error, ContextOverflow):
         notes = []  # The notes name the current item, which is not the cause of these errors.
-    return " ".join([message, *notes])
+    return " ".join([message_of(error), *notes])
 
 
 @contextmanager

@@ -1,18 +1,21 @@
 """agent-turn fold."""
 
+from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
 import typer
-from pydantic import BaseModel
 
 import combinators
-from agent_turn import Run, UsageError
+from agent_turn import InputError, UsageError
 from combinators._crossing.user_code import load
 from combinators.cli._failure import placed
 from combinators.cli._flags import flag
-from combinators.cli._input import EachOption, Files, Reader
+from combinators.cli._input import EachOption, Files, InputRow, Reader
+from combinators.cli._leaf import BatchOption, as_extractor, is_model
 from combinators.cli._runner import FoldRunner
-from combinators.cli._terminal import exact_data, is_shown_intact, show
+from combinators.cli._terminal import exact_data, is_shown_intact, note, show
+from combinators.documents._reading import some, write_json
+from combinators.extend import ABSENT
 
 CombinerName = Annotated[
     str,
@@ -36,6 +39,11 @@ def fold(
             "model to fill in. Without it, the items are the parts.",
         ),
     ] = None,
+    batch: BatchOption = None,
+    by: Annotated[
+        list[str] | None,
+        flag(None, "--by COLUMN", "Give one value for each value of this column. Repeatable."),
+    ] = None,
     fan_in: Annotated[int | None, flag(None, "--fan-in N", "Parts in one merge.")] = None,
     shape: Annotated[
         Literal["stable", "balanced", "left"],
@@ -48,29 +56,68 @@ def fold(
     reader: Reader,
     runner: FoldRunner,
 ) -> None:
-    """Merge items into one value with a combiner of your own."""
-    items, merge = reader.items(files, each), load(combiner)
-    step: Any = None if leaf is None else load(leaf)
-    if _is_model(step):
-        step = combinators.extractor(step)
-    if leaf is None and _is_model(merge) and isinstance(items[0].value, str):
+    """Merge items into one value, or one for each key, with your own combiner."""
+    rows = _with_values(reader.rows(files, each, by)) if by else []
+    items = rows or reader.items(files, each)
+    merge, step = load(combiner), None if leaf is None else load(leaf)
+    if is_model(step) or batch is not None:
+        step = as_extractor(step, batch, "With --batch, --leaf")
+    if leaf is None and is_model(merge) and isinstance(items[0].value, str):
         raise UsageError(
             f"{items[0].place} is text, not a {merge.__name__}. To have the model read each item "
             f"into one, pass --leaf {combiner}."
         )
-
-    def job() -> Run[Any]:
-        values = [item.value for item in items]
-        return combinators.fold(
-            values, merge, leaf=step, fan_in=fan_in, shape=shape, audit=audit, keep=runner.content
+    values = [item.value for item in items]
+    if by and leaf is None and not reader.columns:
+        values = _as_parts(rows, merge)
+    options: Any = {"leaf": step, "fan_in": fan_in, "shape": shape, "audit": audit}
+    options["keep"] = runner.content
+    with placed([item.place for item in items]):
+        if not by:
+            runner.run(lambda: combinators.fold(values, merge, **options), _show_value)
+            return
+        keys = [_Key(write_json(row.key, ensure_ascii=True), row.key) for row in rows]
+        in_turn = iter(keys)  # A value need not hold its key. fold_by asks for each in order.
+        runner.run(
+            lambda: combinators.fold_by(values, merge, key=lambda _: next(in_turn), **options),
+            lambda found: _show_value(_groups(found)),
+            _groups,
         )
 
-    with placed([item.place for item in items]):
-        runner.run(job, _show_value)
+
+@dataclass(frozen=True)
+class _Key:
+    """Cells that compare by their JSON, so that a list can be a key and true is not 1."""
+
+    text: str
+    cells: dict[str, Any] = field(compare=False)
+
+    def __repr__(self) -> str:
+        return self.text
 
 
-def _is_model(value: object) -> bool:
-    return isinstance(value, type) and issubclass(value, BaseModel)
+def _groups(found: dict[_Key, Any]) -> list[dict[str, Any]]:
+    return [{"key": key.cells, "value": value} for key, value in found.items()]
+
+
+def _as_parts(rows: list[InputRow], merge: Any) -> list[Any]:
+    """A Pydantic model refuses a cell that is none of its fields, so such a key is left out."""
+    cls = merge.type if isinstance(merge, combinators.Combiner) else merge
+    if not is_model(cls):
+        return [row.value for row in rows]
+    own = {*cls.model_fields, *(one.alias for one in cls.model_fields.values())}
+    return [
+        {name: cell for name, cell in row.cells.items() if name in own or name not in row.key}
+        for row in rows
+    ]
+
+
+def _with_values(rows: list[InputRow]) -> list[InputRow]:
+    if blank := [row.place for row in rows if row.value is ABSENT]:
+        if len(blank) == len(rows):
+            raise InputError("No row has anything under --column.")
+        note(f"Skipped rows with nothing under --column: {some(blank)}.")
+    return [row for row in rows if row.value is not ABSENT]
 
 
 def _show_value(value: object) -> None:

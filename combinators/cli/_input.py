@@ -1,7 +1,7 @@
 """The options that say how to read, and the two views of what was read: contents and items."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
@@ -20,6 +20,9 @@ from combinators.documents._reading import (
     Segment,
     read,
 )
+from combinators.documents._reading.content import is_blank
+from combinators.documents._reading.formats import _spelled
+from combinators.extend import ABSENT
 
 Files = Annotated[
     list[Path],
@@ -60,6 +63,18 @@ class InputItem(NamedTuple):
             self.text.replace("\n", "; " if isinstance(self.value, dict) else " ").split()
         )
         return line if len(line) <= most else f"{line[:most].rstrip()}..."
+
+
+class InputRow(NamedTuple):
+    """An item beside the whole row that --column cut it from."""
+
+    place: str
+    cells: dict[str, Any]
+    """An item that is no record stands under "text", beside its "place"."""
+    value: Any
+    """What `Reader.items` gives for it, or ABSENT if it has nothing under --column."""
+    key: dict[str, Any]
+    """Its cells under --by."""
 
 
 @dataclass(frozen=True)
@@ -128,6 +143,30 @@ class Reader:
             for segment in _segments(content, each or ("file" if file.in_folder else None))
         ]
 
+    def rows(
+        self, paths: Sequence[Path], each: Each | None = None, by: Sequence[str] = ()
+    ) -> list[InputRow]:
+        """As `items`, but with every cell and every row, whatever --column chooses."""
+        named = [*(self.columns or ()), *by]
+        has_header = self.header is None and not all(name.isdecimal() for name in named)
+        whole = replace(self, columns=None, header=has_header or self.header)
+        rows = []
+        for file, content in whole._read(paths, rows_are_items=True):
+            if named and content.kind != "rows":
+                raise UsageError(
+                    f"{'--by' if by else '--column'} needs a table, and {content.name} was read as "
+                    "text. Pass --format csv or --format jsonl."
+                )
+            shown, keys = _chosen(content, self.columns), _chosen(content, by)
+            for segment in _segments(content, each or ("file" if file.in_folder else None)):
+                place, value = content.place(segment.number), segment.value
+                cells = value if isinstance(value, dict) else {"place": place, "text": value}
+                if shown:
+                    value = _under(value, shown)
+                key = {column: cells.get(column) for column in keys}
+                rows.append(InputRow(place, cells, value, key))
+        return rows
+
     def _read(self, paths: Sequence[Path], *, rows_are_items: bool) -> list[tuple[File, Content]]:
         found = read(paths, Reading(note, rows_are_items, **asdict(self)))
         if self.columns and all(content.kind != "rows" for _, content in found):
@@ -139,3 +178,19 @@ def _segments(content: Content, each: Each | None) -> Sequence[Segment]:
     if content.kind == "rows" or (content.kind == "pages" and not each):
         return content.segments
     return list(content.split(each or "line"))
+
+
+def _chosen(table: Content, columns: Sequence[str] | None) -> list[str]:
+    """The columns as the table spells them. Raises InputError for one that it lacks."""
+    if not columns:
+        return []
+    records = (row.value for row in table.segments if isinstance(row.value, dict))
+    known = list(dict.fromkeys(column for record in records for column in record))
+    return [_spelled(column, known, table.name) for column in columns]
+
+
+def _under(row: Any, columns: Sequence[str]) -> Any:
+    fields = {column: row.get(column) for column in columns} if isinstance(row, dict) else {}
+    if is_blank(fields):
+        return ABSENT
+    return fields if len(columns) > 1 else fields[columns[0]]

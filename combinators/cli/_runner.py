@@ -12,12 +12,13 @@ import platformdirs
 import typer
 
 import telemetry
-from agent_turn import AgentTurnError, LiteLLM, Plan, Run, Snapshot, UsageError, scope
+from agent_turn import AgentTurnError, LiteLLM, Plan, Result, Run, Snapshot, UsageError, scope
 from combinators.cli._flags import flag
 from combinators.cli._terminal import note, show, show_entry, show_json
 from combinators.documents._reading import count
 
 T = TypeVar("T")
+R = TypeVar("R")
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,24 @@ class Runner(ModelFlags):
         as_data: Callable[[T], object] = lambda value: value,
     ) -> T:
         """Run `job()` and print its value. With --plan, print the plan and exit instead."""
+        return self._run(job, Run.wait, for_people, as_data)
+
+    def run_with_gaps(
+        self,
+        job: Callable[[], Run[T]],
+        for_people: Callable[[Result[T]], None],
+        as_data: Callable[[Result[T]], object],
+    ) -> Result[T]:
+        """As `run`, for a job that skips items. It prints and gives the whole result."""
+        return self._run(job, Run.wait_result, for_people, as_data)
+
+    def _run(
+        self,
+        job: Callable[[], Run[T]],
+        wait: Callable[[Run[T]], R],
+        for_people: Callable[[R], None],
+        as_data: Callable[[R], object],
+    ) -> R:
         self._check_report()
         cache: Path | Literal[False] = False if self.no_cache else _cache_file()
         limits = scope(concurrency=self.concurrency, max_cost=self.max_cost, cache=cache)
@@ -89,7 +108,7 @@ class Runner(ModelFlags):
         # What a user's own code prints is no part of the result.
         with scope(model=self.chosen_model()), limits, redirect_stdout(sys.stderr):
             run = job()
-            outcome = _Planned(run.plan()) if self.plan else self._wait(run)
+            outcome = _Planned(run.plan()) if self.plan else self._wait(run, wait)
         if isinstance(outcome, _Planned):
             _show_plan(outcome.plan, self.json)
             raise typer.Exit
@@ -100,10 +119,10 @@ class Runner(ModelFlags):
         note(_usage(run.snapshot()))
         return outcome
 
-    def _wait(self, run: Run[T]) -> T:
+    def _wait(self, run: Run[T], wait: Callable[[Run[T]], R]) -> R:
         try:
             with self._reported(run), telemetry.watch(run):
-                return run.wait()
+                return wait(run)
         except KeyboardInterrupt:
             note("Stopped." if self.no_cache else "Stopped. Run the same command to resume.")
             # The run has ended, but a normal exit would wait for a download in another thread.

@@ -1,0 +1,121 @@
+"""agent-turn extract."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any, NamedTuple
+
+import typer
+from pydantic import BaseModel
+
+from agent_turn import InputError, Result, UsageError
+from agent_turn.extend import to_data
+from combinators import pmap
+from combinators._crossing.user_code import load
+from combinators.cli._failure import message_of, placed
+from combinators.cli._flags import flag
+from combinators.cli._input import EachOption, Files, InputRow, Reader
+from combinators.cli._leaf import BatchOption, as_extractor
+from combinators.cli._runner import Runner
+from combinators.cli._table import show_csv, show_json_lines
+from combinators.cli._terminal import note
+from combinators.documents._reading import count
+from combinators.extend import ABSENT
+
+SOME_FAILED = 3
+MOST_NAMED = 20
+"""Failed rows on standard error. The output has the error of each."""
+
+
+def extract(
+    fields: Annotated[
+        str,
+        typer.Argument(
+            metavar="MODEL",
+            help="FILE.py:NAME of a Pydantic model with the fields to fill in, or of an extractor.",
+        ),
+    ],
+    files: Files,
+    *,
+    batch: BatchOption = None,
+    as_csv: Annotated[bool, flag("Output", "--csv", "Print CSV instead of JSON Lines.")] = False,
+    each: EachOption = None,
+    reader: Reader,
+    runner: Runner,
+) -> None:
+    """Print each row with new fields that the model fills in."""
+    if as_csv and runner.json and not runner.plan:
+        raise UsageError("Pass --csv or --json, not both.")
+    rows, read = reader.rows(files, each), as_extractor(load(fields), batch, "MODEL")
+    if not (asked := [row for row in rows if row.value is not ABSENT]):
+        raise InputError("No row has anything under --column.")
+
+    def for_people(result: Result[list[Any]]) -> None:
+        table = _table(rows, _readings(rows, result), read.type)
+        if as_csv:
+            show_csv(*table)
+        else:
+            show_json_lines(table.rows)
+
+    with placed([row.place for row in asked]):
+        result = runner.run_with_gaps(
+            lambda: pmap([row.value for row in asked], read, on_error="skip", name="extract"),
+            for_people,
+            lambda result: _table(rows, _readings(rows, result), read.type).rows,
+        )
+    readings = zip(rows, _readings(rows, result), strict=True)
+    if failed := [f"{row.place}: {one.error}" for row, one in readings if one.error]:
+        note(f"{len(failed):,} of {count(len(rows), 'row')} got no fields:")
+        for line in failed[:MOST_NAMED]:
+            note(f"  {line}")
+        if len(failed) > MOST_NAMED:
+            note(f"  and {len(failed) - MOST_NAMED:,} more, each with its error in the output.")
+        raise typer.Exit(SOME_FAILED)
+
+
+class _Reading(NamedTuple):
+    value: BaseModel | None
+    error: str | None
+
+
+class _Table(NamedTuple):
+    columns: list[str]
+    rows: list[dict[str, Any]]
+
+
+def _readings(rows: Sequence[InputRow], result: Result[list[Any]]) -> list[_Reading]:
+    """One for each row. The result lacks those that had nothing to read."""
+    errors = {index: " ".join(message_of(one).split()) for index, one in result.missing.items()}
+    found = (_Reading(value, errors.get(n)) for n, value in enumerate(result.value or ()))
+    blank = _Reading(None, "It has nothing under --column.")
+    return [blank if row.value is ABSENT else next(found) for row in rows]
+
+
+def _table(rows: Sequence[InputRow], readings: Sequence[_Reading], cls: type[BaseModel]) -> _Table:
+    """Each row with its own cells, then the new fields, then its error."""
+    dumps = [_dump(reading.value) for reading in readings]
+    columns = dict.fromkeys(column for row in rows for column in row.cells)
+    fields = list(dict.fromkeys(field for dump in dumps for field in dump) or cls.model_fields)
+    added = _free_names([*fields, "error"], set(columns))
+    extended = [
+        row.cells | dict(zip(added, [*map(dump.get, fields), reading.error], strict=True))
+        for row, dump, reading in zip(rows, dumps, readings, strict=True)
+    ]
+    return _Table([*columns, *added], extended)
+
+
+def _dump(value: BaseModel | None) -> dict[str, Any]:
+    data = {} if value is None else to_data(value)
+    return data if isinstance(data, dict) else {"value": data}
+
+
+def _free_names(wanted: Sequence[str], taken: set[str]) -> list[str]:
+    """A name that is taken gets "new_" before it, until no column or other field has it."""
+    names = []
+    for name in wanted:
+        free = name
+        while free in taken or (free != name and free in wanted):
+            free = f"new_{free}"
+        if free != name:
+            note(f"There is a column {name!r} already, so the new one is {free!r}.")
+        taken.add(free)
+        names.append(free)
+    return names
