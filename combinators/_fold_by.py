@@ -103,7 +103,8 @@ def fold_by(
     are not listed here are as for `fold`.
 
     Args:
-        key: A plain function from an item, as it was given, to a dict key. It is called at once.
+        key: A plain function from an item, as it was given, to a dict key. It is called before
+            `fold_by` returns, once for each item and in order.
         on: Refused, because a cluster runs only `fold`.
         on_error: With "skip", the run goes on past an item whose key or leaf fails, and past a key
             whose merge fails. A key with no value is left out, and `Result.missing` has the error

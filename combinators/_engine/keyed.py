@@ -4,7 +4,6 @@ Inside the trees, items are numbered as if they were sorted by key, so that each
 range. Everything that a user sees has their numbers in the input.
 """
 
-import reprlib
 from bisect import bisect_right
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -161,7 +160,7 @@ class _KeyedBranch(Branch):
     @property
     def doing(self) -> str:
         first, last = self.items[0], self.items[-1]
-        return f"While merging the key {reprlib.repr(self.key)}, from item {first} to item {last}."
+        return f"While merging the key {self.key!r:.200}, from item {first} to item {last}."
 
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
