@@ -1,7 +1,6 @@
 """Several turns that ask the same question, answered by one request."""
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias, TypeVar, Unpack
 
@@ -26,8 +25,10 @@ from agent_turn._sending.retry import sending
 from agent_turn._turn import numbered
 from agent_turn._turn.settings import TurnOptions
 from agent_turn._turn.turn import FinishingTurn
+from agent_turn.models._identity.bookkeeping import answering
 from agent_turn.models._prompt import ToolCall
 from agent_turn.models._protocol import ModelBase, Reply, Request
+from agent_turn.models._resolve import as_given
 
 Out = TypeVar("Out")
 
@@ -73,12 +74,15 @@ class Member(FinishingTurn[Out]):
         self._batch = batch
         self.model = resolve_model(self._settings.model)
         self._cache = as_cache(self._settings.cache, current_scope.get().cache)
+        self._key = request_key(self.model, self._request(self._prompt)) if self._cache else b""
 
     def alone(self) -> Run[Out]:
         return self(self._data)
 
     def recall(self) -> tuple[Out] | tuple[()]:
         """The result, if the cache holds it."""
+        if not (self._cache and self._cache.store.get(self._key)):
+            return ()
         return self._replayed(self.model, self._cache, self._data, self._prompt)
 
     def share(self, room: Room) -> float:
@@ -99,8 +103,9 @@ class Member(FinishingTurn[Out]):
         async def ask() -> list[Answer]:
             progress().advance(total=1)
             sender = sending(self.model, self._settings.timeout, self._settings.retries)
-            texts = numbered.answers(await sender.request(request), request, len(members))
-            answers = self._keep(members, texts)
+            with answering(as_given(self.model)):  # What it changes in itself changes no key.
+                reply = await sender.request(request)
+            answers = self._keep(members, numbered.answers(reply, request, len(members)))
             if not any(answers):
                 raise OutputError("The reply has no valid answer for any item of the batch.")
             progress().advance(done=1, depth=1)
@@ -120,27 +125,29 @@ class Member(FinishingTurn[Out]):
         rerun would find another value than this run went on with.
         """
         answers: list[Answer] = []
-        fresh: dict[bytes, Reply] = {}
+        fresh: dict[bytes, str] = {}
         for member, text in zip(members, texts, strict=True):
+            text = fresh.get(member._key, text)
             try:
-                answers.append(member.recall() or member._take(text, fresh))
+                if not (answer := member.recall()) and text:
+                    answer = member._checked(text)
+                    if answer and self._cache:
+                        fresh[member._key] = text
+                answers.append(answer or None)
             except Exception as error:
                 answers.append(error)
         if self._cache and fresh:
-            self._cache.store.put(fresh)
+            self._cache.store.put({key: self._as_reply(text) for key, text in fresh.items()})
         return answers
 
-    def _take(self, text: str | None, fresh: dict[bytes, Reply]) -> tuple[Out] | None:
-        """The result of the answer `text`, if that is valid. It then joins `fresh`."""
-        key = request_key(self.model, self._request(self._prompt)) if self._cache else None
-        if text := fresh[key].calls[0].arguments if key in fresh else text:
-            with suppress(ValueError):
-                result = self._finish(self._tool().parse(text))
-                if key:
-                    call = ToolCall(self._settings.output_tool, text)
-                    fresh[key] = Reply((call,), finish="tool_calls")
-                return (result,)
-        return None
+    def _checked(self, text: str) -> tuple[Out] | tuple[()]:
+        try:
+            return (self._finish(self._tool().parse(text)),)
+        except ValueError:
+            return ()
+
+    def _as_reply(self, text: str) -> Reply:
+        return Reply((ToolCall(self._settings.output_tool, text),), finish="tool_calls")
 
     def _written(self) -> int:
         return guess_characters(numbered.entry(self._tool().spec.parameters))

@@ -174,7 +174,7 @@ class ModelBase:
         return self.price(input_tokens, output_tokens)
 
     def output_limit(self, wanted: int) -> int:
-        """The limit on output tokens to send where a budget needs one and the turn set none."""
+        """Where the turn sets no limit on output tokens: the one for a budget, or for a batch."""
         return wanted
 
     def context_window(self) -> int | None:

@@ -2,9 +2,12 @@
 
 import asyncio
 import json
+from typing import Any
 
 import pytest
 from batch_models import READ, RowModel, Words, is_batch, items_in, rows, shout, shouted
+from clock import in_virtual_time, now
+from pydantic import BaseModel
 
 from agent_turn import (
     ContextOverflow,
@@ -15,6 +18,9 @@ from agent_turn import (
     ToolCall,
     scope,
 )
+from agent_turn.models._http.wire import Wire
+from agent_turn.models._schemas.reshape import closed
+from agent_turn.testing import FunctionModel
 from combinators import extractor, fold, pmap
 
 
@@ -150,6 +156,38 @@ async def test_an_outage_splits_nothing():
     for n, error in result.missing.items():
         assert (error.transient, error.status) == (True, 503)
         assert error.__notes__ == [f"While working on item {n}."]
+
+
+def test_an_outage_is_waited_out_with_whole_batches():
+    began = []
+
+    def down_for_two_minutes(request, reply):
+        if len(model.requests) > 2:
+            began.append(now())
+            if now() < began[0] + 120:
+                raise ProviderError("down", status=500, transient=True)
+        return reply
+
+    with scope(model=(model := RowModel(shout, down_for_two_minutes))):
+        assert in_virtual_time(pmap(rows(100), READ, on_error="skip")) == shouted(rows(100))
+    assert len(model.requests) > 20
+    assert set(model.sizes) == {5}
+
+
+async def test_a_cut_reply_under_a_reshaped_schema_keeps_its_true_values():
+    class Fact(BaseModel):
+        about: Any
+
+    def respond(request):
+        if not is_batch(request):
+            return {"about": 3}
+        as_text = json.dumps({"answers": [{"item": n, "about": str(n)} for n in (1, 2, 3)]})
+        wire = Wire(request, {"answer": closed(request.output_schema)}, True, True)
+        return wire.reply({"content": as_text[:-5]}, "length")
+
+    facts = await pmap(rows(3), extractor(Fact, batch=3, model=(model := FunctionModel(respond))))
+    assert [fact.about for fact in facts] == [1, 2, 3]
+    assert len(model.requests) == 2
 
 
 async def test_a_passing_error_sends_the_same_batch_again(monkeypatch):

@@ -6,12 +6,38 @@ import random
 from typing import Annotated, Literal
 
 import pytest
-from batch_models import READ, RowModel, Words, is_batch, items_in, rows, shout, shouted
+from batch_models import (
+    READ,
+    RowModel,
+    Words,
+    answer_each,
+    is_batch,
+    items_in,
+    rows,
+    shout,
+    shouted,
+)
+from dialects import AnthropicProtocol, GeminiProtocol
 from pydantic import BaseModel, Field, field_validator
+from servers import OpenAIProtocol, call, completion
 
-from agent_turn import Cache, InputError, UsageError, scope
+from agent_turn import Cache, InputError, Reply, ToolCall, UsageError, scope
+from agent_turn.extend import account
 from agent_turn.testing import FunctionModel, RandomModel, invent
-from combinators import Cited, Concat, Count, Grounded, Sum, extractor, fold, hylo, pmap
+from combinators import (
+    Cited,
+    Concat,
+    Count,
+    Grounded,
+    Sum,
+    extractor,
+    fold,
+    fold_by,
+    hylo,
+    pmap,
+    scan,
+)
+from telemetry._outline import Outline
 
 
 @pytest.mark.parametrize("shape", ["balanced", "stable", "left"])
@@ -81,6 +107,23 @@ async def test_the_request_of_a_batch():
     assert list(answers["items"]["properties"]) == ["item", "main_topic"]
 
 
+@pytest.mark.parametrize("protocol", [OpenAIProtocol, AnthropicProtocol, GeminiProtocol])
+async def test_each_provider_takes_a_batch(protocol):
+    class Tagged(BaseModel):
+        tags: dict[str, int]
+        theme: Theme
+
+    def respond(body):
+        tags = [{"key": "a", "value": 1}] if protocol is GeminiProtocol else {"a": 1}
+        answers = [{"item": n, "tags": tags, "theme": {"name": "x", "ids": [n]}} for n in (1, 2)]
+        return completion(call("answer", {"answers": answers}))
+
+    with protocol(respond) as server:
+        found = await pmap(rows(2), extractor(Tagged, batch=2, model=server.model()))
+    assert [(each.tags, each.theme.ids) for each in found] == [({"a": 1}, {1}), ({"a": 1}, {2})]
+    assert len(server.requests) == 1
+
+
 async def test_a_field_may_be_called_item():
     class Line(BaseModel):
         item: str
@@ -115,6 +158,20 @@ async def test_no_model_is_needed_if_code_gives_every_field():
     assert await run == shouted(rows(7))
 
 
+async def test_a_batch_spans_the_keys_of_fold_by_and_the_prefixes_of_scan():
+    model, items = RowModel(shout), rows(10)
+    with scope(model=model):
+        runs = (
+            fold_by(items, Words, key=lambda x: x[-1] in "13579", leaf=READ),
+            scan(items, Words, leaf=READ),
+        )
+    assert [run.plan().requests for run in runs] == [2, 2]
+    by_key, prefixes = [await run for run in runs]
+    assert by_key[True].words == [item.upper() for item in items[1::2]]
+    assert [len(prefix.words) for prefix in prefixes] == list(range(1, 11))
+    assert model.sent == [items[:5], items[5:]] * 2
+
+
 # The cache.
 
 
@@ -143,6 +200,21 @@ async def test_an_item_that_went_alone_is_found_again(tmp_path):
         assert pmap(rows(6), READ).plan().cached_calls == 6
         await pmap(rows(8), READ)
     assert model.sizes == [5, 1, 2]
+
+
+async def test_a_model_that_counts_its_requests_keeps_its_cache_keys(tmp_path):
+    class Counting:
+        calls = 0
+
+        async def request(self, request):
+            self.calls += 1
+            arguments = json.dumps(answer_each(request, shout))
+            return Reply((ToolCall(request.output_tool, arguments),))
+
+    for model in (first := Counting(), second := Counting()):
+        with scope(model=model, cache=tmp_path / "cache", concurrency=1):
+            assert await pmap(rows(15), READ) == shouted(rows(15))
+    assert (first.calls, second.calls) == (3, 0)
 
 
 async def test_each_size_of_batch_has_its_own_answers(tmp_path):
@@ -336,6 +408,15 @@ async def test_a_span_says_which_items_its_batch_held(spans):
     found = [[s.attributes.get(f"agent_turn.{n}") for n in names] for s in spans("invoke_agent")]
     assert sorted(found) == [[0, 5, 0, 5, 1], [5, 10, 0, 5, 1], [10, 11, 0, None, 1]]
     assert run.snapshot().usage.requests == len(spans("chat")) == 3
+
+
+async def test_the_report_shows_the_batches():
+    with scope(model=RandomModel()):
+        run = fold(rows(20), Summary, leaf=extractor(Summary, batch=5), fan_in=4)
+    await run
+    outline = Outline(account(run))
+    assert sum(entry.name == "extract Summary" for entry, _ in outline.rows) == 4
+    assert outline.omitted == 0
 
 
 async def test_a_plan_counts_what_a_batch_sends():

@@ -81,7 +81,9 @@ class Wire:
         for call in written:
             name, arguments = (call["function"].get(key) or "" for key in ("name", "arguments"))
             arguments = arguments if arguments.strip() else "{}"
-            restored = restore_text(arguments, self.schemas.get(name, {}))
+            restored = restore_text(
+                arguments, self.schemas.get(name, {}), is_cut=finish == "length"
+            )
             calls.append(ToolCall(name, restored, call.get("id") or ""))
             kept.append({k: call[k] for k in call.keys() - {"id", "type", "index", "function"}})
             if restored != arguments and arguments.lstrip().startswith("{"):

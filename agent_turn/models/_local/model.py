@@ -9,6 +9,7 @@ from typing import Literal
 
 from agent_turn._errors import ContextOverflow, ProviderError, UsageError
 from agent_turn.models._identity.built_in import subclass_settings
+from agent_turn.models._local.decoding import MAX_OUTPUT_TOKENS
 from agent_turn.models._local.engine import engine_for
 from agent_turn.models._local.weights import cause, files, hub
 from agent_turn.models._protocol import ModelBase, Reply, Request
@@ -64,6 +65,9 @@ class Local(ModelBase):
 
     def price(self, input_tokens: int, output_tokens: int) -> float:
         return 0.0
+
+    def output_limit(self, wanted: int) -> int:
+        return min(wanted, MAX_OUTPUT_TOKENS)
 
     def context_window(self) -> int | None:
         """From the model's config.json, so None until that has been downloaded."""

@@ -8,6 +8,8 @@ import json
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from pydantic_core import from_json
+
 Schema = Mapping[str, Any]
 
 PAIRS = "x-agent-turn-pairs"
@@ -25,10 +27,13 @@ def restore(data: Any, schema: Schema, *, unfinished: bool = False) -> Any:
     return _Restorer(schema.get("$defs", {}), unfinished).any(data, [schema])
 
 
-def restore_text(arguments: str, schema: Schema) -> str:
-    """The same for JSON text, which comes back untouched unless something had to change."""
+def restore_text(arguments: str, schema: Schema, *, is_cut: bool = False) -> str:
+    """The same for JSON text, which comes back untouched unless something had to change.
+
+    Text that `is_cut` at the output limit is read as far as it goes, since a batch can use that.
+    """
     try:
-        data = json.loads(arguments)
+        data = from_json(arguments, allow_partial=True) if is_cut else json.loads(arguments)
         restored = {} if data is None else restore(data, schema)
         return arguments if restored == data else json.dumps(restored)
     except (ValueError, RecursionError):
