@@ -43,7 +43,7 @@ def known(ticket: Ticket) -> dict[str, object]:
     }
 
 
-read = extractor(Report, given=known)
+read = extractor(Report, given=known, batch=25)
 
 ROWS = [
     {"category": "card", "text": "My new card has not arrived after two weeks."},
@@ -62,6 +62,6 @@ def load(path: str | None) -> list[Ticket]:
 
 
 if __name__ == "__main__":
-    run = fold(load(sys.argv[1] if sys.argv[1:] else None), Report, leaf=read)
+    run = fold(load(sys.argv[1] if sys.argv[1:] else None), Report, leaf=read, fan_in=25)
     print(run.plan(), file=sys.stderr)
     print(run.wait().model_dump_json(indent=2))
