@@ -17,6 +17,7 @@ from combinators.cli._sort import sort
 from combinators.cli._summarize import summarize
 from combinators.cli._terminal import note
 from combinators.cli._themes import themes
+from combinators.cli._tune import tune
 from combinators.cli._worker import worker
 
 __all__ = ["main"]
@@ -30,7 +31,8 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for _command in (summarize, search, sort, themes, research, extract, fold, laws, read, worker):
+_COMMANDS = (summarize, search, sort, themes, research, extract, fold, laws, tune, read, worker)
+for _command in _COMMANDS:
     app.command(cls=Command)(flattened(one_line_errors()(_command)))
 
 

@@ -2,14 +2,18 @@
 
 from typing import Annotated
 
+from agent_turn import Run, UsageError
 from combinators import recipes
 from combinators.cli._flags import flag
 from combinators.cli._input import EachOption, Files, Reader
+from combinators.cli._other_model import other_model
 from combinators.cli._runner import Runner
 from combinators.cli._terminal import show, show_entry
+from combinators.cli._theme_check import Checked, as_data, checked, show_check
 from combinators.documents._reading import count
 
 EXAMPLES = 2
+SAMPLE = 300
 
 
 def themes(
@@ -19,11 +23,25 @@ def themes(
         str | None, flag(None, "--by TEXT", 'What themes are about, as in "the cause".')
     ] = None,
     most: Annotated[int, flag(None, "--max N", 'The most themes, besides "other".', min=1)] = 30,
+    check: Annotated[
+        str | None,
+        flag(
+            None,
+            "--check MODEL",
+            "Have this model place a random sample again, and give intervals for what it would "
+            "count.",
+        ),
+    ] = None,
+    sample: Annotated[
+        int | None, flag(None, "--sample N", "How many items --check reads. By default 300.", min=1)
+    ] = None,
     each: EachOption = None,
     reader: Reader,
     runner: Runner,
 ) -> None:
     """Group lines, rows or files into themes, with exact counts."""
+    if sample and check is None:
+        raise UsageError("--sample is the size of a check. Pass --check MODEL too.")
     items = reader.items(files, each)
 
     def for_people(found: recipes.Themes) -> None:
@@ -38,4 +56,16 @@ def themes(
             show_entry(" " * len(figures), theme.description, *quoted)
 
     values = [item.value for item in items]
-    runner.run(lambda: recipes.themes(values, most, by=by), for_people)
+
+    def job() -> Run[recipes.Themes]:
+        return recipes.themes(values, most, by=by)
+
+    def with_intervals(found: Checked) -> None:
+        for_people(found.themes)
+        show_check(found, items)
+
+    if check is None:
+        runner.run(job, for_people)
+    else:
+        model, size = other_model(runner, check), sample or SAMPLE
+        runner.run(lambda: checked(job(), values, most, by, model, size), with_intervals, as_data)

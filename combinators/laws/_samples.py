@@ -1,6 +1,7 @@
 """The values that a check draws its parts from."""
 
 import sys
+from collections.abc import Callable
 from typing import Any
 
 from agent_turn import InputError
@@ -13,18 +14,23 @@ DRAWN = 200
 
 
 def pool(samples: Any, merge: Merge, seed: int) -> list[Any]:
-    """The distinct samples, simplest first."""
+    """The parts that a law is checked on."""
+    if len(found := distinct(samples, merge.check, seed)) < 3:
+        raise InputError(
+            f"A law needs at least 3 different samples, and there are {len(found)}. "
+            "Twenty or more realistic ones give a verdict that means something."
+        )
+    return found
+
+
+def distinct(samples: Any, check: Callable[[Any, str], Any], seed: int) -> list[Any]:
+    """The different samples, simplest first."""
     strategies = sys.modules.get("hypothesis.strategies")
     is_strategy = strategies and isinstance(samples, strategies.SearchStrategy)
     values = _draw(samples, seed) if is_strategy else listed(samples)
-    checked = (merge.check(value, f"Sample {index}") for index, value in enumerate(values))
-    distinct = {(show(value), show(hidden_values(value))): value for value in checked}
-    if len(distinct) < 3:
-        raise InputError(
-            f"A law needs at least 3 different samples, and there are {len(distinct)}. "
-            "Twenty or more realistic ones give a verdict that means something."
-        )
-    return [distinct[key] for key in sorted(distinct, key=lambda key: (len(key[0]), key))]
+    checked = (check(value, f"Sample {index}") for index, value in enumerate(values))
+    found = {(show(value), show(hidden_values(value))): value for value in checked}
+    return [found[key] for key in sorted(found, key=lambda key: (len(key[0]), key))]
 
 
 def _draw(strategy: Any, seed: int) -> list[Any]:

@@ -15,7 +15,7 @@ def bounds(numbers: Sequence[float], risk: float = RISK) -> tuple[float, float]:
     """Student's bounds on the mean. Each is wrong with probability `risk`."""
     if len(numbers) < FEWEST_TRIALS:
         return -math.inf, math.inf
-    margin = _student(1 - risk, len(numbers) - 1) * stdev(numbers) / math.sqrt(len(numbers))
+    margin = student(1 - risk, len(numbers) - 1) * stdev(numbers) / math.sqrt(len(numbers))
     return fmean(numbers) - margin, fmean(numbers) + margin
 
 
@@ -30,7 +30,7 @@ def more_trials(numbers: Sequence[float], threshold: float) -> int:
     return max(math.ceil(needed) - count, count // 2)
 
 
-def _student(probability: float, freedom: int) -> float:
+def student(probability: float, freedom: int) -> float:
     """The quantile of Student's t, by its Cornish-Fisher series."""
     z = NormalDist().inv_cdf(probability)
     return (

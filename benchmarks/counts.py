@@ -1,0 +1,31 @@
+"""How often do the intervals of estimate_counts hold the true count? The labellers are simulated.
+
+python benchmarks/counts.py [SEEDS] [banking77_train.csv]
+
+With the file, the 77 labels are those of its category column.
+"""
+
+import csv
+import sys
+from pathlib import Path
+from statistics import fmean
+
+sys.path.append(str(Path(__file__).parent.parent / "tests" / "support"))
+from known_labellers import cases, coverage
+
+
+def main(seeds="1000", path=None):
+    labels = None
+    if path:
+        with open(path, newline="", encoding="utf-8") as file:
+            labels = [row["category"] for row in csv.DictReader(file)]
+    print(f"{'':22}{'checks':>8}{'coverage':>10}{'worst label':>13}{'width / sample alone':>22}")
+    for name, (truths, given) in cases(labels_77=labels).items():
+        for checks in (50, 300):
+            covered, width = coverage(truths, given, checks, range(int(seeds)))
+            mean, worst = fmean(covered.values()), min(covered.values())
+            print(f"{name:22}{checks:8}{mean:10.1%}{worst:13.1%}{width:22.2f}", flush=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,103 @@
+"""agent-turn tune."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from pydantic import BaseModel
+
+from agent_turn import Run, UsageError
+from combinators import Extractor, extractor, laws
+from combinators._crossing.user_code import REFERENCE, load
+from combinators.cli._failure import placed
+from combinators.cli._flags import flag
+from combinators.cli._input import EachOption, Reader
+from combinators.cli._other_model import other_model
+from combinators.cli._runner import Runner
+from combinators.cli._terminal import show
+
+
+def tune(
+    subject: Annotated[
+        str,
+        typer.Argument(
+            metavar="SUBJECT",
+            help="FILE.py:NAME of a combiner, an extractor, or a Pydantic model, which is taken "
+            "as an extractor with --batch and otherwise as a combiner.",
+        ),
+    ],
+    samples: Annotated[
+        str,
+        typer.Argument(
+            metavar="SAMPLES",
+            help="A file of parts to merge or of items to read, or FILE.py:NAME for a list or a "
+            "function that returns one.",
+        ),
+    ],
+    *,
+    fan_in: Annotated[
+        str | None, flag(None, "--fan-in N,N", "The fan-ins to try. By default 2,4,8,16.")
+    ] = None,
+    batch: Annotated[
+        str | None, flag(None, "--batch N,N", "The batch sizes to try. By default 1,10,25.")
+    ] = None,
+    versus: Annotated[
+        list[str] | None,
+        flag(None, "--versus MODEL", "Another model to try, beside --model. Repeatable."),
+    ] = None,
+    items: Annotated[
+        int | None,
+        flag(None, "--items N", "The size of the real job. By default, that of SAMPLES.", min=2),
+    ] = None,
+    judge: Annotated[
+        str | None, flag(None, "--judge FILE.py:NAME", "Decides whether a text carries a fact.")
+    ] = None,
+    max_calls: Annotated[
+        int, flag(None, "--max-calls N", "The most merges or requests in all.", min=1)
+    ] = 400,
+    seed: Annotated[int, flag(None, "--seed N", "Chooses the samples.")] = 0,
+    each: EachOption = None,
+    reader: Reader,
+    runner: Runner,
+) -> None:
+    """Measure what each fan-in or batch size costs, and what it loses."""
+    options: dict[str, Any] = {"items": items, "max_calls": max_calls, "seed": seed}
+    options |= {"fan_in": _sizes("--fan-in", fan_in), "batch": _sizes("--batch", batch)}
+    options["judge"] = judge and load(judge)
+    tuned = load(subject)
+    is_class = isinstance(tuned, type) and issubclass(tuned, BaseModel)
+    if is_class and batch:
+        tuned = extractor(tuned)
+    if REFERENCE.fullmatch(samples) or samples.endswith(".py"):
+        named = load(samples)
+        values, places = named() if callable(named) else named, []
+    else:
+        read = reader.items([Path(samples)], each)
+        values, places = [item.value for item in read], [item.place for item in read]
+        if is_class and not isinstance(tuned, Extractor) and isinstance(values[0], str):
+            raise UsageError(
+                f"{places[0]} is text, not a {tuned.__name__}. To try batches of such items, pass "
+                "--batch 1,10,25. To try fan-ins, give parts that are ready to merge."
+            )
+    if versus:
+        names = filter(None, [runner.model.strip(), *versus])
+        options["models"] = [other_model(runner, name) for name in names]
+
+    def job() -> Run[Any]:
+        return laws.tune(tuned, values, **options)
+
+    with placed(places):
+        runner.run(job, lambda table: show(str(table)), _as_data)
+
+
+def _sizes(name: str, text: str | None) -> list[int] | None:
+    try:
+        return None if text is None else [int(size) for size in text.split(",")]
+    except ValueError:
+        raise UsageError(f"{name} takes whole numbers, as in 4,8,16, not {text}.") from None
+
+
+def _as_data(table: laws.FanInTable | laws.BatchTable) -> object:
+    """A model is given by its name alone, since its settings may hold a key."""
+    rows = [{key: v for key, v in vars(row).items() if key != "model"} for row in table]
+    return {**vars(table), "rows": rows}

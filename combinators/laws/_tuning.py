@@ -1,0 +1,230 @@
+"""What `tune` found, as data and as text."""
+
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Generic, TypeVar
+
+from agent_turn import Model, UsageError
+from combinators.laws._columns import cell, table
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Row:
+    model: Model | str | None = dataclasses.field(compare=False)
+    """As it stood in `models`, or None without that."""
+    model_name: str
+    """Its name, or "" for a plain function or a class that code merges."""
+    interval: tuple[float, float] | None = None
+    """A 95% interval for the row's retention or agreement."""
+    noise: float | None = None
+    """The mean distance between two answers to the same request."""
+    calls: int = 0
+    """The merges, or the requests of an extractor, that a run over `items` makes."""
+    tokens: int | None = None
+    """About how many tokens they read and write, or None if a plan cannot see them."""
+    cost: float | None = None
+    """About what they cost in US dollars, or None where that is unknown."""
+    error: str | None = None
+    """Why the model could not do this at all. The row then has no figures."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class FanInRow(_Row):
+    """One fan-in with one model."""
+
+    fan_in: int
+    """The most parts in one merge."""
+    retention: float | None = None
+    """The share of the items' facts expected at the root, or None if the samples have no facts."""
+    drift: float | None = None
+    """The mean distance between a merge and the same parts in another grouping."""
+    reach: int = 0
+    """The samples under the largest merge that was run. Larger merges are predicted from it."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class BatchRow(_Row):
+    """One batch size with one model. The figures are those of the field that did worst."""
+
+    batch: int
+    """The most items in one request."""
+    agreement: float | None = None
+    """The share of the items that get the answer which they got alone."""
+    field: str | None = None
+    """The field with the least agreement, or None if every answer was the same."""
+    agreement_in: Mapping[str, float] = dataclasses.field(default_factory=dict)
+    """The agreement in each field."""
+    noise_in: Mapping[str, float] = dataclasses.field(default_factory=dict)
+    """The noise in each field."""
+    failed: int = 0
+    """The items that had an answer alone and none here. They count as disagreeing."""
+    resent: int = 0
+    """The requests beyond the plan: re-asks, retries and the pieces of batches that failed.
+
+    They count towards the cost. Answers that came from the cache show none.
+    """
+
+
+R = TypeVar("R", bound=_Row)
+
+
+@dataclass(frozen=True)
+class _Table(Generic[R]):
+    rows: Sequence[R]
+    """For each model in turn, one for each size."""
+    items: int
+    """The number of items that the figures are for."""
+    samples: int
+    """How many of the samples were used."""
+
+    def __iter__(self) -> Iterator[R]:
+        return iter(self.rows)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, index: int) -> R:
+        return self.rows[index]
+
+    def _cheapest(self, what: str, of: Callable[[R], float | None], least: float, fix: str) -> R:
+        if isinstance(least, bool) or not isinstance(least, int | float) or not 0 <= least <= 1:
+            raise UsageError(f"min_{what} is a share, from 0 to 1, not {least!r}.")
+        measured = [(row, share) for row in self if (share := of(row)) is not None]
+        if not measured:
+            raise UsageError(f"No row has a {what} to choose by.\n\n{self}")
+        if not (good := [(row, share) for row, share in measured if share >= least]):
+            raise UsageError(f"No row's {what} is {least:g} or more. {fix}\n\n{self}")
+        is_priced = all(row.cost is not None for row, _ in good)
+
+        def price(one: tuple[R, float]) -> tuple[float, ...]:
+            row, share = one
+            return (row.cost or 0) if is_priced else 0, row.tokens or 0, row.calls, -share
+
+        return min(good, key=price)[0]
+
+    def _text(self, size: str, columns: dict[str, Callable[[R], str]], notes: list[str]) -> str:
+        every: dict[str, Callable[[R], str]] = {
+            "model": lambda row: cell(row.model_name or "-"),
+            size: lambda row: str(getattr(row, size)),
+        }
+        figures: dict[str, Callable[[R], str]] = {
+            **columns,
+            "tokens": lambda row: _figure(row.tokens, "{:,}"),
+            "cost": lambda row: _figure(row.cost, "${:,.4f}"),
+        }
+        rows = [
+            [write(row) for write in every.values()]
+            + ["-" if row.error else write(row) for write in figures.values()]
+            for row in self
+        ]
+        failures = [
+            f"{cell(row.model_name)} failed at {size}={getattr(row, size)}: {cell(row.error)}"
+            for row in self
+            if row.error
+        ]
+        return table([[*every, *figures], *rows], notes + failures)
+
+
+@dataclass(frozen=True)
+class FanInTable(_Table[FanInRow]):
+    """What `tune` found for a combiner: a `FanInRow` for each setting. Print it to see them."""
+
+    is_judged: bool
+    """Whether a judge, and not the test by shared words, said which facts survived."""
+
+    def best(self, *, min_retention: float) -> FanInRow:
+        """The cheapest row whose retention is at least this. Raises UsageError if there is none.
+
+        Where a price is unknown, the cheapest is the one with the fewest tokens.
+        """
+        fix = "Give the fields rules or more room, or try another model."
+        return self._cheapest("retention", lambda row: row.retention, min_retention, fix)
+
+    def __str__(self) -> str:
+        notes = [
+            f"The figures are for the merges of a fold of {self.items:,} items, from "
+            f"{self.samples:,} samples."
+        ]
+        if all(row.retention is None for row in self):
+            notes.append("The samples hold no free text, so there are no facts to follow.")
+        elif not self.is_judged:
+            notes.append(
+                "Facts were matched by their words, which misses a paraphrase at every level. So "
+                "read retention as a lower bound, good for ranking the rows. A judge sees more."
+            )
+        if any(not row.error and row.reach < self.items for row in self):
+            notes.append(
+                "Reach is the samples under the largest merge that was run. Larger merges are "
+                "predicted from it, and the interval does not cover a model that does worse there."
+            )
+        columns: dict[str, Callable[[FanInRow], str]] = {
+            "retention": lambda row: _figure(row.retention),
+            "95%": _interval,
+            "reach": lambda row: f"{row.reach:,}",
+            "drift": lambda row: _figure(row.drift),
+            "noise": lambda row: _figure(row.noise),
+            "merges": lambda row: f"{row.calls:,}",
+        }
+        return self._text("fan_in", columns, notes)
+
+
+@dataclass(frozen=True)
+class BatchTable(_Table[BatchRow]):
+    """What `tune` found for an extractor: a `BatchRow` for each setting. Print it to see them."""
+
+    def best(self, *, min_agreement: float, field: str | None = None) -> BatchRow:
+        """The cheapest row whose agreement is at least this. Raises UsageError if there is none.
+
+        Where a price is unknown, the cheapest is the one with the fewest tokens.
+
+        Args:
+            min_agreement: A share, from 0 to 1.
+            field: The one field that must agree so well. By default, every field must.
+        """
+        known = dict.fromkeys(path for row in self for path in row.agreement_in)
+        if field is not None and field not in known:
+            raise UsageError(f"There is no field {field!r}, only: {', '.join(known)}.")
+
+        def agreement(row: BatchRow) -> float | None:
+            return row.agreement if field is None else row.agreement_in.get(field)
+
+        fix = "Expect no more than 1 minus the noise, or pass field= to go by one field."
+        return self._cheapest("agreement", agreement, min_agreement, fix)
+
+    def __str__(self) -> str:
+        notes = [
+            f"Agreement is with the answers for {self.samples:,} items read alone, so it is not "
+            "accuracy. A batch that does no harm has about 1 minus the noise. Requests, tokens and "
+            f"cost are for {self.items:,} items."
+        ]
+        columns: dict[str, Callable[[BatchRow], str]] = {
+            "agreement": lambda row: _figure(row.agreement),
+            "95%": _interval,
+            "noise": lambda row: _figure(row.noise),
+            "field": lambda row: cell(row.field or "-"),
+        }
+        paths = dict.fromkeys(path for row in self for path in row.agreement_in)
+        varied = [path for path in paths if any(row.agreement_in.get(path, 1) < 1 for row in self)]
+        if len(varied) > 1:
+            columns |= {f"in {cell(path)}": partial(_in_field, path) for path in varied}
+            notes.append("Under each field stands its own agreement, with its noise in brackets.")
+        if any(row.failed for row in self):
+            columns["failed"] = lambda row: f"{row.failed:,}"
+        if any(row.resent for row in self):
+            columns["resent"] = lambda row: f"{row.resent:,}"
+            notes.append("Requests that had to be sent again, whole or in pieces, are in the cost.")
+        return self._text("batch", columns | {"requests": lambda row: f"{row.calls:,}"}, notes)
+
+
+def _figure(value: Any, form: str = "{:.2f}") -> str:
+    return "-" if value is None else form.format(value)
+
+
+def _in_field(path: str, row: BatchRow) -> str:
+    return f"{_figure(row.agreement_in.get(path))} ({_figure(row.noise_in.get(path))})"
+
+
+def _interval(row: _Row) -> str:
+    return "{:.2f} to {:.2f}".format(*row.interval) if row.interval else "-"
