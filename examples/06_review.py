@@ -15,19 +15,18 @@ from combinators import Concat, Max, Sum, extractor, fold
 class Source(BaseModel):
     path: str
     code: str
+    # A small model heeds a question after the code more than its instructions.
+    question: str = "Does this code compute a wrong result, or open a security hole?"
 
 
 class Finding(BaseModel):
-    severity: Literal["nit", "bug", "security"]
     problem: Annotated[str, Field(max_length=160)]
+    kind: Literal["style", "missing check", "wrong result", "security"]
 
 
 class FileReview(BaseModel):
     path: str
-    # Asked at once for a list of findings, a small model fills it, whatever the code.
-    purpose: Annotated[str, Field(max_length=160)]
-    code_is: Literal["correct", "wrong", "unsafe"]
-    findings: Annotated[list[Finding], Field(min_length=1, max_length=3)] | None
+    findings: Annotated[list[Finding], Field(max_length=3)]
 
 
 class Review(BaseModel):
@@ -43,10 +42,10 @@ class Review(BaseModel):
 review_file = extractor(
     Review,
     instructions=(
-        "Review this file. Say what it is for, and whether the code is correct, gives a wrong "
-        "result, or is unsafe. Missing comments, tests or checks do not count. If it is correct, "
-        "give null for findings, and approve. If not, report each problem once, in one short "
-        "sentence, and request changes. The summary is one short sentence that names the file."
+        "Review this file. Report only code that gives a wrong result or is unsafe, once each, and "
+        "say why in one short sentence. Missing comments, tests or checks are not findings. Most "
+        "files are correct: give those no findings, and approve them. For a bug or a security "
+        "problem, request changes. The summary is one short sentence that names the file."
     ),
     given=lambda source: {"files.path": source.path, "lines": len(source.code.splitlines())},
 )

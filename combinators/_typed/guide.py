@@ -22,10 +22,10 @@ def question(record: Record) -> str | None:
     limits = [field.most for _, field in _asked(record, "") if isinstance(field, Grouped)]
     if not limits:
         return None
-    many = f"up to {limits[0]}" if len(limits) == 1 and limits[0] else "enough"
+    room = f", if {limits[0]} groups leave room" if len(limits) == 1 and limits[0] else ""
     return (
-        f"Which entries are about the same thing? Make {many} groups, each of few entries. Do not "
-        "copy the entries: give the gist of each group, as short as one entry."
+        "Which entries say nearly the same? Only those share a group. Any other entry has a group "
+        f"of its own{room}. Word each group as short as one entry."
     )
 
 

@@ -253,7 +253,9 @@ def test_control_characters_never_reach_the_terminal(cli, server):
 
     def respond(body):
         is_last = "keywords" in body["messages"][1]["content"]
-        return completion(call("answer", point if is_last else {"points": [point]}))
+        return completion(
+            call("answer", {"gist": said, "sources": [1]} if is_last else {"points": [point]})
+        )
 
     server.respond = respond
     Path("red.txt").write_text(TEXT * 20 + "Red \x1b[31m alert.", encoding="utf-8")
