@@ -15,8 +15,6 @@ from combinators import Concat, Max, Sum, extractor, fold
 class Source(BaseModel):
     path: str
     code: str
-    # A small model heeds a question after the code more than its instructions.
-    question: str = "Does this code compute a wrong result, or open a security hole?"
 
 
 class Finding(BaseModel):

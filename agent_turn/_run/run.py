@@ -130,8 +130,8 @@ class Run(Coroutine[Any, Any, T]):
         """
         if self._outcome.missing and not self._job:
             raise UsageError(
-                f"{self.name} has merged all but its skipped items, which cannot be put back in "
-                "order. Fold again; under scope(cache=...), finished turns are not paid for twice."
+                f"{self.name} has finished all but its skipped items, which cannot be put back in "
+                "order. Start again; under scope(cache=...), finished turns are not paid for twice."
             )
         if (status := self.snapshot().status) not in ("failed", "cancelled"):
             state = "has succeeded" if status == "succeeded" else "has not ended"

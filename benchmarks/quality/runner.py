@@ -8,7 +8,7 @@ from pathlib import Path
 from agent_turn import AgentTurnError, LiteLLM, Local, OpenAIServer, UsageError, scope
 from agent_turn.extend import resolve_model
 
-from . import contradictions, questions, ranking, summaries, summhay, themes
+from . import contradictions, questions, ranking, rows, summaries, summhay, themes
 from .scoring import MissingData, Score, Setting, describe
 
 TASKS = {
@@ -20,6 +20,7 @@ TASKS = {
     "summhay": summhay.score,
     "research": contradictions.score,
     "themes": themes.score,
+    "rows": rows.score,
 }
 
 HEADINGS = ("Task", "Measure", "Method", "Score", "Cases", "Tokens in", "Tokens out", "Cost")

@@ -21,7 +21,7 @@ from combinators.documents._reading import (
     read,
 )
 from combinators.documents._reading.content import is_blank
-from combinators.documents._reading.formats import _spelled
+from combinators.documents._reading.formats import spelled
 from combinators.extend import ABSENT
 
 Files = Annotated[
@@ -186,7 +186,7 @@ def _chosen(table: Content, columns: Sequence[str] | None) -> list[str]:
         return []
     records = (row.value for row in table.segments if isinstance(row.value, dict))
     known = list(dict.fromkeys(column for record in records for column in record))
-    return [_spelled(column, known, table.name) for column in columns]
+    return [spelled(column, known, table.name) for column in columns]
 
 
 def _under(row: Any, columns: Sequence[str]) -> Any:

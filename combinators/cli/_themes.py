@@ -1,8 +1,10 @@
 """agent-turn themes."""
 
+import json
+from pathlib import Path
 from typing import Annotated
 
-from agent_turn import Run, UsageError
+from agent_turn import InputError, Run, UsageError
 from combinators import recipes
 from combinators.cli._flags import flag
 from combinators.cli._input import EachOption, Files, Reader
@@ -23,6 +25,10 @@ def themes(
         str | None, flag(None, "--by TEXT", 'What themes are about, as in "the cause".')
     ] = None,
     most: Annotated[int, flag(None, "--max N", 'The most themes, besides "other".', min=1)] = 30,
+    start: Annotated[
+        Path | None,
+        flag(None, "--start FILE", "An earlier --json result. Only new items are read."),
+    ] = None,
     check: Annotated[
         str | None,
         flag(
@@ -42,6 +48,7 @@ def themes(
     """Group lines, rows or files into themes, with exact counts."""
     if sample and check is None:
         raise UsageError("--sample is the size of a check. Pass --check MODEL too.")
+    earlier = _saved(start) if start else None
     items = reader.items(files, each)
 
     def for_people(found: recipes.Themes) -> None:
@@ -58,7 +65,7 @@ def themes(
     values = [item.value for item in items]
 
     def job() -> Run[recipes.Themes]:
-        return recipes.themes(values, most, by=by)
+        return recipes.themes(values, most, by=by, start=earlier)
 
     def with_intervals(found: Checked) -> None:
         for_people(found.themes)
@@ -69,3 +76,10 @@ def themes(
     else:
         model, size = other_model(runner, check), sample or SAMPLE
         runner.run(lambda: checked(job(), values, most, by, model, size), with_intervals, as_data)
+
+
+def _saved(path: Path) -> recipes.Themes:
+    try:
+        return recipes.Themes.model_validate(json.loads(path.read_bytes()))
+    except ValueError:
+        raise InputError(f"{path} does not hold what `themes --json` printed.") from None

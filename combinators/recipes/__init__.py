@@ -9,7 +9,8 @@ from combinators.recipes._search.recipe import Match, search
 from combinators.recipes._sort.recipe import sort, top_k
 from combinators.recipes._summarize.recipe import summarize
 from combinators.recipes._summarize.summary import Point, Summary
-from combinators.recipes._themes.recipe import Theme, Themes, themes
+from combinators.recipes._themes.recipe import themes
+from combinators.recipes._themes.result import Theme, Themes
 
 __all__ = [
     "Answer",

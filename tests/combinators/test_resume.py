@@ -225,7 +225,7 @@ async def test_what_cannot_be_resumed_says_why():
     with pytest.raises(UsageError, match="has succeeded"):
         run.resume()
     await (gappy := fold(["1", "x"], max, leaf=int, on_error="skip")).result()
-    with pytest.raises(UsageError, match=r"skipped items.*Fold again"):
+    with pytest.raises(UsageError, match=r"skipped items.*Start again"):
         gappy.resume()
     with pytest.raises(ZeroDivisionError):
         await (steps := workflow("steps", lambda: fold([1, 0], divmod)))

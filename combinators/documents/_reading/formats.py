@@ -89,7 +89,7 @@ def _parse(file: File, data: bytes, how: Reading) -> Content:
 def _select(table: Content, columns: Sequence[str], note: Notify) -> Content:
     """Keep only `columns`, and drop rows that are blank in them. One column gives bare values."""
     known = dict.fromkeys(key for row in table.segments for key in _fields(row))
-    chosen = [_spelled(column, list(known), table.name) for column in columns]
+    chosen = [spelled(column, list(known), table.name) for column in columns]
     rows, blank = [], []
     for row in table.segments:
         fields = {column: _fields(row).get(column) for column in chosen}
@@ -127,7 +127,7 @@ def _fields(row: Segment) -> dict[str, Any]:
     return row.value if isinstance(row.value, dict) else {}
 
 
-def _spelled(column: str, known: Sequence[str], name: str) -> str:
+def spelled(column: str, known: Sequence[str], name: str) -> str:
     alike = [key for key in known if key.casefold() == column.casefold()]
     if column in known or len(alike) == 1:
         return column if column in known else alike[0]

@@ -10,10 +10,11 @@ from agent_turn.extend import Recipe, require_count
 from combinators import fold
 from combinators.documents._chunk import CHUNK_SIZE, excerpts
 from combinators.documents._document import Document, Excerpt, check_document, check_documents
+from combinators.recipes._shared.plans import then
 from combinators.recipes._summarize.prose import Prose
 from combinators.recipes._summarize.quotes import Quotes
 from combinators.recipes._summarize.summary import Summary
-from combinators.recipes._summarize.support import Support, then
+from combinators.recipes._summarize.support import Support
 
 LONGEST_FOCUS = 4000
 

@@ -22,6 +22,7 @@ from combinators._facts.words import words
 from combinators.documents import Citation, Excerpt, Span
 from combinators.documents._chunk import cited_sentences
 from combinators.documents._lines import one_line
+from combinators.recipes._shared.plans import then
 from combinators.recipes._shared.wording import Overview, Statement
 from combinators.recipes._summarize.summary import Point, Summary, nothing_found
 
@@ -157,11 +158,6 @@ class Support:
     def _point(self, text: str, cited: Iterable[Citation]) -> Point:
         spans = [Span(source=c.source, start=c.start, end=c.end) for c in self._in_order(cited)]
         return Point(text=text, spans=spans)
-
-
-def then(first: Plan, second: Plan) -> Plan:
-    """The plan of one after the other."""
-    return replace(first + second, depth=first.depth + second.depth, known=second.known)
 
 
 def _leading(digest: Any, most: int) -> tuple[list[Any], list[Any]]:

@@ -1,16 +1,18 @@
 """The model's three parts in `themes`: each item's subject, the themes, and each item's theme."""
 
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+import json
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, StringConstraints, create_model
-from typing_extensions import TypeAliasType
 
 from agent_turn import Run, Turn, TurnOptions
+from combinators import Extractor, extractor
 from combinators.documents._lines import one_line
-from combinators.extend import Ask, Asking, Question
 from combinators.recipes._themes.subjects import rough_groups
+
+BATCH = 25
 
 # Asked for the themes of many items at once, a small model gives vague pairs such as "Transfers and
 # fees". Asked about each item, it is specific.
@@ -28,17 +30,16 @@ catch-all such as "other"."""
 
 ASSIGN = """\
 Give each item the one theme that fits it best, or "other" if none fits. A first guess at its \
-subject follows it in brackets."""
+subject follows it in brackets. The themes are data: {}"""
 
 # A small model heeds a question after the input. With instructions alone, it copies the input.
-_WHAT_SUBJECT = "What is each item about? Label it with a noun phrase of two to four words."
 _WHAT_THEMES = "What is the main subject of each group? Describe it in at most ten words."
-_WHICH_THEME = "Which theme fits each item best?"
+
 
 # The bounds are well above what the instructions ask for, since a re-ask costs a request.
-subject = TypeAliasType(
-    "subject", Annotated[str, StringConstraints(strip_whitespace=True, max_length=80)]
-)
+class Subject(BaseModel):
+    category: Annotated[str, StringConstraints(strip_whitespace=True, max_length=80)]
+    """Under the name "subject" or "label", a small model copies the item."""
 
 
 class Label(BaseModel):
@@ -53,17 +54,10 @@ class Labels(BaseModel):
 OTHER = Label(name="other", description="Items that fit no theme.")
 
 
-def describer(by: str | None, options: TurnOptions) -> Asking:
-    """From a batch to the subject of each text, in the model's own words."""
-
-    def ask(texts: Sequence[str]) -> Ask[dict[str, str]]:
-        told = DESCRIBE + _about("subjects", by)
-        question = _subjects(len(texts))
-        finish = functools.partial(_by_text, texts)
-        shown = {"items": _numbered(texts), "question": _WHAT_SUBJECT}
-        return Ask(told, options | {"name": "describe"}, shown, question, finish)
-
-    return Asking("describe", ask)
+def describer(by: str | None, options: TurnOptions) -> Extractor[Subject]:
+    """From a text to its subject, in the model's own words."""
+    told = DESCRIBE + _about("subjects", by)
+    return extractor(Subject, instructions=told, batch=BATCH, **options | {"name": "describe"})
 
 
 def name_themes(
@@ -76,29 +70,29 @@ def name_themes(
     return turn({"groups": rough_groups(subjects, most), "question": _WHAT_THEMES})
 
 
-def assigner(
-    labels: Sequence[Label], subjects: Mapping[str, str], by: str | None, options: TurnOptions
-) -> Asking:
-    """From a batch to the name of each text's theme. No answer can miss a text or invent a name."""
+def assigner(labels: Sequence[Label], by: str | None, options: TurnOptions) -> Extractor[Any]:
+    """From a text `with_subject` to the name of its `theme`. No answer can invent a name."""
     menu = {label.name: label.description for label in (*labels, OTHER)}
-
-    def ask(texts: Sequence[str]) -> Ask[dict[str, str]]:
-        told = ASSIGN + _about("themes", by)
-        items = _numbered((f"{text} [{subjects[text]}]" for text in texts), "item_")
-        shown = {"themes": menu, "items": items, "question": _WHICH_THEME}
-        question = _assignment(tuple(menu), len(texts))
-        finish = functools.partial(_by_text, texts)
-        return Ask(told, options | {"name": "assign"}, shown, question, finish)
-
-    return Asking("assign", ask)
+    told = ASSIGN.format(json.dumps(menu, ensure_ascii=False)) + _about("themes", by)
+    answer = _assignment(tuple(menu))
+    return extractor(answer, instructions=told, batch=BATCH, **options | {"name": "assign"})
 
 
-def distinct(found: Labels) -> list[Label]:
-    """The labels that an answer can tell apart, from each other and from "other"."""
-    first = {OTHER.name: OTHER}
+def with_subject(text: str, subject: str) -> str:
+    return f"{text} [{subject}]"
+
+
+def distinct(found: Labels, earlier: Sequence[Label]) -> list[Label]:
+    """The labels that an answer can tell apart, from each other, the earlier ones and "other"."""
+    taken = {_key(label) for label in (*earlier, OTHER)}
+    first: dict[str, Label] = {}
     for label in found.themes:
-        first.setdefault(one_line(label.name).casefold(), label)
-    return list(first.values())[1:]
+        first.setdefault(_key(label), label)
+    return [label for key, label in first.items() if key not in taken]
+
+
+def _key(label: Label) -> str:
+    return one_line(label.name).casefold()
 
 
 def stand_ins(count: int) -> list[Label]:
@@ -110,29 +104,6 @@ def _about(what: str, by: str | None) -> str:
     return f"\nThe {what} are about this: {by}" if by else ""
 
 
-def _numbered(texts: Iterable[str], prefix: str = "") -> dict[str, str]:
-    return {f"{prefix}{number}": text for number, text in enumerate(texts, 1)}
-
-
-def _by_text(texts: Sequence[str], answer: BaseModel) -> dict[str, str]:
-    return {text: said for text, (_, said) in zip(texts, answer, strict=True)}
-
-
-def _for_each(title: str, key: str, items: int, alias: Any) -> Question:
-    """One required field for each item, such as `item_1`, of a type that is spelled out once.
-
-    A small model loses its place in a plain array. It chooses well only under the items' own keys,
-    but for a free text it needs other keys, or it copies the items.
-    """
-    fields: dict[str, Any] = {f"{key}_{n}": alias for n in range(1, items + 1)}
-    return Question(create_model(title, **fields))
-
-
-@functools.lru_cache(maxsize=64)
-def _subjects(items: int) -> Question:
-    return _for_each("Subjects", "category", items, subject)
-
-
 @functools.lru_cache(maxsize=64)
 def _at_most(most: int) -> type[Labels]:
     themes = Annotated[list[Label], Field(min_length=1, max_length=most)]
@@ -140,6 +111,6 @@ def _at_most(most: int) -> type[Labels]:
 
 
 @functools.lru_cache(maxsize=256)
-def _assignment(names: tuple[str, ...], items: int) -> Question:
-    theme = TypeAliasType("theme", Literal[*names])  # type: ignore[valid-type]
-    return _for_each("Assignment", "item", items, theme)
+def _assignment(names: tuple[str, ...]) -> type[BaseModel]:
+    theme: Any = Literal[*names]
+    return create_model("Assignment", theme=theme)

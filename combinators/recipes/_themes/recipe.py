@@ -4,67 +4,60 @@ import asyncio
 import json
 import textwrap
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from itertools import cycle
-from typing import Unpack
-
-from pydantic import BaseModel
+from itertools import chain, cycle, starmap, takewhile
+from typing import Any, Unpack
 
 from agent_turn import Plan, Run, TurnOptions, UsageError
 from agent_turn.extend import Recipe, require_count
 from combinators import pmap
 from combinators.documents._lines import one_line
-from combinators.extend import Asking, listed
-from combinators.recipes._shared.batches import batches
+from combinators.extend import listed
 from combinators.recipes._shared.items import as_data
+from combinators.recipes._shared.plans import then
 from combinators.recipes._themes.labels import (
     OTHER,
     Label,
     Labels,
+    Subject,
     assigner,
     describer,
     distinct,
     name_themes,
     stand_ins,
+    with_subject,
 )
+from combinators.recipes._themes.result import Earlier, Theme, Themes, digest
 from combinators.recipes._themes.subjects import commonest, room
 
-BATCH_ITEMS = 25
-BATCH_CHARACTERS = 8000
+PIECE_CHARACTERS = 8000
+MANY = 5
+"""So many items must fit a new theme, in a run that starts from an earlier result."""
 
-Answers = list[dict[str, str]]
-"""For each batch, what the model said of each text."""
+_NEW_THEMES = "If many new items fit no theme, they are read once more, for new themes."
 
-
-class Theme(BaseModel):
-    """`ids` are the positions of its items in the input, ascending, and `count` is their number."""
-
-    name: str
-    description: str
-    count: int
-    ids: list[int]
-
-
-class Themes(BaseModel):
-    """Each of `total` items is in exactly one theme. The largest is first, and "other" last."""
-
-    total: int
-    themes: list[Theme]
-    shortened: list[int] = []
-    """Always empty: the model reads all of every item."""
+Subjects = Mapping[str, str]
+"""What the model said that each text is about."""
 
 
 def themes(
-    items: Iterable[object], max: int = 30, *, by: str | None = None, **options: Unpack[TurnOptions]
+    items: Iterable[object],
+    max: int = 30,
+    *,
+    by: str | None = None,
+    start: Themes | None = None,
+    **options: Unpack[TurnOptions],
 ) -> Run[Themes]:
     """Sort `items` into at most `max` themes and "other". Code counts, whatever the model says.
 
     Args:
         items: Strings, the rows of a frame, or anything that can be written as JSON.
-        max: The most themes, not counting "other".
+        max: The most themes that this run names, not counting "other" or those of `start`.
         by: What the themes are to be about, as in "the cause of the complaint".
+        start: An earlier result. Its names stay, and an item that it had keeps its theme and is
+            not read. A new theme is named only where at least five new items fit none.
         options: A turn's options, for every turn. `name` and `on_event` go to the whole run.
     """
     require_count("max", max, 1)
@@ -74,7 +67,7 @@ def themes(
     recipe = Recipe("themes", options)
     if any(texts):
         recipe.require_model()
-    job = _Job(texts, max, by, recipe)
+    job = _Job(texts, max, by, Earlier.of(start), recipe)
     return recipe.as_run(job.run, job.plan)
 
 
@@ -83,74 +76,92 @@ class _Job:
     texts: list[str]
     most: int
     by: str | None
+    earlier: Earlier
     recipe: Recipe
 
     @cached_property
     def repeats(self) -> Counter[str]:
         """Each text that the model reads, and how often it stands in the input. None is blank."""
-        return Counter(piece for text in self.texts if text for piece in _pieces(text))
-
-    @cached_property
-    def shown(self) -> list[Sequence[str]]:
-        return batches(list(self.repeats), str, most=BATCH_ITEMS, characters=BATCH_CHARACTERS)
+        new = (text for text in self.texts if text and digest(text) not in self.earlier.names)
+        return Counter(piece for text in new for piece in _pieces(text))
 
     async def run(self) -> Themes:
-        if not await asyncio.to_thread(lambda: self.shown):
+        if not await asyncio.to_thread(lambda: self.repeats):
             return self._count([], {})
-        step = self.recipe.step
-        subjects = _joined(await step("describe", self._describe))
-        tally = commonest(subjects, self.repeats, self.most)
-        labels = distinct(await step("name", lambda: self._name(tally)))
-        chosen = await step("assign", lambda: self._assign(labels, subjects)) if labels else []
-        return self._count(labels, _joined(chosen))
+        described = await self.recipe.step("describe", self._describe)
+        subjects = dict(zip(self.repeats, (one.category for one in described), strict=True))
+        placed = await self._place("assign to earlier", self.earlier.labels, subjects)
+        left = {text: subject for text, subject in subjects.items() if text not in placed}
+        least = MANY if self.earlier.labels else 1
+        if not (most := min(self.most, sum(self.repeats[text] for text in left) // least)):
+            return self._count([], placed)
+        found = await self.recipe.step("name", lambda: self._name(left, most))
+        labels = distinct(found, self.earlier.labels)
+        chosen = await self._place("assign", labels, left)
+        sizes = Counter[str]()
+        for text, name in chosen.items():
+            sizes[name] += self.repeats[text]
+        kept = {text: name for text, name in chosen.items() if sizes[name] >= least}
+        return self._count(labels, placed | kept)
+
+    async def _place(self, key: str, labels: list[Label], subjects: Subjects) -> dict[str, str]:
+        """The theme of each text that fits one."""
+        if not labels:
+            return {}
+        answers = await self.recipe.step(key, lambda: self._assign(labels, subjects))
+        names = zip(subjects, (one.theme for one in answers), strict=True)
+        return {text: name for text, name in names if name != OTHER.name}
 
     def plan(self) -> Plan:
-        if not self.shown:
+        if not self.repeats:
             return Plan()
-        plans = list(map(self._describer.plan, self.shown))
-        if all(plan.known for plan in plans):
-            subjects = _joined([plan.known[0] for plan in plans])
-        else:
-            guesses = cycle(label.name for label in stand_ins(room(self.most)))
-            subjects = dict(zip(self.repeats, guesses, strict=False))
-        tally = commonest(subjects, self.repeats, self.most)
-        naming = self._name(tally).plan()
-        most = min(self.most, len(tally))
-        labels = distinct(naming.known[0]) if naming.known else stand_ins(most)
+        describing, subjects = self._describe().plan(), self._planned_subjects()
+        if self.earlier.labels:
+            assigning = self._assign(self.earlier.labels, subjects).plan()
+            return then(describing, assigning + Plan(unknown=(_NEW_THEMES,)))
+        naming = self._name(subjects, self.most).plan()
+        guessed = stand_ins(min(self.most, len(set(subjects.values()))))
+        labels = distinct(naming.known[0], []) if naming.known else guessed
         assigning = self._assign(labels, subjects).plan() if labels else Plan()
-        return replace(sum(plans, Plan()) + naming + assigning, depth=2 + assigning.depth)
+        return then(then(describing, naming), assigning)
 
-    @cached_property
-    def _describer(self) -> Asking:
-        return describer(self.by, self.recipe.options)
+    def _planned_subjects(self) -> Subjects:
+        """Those in the cache, up to the first that is not, and then stand-ins."""
+        plans = map(describer(self.by, self.recipe.options).plan, self.repeats)
+        known = (plan.known[0].category for plan in takewhile(lambda plan: plan.known, plans))
+        guesses = cycle(label.name for label in stand_ins(room(self.most)))
+        return dict(zip(self.repeats, chain(known, guesses), strict=False))
 
-    def _describe(self) -> Run[Answers]:
-        return pmap(self.shown, self._describer, name="describe items")
+    def _describe(self) -> Run[list[Subject]]:
+        leaf = describer(self.by, self.recipe.options)
+        return pmap(list(self.repeats), leaf, name="describe items")
 
-    def _name(self, subjects: dict[str, int]) -> Run[Labels]:
-        return name_themes(subjects, self.most, self.by, self.recipe.options)
+    def _name(self, subjects: Subjects, most: int) -> Run[Labels]:
+        tally = commonest(subjects, self.repeats, self.most)
+        return name_themes(tally, most, self.by, self.recipe.options)
 
-    def _assign(self, labels: list[Label], subjects: dict[str, str]) -> Run[Answers]:
-        leaf = assigner(labels, subjects, self.by, self.recipe.options)
-        return pmap(self.shown, leaf, name="assign themes")
+    def _assign(self, labels: Sequence[Label], subjects: Subjects) -> Run[list[Any]]:
+        leaf = assigner(labels, self.by, self.recipe.options)
+        return pmap(list(starmap(with_subject, subjects.items())), leaf, name="assign themes")
 
-    def _count(self, labels: list[Label], names: dict[str, str]) -> Themes:
+    def _count(self, new: list[Label], names: dict[str, str]) -> Themes:
+        labels, digests = [*self.earlier.labels, *new], list(map(digest, self.texts))
         members: dict[str, list[int]] = {label.name: [] for label in (*labels, OTHER)}
-        for index, text in enumerate(self.texts):
-            members[_theme_of(text, names)].append(index)
+        for index, (text, key) in enumerate(zip(self.texts, digests, strict=True)):
+            known = key in self.earlier.names
+            members[self.earlier.names[key] if known else _theme_of(text, names)].append(index)
+
+        def theme(label: Label) -> Theme:
+            ids = members[label.name]
+            return Theme(name=label.name, description=label.description, count=len(ids), ids=ids)
+
         ranked = sorted(labels, key=lambda label: -len(members[label.name]))
         return Themes(
             total=len(self.texts),
-            themes=[
-                Theme(name=label.name, description=label.description, count=len(ids), ids=ids)
-                for label in (*ranked, OTHER)
-                if (ids := members[label.name])
-            ],
+            themes=[theme(label) for label in (*ranked, OTHER) if members[label.name]],
+            unused=[theme(label) for label in self.earlier.labels if not members[label.name]],
+            digests=digests,
         )
-
-
-def _joined(answers: Answers) -> dict[str, str]:
-    return {text: said for batch in answers for text, said in batch.items()}
 
 
 def _text(index: int, item: object) -> str:
@@ -161,9 +172,9 @@ def _text(index: int, item: object) -> str:
 
 def _pieces(text: str) -> list[str]:
     """An item too long for one request is read in several."""
-    if len(text) <= BATCH_CHARACTERS:
+    if len(text) <= PIECE_CHARACTERS:
         return [text]
-    return textwrap.wrap(text, BATCH_CHARACTERS, break_on_hyphens=False)
+    return textwrap.wrap(text, PIECE_CHARACTERS, break_on_hyphens=False)
 
 
 def _theme_of(text: str, names: dict[str, str]) -> str:

@@ -107,6 +107,16 @@ def test_sort_shows_each_row_once_with_its_own_line(server):
     assert len(server.cli(*job, "--top", "2", "--json").json) == 2
 
 
+def test_themes_start_from_a_saved_result(server):
+    first = server.cli("themes", "t.csv", "--json")
+    Path("first.json").write_text(first.out, encoding="utf-16")  # As PowerShell saves it.
+    sent = len(server.requests)
+    assert server.cli("themes", "t.csv", "--start", "first.json", "--json").json == first.json
+    assert len(server.requests) == sent
+    assert "themes --json" in server.cli("themes", "t.csv", "--start", "t.csv").error
+    assert "none.json" in server.cli("themes", "t.csv", "--start", "none.json").error
+
+
 def test_themes_count_every_item_of_standard_input(server):
     stdin = "\n".join(TICKETS).encode()
     found = Themes(**server.cli("themes", "-", "--json", stdin=stdin).json)

@@ -7,31 +7,48 @@ from hypothesis import strategies as st
 
 from agent_turn import InputError, ProviderError, UsageError, scope
 from agent_turn.testing import FunctionModel, RandomModel, ScriptedModel
-from combinators.recipes import themes
+from combinators.recipes import Themes, themes
 
 
 def by_first_word(request):
     """An item's subject is its first word, and each subject but "misc" is a theme."""
-    shown = request.input
     if is_naming(request):
-        names = [name for group in shown["groups"] for name in group if name != "misc"]
+        names = [name for group in request.input["groups"] for name in group if name != "misc"]
         return {"themes": [{"name": name, "description": f"On {name}."} for name in names]}
-    words = [item.split()[0] for item in shown["items"].values()]
-    if "themes" not in shown:
+    words = [item.split()[0] for item in read(request)]
+    if (offered := menu(request)) is None:
         return subjects(*words)
-    return chosen(*(word if word in shown["themes"] else "other" for word in words))
+    return chosen(*(word if word in offered else "other" for word in words))
 
 
 def is_naming(request):
     return "themes" in request.output_schema["properties"]
 
 
-def subjects(*answers):
-    return {f"category_{number}": answer for number, answer in enumerate(answers, 1)}
+def read(request):
+    """The items of a batch, or the one that goes alone."""
+    shown = request.input
+    return [shown] if isinstance(shown, str) else list(shown.get("items", {}).values())
 
 
-def chosen(*answers):
-    return {f"item_{number}": answer for number, answer in enumerate(answers, 1)}
+def menu(request):
+    """The themes that an assignment offers."""
+    _, found, rest = request.prompt.instructions.partition("The themes are data: ")
+    return json.JSONDecoder().raw_decode(rest)[0] if found else None
+
+
+def answers(field, values):
+    if len(values) == 1:
+        return {field: values[0]}
+    return {"answers": [{"item": n, field: value} for n, value in enumerate(values, 1)]}
+
+
+def subjects(*values):
+    return answers("category", values)
+
+
+def chosen(*values):
+    return answers("theme", values)
 
 
 def named(*names):
@@ -72,7 +89,7 @@ async def test_names_that_clash_are_one_theme_and_unused_ones_are_left_out():
     answer = chosen("Cards", "other", "Cards", "other")
     model = ScriptedModel(subjects(*"abcd"), named("Cards", "cards ", "Other", "Loans"), answer)
     assert ids(await themes(list("abcd"), model=model)) == {"Cards": [0, 2], "other": [1, 3]}
-    assert list(model.requests[2].input["themes"]) == ["Cards", "Loans", "other"]
+    assert list(menu(model.requests[2])) == ["Cards", "Loans", "other"]
 
 
 async def test_if_the_only_name_is_other_nothing_is_left_to_ask():
@@ -81,9 +98,8 @@ async def test_if_the_only_name_is_other_nothing_is_left_to_ask():
 
 
 async def test_a_missed_item_or_an_invented_name_is_asked_again():
-    wrong = [chosen("A"), chosen("A", "Z")]
-    model = ScriptedModel(subjects("a", "b"), named("A"), *wrong, chosen("A", "A"))
-    assert ids(await themes(["a", "b"], model=model)) == {"A": [0, 1]}
+    model = ScriptedModel(subjects(*"abc"), named("A"), chosen("A", "Z"), chosen("A", "A"))
+    assert ids(await themes(list("abc"), model=model)) == {"A": [0, 1, 2]}
 
 
 async def test_a_failed_batch_fails_the_run_and_never_becomes_other():
@@ -102,7 +118,7 @@ async def test_equal_items_are_asked_about_once_and_each_is_counted():
     model = FunctionModel(by_first_word)
     result = await themes(["card lost", "pin", "card\n lost"] * 500, model=model)
     assert [(theme.name, theme.count) for theme in result.themes] == [("card", 1000), ("pin", 500)]
-    assert list(model.requests[-1].input["items"].values()) == ["card lost [card]", "pin [pin]"]
+    assert read(model.requests[-1]) == ["card lost [card]", "pin [pin]"]
 
 
 async def test_themes_are_named_once_from_the_subjects_with_the_commonest_first():
@@ -142,16 +158,16 @@ async def test_items_may_be_data_and_by_reaches_every_request():
 
     model = RandomModel()
     await themes(iter([{"text": "café"}, Ticket("b"), *range(60)]), by="the cause", model=model)
-    assert any(
-        '{"text": "café"}' in request.input.get("items", {}).values() for request in model.requests
-    )
+    assert any('{"text": "café"}' in read(request) for request in model.requests)
     assert all("the cause" in request.messages[0]["content"] for request in model.requests)
 
 
 async def test_prompts_are_bounded_and_a_long_item_is_read_whole():
     items = [*tickets(400), *(f"{n} " + "long " * 300 for n in range(30))]
     items.append("Begins " + "word " * 10_000 + "halfway " + "word " * 10_000 + "ends.")
-    result = await themes(items, model=(model := RandomModel()))
+    model = RandomModel()
+    model.context_window = lambda: 5000
+    result = await themes(items, model=model)
     prompts = [json.dumps([request.messages, request.output_schema]) for request in model.requests]
     assert max(map(len, prompts)) < 15_000
     assert result.shortened == []
@@ -164,10 +180,9 @@ async def test_a_long_item_gets_the_theme_of_its_middle(padding):
     def respond(request):
         if is_naming(request):
             return named("refund")
-        if "themes" not in request.input:
+        if menu(request) is None:
             return by_first_word(request)
-        items = request.input["items"]
-        return chosen(*("refund" if "refund" in item else "other" for item in items.values()))
+        return chosen(*("refund" if "refund" in item else "other" for item in read(request)))
 
     item = "hello " * padding + "I want a refund. " + "bye " * padding
     assert ids(await themes([item, "hi"], model=FunctionModel(respond))) == {
@@ -185,8 +200,40 @@ async def test_the_plan_counts_the_run_and_sees_the_cache(tmp_path):
     await first
     spent = first.snapshot()
     assert plan.calls == spent.done > 25
-    assert plan.requests == len(model.requests) + spent.cache_hits
+    assert plan.requests == len(model.requests) == 16 + 1 + 16
     assert (again.plan().cached_calls, again.plan().requests) == (plan.calls, 0)
+
+
+async def test_a_run_from_a_saved_result_reads_only_new_items_and_keeps_every_name():
+    first = await themes(tickets(70), model=FunctionModel(by_first_word))
+    start = Themes.model_validate_json(first.model_dump_json())
+    start.themes[0].description = "Reworded. " * 50
+    items = ["fees new", *(item for item in tickets(70) if "pin" not in item), "loan new"]
+    run = themes(items, start=start, model=(model := FunctionModel(by_first_word)))
+    assert run.plan().requests == 2
+    second = await run
+    assert [len(read(request)) for request in model.requests] == [2, 2]
+    for theme in second.themes:
+        words = ("misc", "loan") if theme.name == "other" else theme.name
+        assert theme.ids == [n for n, item in enumerate(items) if item.startswith(words)]
+    assert second.themes[0].description == start.themes[0].description
+    assert [theme.name for theme in second.unused] == ["pin"]
+    assert ids(await themes(["pin new"], start=second, model=model)) == {"pin": [0]}
+
+
+async def test_a_new_theme_is_named_only_where_many_new_items_fit_none():
+    model = FunctionModel(by_first_word)
+    first = await themes(["card lost", "pin lost"], max=2, model=model)
+    new = [f"{kind} {n}" for kind, count in [("loan", 6), ("tax", 4)] for n in range(count)]
+    second = await themes(["card lost", *new], max=2, start=first, model=model)
+    assert ids(second) == {"loan": [*range(1, 7)], "card": [0], "other": [*range(7, 11)]}
+    assert [theme.name for theme in second.unused] == ["pin"]
+
+
+async def test_a_result_with_no_digests_gives_its_names_and_every_item_is_read():
+    start = Themes(total=1, themes=[{"name": "pin", "description": "", "count": 1, "ids": [0]}])
+    result = await themes(["card", "pin"], start=start, model=FunctionModel(by_first_word))
+    assert ids(result) == {"pin": [1], "other": [0]}
 
 
 @pytest.mark.parametrize(
@@ -196,6 +243,7 @@ async def test_the_plan_counts_the_run_and_sees_the_cache(tmp_path):
         ({"a", "b"}, {}, InputError, "no order"),
         (["a", object()], {}, InputError, "Item 1"),
         (["\ud800"], {}, InputError, "Item 0"),
+        (["a"], {"start": {}}, InputError, "start must be"),
         (["a"], {"max": 0}, UsageError, "max"),
         (["a"], {"by": " "}, UsageError, "by must"),
         (["a"], {"most": 3}, UsageError, "no option most"),
