@@ -2,12 +2,12 @@
 
 import functools
 from dataclasses import replace
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, Field, field_validator
+from pydantic import BaseModel, Field, model_validator
 
 from agent_turn import Plan, TurnOptions
-from combinators import Cited, Group, combiner, extractor
+from combinators import Cited, Concat, Group, combiner, extractor
 from combinators.documents import Excerpt
 from combinators.extend import Step
 from combinators.recipes._shared.wording import Statement, YesOrNo, asking_about
@@ -48,14 +48,15 @@ def digest_types(max_points: int, per_chunk: int, focused: bool) -> tuple[type[A
         # or else in `minor`.
         points: Annotated[list[Claim], Group(max=max_points, rest="minor")]
         minor: list[Claim] = []
+        unmerged: Annotated[list[Claim], Concat] = []  # No request shows these.
 
     class ChunkDigest(Digest):
         points: Annotated[list[Claim], Group(max=per_chunk, rest="minor"), Field(min_length=1)]
 
-        @field_validator("points")
-        @classmethod
-        def in_order(cls, points: list[Claim]) -> list[Claim]:
-            return sorted(points, key=_place)
+        @model_validator(mode="after")
+        def in_order(self) -> Self:
+            self.points = self.unmerged = sorted(self.points, key=_place)
+            return self
 
     class OnTheFocus(BaseModel):
         answer: YesOrNo
@@ -81,7 +82,10 @@ class Prose:
         read = (READ_FOR_FOCUS if focus else READ).format(most=most)
         minor = f"what does not tell of this: {focus}" if focus else "trivia"
         merge = MERGE.format(most=max_points, minor=minor)
-        reader = extractor(of_chunk, instructions=read + WORDING, **options | {"name": "read"})
+        given: Any = None if focus else lambda _: {"unmerged": []}
+        reader = extractor(
+            of_chunk, given=given, instructions=read + WORDING, **options | {"name": "read"}
+        )
         self.read = _WithFocus(reader, focus, digest) if focus else reader
         self.merge = combiner(digest, instructions=merge + WORDING, **options | {"name": "merge"})
 
@@ -103,5 +107,5 @@ class _WithFocus(Step):
         return replace(plan, known=tuple(map(self._gated, plan.known)))
 
     def _gated(self, read: Any) -> Any:
-        points = read.points if read.answer == "yes" else None
-        return self._digest(points=sorted(points or [], key=_place))
+        points = sorted(read.points or [], key=_place) if read.answer == "yes" else []
+        return self._digest(points=points, unmerged=points)

@@ -24,6 +24,7 @@ from combinators.documents._chunk import cited_sentences
 from combinators.documents._lines import one_line
 from combinators.recipes._shared.plans import then
 from combinators.recipes._shared.wording import Overview, Statement
+from combinators.recipes._summarize.leading import leading
 from combinators.recipes._summarize.summary import Point, Summary, nothing_found
 
 MAX_SPANS = 8
@@ -68,7 +69,7 @@ class Support:
         )
 
     async def summary(self, digest: Any, step: Steps) -> Summary:
-        claims, minor = _leading(digest, self._max_points)
+        claims, minor = self._leading(digest)
         if not claims:
             return nothing_found()
         quotes = await asyncio.to_thread(lambda: [self._candidates(one) for one in claims])
@@ -83,7 +84,7 @@ class Support:
         return Summary(overview=overview, points=points, minor=self._unchecked(minor))
 
     def plan(self, digest: Any) -> Plan:
-        claims, minor = _leading(digest, self._max_points)
+        claims, minor = self._leading(digest)
         if not claims:
             return Plan(known=(nothing_found(),))
         quotes = list(map(self._candidates, claims))
@@ -109,6 +110,10 @@ class Support:
     def _guess_overview(self, points: int) -> Plan:
         model = resolve_model(self._options.get("model"))
         return plan_request(model, (points + 2) * _POINT, 2 * _POINT) if points > 1 else Plan()
+
+    def _leading(self, digest: Any) -> tuple[list[Any], list[Any]]:
+        claims, minor = leading(digest, self._max_points)
+        return sorted(claims, key=lambda claim: min(map(self._place, claim.sources))), minor
 
     def _candidates(self, claim: Any) -> list[Citation]:
         """The sentences that together have most of the claim's words, then others that it cites.
@@ -142,7 +147,10 @@ class Support:
         return {source: rank for rank, source in enumerate(self._by_source)}
 
     def _in_order(self, citations: Iterable[Citation]) -> list[Citation]:
-        return sorted(citations, key=lambda one: (self._ranks[one.source], one.start))
+        return sorted(citations, key=self._place)
+
+    def _place(self, citation: Citation) -> tuple[int, int]:
+        return self._ranks[citation.source], citation.start
 
     def _supported(self, shown: Sequence[Citation], answer: Supported) -> Point:
         text = answer.gist
@@ -158,13 +166,6 @@ class Support:
     def _point(self, text: str, cited: Iterable[Citation]) -> Point:
         spans = [Span(source=c.source, start=c.start, end=c.end) for c in self._in_order(cited)]
         return Point(text=text, spans=spans)
-
-
-def _leading(digest: Any, most: int) -> tuple[list[Any], list[Any]]:
-    """The claims for the summary, and the minor ones. If all are minor, some must stand in."""
-    if digest.points:
-        return digest.points, digest.minor
-    return digest.minor[:most], digest.minor[most:]
 
 
 def _brief(claim: Any, quotes: Sequence[Citation]) -> dict[str, object]:

@@ -375,3 +375,27 @@ async def test_any_answer_within_the_schema_is_safe_with_a_focus(quotes, seed):
     summary = await summarize(text, focus="{fog}", model=RandomModel(seed), **options)
     assert len(summary.points) <= 3
     assert bool(summary.points) != summary.overview.startswith("Nothing was found")
+
+
+@pytest.mark.parametrize(("most", "kept"), [(1, [0]), (2, [0, 2]), (12, [0, 1, 2])])
+async def test_places_that_a_lumping_merge_leaves_free_go_to_the_claims_that_it_dropped(most, kept):
+    documents = [
+        "The tower fell.",
+        "Gulls nest here.",
+        "A ship sank in fog.",
+        "Fog sank a ship.",
+        "Lunch was late.",
+    ]
+
+    def respond(request):
+        if "sentences" in request.input:
+            return {"points": [{"text": request.input["sentences"]["1"], "sources": [1]}]}
+        if "parts" not in request.input:
+            return last_steps(request)
+        triage = {f"e{n}": "keep" for n in range(1, 5)} | {"e5": "set aside"}
+        groups = [{"entry_numbers": [1, 2, 3, 4], "text": documents[0]}]
+        return {"points": {"triage": triage, "groups": groups}}
+
+    summary = await summarize(documents, max_points=most, model=FunctionModel(respond))
+    assert [point.text for point in summary.points] == [documents[n] for n in kept]
+    assert [point.text for point in summary.minor] == ["Lunch was late."]
