@@ -41,7 +41,7 @@ async def main(repo="HuggingFaceTB/SmolLM3-3B"):
     with timed("start"):
         async with model.ready():
             pass
-    await Turn(str, bool, instructions="Say yes.", model=model)("")  # Loads instructor.
+    await Turn(str, bool, instructions="Say yes.", model=model)("")  # Warms up.
     with timed("reading") as tokens:
         tokens.append((await usage_of(decide("Is it about lighthouses?"))).input_tokens)
     with timed("the same text, another question"):

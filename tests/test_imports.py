@@ -98,3 +98,15 @@ def test_under_ci_a_skip_fails(tmp_path):
     done = python("-m", "pytest", "--continue-on-collection-errors", cwd=tmp_path, CI="true")
     assert "1 failed, 1 error" in done.stdout
     assert "no server" in done.stdout
+
+
+def test_only_a_turn_that_streams_loads_instructor():
+    program = (
+        "import sys, agent_turn, agent_turn.testing\n"
+        "options = {'instructions': 'Count.', 'model': agent_turn.testing.RandomModel()}\n"
+        "for stream in (False, True):\n"
+        "    agent_turn.Turn(str, int, stream=stream, **options)('a').wait()\n"
+        "    print('instructor' in sys.modules)\n"
+    )
+    done = python("-c", program)
+    assert done.stdout.split() == ["False", "True"], done.stderr

@@ -95,9 +95,9 @@ class Turn(Generic[In, Out]):
 
     async def _answer(self, model: ModelBase, cache: Cache | None, value: In, prompt: str) -> Out:
         progress().advance(total=1)
-        await preload("instructor")
         request = self._request(prompt)
         if self._settings.stream:
+            await preload("instructor")  # It makes the classes of previews.
             request = replace(request, stream=Preview(self._tool(), progress().preview))
         sender = sending(model, self._settings.timeout, self._settings.retries)
         with self._wrapped(sender, model, cache) as asked:

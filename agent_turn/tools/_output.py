@@ -1,6 +1,5 @@
 """The output tool: a type as a tool schema, and a call's arguments as a value of that type."""
 
-import copy
 import functools
 import json
 import re
@@ -12,7 +11,6 @@ from pydantic import BaseModel, PydanticUserError, ValidationError, create_model
 
 from agent_turn._data import adapter, everything, type_name, without_loss
 from agent_turn._errors import UsageError
-from agent_turn._threads import load
 from agent_turn.models._protocol import ToolSpec
 from agent_turn.models._schemas.restore import is_pair, restore_text
 
@@ -33,13 +31,12 @@ class OutputTool:
     def __init__(self, name: str, output_type: Any) -> None:
         envelope = create_model("Answer", value=(output_type, ...))
         try:
-            # Asking for the envelope's schema also suits recursive types, which instructor
-            # cannot take at the root. It caches the dict, hence the copy.
-            function = load("instructor").openai_schema(envelope).openai_schema
+            schema = envelope.model_json_schema()
         except PydanticUserError as error:
             message = f"{type_name(output_type)} has no JSON Schema: {error.message}"
             raise UsageError(message) from error
-        schema = copy.deepcopy(function["parameters"])
+        del schema["title"]
+        schema.setdefault("required", [])  # Stored cache keys have it even where it is empty.
         for part in everything(schema):  # A type says so if no model may write it, and says why.
             if isinstance(part, dict) and isinstance(why := part.get("x-made-by-code"), str):
                 raise UsageError(f"A model cannot answer with {type_name(output_type)}: {why}.")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from agent_turn import Run, TurnOptions, UsageError
-from agent_turn._threads import in_thread, preload
+from agent_turn._threads import in_thread
 from agent_turn._turn.batch import Answer, Member, Room
 from agent_turn.extend import resolve_model
 from combinators._engine.steps import Found, Miss
@@ -31,7 +31,6 @@ class ExtractorBatcher:
         self._room: Room | None = None
 
     async def prepare(self) -> None:
-        await preload("instructor")
         with suppress(UsageError):  # No model is needed if code supplies every field.
             await in_thread(self._measure_room)
 
