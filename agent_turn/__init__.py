@@ -14,6 +14,7 @@ from agent_turn._errors import (
     RunCancelled,
     UsageError,
 )
+from agent_turn._media import Image, Pdf
 from agent_turn._run.cache import Cache
 from agent_turn._run.limits import Limiter
 from agent_turn._run.plan import Plan
@@ -49,6 +50,7 @@ __all__ = [
     "AgentTurnError",
     "Cache",
     "ContextOverflow",
+    "Image",
     "Incomplete",
     "InputError",
     "LimitExceeded",
@@ -59,6 +61,7 @@ __all__ = [
     "ModelBase",
     "OpenAIServer",
     "OutputError",
+    "Pdf",
     "Plan",
     "ProviderError",
     "Reply",

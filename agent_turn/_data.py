@@ -11,6 +11,7 @@ from typing import Any, TypeVar, cast
 from pydantic import BaseModel, PydanticUserError, RootModel, TypeAdapter, ValidationError
 
 from agent_turn._errors import InputError, UsageError, explain
+from agent_turn._media import Attached, Media, attach, from_instructor, instructor_kind, named
 
 T = TypeVar("T")
 
@@ -149,10 +150,20 @@ def _revalidate(parts: list[Any]) -> None:
 def to_data(value: object, validator: TypeAdapter[Any] | None = None) -> Any:
     """`value` as JSON data that is the same in every process, so with its sets sorted.
 
-    `validator` writes it as a declared type; without one, its own type decides. Raises InputError
-    if it cannot be written.
+    `validator` writes it as a declared type; without one, its own type decides. An image or a PDF
+    becomes its name, a string that still carries the bytes when it is given to a turn. Raises
+    InputError if the value cannot be written.
     """
-    validator = validator or adapter(object)
+    found: dict[str, Media] = {}
+    token = named.set(found)
+    try:
+        data = _dump(value, validator or adapter(object))
+    finally:
+        named.reset(token)
+    return attach(data, found) if found else data
+
+
+def _dump(value: object, validator: TypeAdapter[Any]) -> Any:
     try:
         if any(isinstance(member, Iterator) for member in everything(value)):
             raise ValueError("reading an iterator or an open file would use it up")
@@ -177,8 +188,10 @@ def _array_as_list(value: Any) -> Any:
 def mended(value: object, data: Any) -> Any:
     """`data`, the dump of `value`, with sets sorted and what Pydantic overlooks applied."""
     if not isinstance(data, (list, dict)):
-        return data
+        return value if type(value) is Attached and value == data else data
     if isinstance(value, BaseModel) and isinstance(data, dict):
+        if kind := instructor_kind(type(value)):
+            return Attached.of(from_instructor(value, kind))
         for method in overridden_dumps(type(value)):
             data = _as_overridden(value, method, data)
     own = _own_serializer(cast(Any, type(value))) if isinstance(data, dict) else None
@@ -223,7 +236,9 @@ def _as_overridden(value: BaseModel, method: str, data: dict[str, Any]) -> Any:
         return data
     left_out = set(keys.values()) - data.keys()
     return {
-        key: data[key] if key in data and member == usual.get(key) else to_data(member)
+        key: data[key]
+        if key in data and member == usual.get(key)
+        else _dump(member, adapter(object))
         for key, member in own.items()
         if key not in left_out
     }

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias, TypeVar, Unpack
 
-from agent_turn._data import delimit, to_data
+from agent_turn._data import to_data
 from agent_turn._errors import OutputError
 from agent_turn._run import spans
 from agent_turn._run.cache import as_cache
@@ -26,7 +26,7 @@ from agent_turn._turn import numbered
 from agent_turn._turn.settings import TurnOptions
 from agent_turn._turn.turn import FinishingTurn
 from agent_turn.models._identity.bookkeeping import answering
-from agent_turn.models._prompt import ToolCall
+from agent_turn.models._prompt import Part, ToolCall, input_parts, text_of
 from agent_turn.models._protocol import ModelBase, Reply, Request
 from agent_turn.models._resolve import as_given
 
@@ -70,7 +70,7 @@ class Member(FinishingTurn[Out]):
     ) -> None:
         super().__init__(answer_type, finish, instructions=instructions, **options)
         self._data = to_data(input)
-        self._prompt = delimit(self._data)
+        self._prompt = input_parts(self._data)
         self._batch = batch
         self.model = resolve_model(self._settings.model)
         self._cache = as_cache(self._settings.cache, current_scope.get().cache)
@@ -93,7 +93,7 @@ class Member(FinishingTurn[Out]):
         if not room.context:
             return written / room.output
         left = room.context - request_bytes(self._shared_request([])) / _BYTES_PER_TOKEN
-        read = len(self._prompt.encode()) / _BYTES_PER_TOKEN
+        read = len(text_of(self._prompt).encode()) / _BYTES_PER_TOKEN
         return max(written / room.output, (read + written) / max(left, 1))
 
     def together(self, members: Sequence["Member[Out]"]) -> Run[list[Answer]]:
@@ -152,7 +152,7 @@ class Member(FinishingTurn[Out]):
     def _written(self) -> int:
         return guess_characters(numbered.entry(self._tool().spec.parameters))
 
-    def _request(self, prompt: str) -> Request:
+    def _request(self, prompt: tuple[Part, ...]) -> Request:
         """Neighbours can sway an answer, so each size of batch has cache keys of its own."""
         request = super()._request(prompt)
         return replace(request, rerun=(*request.rerun, -self._batch))  # Reruns count upwards.
@@ -161,4 +161,4 @@ class Member(FinishingTurn[Out]):
         own = self._tool().spec
         data = numbered.items([member._data for member in members], own.parameters)
         spec = replace(own, parameters=numbered.schema(own.parameters))
-        return self._request_for(delimit(data), spec, [numbered.GUIDE])
+        return self._request_for(input_parts(data), spec, [numbered.GUIDE])

@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import replace
 
-from agent_turn.models._prompt import ModelMessage, Prompt, ToolCall, ToolResult, UserMessage
+from agent_turn.models._prompt import ModelMessage, Part, Prompt, ToolCall, ToolResult, UserMessage
 from agent_turn.models._protocol import Reply
 
 
@@ -22,17 +22,17 @@ def with_unique_ids(reply: Reply, prompt: Prompt) -> Reply:
     return replace(reply, calls=tuple(calls))
 
 
-def with_results(prompt: Prompt, reply: Reply, results: Sequence[str]) -> Prompt:
+def with_results(prompt: Prompt, reply: Reply, results: Sequence[tuple[Part, ...]]) -> Prompt:
     """The next prompt: the reply, then the result of each of its calls."""
     calls = tuple(ToolCall(call.name, _replayable(call.arguments), call.id) for call in reply.calls)
-    answers = (ToolResult(call.id, (result,)) for call, result in zip(calls, results, strict=True))
+    answers = (ToolResult(call.id, result) for call, result in zip(calls, results, strict=True))
     return prompt.then(ModelMessage(reply.text, calls, reply.replay), *answers)
 
 
 def with_problem(prompt: Prompt, reply: Reply, problem: str) -> Prompt:
     """The next prompt: the reply, then what was wrong with it."""
     if reply.calls:
-        results = [f"{problem} Try again."] * len(reply.calls)
+        results = [(f"{problem} Try again.",)] * len(reply.calls)
         return with_results(prompt, with_unique_ids(reply, prompt), results)
     said = ModelMessage(reply.text.strip() or "(no answer)", replay=reply.replay)
     return prompt.then(said, UserMessage((problem,)))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar, Unpack, cast
 
 from typing_extensions import TypeForm
 
-from agent_turn._data import adapter, check_input, delimit, to_data, type_name
+from agent_turn._data import adapter, check_input, to_data, type_name
 from agent_turn._errors import InputError, OutputError, UsageError
 from agent_turn._run import spans
 from agent_turn._run.cache import Cache, as_cache
@@ -23,7 +23,7 @@ from agent_turn._threads import preload
 from agent_turn._turn.loop import converse
 from agent_turn._turn.preview import Preview
 from agent_turn._turn.settings import Settings, TurnOptions
-from agent_turn.models._prompt import Prompt
+from agent_turn.models._prompt import Part, Prompt, input_parts
 from agent_turn.models._protocol import Model, ModelBase, Request, ToolSpec
 from agent_turn.tools._output import OutputTool, output_tool
 
@@ -86,14 +86,16 @@ class Turn(Generic[In, Out]):
     def __call__(self, input: In | dict[str, Any]) -> Run[Out]:
         """Check `input` now, raising InputError, and return the run that will answer it."""
         value = check_input(self._input, input, f"The input ({type_name(self.input_type)})")
-        prompt = delimit(to_data(value, self._input))
+        prompt = input_parts(to_data(value, self._input))
         model = resolve_model(self._settings.model)
         cache = as_cache(self._settings.cache, current_scope.get().cache)
         arguments = model, cache, value, prompt
         job = Call(lambda: self._answer(*arguments), lambda: self._plan(*arguments))
         return Run(spans.agent(self._name, model), job, self._settings.on_event)
 
-    async def _answer(self, model: ModelBase, cache: Cache | None, value: In, prompt: str) -> Out:
+    async def _answer(
+        self, model: ModelBase, cache: Cache | None, value: In, prompt: tuple[Part, ...]
+    ) -> Out:
         progress().advance(total=1)
         request = self._request(prompt)
         if self._settings.stream:
@@ -127,7 +129,9 @@ class Turn(Generic[In, Out]):
             await checked
         return cast(Out, answer)
 
-    def _plan(self, model: ModelBase, cache: Cache | None, value: In, prompt: str) -> Plan:
+    def _plan(
+        self, model: ModelBase, cache: Cache | None, value: In, prompt: tuple[Part, ...]
+    ) -> Plan:
         is_async = inspect.iscoroutinefunction(self._validate)
         unseen = _STEPS if self._tools else _CHECKS if is_async else None
         if not unseen and (known := self._replayed(model, cache, value, prompt)):
@@ -138,7 +142,7 @@ class Turn(Generic[In, Out]):
         return plan + Plan.unseen(unseen) if unseen else plan
 
     def _replayed(
-        self, model: ModelBase, cache: Cache | None, value: In, prompt: str
+        self, model: ModelBase, cache: Cache | None, value: In, prompt: tuple[Part, ...]
     ) -> tuple[Out] | tuple[()]:
         """The result, if the cache alone gives it. Not for a turn with tools or an async check."""
         if cache:
@@ -164,13 +168,13 @@ class Turn(Generic[In, Out]):
         self._output = self._output or output_tool(self._settings.output_tool, self.output_type)
         return self._output
 
-    def _request(self, prompt: str) -> Request:
+    def _request(self, prompt: tuple[Part, ...]) -> Request:
         return self._request_for(prompt, self._tool().spec, self._guides)
 
-    def _request_for(self, prompt: str, spec: ToolSpec, guides: list[str]) -> Request:
+    def _request_for(self, prompt: tuple[Part, ...], spec: ToolSpec, guides: list[str]) -> Request:
         system = "\n\n".join([self.instructions.strip(), *guides, PROTOCOL.format(spec.name)])
         return Request(
-            prompt=Prompt(system, (prompt,)),
+            prompt=Prompt(system, prompt),
             tools=(*self._tools.specs(), spec) if self._tools else (spec,),
             output_tool=spec.name,
             max_output_tokens=self._settings.max_output_tokens,

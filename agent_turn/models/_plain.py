@@ -65,14 +65,15 @@ class Plain:
         allowed = self.schemas if self.request.may_use_tools else [answer]
         return _step_schema({name: unmarked(self.schemas[name]) for name in allowed})
 
-    def chat(self, messages: Iterable[ChatMessage]) -> list[dict[str, str]]:
+    def chat(self, messages: Iterable[ChatMessage]) -> list[dict[str, Any]]:
         """The conversation with no tools in it, since the model's template may know none."""
         if self._has_steps:
             system, *rest = _as_steps(messages)
             system["content"] += f"\n\n{self._guide()}"
             has_folder = self.schemas.keys() >= {"ls", "read", "grep"}
             for opening in rest[:1]:
-                opening["content"] += f"\n\n{_BEGIN_IN_FOLDER if has_folder else _BEGIN}"
+                begin = _BEGIN_IN_FOLDER if has_folder else _BEGIN
+                opening["content"] = _joined([opening["content"], begin])
         else:
             system, *rest = map(_as_answers, messages)
             system["content"] += f"\nIts JSON Schema: {_json(self.schema())}"
@@ -155,19 +156,27 @@ def _untitled(schema: Schema) -> Any:
     return json.loads(json.dumps(schema), object_hook=untitle)
 
 
-def _as_answers(message: ChatMessage) -> dict[str, str]:
+def _as_answers(message: ChatMessage) -> dict[str, Any]:
     calls = [call["function"]["arguments"] for call in message.get("tool_calls", ())]
     role = "user" if message["role"] == "tool" else message["role"]
     return {"role": role, "content": "\n".join(calls) or message["content"] or ""}
 
 
-def _as_steps(messages: Iterable[ChatMessage]) -> Iterator[dict[str, str]]:
+def _as_steps(messages: Iterable[ChatMessage]) -> Iterator[dict[str, Any]]:
     """Neighbours of one role are joined, since some templates insist that roles alternate."""
     for role, same in groupby(map(_as_step, messages), key=lambda said: said[0]):
-        yield {"role": role, "content": "\n\n".join(text for _, text in same)}
+        yield {"role": role, "content": _joined([content for _, content in same])}
 
 
-def _as_step(message: ChatMessage) -> tuple[str, str]:
+def _joined(contents: list[Any]) -> Any:
+    """Each is a text, or a list of blocks where it holds an image or a PDF."""
+    if all(isinstance(content, str) for content in contents):
+        return "\n\n".join(contents)
+    lists = ([{"type": "text", "text": c}] if isinstance(c, str) else c for c in contents)
+    return [block for blocks in lists for block in blocks]
+
+
+def _as_step(message: ChatMessage) -> tuple[str, Any]:
     text = message.get("content") or ""
     if message["role"] == "tool":
         escaped = text.replace("</result", "<\\/result")

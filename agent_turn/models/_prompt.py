@@ -4,12 +4,28 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
-Part: TypeAlias = str
+from agent_turn._data import delimit
+from agent_turn._media import Media, attachments
+
+Part: TypeAlias = str | Media
 """One piece of what the model reads in an input, a user's message or a tool's result."""
 
 
 def text_of(parts: tuple[Part, ...]) -> str:
-    return "\n\n".join(parts)
+    """The text, with its name in place of each image or PDF."""
+    return "\n\n".join(part if isinstance(part, str) else part.name for part in parts)
+
+
+def with_media(text: str, data: Any) -> tuple[Part, ...]:
+    """`text`, which is `data` as JSON, after each image and PDF that it names."""
+    if "<image " not in text and "<pdf " not in text:  # Saves a walk through plain data.
+        return (text,)
+    return (*dict.fromkeys(each.media for each in attachments(data)), text)
+
+
+def input_parts(data: Any) -> tuple[Part, ...]:
+    """What a model is shown of an input, given as `to_data` wrote it."""
+    return with_media(delimit(data), data)
 
 
 @dataclass(frozen=True)
@@ -86,3 +102,10 @@ class Prompt:
         yield text_of(self.input)
         for message in self.history:
             yield message.text
+
+    def media(self) -> list[Media]:
+        """All of its images and PDFs, in order."""
+        said = (each.parts for each in self.history if isinstance(each, ToolResult | UserMessage))
+        return [
+            part for parts in (self.input, *said) for part in parts if not isinstance(part, str)
+        ]

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
 from agent_turn._data import undelimit
+from agent_turn._media import Media
 from agent_turn._snapshot import Usage
 from agent_turn.models._chat import ChatMessage, from_chat, to_chat, to_chat_message
 from agent_turn.models._identity.bookkeeping import settings_of
@@ -103,8 +104,14 @@ class Request:
 
     @property
     def input(self) -> Any:
-        """The turn's input, as JSON data."""
-        return undelimit(self.prompt.input or self.prompt.texts())
+        """The turn's input, as JSON data. An image or a PDF stands in it as its `name`."""
+        texts = [part for part in self.prompt.input if isinstance(part, str)]
+        return undelimit(texts or self.prompt.texts())
+
+    @property
+    def media(self) -> list[Media]:
+        """Each `Image` and `Pdf` that the model is shown, in order."""
+        return self.prompt.media()
 
     def characters(self) -> int:
         """The length of the prompt's text, without the tool schemas or the arguments of calls."""

@@ -9,10 +9,11 @@ from pydantic import ValidationError
 
 from agent_turn._data import to_data
 from agent_turn._errors import LimitExceeded, ProviderError, UsageError, explain
+from agent_turn._media import Attached
 from agent_turn._run import spans
 from agent_turn._run.run import Run
 from agent_turn._threads import in_thread
-from agent_turn.models._prompt import ToolCall
+from agent_turn.models._prompt import Part, ToolCall, text_of, with_media
 from agent_turn.models._protocol import ToolSpec
 from agent_turn.tools._function import FunctionTool
 
@@ -43,7 +44,7 @@ class Toolbox:
     def specs(self) -> list[ToolSpec]:
         return [tool.spec for tool in self._tools.values()]
 
-    async def run(self, calls: Sequence[ToolCall]) -> list[str]:
+    async def run(self, calls: Sequence[ToolCall]) -> list[tuple[Part, ...]]:
         """The results, in order. An error that ends the turn first cancels the other calls."""
         slots = asyncio.Semaphore(CONCURRENT_CALLS)
         try:
@@ -54,24 +55,26 @@ class Toolbox:
             raise first from first.__cause__
         return [task.result() for task in tasks]
 
-    async def _result(self, call: ToolCall, slots: asyncio.Semaphore) -> str:
+    async def _result(self, call: ToolCall, slots: asyncio.Semaphore) -> tuple[Part, ...]:
         if call.name == self._output_tool:
-            return _TOO_EARLY
+            return (_TOO_EARLY,)
         if not (tool := self._tools.get(call.name)):
             names = ", ".join((*self._tools, self._output_tool))
-            return f"Error: There is no tool {call.name[:100]!r}. The tools are: {names}."
+            return (f"Error: There is no tool {call.name[:100]!r}. The tools are: {names}.",)
         try:
             async with slots:
                 with spans.of_tool(call) as record:
-                    return record(cut(_text(await self._call(tool, call.arguments))))
+                    parts = _parts(await self._call(tool, call.arguments))
+                    record(text_of(parts))
+                    return parts
         except ToolError as error:
-            return cut(f"Error: {error}")
+            return (cut(f"Error: {error}"),)
         except (Exception, SystemExit) as error:  # SystemExit would stop the event loop.
             if fatal := _fatal(error):
                 raise fatal from fatal.__cause__
             # Pydantic's own message quotes the rejected data, hidden fields and all.
             said = explain(error) if isinstance(error, ValidationError) else error
-            return cut(f"Error: {type(error).__name__}: {said}")
+            return (cut(f"Error: {type(error).__name__}: {said}"),)
 
     async def _call(self, tool: FunctionTool, arguments: str) -> object:
         try:
@@ -99,11 +102,15 @@ def cut(text: str, most: int = RESULT_BYTES) -> str:
     return kept if len(data) <= most else f"{kept}\n[Cut after {most} of {len(data)} bytes.]"
 
 
-def _text(value: object) -> str:
+def _parts(value: object) -> tuple[Part, ...]:
     # Some providers refuse an empty result, so an empty string goes as JSON too.
     if isinstance(value, str) and value.strip():
-        return value
-    return json.dumps(to_data(value), ensure_ascii=False)
+        return with_media(cut(value), value)
+    data = to_data(value)
+    if isinstance(data, Attached):
+        return (data.media,)
+    *media, text = with_media(json.dumps(data, ensure_ascii=False), data)
+    return (*media, cut(str(text)))
 
 
 def _fatal(error: BaseException) -> BaseException | None:

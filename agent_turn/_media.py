@@ -1,0 +1,186 @@
+"""Images and PDFs as values, and the names that stand for them in JSON data."""
+
+import base64
+import functools
+import hashlib
+import os
+from collections.abc import Iterator
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Any, ClassVar, Literal, Self
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    field_serializer,
+    field_validator,
+)
+
+from agent_turn._errors import InputError, explain
+from agent_turn._media_formats import image_header, pdf_pages
+
+named: ContextVar[dict[str, "Media"] | None] = ContextVar("agent_turn.named", default=None)
+"""While `to_data` runs, media write their names in place of their bytes, and are listed here.
+
+Pydantic's own context would not reach a dump that a user's serializer starts.
+"""
+
+_REFUSAL = "it holds an Image or a Pdf, which a model can read but cannot write"
+
+
+class Media(BaseModel):
+    """What `Image` and `Pdf` share. In JSON, `data` is base64."""
+
+    model_config = ConfigDict(
+        frozen=True,
+        defer_build=True,
+        val_json_bytes="base64",
+        hide_input_in_errors=True,
+        json_schema_extra={"x-made-by-code": _REFUSAL},
+    )
+    kind: ClassVar[str]
+
+    data: bytes = Field(repr=False)
+    media_type: str
+
+    @classmethod
+    def of_file(cls, path: str | os.PathLike[str]) -> Self:
+        """Read a file now. Raises InputError if it cannot be read or has another format."""
+        try:
+            return cls.model_validate({"data": Path(path).expanduser().read_bytes()})
+        except (OSError, ValueError) as error:
+            cause = explain(error) if isinstance(error, ValidationError) else error
+            raise InputError(f"{str(path)[:200]!r} is no usable {cls.__name__}: {cause}.") from None
+
+    @property
+    def name(self) -> str:
+        """What stands for it in prompts, spans and reports. It follows from the bytes alone."""
+        return f"<{self.kind} {hashlib.sha256(self.data).hexdigest()[:16]}>"
+
+    def __repr_args__(self) -> Iterator[tuple[str, Any]]:
+        yield None, self.name  # type: ignore[misc]
+        yield from super().__repr_args__()  # type: ignore[misc]
+
+    @field_serializer("data", when_used="json")
+    def _write(self, data: bytes) -> str:
+        if (found := named.get()) is None:
+            return base64.b64encode(data).decode()
+        found[name := self.name] = self
+        return name
+
+
+class Image(Media):
+    """A picture for the model to look at, anywhere in an input or in a tool's result.
+
+        class Claim(BaseModel):
+            note: str
+            photo: Image
+
+        claim = Claim(note="The left door.", photo=Image.of_file("door.jpg"))
+
+    Args:
+        data: The bytes of a PNG, JPEG, GIF or WebP file. A string is read as base64.
+        media_type: Such as "image/png". The bytes decide it, since providers refuse a wrong one.
+    """
+
+    kind: ClassVar[str] = "image"
+    media_type: str = Field(default="", validate_default=True)
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """Its width and height in pixels."""
+        return image_header(self.data)[1:]
+
+    @field_validator("data")
+    @classmethod
+    def _is_image(cls, data: bytes) -> bytes:
+        image_header(data)
+        return data
+
+    @field_validator("media_type")
+    @classmethod
+    def _as_the_bytes_say(cls, given: str, info: ValidationInfo) -> str:
+        return image_header(info.data["data"])[0] if "data" in info.data else given
+
+
+class Pdf(Media):
+    """A PDF whose pages the model sees, with their layout and pictures. Needs the pdf extra.
+
+    Args:
+        data: The bytes of the file, which `Pdf.of_file(path)` reads. A string is read as base64.
+    """
+
+    kind: ClassVar[str] = "pdf"
+    media_type: Literal["application/pdf"] = "application/pdf"
+
+    @property
+    def pages(self) -> int:
+        """How many pages it has."""
+        return pdf_pages(self.data)
+
+    @field_validator("data")
+    @classmethod
+    def _is_pdf(cls, data: bytes) -> bytes:
+        pdf_pages(data)
+        return data
+
+
+class Attached(str):
+    """In JSON data, the name of an image or a PDF. It carries the bytes to the request.
+
+    Whatever hashes, measures or prints the data sees only the name.
+    """
+
+    media: Media
+
+    @classmethod
+    def of(cls, media: Media) -> Self:
+        attached = cls(media.name)
+        attached.media = media
+        return attached
+
+
+def attach(data: Any, found: dict[str, Media]) -> Any:
+    """`data`, in which the media of `found` wrote their names, with those names `Attached`."""
+    if isinstance(data, list):
+        return [attach(member, found) for member in data]
+    if isinstance(data, dict):
+        data = {key: attach(member, found) for key, member in data.items()}
+        is_media = data.keys() == {"data", "media_type"} and isinstance(data["data"], Attached)
+        return data["data"] if is_media else data
+    return Attached.of(found[data]) if isinstance(data, str) and data in found else data
+
+
+def attachments(data: Any) -> Iterator[Attached]:
+    """The images and PDFs in JSON data, in order."""
+    if isinstance(data, Attached):
+        yield data
+    elif isinstance(data, dict | list | tuple):
+        for member in data.values() if isinstance(data, dict) else data:
+            yield from attachments(member)
+
+
+@functools.lru_cache(maxsize=512)
+def instructor_kind(cls: type) -> str | None:
+    """Which of instructor's media types `cls` is, told without the slow import of instructor."""
+    own = {base.__name__ for base in cls.__mro__ if base.__module__.startswith("instructor.")}
+    return min(own & {"Image", "PDF", "Audio"}, default=None)
+
+
+def from_instructor(value: Any, kind: str) -> Media:
+    """Only the data that `value` holds is used. Its `source` is never opened or fetched."""
+    if kind == "Audio":
+        raise InputError("A turn takes no audio. Give it a transcript.")
+    cls = Image if kind == "Image" else Pdf
+    if not value.data:
+        raise InputError(
+            f"This instructor {kind} holds only an address, and nothing is fetched or opened for "
+            f"you. Pass its bytes, as in agent_turn.{cls.__name__}(data=...)."
+        )
+    try:
+        return cls(data=value.data)
+    except ValidationError as error:
+        raise InputError(f"This instructor {kind} is not valid: {explain(error)}.") from None
