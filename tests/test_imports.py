@@ -41,6 +41,7 @@ print(json.dumps({
 }))
 """
 HEAVY = ["litellm", "instructor", "openai", "mistralrs", "huggingface_hub", "opentelemetry.sdk"]
+HEAVY += ["jsonschema", "mcp"]
 
 
 def python(*arguments, cwd=None, **variables):

@@ -7,6 +7,7 @@ from agent_turn._turn.settings import Settings
 from agent_turn.tools._files.folder import Folder
 from agent_turn.tools._files.tools import Files
 from agent_turn.tools._skills import Skills
+from agent_turn.tools._tool import Tool
 from agent_turn.tools._toolbox import Toolbox
 
 _FOLDER = (
@@ -15,7 +16,9 @@ _FOLDER = (
 )
 
 
-def equip(given: Iterable[Callable[..., object]], settings: Settings) -> tuple[Toolbox, list[str]]:
+def equip(
+    given: Iterable[Callable[..., object] | Tool], settings: Settings
+) -> tuple[Toolbox, list[str]]:
     functions, guides = list(given), []
     if (cwd := settings.cwd) is not None:
         # They stand first, since a small model reaches for the first tool that looks right.

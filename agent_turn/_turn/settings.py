@@ -1,5 +1,6 @@
 """A turn's options, their defaults and their checks."""
 
+import inspect
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from agent_turn._run.progress import Listener
 from agent_turn.models._protocol import Model, Reasoning
 from agent_turn.tools._files.folder import Folder, SkillsOption
 from agent_turn.tools._output import check_tool_name
+from agent_turn.tools._tool import Tool
 
 
 class TurnOptions(TypedDict, total=False):
@@ -22,8 +24,8 @@ class TurnOptions(TypedDict, total=False):
     """Names the turn's span, and the turn as a tool. By default the output type's name."""
     output_tool: str
     """The name of the tool that carries the answer. By default "answer"."""
-    tools: Sequence[Callable[..., object]]
-    """Typed functions, or other turns, that the model may call before it answers."""
+    tools: Sequence[Callable[..., object] | Tool]
+    """Typed functions, other turns or `Tool`s that the model may call before it answers."""
     cwd: str | os.PathLike[str] | Folder | None
     """A folder that the model may read and search, but not change."""
     skills: SkillsOption
@@ -59,7 +61,7 @@ class Settings:
     model: Model | str | None = None
     name: str | None = None
     output_tool: str = "answer"
-    tools: Sequence[Callable[..., object]] = ()
+    tools: Sequence[Callable[..., object] | Tool] = ()
     cwd: str | os.PathLike[str] | Folder | None = None
     skills: SkillsOption = ()
     compact: bool | int = True
@@ -82,6 +84,8 @@ class Settings:
 
     def __post_init__(self) -> None:
         check_tool_name(self.output_tool)
+        if inspect.iscoroutine(self.tools):
+            raise UsageError("tools is a coroutine. Await it, as in tools=await mcp_tools(client).")
         if isinstance(self.tools, str) or not isinstance(self.tools, Sequence):
             raise UsageError(f"tools must be a list of functions, not {self.tools!r}.")
         if not isinstance(self.compact, bool):

@@ -16,6 +16,7 @@ from agent_turn._threads import in_thread
 from agent_turn.models._prompt import Part, ToolCall, text_of, with_media
 from agent_turn.models._protocol import ToolSpec
 from agent_turn.tools._function import FunctionTool
+from agent_turn.tools._tool import Tool
 
 CONCURRENT_CALLS = 8
 RESULT_BYTES = 50 * 1024
@@ -29,15 +30,16 @@ class ToolError(Exception):
 
 class Toolbox:
     def __init__(
-        self, functions: Iterable[Callable[..., object]], output_tool: str, timeout: float
+        self, functions: Iterable[Callable[..., object] | Tool], output_tool: str, timeout: float
     ) -> None:
         self._output_tool, self._timeout = output_tool, timeout
-        self._tools: dict[str, FunctionTool] = {}
-        for tool in map(FunctionTool, functions):
+        self._tools: dict[str, FunctionTool | Tool] = {}
+        for given in functions:
+            tool = given if isinstance(given, Tool) else FunctionTool(given)
             if tool.name in (*self._tools, output_tool):
                 raise UsageError(
                     f"Two tools are named {tool.name}, counting the output tool and those that "
-                    "cwd= and skills= add. Rename one."
+                    "cwd= and skills= add. Rename one, or give mcp_tools a prefix=."
                 )
             self._tools[tool.name] = tool
 
@@ -76,7 +78,7 @@ class Toolbox:
             said = explain(error) if isinstance(error, ValidationError) else error
             return (cut(f"Error: {type(error).__name__}: {said}"),)
 
-    async def _call(self, tool: FunctionTool, arguments: str) -> object:
+    async def _call(self, tool: FunctionTool | Tool, arguments: str) -> object:
         try:
             call = tool.bind(arguments)
         except ValueError as error:

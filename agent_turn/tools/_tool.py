@@ -1,0 +1,80 @@
+"""A tool that is given as a JSON Schema and a function."""
+
+import inspect
+import json
+from collections.abc import Callable, Mapping
+from functools import partial
+from itertools import islice
+from typing import Any
+
+from agent_turn._errors import UsageError
+from agent_turn._signature import code_of
+from agent_turn.models._protocol import ToolSpec
+from agent_turn.tools._output import check_tool_name, refuse_conflicts
+
+_MOST_PROBLEMS = 10
+
+
+class Tool:
+    """A tool whose parameters are a JSON Schema, for when no typed function describes them.
+
+        schema = {"type": "object", "properties": {"city": {"type": "string"}}}
+        weather = Tool("weather", "Give today's weather.", schema, lambda a: forecast[a["city"]])
+
+    Args:
+        name: Up to 64 ASCII letters, digits, `_` and `-`, starting with a letter or `_`.
+        description: Tells the model what the tool does.
+        parameters: The JSON Schema of the arguments, with an object at the root.
+        function: Takes the arguments as one dict, and may be async. What it returns or raises
+            reaches the model as from any other tool.
+        check: Whether arguments must fit the schema before `function` is called. Turn it off
+            only if `function` checks them itself.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        description: str,
+        parameters: Mapping[str, Any],
+        function: Callable[[dict[str, Any]], object],
+        *,
+        check: bool = True,
+    ) -> None:
+        # Only a program that makes a Tool needs jsonschema, which is slow to import.
+        from agent_turn.tools._json_schema import portable, validator
+
+        check_tool_name(name)
+        if not isinstance(description, str) or not callable(function):
+            raise UsageError("A Tool takes a name, a description, a JSON Schema and a function.")
+        try:
+            self._validator = validator(parameters) if check else None
+            shown = portable(parameters, strict=check)
+        except ValueError as error:
+            raise UsageError(f"The parameters of the tool {name} are not valid: {error}.") from None
+        self.name = name
+        self.spec = ToolSpec(name, description.strip() or name, shown)
+        """The tool as the model sees it."""
+        self.is_async = inspect.iscoroutinefunction(code_of(function))
+        self._function = function
+
+    def bind(self, arguments: str) -> Callable[[], object]:
+        """The call that the JSON `arguments` ask for. Raises ValueError if they are not valid."""
+        data = json.loads(
+            arguments or "{}", object_pairs_hook=refuse_conflicts, parse_constant=_refuse
+        )
+        if not isinstance(data, dict):
+            raise ValueError("they must be a JSON object")
+        errors = (
+            islice(self._validator.iter_errors(data), _MOST_PROBLEMS) if self._validator else ()
+        )
+        if problems := [f"{error.json_path}: {error.message}" for error in errors]:
+            raise ValueError("; ".join(problems))
+        return partial(self._function, data)
+
+    def __repr__(self) -> str:
+        return f"<Tool {self.name}>"
+
+
+def _refuse(constant: str) -> None:
+    """Python reads NaN and Infinity, and NaN would pass every bound."""
+    raise ValueError(f"{constant} is not JSON")
