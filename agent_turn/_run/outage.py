@@ -2,6 +2,7 @@
 
 import math
 import threading
+from typing import TypeVar, cast
 
 from agent_turn._errors import ProviderError
 
@@ -26,30 +27,35 @@ class Health:
 
     def __init__(self) -> None:
         self._last_answer: float | None = None
+        """When the latest request that was answered went out."""
         self._failures = 0
         self._down_since = math.inf
         self._next_probe = self._interval = 0.0
         self._lock = threading.Lock()
 
-    def answered(self, now: float) -> None:
+    def answered(self, sent: float) -> None:
+        """The model has answered a request that went out at `sent`."""
         with self._lock:
-            self._last_answer, self._failures, self._down_since = now, 0, math.inf
+            self._last_answer = max(sent, self._last_answer or sent)
+            self._failures, self._down_since = 0, math.inf
 
     def failed(self, error: ProviderError, first_failed: float, now: float) -> None:
-        """Count a transient error of a request that has been failing since `first_failed`.
-
-        If the model has answered others since then, the fault is likely that request's own.
-        """
+        """Count a transient error of a request that has been failing since `first_failed`."""
         if self._last_answer is None:
             return
         with self._lock:
-            if self._last_answer > first_failed and error.status not in _BUSY:
+            if not self._is_at_fault(error, first_failed):
                 return
             self._failures += 1
             if self._failures == FAILURES_IN_A_ROW:
                 self._down_since, self._interval = now, FIRST_PROBE
                 self._next_probe = now + self._interval
             self._next_probe = max(self._next_probe, now + (error.retry_after or 0))
+
+    def _is_at_fault(self, error: ProviderError, first_failed: float) -> bool:
+        """If the model has answered later requests, the fault is likely this one's own."""
+        has_answered = self._last_answer is not None and self._last_answer > first_failed
+        return error.status in _BUSY or not has_answered
 
     def is_down(self, now: float) -> bool:
         """Whether there is an outage that is still worth waiting for."""
@@ -75,11 +81,15 @@ class Health:
                 self._next_probe = now + self._interval
 
 
+H = TypeVar("H", bound=Health)
+
+
 class Healths:
     """The health of each model that a job uses."""
 
     def __init__(self) -> None:
         self._known: dict[object, Health] = {}
 
-    def of(self, model: object) -> Health:
-        return self._known.get(model) or self._known.setdefault(model, Health())
+    def of(self, model: object, kind: type[H]) -> H:
+        key = model, kind
+        return cast(H, self._known.get(key) or self._known.setdefault(key, kind()))

@@ -57,6 +57,11 @@ def agent(name: str, model: ModelBase, batch: int | None = None) -> Operation:
     return Operation("invoke_agent", name, attributes | _identify(model))
 
 
+def answered_by(model: ModelBase) -> None:
+    """Name in the current turn's span the model of a `Fallback` that answered it."""
+    trace.get_current_span().set_attributes(_identify(model))
+
+
 @contextmanager
 def of_run(
     operation: Operation, progress: Progress, outcome: Callable[[], Outcome[Any]]

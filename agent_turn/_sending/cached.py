@@ -22,7 +22,7 @@ from agent_turn._threads import signal
 from agent_turn.models._identity.bookkeeping import answering
 from agent_turn.models._identity.describe import UNREADABLE, describe
 from agent_turn.models._protocol import ModelBase, Reply, Request
-from agent_turn.models._resolve import as_given
+from agent_turn.models._single import as_given
 
 log = logging.getLogger("agent_turn")
 
@@ -127,6 +127,12 @@ class Cached(Generic[Outcome]):
             self._store.put(self._fresh)
             self._stored += self._fresh.keys() - self._hits
             self._fresh = {}
+
+    def holds(self, request: Request) -> bool:
+        """Whether the reply is stored, or another turn is getting it now."""
+        self._save()  # The turn may go on with another model, and ask this one nothing more.
+        key = request_key(self._model, request)
+        return key in self._store.in_flight or self._store.get(key) is not None
 
     async def request(self, request: Request) -> Outcome:
         self._save()  # The steps so far, which a killed process should not pay for again.

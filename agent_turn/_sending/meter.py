@@ -33,6 +33,8 @@ class Metered:
     model: ModelBase
     timeout: float
     health: Health | None
+    pauses_on_429: bool = True
+    """False in a `Fallback`, where other requests should move on and not wait."""
 
     async def request(self, request: Request) -> Reply:
         limits = current_scope.get().limits(self.health)
@@ -49,7 +51,7 @@ class Metered:
                 claim.usage = usage_of(error)
                 if (cost := cost_of(error)) is not None:  # Otherwise it keeps its whole claim.
                     claim.cost = cost
-                if error.status == 429 and error.transient:
+                if error.status == 429 and error.transient and self.pauses_on_429:
                     pause = min(error.retry_after or pauses.FIRST_PAUSE, pauses.LONGEST_RETRY_AFTER)
                     limits.pause(self.model.name, pause)
                 raise
@@ -63,7 +65,7 @@ class Metered:
             return reply
 
     async def _counted(self, request: Request) -> Reply:
-        usage = Usage()
+        usage, sent = Usage(), asyncio.get_running_loop().time()
         try:
             with spans.of_request(self.model, request) as record:
                 reply = await self._in_time(request)
@@ -75,7 +77,7 @@ class Metered:
         finally:
             progress().spend(replace(usage, requests=1))
         if self.health:
-            self.health.answered(asyncio.get_running_loop().time())
+            self.health.answered(sent)
         return reply
 
     async def _in_time(self, request: Request) -> Reply:

@@ -1,6 +1,7 @@
 """Several turns that ask the same question, answered by one request."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias, TypeVar, Unpack
 
@@ -21,14 +22,15 @@ from agent_turn._run.run import Run, progress
 from agent_turn._run.scope import current_scope, resolve_model
 from agent_turn._sending.cached import request_key
 from agent_turn._sending.meter import BUDGETED_OUTPUT
-from agent_turn._sending.retry import sending
+from agent_turn._sending.sender import sender_for
 from agent_turn._turn import numbered
 from agent_turn._turn.settings import TurnOptions
 from agent_turn._turn.turn import FinishingTurn
+from agent_turn.models._fallback.model import Fallback, models_of
 from agent_turn.models._identity.bookkeeping import answering
-from agent_turn.models._prompt import Part, ToolCall, input_parts, text_of
-from agent_turn.models._protocol import ModelBase, Reply, Request
-from agent_turn.models._resolve import as_given
+from agent_turn.models._prompt import AUTHOR, Part, ToolCall, input_parts, text_of
+from agent_turn.models._protocol import Model, ModelBase, Reply, Request
+from agent_turn.models._single import as_given
 
 Out = TypeVar("Out")
 
@@ -49,6 +51,12 @@ class Room:
     @classmethod
     def of(cls, model: ModelBase, max_output_tokens: int | None) -> "Room":
         return cls(model.context_window(), max_output_tokens or model.output_limit(BUDGETED_OUTPUT))
+
+
+@contextmanager
+def _uncached(sender: Model, model: ModelBase) -> Iterator[Model]:
+    with answering(as_given(model)):  # What the model changes in itself changes no key.
+        yield sender
 
 
 class Member(FinishingTurn[Out]):
@@ -74,14 +82,18 @@ class Member(FinishingTurn[Out]):
         self._batch = batch
         self.model = resolve_model(self._settings.model)
         self._cache = as_cache(self._settings.cache, current_scope.get().cache)
-        self._key = request_key(self.model, self._request(self._prompt)) if self._cache else b""
+        models = models_of(self.model) if self._cache else {}
+        self._keys = {
+            label: request_key(one, self._request(self._prompt)) for label, one in models.items()
+        }
+        """Its key in the cache, for each model that may answer it."""
 
     def alone(self) -> Run[Out]:
         return self(self._data)
 
     def recall(self) -> tuple[Out] | tuple[()]:
         """The result, if the cache holds it."""
-        if not (self._cache and self._cache.store.get(self._key)):
+        if not (self._cache and any(map(self._cache.store.get, self._keys.values()))):
             return ()
         return self._replayed(self.model, self._cache, self._data, self._prompt)
 
@@ -102,10 +114,11 @@ class Member(FinishingTurn[Out]):
 
         async def ask() -> list[Answer]:
             progress().advance(total=1)
-            sender = sending(self.model, self._settings.timeout, self._settings.retries)
-            with answering(as_given(self.model)):  # What it changes in itself changes no key.
+            timeout, retries = self._settings.timeout, self._settings.retries
+            with sender_for(self.model, timeout, retries, _uncached) as sender:
                 reply = await sender.request(request)
-            answers = self._keep(members, numbered.answers(reply, request, len(members)))
+            author = reply.replay[AUTHOR] if isinstance(self.model, Fallback) else self.model.name
+            answers = self._keep(members, numbered.answers(reply, request, len(members)), author)
             if not any(answers):
                 raise OutputError("The reply has no valid answer for any item of the batch.")
             progress().advance(done=1, depth=1)
@@ -118,8 +131,10 @@ class Member(FinishingTurn[Out]):
         operation = spans.agent(self._name, self.model, batch=len(members))
         return Run(operation, Call(ask, plan), self._settings.on_event)
 
-    def _keep(self, members: Sequence["Member[Out]"], texts: Sequence[str | None]) -> list[Answer]:
-        """Check each answer as its own turn would, and store the good ones.
+    def _keep(
+        self, members: Sequence["Member[Out]"], texts: Sequence[str | None], author: str
+    ) -> list[Answer]:
+        """Check each answer as its own turn would, and store the good ones as `author`'s.
 
         An equal input may have been answered meanwhile. The first answer stands for both, or a
         rerun would find another value than this run went on with.
@@ -127,12 +142,13 @@ class Member(FinishingTurn[Out]):
         answers: list[Answer] = []
         fresh: dict[bytes, str] = {}
         for member, text in zip(members, texts, strict=True):
-            text = fresh.get(member._key, text)
+            key = member._keys.get(author, b"")
+            text = fresh.get(key, text)
             try:
                 if not (answer := member.recall()) and text:
                     answer = member._checked(text)
                     if answer and self._cache:
-                        fresh[member._key] = text
+                        fresh[key] = text
                 answers.append(answer or None)
             except Exception as error:
                 answers.append(error)

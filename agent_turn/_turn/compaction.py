@@ -7,14 +7,13 @@ replay repeats it without the token counts and the overflows that led to it.
 
 import json
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 
 from agent_turn._data import delimit
 from agent_turn._errors import ContextOverflow
-from agent_turn._run.cache import Cache
 from agent_turn._run.plan import json_bytes, request_bytes
-from agent_turn._sending.cached import Sender, TooLong, caching
+from agent_turn._sending.cached import Sender, TooLong
 from agent_turn._threads import in_thread
 from agent_turn._turn.loop import ANSWER_NOW, converse
 from agent_turn.models._chat import to_chat_message
@@ -46,11 +45,11 @@ _WRITE_NOTES = (
 
 @contextmanager
 def compacting(
-    sender: Model, model: ModelBase, cache: Cache | None, most: int | None, reasks: int
+    fitted: AbstractContextManager[Sender[Reply | TooLong]], reasks: int
 ) -> Iterator[Model]:
-    """`sender` for one turn, which compacts above `most` tokens or a share of the context."""
-    with caching(Fitting(sender, model, most), model, cache) as cached:
-        yield Compacting(cached, reasks)
+    """The model for one turn, which compacts whenever `fitted` finds a request too long."""
+    with fitted as sender:
+        yield Compacting(sender, reasks)
 
 
 class Fitting:

@@ -17,8 +17,8 @@ from agent_turn._run.job import Call
 from agent_turn._run.plan import Plan, guess_characters, plan_request, request_characters
 from agent_turn._run.run import Run, progress
 from agent_turn._run.scope import current_scope, resolve_model
-from agent_turn._sending.cached import Recorded, caching
-from agent_turn._sending.retry import sending
+from agent_turn._sending.cached import caching
+from agent_turn._sending.sender import recorded, sender_for
 from agent_turn._threads import preload
 from agent_turn._turn.loop import converse
 from agent_turn._turn.preview import Preview
@@ -101,22 +101,21 @@ class Turn(Generic[In, Out]):
         if self._settings.stream:
             await preload("instructor")  # It makes the classes of previews.
             request = replace(request, stream=Preview(self._tool(), progress().preview))
-        sender = sending(model, self._settings.timeout, self._settings.retries)
-        with self._wrapped(sender, model, cache) as asked:
+        with self._sender(model, cache) as asked:
             answer = await self._converse(asked, request, value)
         progress().advance(done=1, depth=1)
         return answer
 
-    def _wrapped(
-        self, sender: Model, model: ModelBase, cache: Cache | None
-    ) -> AbstractContextManager[Model]:
-        """`sender` behind the cache and compaction, where this turn has them."""
+    def _sender(self, model: ModelBase, cache: Cache | None) -> AbstractContextManager[Model]:
+        """`model` with retries and limits, and any cache and compaction that this turn has."""
+        how = model, self._settings.timeout, self._settings.retries
         if not (self._tools and (compact := self._settings.compact)):
-            return caching(sender, model, cache)
-        from agent_turn._turn.compaction import compacting
+            return sender_for(*how, lambda sent, one: caching(sent, one, cache))
+        from agent_turn._turn.compaction import Fitting, compacting
 
         most = None if compact is True else compact
-        return compacting(sender, model, cache, most, self._settings.reasks)
+        fitted = sender_for(*how, lambda sent, one: caching(Fitting(sent, one, most), one, cache))
+        return compacting(fitted, self._settings.reasks)
 
     async def _converse(self, model: Model, request: Request, value: In) -> Out:
         accept = functools.partial(self._accept, value)
@@ -146,7 +145,7 @@ class Turn(Generic[In, Out]):
     ) -> tuple[Out] | tuple[()]:
         """The result, if the cache alone gives it. Not for a turn with tools or an async check."""
         if cache:
-            replay = self._converse(Recorded(model, cache), self._request(prompt), value)
+            replay = self._converse(recorded(model, cache), self._request(prompt), value)
             try:
                 replay.send(None)  # A replay never waits, so this runs the coroutine to its end.
             except StopIteration as end:

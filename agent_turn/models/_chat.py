@@ -10,6 +10,7 @@ from typing import Any
 
 from agent_turn._media import Image, Media
 from agent_turn.models._prompt import (
+    AUTHOR,
     Message,
     ModelMessage,
     Part,
@@ -45,6 +46,7 @@ def to_chat_message(message: Message) -> ChatMessage:
     match message:
         case ModelMessage(text, calls, replay):
             said = {**replay, "role": "assistant", "content": text or None}
+            said.pop(AUTHOR, None)
             if calls:
                 said["tool_calls"] = [
                     {

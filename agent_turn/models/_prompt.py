@@ -10,6 +10,9 @@ from agent_turn._media import Media, attachments
 Part: TypeAlias = str | Media
 """One piece of what the model reads in an input, a user's message or a tool's result."""
 
+AUTHOR = "agent_turn_author"
+"""In a reply's `replay`: which model of a `Fallback` wrote it. No provider is sent this."""
+
 
 def text_of(parts: tuple[Part, ...]) -> str:
     """The text, with its name in place of each image or PDF."""

@@ -3,62 +3,35 @@
 import os
 
 from agent_turn._errors import UsageError
-from agent_turn.models._identity.bookkeeping import settings_of
-from agent_turn.models._identity.describe import own_identity
-from agent_turn.models._protocol import Model, ModelBase, Reply, Request
-
-NO_MODEL = """\
-No model is named. Pass model=, create the run inside scope(model=...), or set one of these:
-  export AGENT_TURN_MODEL=anthropic/claude-haiku-4-5                 # hosted: needs its API key
-  export AGENT_TURN_MODEL=ollama_chat/qwen3                          # Ollama, on this machine
-  export AGENT_TURN_MODEL=local/HuggingFaceTB/SmolLM2-135M-Instruct  # embedded: the local extra"""
+from agent_turn.models._fallback.model import Fallback
+from agent_turn.models._protocol import Model, ModelBase
+from agent_turn.models._single import NO_MODEL, single_model, split_server
 
 
 def as_model(model: Model | str | None) -> ModelBase:
     """The given model, else the one that $AGENT_TURN_MODEL names."""
+    if model is not None and not isinstance(model, str):
+        return single_model(model)
     if model is None:
-        model = os.environ.get("AGENT_TURN_MODEL", "")
-    if isinstance(model, str):
-        return _named(model.strip())
-    if isinstance(model, type) or not callable(getattr(model, "request", None)):
-        raise UsageError(f"A model is a name or an object with a request method, not {model!r}.")
-    if not isinstance(model, ModelBase):
-        return _Custom(model)
-    if not isinstance(getattr(model, "name", None), str):
-        raise UsageError(
-            f"{type(model).__name__} has no name, which a ModelBase needs. Give the class one, as "
-            'in name = "my-model", or call super().__init__() if that sets it.'
-        )
-    return model
+        models = list(map(_from_environment, names_in(os.environ.get("AGENT_TURN_MODEL", ""))))
+    else:
+        models = list(map(single_model, names_in(model)))
+    return models[0] if len(models) == 1 else Fallback(*models)
 
 
-def as_given(model: ModelBase) -> Model:
-    """The user's own object."""
-    return model._model if isinstance(model, _Custom) else model
-
-
-def _named(name: str) -> ModelBase:
-    if not name:
+def names_in(text: str) -> list[str]:
+    """One name, or several with commas between them, which stand for a `Fallback`."""
+    if not text.strip():
         raise UsageError(NO_MODEL)
-    if name.startswith("local/"):
-        from agent_turn.models._local.model import Local
-
-        return Local(name.removeprefix("local/"))
-    from agent_turn.models._litellm.model import LiteLLM
-
-    return LiteLLM(name)
+    if not all(names := [name.strip() for name in text.split(",")]):
+        raise UsageError("A model's name is empty. Put one comma between each two names.")
+    return names
 
 
-class _Custom(ModelBase):
-    """Gives the defaults to a model that has only `request`."""
+def _from_environment(text: str) -> ModelBase:
+    name, url = split_server(text)
+    if url is None:
+        return single_model(name)
+    from agent_turn.models._openai.model import OpenAIServer
 
-    def __init__(self, model: Model) -> None:
-        self.name = str(getattr(model, "name", type(model).__name__))
-        self._model = model
-
-    def identity(self) -> object:
-        identity = own_identity(self._model)
-        return identity() if identity else settings_of(self._model)
-
-    async def request(self, request: Request) -> Reply:
-        return await self._model.request(request)
+    return OpenAIServer(name, base_url=url)

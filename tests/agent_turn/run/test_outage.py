@@ -179,3 +179,14 @@ def test_ctrl_c_ends_the_wait():
     with pytest.raises(KeyboardInterrupt):
         run.wait()
     assert (run.snapshot().status, run.snapshot().usage.requests) == ("cancelled", 2)
+
+
+def test_answers_that_were_under_way_when_an_outage_began_do_not_hide_it():
+    async def respond(request):
+        if 0.5 < now() < 100:
+            raise ProviderError("down", status=500, transient=True)
+        return await asyncio.sleep(1.1 if request.input == "slow" else 1, request.input)
+
+    items = ["slow"] + ["quick"] * 40
+    with scope(model=FunctionModel(respond)):
+        assert in_virtual_time(pmap(items, echo)) == items

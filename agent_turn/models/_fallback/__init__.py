@@ -1,0 +1,1 @@
+"""Several models that stand in for each other."""

@@ -1,0 +1,85 @@
+"""Models in order of preference. `_sending/fallback.py` sends a turn's requests to them."""
+
+from collections import Counter
+from typing import final
+
+from agent_turn._errors import ProviderError, UsageError
+from agent_turn.models._protocol import Model, ModelBase, Reply, Request
+from agent_turn.models._single import single_model
+
+
+@final
+class Fallback(ModelBase):
+    """Models in order of preference. A request goes to the first that can answer it.
+
+        with scope(model=Fallback("anthropic/claude-haiku-4-5", "openai/gpt-4.1-mini")):
+            report = await fold(tickets, Report)
+
+    It moves on when a model is down, has no credit left or finds the prompt too long. The whole
+    run leaves a model that is down alone for a while, and waits only when no other can answer.
+    Price, budget, span and cache key are those of the model that answered.
+
+    Args:
+        *models: Models or their names, the preferred one first.
+    """
+
+    provider = "fallback"
+
+    def __init__(self, *models: Model | str) -> None:
+        if not models:
+            raise UsageError("Fallback needs models to choose from, as in Fallback(first, second).")
+        self.models: dict[str, ModelBase] = {}
+        """Each model, in order, under its name. A name that is repeated gets a number."""
+        names = Counter[str]()
+        for given in models:
+            if isinstance(given, str) and "," in given:
+                raise UsageError("Give Fallback each name as an argument of its own.")
+            for model in models_of(single_model(given)).values():
+                names[model.name] += 1
+                number = f" #{names[model.name]}" if names[model.name] > 1 else ""
+                self.models[model.name + number] = model
+        self.name = ",".join(model.name for model in self.models.values())
+        self._first = next(iter(self.models.values()))
+
+    def __repr__(self) -> str:
+        return f"Fallback({', '.join(map(repr, self.models.values()))})"
+
+    def identity(self) -> object:
+        return [model.identity() for model in self.models.values()]
+
+    def price(self, input_tokens: int, output_tokens: int) -> float | None:
+        """That of the first model, since a plan expects it to answer."""
+        return self._first.price(input_tokens, output_tokens)
+
+    def highest_price(self, input_tokens: int, output_tokens: int) -> float | None:
+        prices = [each.highest_price(input_tokens, output_tokens) for each in self.models.values()]
+        return None if None in prices else max(price or 0.0 for price in prices)
+
+    def output_limit(self, wanted: int) -> int:
+        return min(model.output_limit(wanted) for model in self.models.values())
+
+    def context_window(self) -> int | None:
+        """The smallest that is known, so that a batch fits whichever model gets it."""
+        windows = (model.context_window() for model in self.models.values())
+        return min(filter(None, windows), default=None)
+
+    async def request(self, request: Request) -> Reply:
+        """Try each model once. Only a model of your own that wraps this one comes this way."""
+        from agent_turn.models._fallback.errors import all_failed, moves_on
+        from agent_turn.models._fallback.handover import shown_to, signed
+
+        errors = []
+        for label, model in self.models.items():
+            try:
+                async with model.ready():
+                    return signed(await model.request(shown_to(label, request)), label)
+            except ProviderError as error:
+                if not moves_on(error):
+                    raise
+                errors.append(error)
+        raise all_failed(errors)
+
+
+def models_of(model: ModelBase) -> dict[str, ModelBase]:
+    """The models that may answer for `model`, in order, each under its label."""
+    return model.models if isinstance(model, Fallback) else {model.name: model}

@@ -1,0 +1,75 @@
+"""From one name or object to a `ModelBase`."""
+
+import re
+
+from agent_turn._errors import UsageError
+from agent_turn.models._identity.bookkeeping import settings_of
+from agent_turn.models._identity.describe import own_identity
+from agent_turn.models._protocol import Model, ModelBase, Reply, Request
+
+NO_MODEL = """\
+No model is named. Pass model=, create the run inside scope(model=...), or set one of these:
+  export AGENT_TURN_MODEL=anthropic/claude-haiku-4-5                 # hosted: needs its API key
+  export AGENT_TURN_MODEL=ollama_chat/qwen3                          # Ollama, on this machine
+  export AGENT_TURN_MODEL=local/HuggingFaceTB/SmolLM2-135M-Instruct  # embedded: the local extra"""
+
+
+def single_model(model: Model | str) -> ModelBase:
+    if isinstance(model, str):
+        return _named(model.strip())
+    if isinstance(model, type) or not callable(getattr(model, "request", None)):
+        raise UsageError(f"A model is a name or an object with a request method, not {model!r}.")
+    if not isinstance(model, ModelBase):
+        return _Custom(model)
+    if not isinstance(getattr(model, "name", None), str):
+        raise UsageError(
+            f"{type(model).__name__} has no name, which a ModelBase needs. Give the class one, as "
+            'in name = "my-model", or call super().__init__() if that sets it.'
+        )
+    return model
+
+
+def as_given(model: ModelBase) -> Model:
+    """The user's own object."""
+    return model._model if isinstance(model, _Custom) else model
+
+
+def split_server(text: str) -> tuple[str, str | None]:
+    """The name and the URL in NAME@URL, which stands for an `OpenAIServer`. Else no URL."""
+    name, *url = re.split(r"@(?=https?://)", text, maxsplit=1)
+    if name.startswith(("http://", "https://")) or (url and not name):
+        raise UsageError("A model on a server is NAME@URL, as in qwen3@http://127.0.0.1:8000/v1.")
+    return name, url[0] if url else None
+
+
+def _named(name: str) -> ModelBase:
+    if not name:
+        raise UsageError(NO_MODEL)
+    if re.search(r"@https?://", name):
+        # A name may come from a program's own users, who must not choose where its prompts go.
+        raise UsageError(
+            "NAME@URL is for the command and $AGENT_TURN_MODEL. In a program, give "
+            "OpenAIServer(NAME, base_url=URL)."
+        )
+    if name.startswith("local/"):
+        from agent_turn.models._local.model import Local
+
+        return Local(name.removeprefix("local/"))
+    from agent_turn.models._litellm.model import LiteLLM
+
+    return LiteLLM(name)
+
+
+class _Custom(ModelBase):
+    """Gives the defaults to a model that has only `request`."""
+
+    def __init__(self, model: Model) -> None:
+        self.name = str(getattr(model, "name", type(model).__name__))
+        self._model = model
+
+    def identity(self) -> object:
+        identity = own_identity(self._model)
+        return identity() if identity else settings_of(self._model)
+
+    async def request(self, request: Request) -> Reply:
+        return await self._model.request(request)
