@@ -117,7 +117,8 @@ async def shared_trace(name: str, agree: Callable[[str], Awaitable[str]]) -> Asy
 def of_request(model: ModelBase, request: Request) -> Iterator[Callable[[Reply], None]]:
     """Trace and measure one request. Pass the reply to the function that this yields."""
     shared = _known({"gen_ai.operation.name": "chat", "server.address": model.address})
-    shared |= _identify(model)
+    shared |= _known({"server.port": model.address and model.port}) | _identify(model)
+    asked = {"gen_ai.output.type": "json", "gen_ai.request.stream": bool(request.stream) or None}
     duration, tokens = _histograms()
     journal = _journal.get()
     journal.ask(again=_is_reask(request))
@@ -132,7 +133,7 @@ def of_request(model: ModelBase, request: Request) -> Iterator[Callable[[Reply],
             span.set_attributes(_response(reply))
 
     began = time.monotonic()
-    with _span("chat", model.name, shared, SpanKind.CLIENT) as span:
+    with _span("chat", model.served_name(), shared | _known(asked), SpanKind.CLIENT) as span:
         if _captures_content():
             span.set_attribute("gen_ai.input.messages", _input_messages(request.prompt))
         try:
@@ -199,7 +200,7 @@ def _is_reask(request: Request) -> bool:
 
 
 def _identify(model: ModelBase) -> dict[str, Any]:
-    return {"gen_ai.provider.name": model.provider, "gen_ai.request.model": model.name}
+    return {"gen_ai.provider.name": model.provider, "gen_ai.request.model": model.served_name()}
 
 
 def _position(position: Position | None) -> dict[str, Any]:
@@ -232,17 +233,20 @@ def _totals(progress: Progress, outcome: Outcome[Any]) -> dict[str, Any]:
 
 
 def _response(reply: Reply) -> dict[str, Any]:
+    finish = "tool_call" if reply.finish == "tool_calls" else reply.finish
     attributes: dict[str, Any] = {
         "gen_ai.response.id": reply.id,
         "gen_ai.response.model": reply.model,
-        "gen_ai.response.finish_reasons": [reply.finish],
+        "gen_ai.response.finish_reasons": [finish],
     }
     if usage := reply.usage:
         attributes["gen_ai.usage.input_tokens"] = usage.input_tokens
         attributes["gen_ai.usage.output_tokens"] = usage.output_tokens
+        attributes["gen_ai.usage.cache_read.input_tokens"] = usage.cached_tokens or None
+        attributes["gen_ai.usage.reasoning.output_tokens"] = usage.reasoning_tokens or None
         attributes["agent_turn.cost"] = usage.cost
     if _captures_content():
-        said = _message(ModelMessage(reply.text, reply.calls)) | {"finish_reason": reply.finish}
+        said = _message(ModelMessage(reply.text, reply.calls)) | {"finish_reason": finish}
         attributes["gen_ai.output.messages"] = json.dumps([said], ensure_ascii=False)
     return _known(attributes)
 

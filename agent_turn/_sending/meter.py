@@ -94,7 +94,7 @@ class Metered:
 
 def _bounded(model: ModelBase, request: Request) -> tuple[Request, float]:
     """The request with a limit on its output, and the most that it can then cost."""
-    thinks = request.reasoning not in (None, "off")
+    thinks = model.needs_room_to_think(request.reasoning)
     limit = request.max_output_tokens or model.output_limit(BUDGETED_OUTPUT * (4 if thinks else 1))
     # No tokenizer makes more than one token of a byte.
     cost = model.highest_price(request_bytes(request) + PROVIDER_PREAMBLE, limit)

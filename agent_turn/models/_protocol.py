@@ -184,6 +184,14 @@ class ModelBase:
         """Where the turn sets no limit on output tokens: the one for a budget, or for a batch."""
         return wanted
 
+    def needs_room_to_think(self, reasoning: Reasoning | None) -> bool:
+        """Whether thinking takes output tokens at this level, so that a budget allows more."""
+        return reasoning not in (None, "off")
+
+    def served_name(self) -> str:
+        """The name by which its server knows it, for spans."""
+        return self.name
+
     def context_window(self) -> int | None:
         """How many tokens a prompt may hold, or None where unknown."""
         return None

@@ -18,6 +18,8 @@ _PIECES = "Agent-Turn-Pieces"
 # This refuses a second write for good. Nats-Msg-Id would refuse it for only two minutes.
 _WRITE_ONCE = {"Nats-Expected-Last-Subject-Sequence": "0"}
 _ALREADY_WRITTEN = 10071
+# A replicated stream says this while another write to the subject is under way, which may yet fail.
+_BEING_WRITTEN = 10164
 _REQUEST_SECONDS = 3
 _CONNECT_SECONDS = 5
 _SWEEP_SECONDS = 60
@@ -159,7 +161,7 @@ class NatsTransport:
     async def _sweep(self, but: str) -> None:
         """Purge the finished runs whose time is up, oldest first."""
         markers = f"{self._stream}.*._finished"
-        while marker := await self._read(seq=1, subject=markers, next=True, direct=True):
+        while marker := await self._read(seq=1, subject=markers, next=True):
             run = marker.subject.split(".")[1]
             if run == but or float(marker.data) > time.time():
                 return
@@ -217,6 +219,8 @@ class NatsTransport:
             except self._js_errors.APIError as error:
                 if error.err_code == _ALREADY_WRITTEN:
                     return False
+                if error.err_code == _BEING_WRITTEN:
+                    raise TimeoutError("another write has not been settled") from error
                 raise
             return True
 

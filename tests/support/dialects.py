@@ -5,7 +5,8 @@ import json
 import re
 
 from aiohttp import web
-from servers import KEY, TOOL_NAME, OpenAIProtocol, pieces, unresolved
+from responses_api import ResponsesProtocol
+from servers import KEY, TOOL_NAME, OpenAIProtocol, pieces, subschemas, unresolved
 
 from agent_turn import OpenAIServer
 
@@ -40,6 +41,10 @@ class AnthropicProtocol(OpenAIProtocol):
 
     def schema(self, body):
         return body["tools"][-1]["input_schema"]
+
+    def format(self, body):
+        held = body.get("output_format") or body.get("output_config", {}).get("format", {})
+        return held.get("schema")
 
     def is_forced(self, body):
         return body.get("tool_choice", {}).get("type") in ("any", "tool")
@@ -181,6 +186,10 @@ class GeminiProtocol(OpenAIProtocol):
     def schema(self, body):
         return body["tools"][-1]["function_declarations"][-1].get("parameters", _NO_FIELDS)
 
+    def format(self, body):
+        config = body.get("generationConfig", {})
+        return config.get("response_json_schema") or config.get("response_schema")
+
     def is_forced(self, body):
         return body.get("toolConfig", {}).get("functionCallingConfig", {}).get("mode") == "ANY"
 
@@ -190,10 +199,14 @@ class GeminiProtocol(OpenAIProtocol):
         return None
 
     def objections(self, body, request):
-        for tool in body.get("tools", ()):
-            for function in tool["function_declarations"]:
-                if "parameters" in function:
-                    yield from _schema_objections(function["parameters"])
+        functions = [f for tool in body.get("tools", ()) for f in tool["function_declarations"]]
+        schemas = [function["parameters"] for function in functions if "parameters" in function]
+        for schema in schemas:
+            yield from _schema_objections(schema)
+        parts = [part for root in (*schemas, self.format(body) or {}) for part in subschemas(root)]
+        values = sum(len(part.get("enum", ())) for part in parts)
+        if values >= 120 or sum(int(part.get("maxItems", 0)) for part in parts) > 960:
+            yield "Request contains an invalid argument."
         waiting = 0
         for content in body["contents"]:
             parts = content["parts"]
@@ -241,4 +254,4 @@ class DirectProtocol(OpenAIProtocol):
 
 
 OPENAI = [OpenAIProtocol, DirectProtocol]
-PROTOCOLS = [*OPENAI, AnthropicProtocol, GeminiProtocol]
+PROTOCOLS = [*OPENAI, ResponsesProtocol, AnthropicProtocol, GeminiProtocol]

@@ -77,6 +77,31 @@ def unresolved(schema):
     return [name for name in names if name.removeprefix("#/$defs/") not in schema.get("$defs", {})]
 
 
+def subschemas(schema):
+    """The schema and all that it holds, but for definitions."""
+    yield schema
+    items = [schema["items"]] if "items" in schema else []
+    for part in [*schema.get("properties", {}).values(), *schema.get("anyOf", ()), *items]:
+        yield from subschemas(part)
+
+
+def strict_objections(schema):
+    """What OpenAI refuses in a schema with `strict`."""
+    parts = [p for root in (schema, *schema.get("$defs", {}).values()) for p in subschemas(root)]
+    if sum(len(part.get("enum", ())) for part in parts) > 1000:
+        yield "Expected at most 1000 enum values in total within a single schema."
+    for part in parts:
+        for keyword in part.keys() & {"allOf", "oneOf", "not", "default", "prefixItems"}:
+            yield f"Invalid schema: '{keyword}' is not permitted."
+        if not part.keys() & {"type", "anyOf", "$ref"}:
+            yield "Invalid schema: schema must have a 'type' key."
+        if part.get("type") == "object":
+            if part.get("additionalProperties") is not False:
+                yield "Invalid schema: 'additionalProperties' must be supplied and be false."
+            if set(part.get("required", ())) != part.get("properties", {}).keys():
+                yield "Invalid schema: 'required' must include every key in properties."
+
+
 def is_object(text):
     try:
         return isinstance(json.loads(text), dict)
@@ -165,6 +190,10 @@ class OpenAIProtocol:
         """The last tool's schema, as it arrived."""
         return body["tools"][-1]["function"]["parameters"]
 
+    def format(self, body):
+        """The schema that the reply's text is held to, if any."""
+        return body.get("response_format", {}).get("json_schema", {}).get("schema")
+
     def is_forced(self, body):
         return body.get("tool_choice", "auto") != "auto"
 
@@ -175,6 +204,8 @@ class OpenAIProtocol:
         return None
 
     def objections(self, body, request):
+        if body.get("response_format", {}).get("json_schema", {}).get("strict"):
+            yield from strict_objections(self.format(body))
         for tool in body.get("tools", ()):
             name, schema = tool["function"]["name"], tool["function"]["parameters"]
             if not TOOL_NAME.fullmatch(name):

@@ -1,4 +1,6 @@
-"""What a request that failed has cost."""
+"""What a request has cost, where it failed or the server says so itself."""
+
+import math
 
 from agent_turn._errors import ProviderError
 from agent_turn._snapshot import Usage
@@ -22,3 +24,17 @@ def cost_of(error: ProviderError) -> float | None:
     """None where the request may have been billed, for an amount that is not known."""
     refused = error.status and error.status >= 400 and error.status not in _GATEWAY_TIMEOUTS
     return usage_of(error).cost if refused or "_billed" in vars(error) else None
+
+
+def reported_cost(usage: object) -> float | None:
+    """What OpenRouter says that it charged, with the provider's charge to a user's own key."""
+    cost, parts = getattr(usage, "cost", None), getattr(usage, "cost_details", None)
+    is_own_key = getattr(usage, "is_byok", None)
+    # Only these two fields show that the unit is OpenRouter's, the dollar.
+    if parts is None and is_own_key is None:
+        return None
+    amounts = [cost]
+    if is_own_key:
+        amounts.append(parts.get("upstream_inference_cost") if isinstance(parts, dict) else None)
+    known = [each for each in amounts if isinstance(each, int | float) and 0 <= each < math.inf]
+    return float(sum(known)) if known == amounts else None

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -10,6 +11,8 @@ from agent_turn._threads import load, preload
 
 # Otherwise litellm downloads a price map and tokenizers, and loads whatever .env it finds.
 _QUIET = {"LITELLM_OFFLINE_MODE": "true", "LITELLM_MODE": "PRODUCTION"}
+# These choose one of a provider's APIs, and are no part of the model's name.
+_API = re.compile(r"(?<=/)(converse|invoke|responses)/")
 
 
 def _configure() -> None:
@@ -32,13 +35,21 @@ def litellm() -> Any:
     return module
 
 
+def without_api(name: str) -> str:
+    return _API.sub("", name, count=1)
+
+
 def listed_as(name: str) -> str | None:
     """The model's key in the list. litellm's own look-up would ask an Ollama server."""
     models = litellm().model_cost
-    if name in models:
-        return name
+    for key in (name, name := without_api(name)):
+        if key in models:
+            return key
     provider, _, bare = name.partition("/")
-    return bare if models.get(bare, {}).get("litellm_provider") == provider else None
+    # A row may name a branch of its provider, such as bedrock_converse.
+    listed = models.get(bare, {}).get("litellm_provider", "")
+    is_theirs = listed == provider or listed.startswith((f"{provider}_", f"{provider}-"))
+    return bare if is_theirs else None
 
 
 def facts(name: str) -> Mapping[str, Any]:

@@ -1,12 +1,14 @@
 """From a client library's exception to one line that names the cause and the fix."""
 
+import json
 import math
 import re
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from datetime import UTC
 from email.utils import parsedate_to_datetime
+from typing import Any
 
 from agent_turn._errors import ContextOverflow, ProviderError
 
@@ -20,13 +22,16 @@ _OVERFLOW = _any_of(
     r"ContextWindowExceeded",
     r"(prompt|input) is too long",
     r"exceeds the maximum number of tokens",
+    r"longer than the maximum model length",
     r"request_too_large",
 )
 # Gemini says "You exceeded your current quota" of a limit per minute too, so that is not enough.
 _NO_CREDIT = _any_of(
     r"insufficient_quota",
     r"exceeded your current quota.*platform\.openai\.com",
-    r"credit balance is too low",
+    r"credit balance is too low|credit_balance_exhausted",
+    r"(spend|usage)_limit_(exceeded|reached)|billing_hard_limit_reached",
+    r"reached your (specified )?(workspace )?API usage limits",
 )
 _BAD_KEY = _any_of(
     r"(invalid|incorrect|missing( \w+)?|no) (x-)?api[ _-]key",
@@ -47,6 +52,11 @@ _NO_REASONING = _any_of(
     r"(thinking|reasoning[_. ]effort).*support",
     r"(unrecognized|unknown|invalid).*reasoning[_. ]effort",
 )
+_NO_SAMPLING = _any_of(
+    r"(unsupported (value|parameter)|(not|n't) support)\W.{0,40}\b(temperature|top_[pk])\b",
+    r"\b(temperature|top_[pk])\W+ is (deprecated|not supported)",
+)
+_TOO_COMPLEX = _any_of(r"too many states", r"schema is too complex")
 _FORCING = _any_of(r"tool[_ ]choice", r"forced tool", r"forced function call")
 _SCHEMA = _any_of(r"response[_ ]format", r"schema", r"grammar", r"structured output")
 _UNREADABLE = _any_of(r"Error converting to valid response block")  # litellm calls this a 422.
@@ -61,6 +71,7 @@ _UNANSWERED = _any_of(r"connection ?error", r"server disconnected", r"MidStreamF
 _CLIENT_PREFIX = re.compile(r"^((litellm\.)?\w+(Error|Exception)\s*[:-]\s*)+")
 _CLIENT_SUFFIX = re.compile(r" (Traceback \(most recent|Original exception:|Handle with `).*")
 _IN_URL = re.compile(r"(?<=://)[^/\s@]+(?=@)|(?<=[?&]key=)[^&\s'\"]+")
+_DEEPEST_CAUSE = 8
 
 MORE_CONTEXT = (
     "Send less at a time. On your own server, raise the context: num_ctx or "
@@ -85,6 +96,23 @@ def broke_in_reply(error: Exception) -> bool:
     return getattr(error, "in_reply", False) or _IN_REPLY.search(str(error)) is not None
 
 
+def details(error: BaseException | None) -> Mapping[str, Any]:
+    """The server's own error object, which a client may keep only in an error that it wrapped."""
+    for _ in range(_DEEPEST_CAUSE):
+        if error is None:
+            break
+        body, text = getattr(error, "body", None), str(error)
+        if not isinstance(body, Mapping) and "{" in text:
+            with suppress(ValueError, RecursionError):
+                body, _ = json.JSONDecoder().raw_decode(text, text.index("{"))
+        if isinstance(body, Mapping):
+            found = body.get("error", body)
+            if isinstance(found, Mapping) and isinstance(found.get("code"), str):
+                return found
+        error = getattr(error, "original_exception", None) or error.__context__
+    return {}
+
+
 def provider_error(
     error: Exception, model: str, server: str, secrets: Iterable[str]
 ) -> ProviderError:
@@ -92,6 +120,7 @@ def provider_error(
     text = _CLIENT_SUFFIX.sub("", " ".join(_redact(str(error), secrets).split()))
     said = _CLIENT_PREFIX.sub("", text)[:300].rstrip(". ")
     rejected = status in (400, 404, 413, 422)
+    code = details(error).get("code")
 
     def failure(cause: str, fix: str, *, transient: bool = False) -> ProviderError:
         return ProviderError(
@@ -109,8 +138,8 @@ def provider_error(
     ):
         message = f"{model}: the prompt does not fit the context ({said}). {MORE_CONTEXT}"
         return ContextOverflow(message, status=status)
-    if status == 402 or _NO_CREDIT.search(text):
-        return failure("the account has no credit left", "Check its billing.")
+    if status == 402 or _NO_CREDIT.search(f"{text} {code}"):
+        return failure("the account has no credit left", "Check its billing and spending limits.")
     if status == 401 or (status != 429 and _BAD_KEY.search(text)):
         return failure("the API key is missing or was refused", "Set the provider's key.")
     if status == 403:
@@ -121,6 +150,11 @@ def provider_error(
     if _NO_TOOLS.search(text):
         fix = 'Give the model mode="json_schema", or set AGENT_TURN_MODE=json_schema.'
         return failure("it cannot call tools", fix)
+    if rejected and _NO_SAMPLING.search(text):
+        return failure("it does not take this sampling option", "Leave the option out.")
+    if rejected and _TOO_COMPLEX.search(text):
+        message = f"{model}: the schema is too complex ({said}). Use fewer tools or a simpler type."
+        return ProviderError(message, status=status)
     if rejected and _NO_REASONING.search(text) and not _FORCING.search(text):
         return failure("it cannot reason as asked", "Change reasoning=, or leave it out.")
     if status == 404:

@@ -13,14 +13,18 @@ class Habits:
 
     refuses_forcing: bool = False
     refuses_schemas: bool = False
+    checks_calls: bool = False
+    """Whether the server rejects a reply with a bad call or none, and so heeds forcing."""
     needs_schema: set[bool] = field(default_factory=set)
     """Holds False if turns without tools need it, and True if turns with tools do."""
 
     def wants_schema(self, request: Request) -> bool:
         """Whether to hold the reply's text to a schema, because asking for a call does not work."""
+        if self.refuses_schemas or self.checks_calls:
+            return False
         replies = [said for said in request.prompt.history if isinstance(said, ModelMessage)]
         has_failed = any(not reply.calls for reply in replies)
-        return not self.refuses_schemas and (has_failed or _has_tools(request) in self.needs_schema)
+        return has_failed or _has_tools(request) in self.needs_schema
 
     def schema_worked(self, request: Request) -> None:
         self.needs_schema.add(_has_tools(request))

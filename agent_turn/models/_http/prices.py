@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from agent_turn.models._http.catalog import facts, litellm
+from agent_turn.models._http.catalog import facts, litellm, without_api
 from agent_turn.models._identity.built_in import provider_of
 
 # These choose a model on the server, or run tools there that are charged by the call.
@@ -68,7 +68,7 @@ class Tariff:
             return None
         try:
             costs = litellm().cost_per_token(
-                self.listed_name,
+                without_api(self.listed_name),
                 usage.prompt_tokens,
                 usage.completion_tokens,
                 usage_object=usage,

@@ -20,6 +20,7 @@ from agent_turn.models._http.failures import (
     refuses_schema,
 )
 from agent_turn.models._http.habits import habits_of
+from agent_turn.models._http.rejected import rejected_reply
 from agent_turn.models._http.rules import Rules
 from agent_turn.models._http.wire import Completion, Wire
 from agent_turn.models._identity.built_in import public, subclass_settings
@@ -79,7 +80,8 @@ class Remote(ModelBase):
     @property
     def port(self) -> int | None:  # type: ignore[override]
         with suppress(ValueError):  # The first request will say what is wrong with the address.
-            return urlsplit(self._base() or "").port
+            url = urlsplit(self._base() or "")
+            return url.port or {"http": 80, "https": 443}.get(url.scheme)
         return None
 
     def identity(self) -> object:
@@ -105,6 +107,10 @@ class Remote(ModelBase):
         window = self.context_window()
         return self._own_limit() or min(wanted, max(window // 2, 1) if window else wanted)
 
+    def needs_room_to_think(self, reasoning: Reasoning | None) -> bool:
+        # A thinking budget among the model's own parameters is added by `output_limit`.
+        return self._thinks(reasoning) and not self._rules.thinking_budget(None)
+
     def context_window(self) -> int | None:
         return self._window
 
@@ -120,7 +126,12 @@ class Remote(ModelBase):
         try:
             # A connection pool belongs to one event loop, and nothing closes it when that ends.
             completion = await in_background(lambda: self._send(options, wire))
+        except UsageError:
+            raise
         except Exception as error:
+            if rejected := rejected_reply(error):
+                habits.checks_calls = True
+                return self._reply(wire, rejected)
             if forced and refuses_forcing(error):
                 habits.refuses_forcing = True
                 raise ForcingRefused from None
@@ -166,10 +177,8 @@ class Remote(ModelBase):
         raise NotImplementedError
 
     def _wire(self, request: Request, *, as_format: bool) -> Wire:
-        schemas = {
-            t.name: self._rules.schema(t.parameters, as_format=as_format) for t in request.tools
-        }
-        return Wire(request, schemas, as_format, self._rules.takes_empty_parameters)
+        schemas = self._rules.schemas(request.tools, as_format=as_format)
+        return Wire(request, schemas, as_format, self._rules)
 
     def _choice(self, request: Request) -> object:
         """The `tool_choice` that forces a call.

@@ -1,14 +1,19 @@
 """What providers refuse or lose, each rule once and with its reason."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from agent_turn._errors import UsageError
 from agent_turn.models._http.catalog import facts, litellm
-from agent_turn.models._protocol import Reasoning
+from agent_turn.models._protocol import Reasoning, ToolSpec
+from agent_turn.models._schemas.limits import Allowance
 from agent_turn.models._schemas.reshape import closed, renamed
 from agent_turn.models._schemas.restore import Schema
+from agent_turn.models._schemas.strict import MOST_ENUM_VALUES, all_required
+
+_OPENAI = re.compile(r"^azure/|/responses/|(^|[/:.])(gpt-\d|o\d\b|codex-)", re.I)
 
 
 @dataclass(frozen=True)
@@ -31,6 +36,11 @@ class Rules:
         return "gemini" in self.name.lower()
 
     @property
+    def is_openai(self) -> bool:
+        """Whether it is one of OpenAI's hosted models, and not just served in their protocol."""
+        return _OPENAI.search(self.name) is not None
+
+    @property
     def is_ollama(self) -> bool:
         return self.name.startswith(("ollama/", "ollama_chat/"))
 
@@ -49,12 +59,22 @@ class Rules:
         # Gemini refuses an object with no fields, so such a tool goes without a schema.
         return not self.is_gemini
 
-    def schema(self, schema: Schema, *, as_format: bool) -> Schema:
-        # Gemini's tools and Claude's output format know no open objects: a dict comes back as {}.
-        if self.is_gemini or (self.is_claude and as_format):
-            return closed(schema)
-        # Claude refuses a parameter whose name has a space or a letter outside ASCII.
-        return renamed(schema) if self.is_claude else schema
+    def schemas(self, tools: Sequence[ToolSpec], *, as_format: bool) -> dict[str, Schema]:
+        """Each tool's schema, as this model is shown it."""
+        given = {tool.name: tool.parameters for tool in tools}
+        if self.is_gemini:
+            # Its limits are not published. Requests are reported to fail from 120 values or 960
+            # items, over all tools together.
+            return _within(Allowance(enum_values=100, list_items=500), given)
+        if self.is_openai and as_format:
+            fitted = _within(Allowance(enum_values=MOST_ENUM_VALUES // 2), given)
+            return {name: all_required(schema) for name, schema in fitted.items()}
+        if self.is_claude:
+            # Its output format knows no open objects, so a dict would come back as {}. It refuses
+            # a parameter whose name has a space or a letter outside ASCII.
+            reshape = closed if as_format else renamed
+            return {name: reshape(schema) for name, schema in given.items()}
+        return given
 
     def thinks(self, level: Reasoning | None) -> bool:
         if level:
@@ -63,9 +83,15 @@ class Rules:
             return bool(thinking.get("type") != "disabled")
         if effort := self.params.get("reasoning_effort"):
             return bool(effort != "none")
-        return bool(
-            self.facts.get("thinking_always_on") or self.facts.get("thinking_on_by_default")
-        )
+        return self._thinks_by_default
+
+    @property
+    def _thinks_by_default(self) -> bool:
+        facts = self.facts
+        if self.is_claude:
+            return bool(facts.get("thinking_always_on") or facts.get("thinking_on_by_default"))
+        is_off = facts.get("default_reasoning_effort") == "none" or "2.5-flash-lite" in self.name
+        return bool(facts.get("supports_reasoning")) and not is_off
 
     def can_force(self, level: Reasoning | None) -> bool:
         # A forced call is an error for Claude with a thinking budget, and turns adaptive thinking
@@ -85,13 +111,20 @@ class Rules:
                 return None
             raise UsageError(f"{self.name} cannot reason. Leave out reasoning=, or change models.")
         if level == "off":
-            return "none"
+            return "none" if self._can_stop_thinking else self.effort("minimal")
         nearest = {"minimal": "low", "xhigh": "high"}.get(level, level)
         # For Ollama, litellm reads both ends of the scale as off.
         if self.is_ollama or (self.is_gemini and level == "xhigh" and not self.facts):
             return nearest
+        if "gpt-oss" in self.name:  # It has only low, medium and high, whoever serves it.
+            return nearest
         has_level = not self.facts or self.facts.get(f"supports_{level}_reasoning_effort")
         return level if has_level or self._has_budgets else nearest
+
+    @property
+    def _can_stop_thinking(self) -> bool:
+        is_refused = self.facts.get("supports_none_reasoning_effort") is False
+        return not (is_refused or "gpt-oss" in self.name)
 
     @property
     def _has_budgets(self) -> bool:
@@ -118,3 +151,9 @@ class Rules:
         if self.is_ollama:  # Left alone, it drops the part of a prompt that does not fit.
             options["extra_body"] = {"truncate": False, **(self.params.get("extra_body") or {})}
         return options
+
+
+def _within(allowance: Allowance, schemas: Mapping[str, Schema]) -> dict[str, Schema]:
+    """Without open objects or references. The output tool stands last, and is served first."""
+    fitted = {name: allowance.fit(closed(schemas[name])) for name in reversed(list(schemas))}
+    return {name: fitted[name] for name in schemas}

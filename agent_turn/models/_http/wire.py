@@ -8,11 +8,14 @@ from typing import Any, NamedTuple
 
 from agent_turn._snapshot import Usage
 from agent_turn.models._chat import ChatMessage
+from agent_turn.models._http.order import in_order
+from agent_turn.models._http.rules import Rules
 from agent_turn.models._plain import Plain
 from agent_turn.models._prompt import ToolCall
 from agent_turn.models._protocol import Reply, Request
 from agent_turn.models._schemas.reshape import unmarked
 from agent_turn.models._schemas.restore import Schema, restore_text
+from agent_turn.models._schemas.strict import strict_format
 
 AS_WRITTEN = "calls_as_written"
 """In `Reply.replay`: for each call, the fields that the provider must get back as they were."""
@@ -44,7 +47,7 @@ class Wire:
     schemas: Mapping[str, Schema]
     as_format: bool
     """Whether the reply's text, held to a schema, stands in place of a call."""
-    takes_empty_parameters: bool
+    rules: Rules
 
     @property
     def plain(self) -> Plain:
@@ -52,15 +55,23 @@ class Wire:
 
     def options(self, tool_choice: object) -> dict[str, Any]:
         request, name = self.request, self.request.output_tool
-        messages = [_as_written(message) for message in request.messages]
+        splits = self.rules.is_claude and not self.as_format
+        messages = [
+            sent
+            for message in request.messages
+            for sent in in_order(_as_written(message), may_split=splits)
+        ]
         if self.as_format:
             schema = self.plain.schema()
-            shape = {"type": "json_schema", "json_schema": {"name": name, "schema": schema}}
+            held = strict_format(schema) if self.rules.is_openai else {"schema": schema}
+            shape = {"type": "json_schema", "json_schema": {"name": name, **held}}
             return {"messages": self.plain.chat(messages), "response_format": shape}
         tools = [{**vars(t), "parameters": unmarked(self.schemas[t.name])} for t in request.tools]
         for tool in tools:
-            if not (self.takes_empty_parameters or tool["parameters"].get("properties")):
+            if not (self.rules.takes_empty_parameters or tool["parameters"].get("properties")):
                 del tool["parameters"]
+            if self.rules.is_openai:  # Unless told, the Responses API makes every field required.
+                tool["strict"] = False
         return {
             "messages": messages,
             "tools": [{"type": "function", "function": tool} for tool in tools],
@@ -91,16 +102,6 @@ class Wire:
         if any(kept):
             replay[AS_WRITTEN] = kept
         return Reply(tuple(calls), text, finish, replay=replay)
-
-
-def says_truncated(body: Any) -> bool:
-    """Whether Gemini's or Ollama's own reply says that it reached the output limit."""
-    try:
-        data = json.loads(body) if isinstance(body, str | bytes) else body
-        reason = data.get("done_reason") or data["candidates"][0]["finishReason"]
-    except (ValueError, LookupError, AttributeError, TypeError):
-        return False
-    return reason in ("length", "MAX_TOKENS")
 
 
 def _as_written(message: ChatMessage) -> dict[str, Any]:

@@ -1,17 +1,16 @@
 """Every provider that litellm knows."""
 
-import json
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from typing import Any
 from urllib.parse import urlsplit
 
 from agent_turn._errors import UsageError
 from agent_turn._snapshot import Usage
-from agent_turn.models._http.catalog import litellm, preload_litellm
+from agent_turn.models._http.catalog import litellm, preload_litellm, without_api
 from agent_turn.models._http.prices import Tariff, dearest, tariffs, unbounded_option
 from agent_turn.models._http.remote import Mode, Remote
-from agent_turn.models._http.wire import Completion, Wire, says_truncated
+from agent_turn.models._http.wire import Completion, Wire
 from agent_turn.models._identity.built_in import (
     ambient_base,
     ambient_settings,
@@ -19,6 +18,7 @@ from agent_turn.models._identity.built_in import (
     public_url,
 )
 from agent_turn.models._litellm.stream import collect
+from agent_turn.models._litellm.whole import complete
 from agent_turn.models._protocol import Reasoning
 
 _NO_TIMEOUT = 86_400.0  # litellm's timeout is per read; the turn sets the deadline.
@@ -85,6 +85,10 @@ class LiteLLM(Remote):
         ambient = ambient_settings(self.name)
         return [super().identity(), *ambient] if ambient else super().identity()
 
+    def served_name(self) -> str:
+        route, _, rest = without_api(self.name).partition("/")
+        return rest if rest and route.removesuffix("_chat") == self._route else self.name
+
     def price(self, input_tokens: int, output_tokens: int) -> float | None:
         if self._unbounded_option():
             return None
@@ -145,15 +149,17 @@ class LiteLLM(Remote):
 
     async def _send(self, options: dict[str, Any], wire: Wire) -> Completion:
         if shown := wire.request.stream:
-            response, message = await collect(await litellm().acompletion(**options), wire, shown)
+            received = await collect(await litellm().acompletion(**options), wire, shown)
         else:
-            response, message = await _whole(options, self._rules.hides_truncation)
+            received = await complete(options, self._rules)
+        response, message, cost = received
+        usage = self._usage(response, cost)
         if response is None or not response.choices:
-            return Completion(None, usage=self._usage(response))
+            return Completion(None, usage=usage)
         finish = response.choices[0].finish_reason
-        return Completion(message, finish, self._usage(response), response.id, response.model)
+        return Completion(message, finish, usage, response.id, response.model)
 
-    def _usage(self, response: Any) -> Usage | None:
+    def _usage(self, response: Any, reported_cost: float | None) -> Usage | None:
         usage = getattr(response, "usage", None)
         if not usage or not usage.prompt_tokens:  # litellm fills in zeros for a missing report.
             return None
@@ -162,7 +168,7 @@ class LiteLLM(Remote):
             output_tokens=usage.completion_tokens,
             cached_tokens=getattr(usage.prompt_tokens_details, "cached_tokens", 0) or 0,
             reasoning_tokens=getattr(usage.completion_tokens_details, "reasoning_tokens", 0) or 0,
-            cost=self._cost(response),
+            cost=self._cost(response) if reported_cost is None else reported_cost,
         )
 
     def _cost(self, response: Any) -> float | None:
@@ -179,32 +185,3 @@ class LiteLLM(Remote):
             _stand_ins[key] = _stand_ins.get(key, frozenset()) | {name}
             return served
         return cost
-
-
-async def _whole(options: dict[str, Any], hides_truncation: bool) -> tuple[Any, dict[str, Any]]:
-    bodies: list[object] = []
-    if hides_truncation:
-        options["logger_fn"] = lambda details: bodies.append(details.get("original_response"))
-    try:
-        response = await litellm().acompletion(**options)
-    except Exception as error:
-        if not (bodies and (response := _malformed(bodies[-1], error))):
-            raise
-    if not response.choices:
-        return response, {}
-    if any(map(says_truncated, bodies)):
-        response.choices[0].finish_reason = "length"
-    return response, response.choices[0].message.model_dump(exclude_none=True)
-
-
-def _malformed(body: Any, error: Exception) -> Any:
-    """An empty response with the usage of Gemini's malformed call, which litellm makes a 500."""
-    with suppress(ValueError, LookupError, TypeError):
-        if "finished with MALFORMED_" in str(error):
-            data = json.loads(body) if isinstance(body, str | bytes) else body
-            read, total = (data["usageMetadata"][f"{n}TokenCount"] for n in ("prompt", "total"))
-            usage = litellm().Usage(prompt_tokens=read, completion_tokens=total - read)
-            response = litellm().ModelResponse(model=data.get("modelVersion"), usage=usage)
-            response.choices = []
-            return response
-    return None

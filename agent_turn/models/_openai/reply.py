@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, BeforeValidator
 
 from agent_turn._snapshot import Usage
+from agent_turn.models._http.billing import reported_cost
 from agent_turn.models._http.streamed import Deltas
 from agent_turn.models._http.wire import Completion, Wire
 from agent_turn.models._protocol import Stream
@@ -47,7 +48,7 @@ class _Details(BaseModel):
     reasoning_tokens: int | None = None
 
 
-class _Usage(BaseModel):
+class _Usage(BaseModel, extra="allow"):
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
     prompt_tokens_details: _Details | None = None
@@ -105,10 +106,11 @@ def _usage(usage: _Usage | None, price: Price) -> Usage | None:
     if not usage or not usage.prompt_tokens:
         return None
     read, written = usage.prompt_tokens, usage.completion_tokens or 0
+    reported = reported_cost(usage)
     return Usage(
         input_tokens=read,
         output_tokens=written,
         cached_tokens=getattr(usage.prompt_tokens_details, "cached_tokens", 0) or 0,
         reasoning_tokens=getattr(usage.completion_tokens_details, "reasoning_tokens", 0) or 0,
-        cost=price(read, written),
+        cost=price(read, written) if reported is None else reported,
     )

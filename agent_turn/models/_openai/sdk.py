@@ -35,7 +35,7 @@ class _Failure(Exception):
     """An error in the form that `provider_error` reads."""
 
     def __init__(self, said: object, status: int | None = None, response: object = None) -> None:
-        code = None
+        code, self.body = None, said
         if isinstance(said, Mapping):
             code, said = said.get("code"), said.get("message") or json.dumps(said)
         super().__init__(f"{said} [{code}]" if isinstance(code, str) else str(said))

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from agent_turn.models._schemas.restore import NAMES, PAIRS, REST, TEXT, Schema
+from agent_turn.models._schemas.restore import NAMES, OMITTED, PAIRS, REST, TEXT, Schema
 
 UNROLLED = 2
 """How many levels of a recursive type are spelled out before the rest travels as JSON text."""
@@ -18,7 +18,7 @@ _KEPT_SIZES = ("minLength", "maxLength", "minItems", "maxItems")
 
 def unmarked(schema: Schema) -> dict[str, Any]:
     """A copy to send. litellm changes the schemas that it is given."""
-    marks = (NAMES, PAIRS, REST, TEXT)
+    marks = (NAMES, OMITTED, PAIRS, REST, TEXT)
     return {key: _copied(part) for key, part in schema.items() if key not in marks}
 
 
@@ -47,7 +47,7 @@ def renamed(schema: Schema) -> Schema:
     return {
         **schema,
         "properties": {
-            new: fields[old] if new == old else _noted(fields[old], f"The field {old!r}.")
+            new: fields[old] if new == old else noted(fields[old], f"The field {old!r}.")
             for old, new in names.items()
         },
         "required": [names.get(name, name) for name in schema.get("required", ())],
@@ -66,7 +66,7 @@ def closed(schema: Schema) -> Schema:
     closer = _Closer(schema.get("$defs", {}))
     root = closer.any(schema, 0)
     if closer.recursive:
-        return _noted(root, f"For JSON text, $defs is {json.dumps(closer.definitions)}")
+        return noted(root, f"For JSON text, $defs is {json.dumps(closer.definitions)}")
     return root
 
 
@@ -87,7 +87,7 @@ class _Closer:
             return self.any({**self.definitions[name], **beside}, depth)
         kept = {key: schema[key] for key in (*_KEPT, *_KEPT_SIZES) if key in schema}
         if said := {key: schema[key] for key in _SAID if key in schema}:
-            kept = _noted(kept, json.dumps(said))
+            kept = noted(kept, json.dumps(said))
         if branches := schema.get("anyOf") or schema.get("oneOf"):
             options = [self.any(branch, depth) for branch in branches]
             return _union(kept, options) or _text(schema)
@@ -100,7 +100,7 @@ class _Closer:
                     while rest in fields:
                         rest += "_"
                     entries = self.pairs({"additionalProperties": others}, depth)
-                    fields[rest] = _noted(entries, "Any further fields of this object.")
+                    fields[rest] = noted(entries, "Any further fields of this object.")
                     kept = {**kept, REST: rest}
                 return renamed({**kept, "properties": fields, "required": required})
             case "object" if "properties" not in schema or schema.get("additionalProperties"):
@@ -124,7 +124,7 @@ class _Closer:
             "maxProperties": "maxItems",
         }
         kept = {new: schema[old] for old, new in same.items() if old in schema}
-        return _noted({**kept, "type": "array", "items": entry, PAIRS: True}, "Each key once.")
+        return noted({**kept, "type": "array", "items": entry, PAIRS: True}, "Each key once.")
 
 
 def _scalar(schema: Schema, kept: Schema) -> Schema:
@@ -134,7 +134,7 @@ def _scalar(schema: Schema, kept: Schema) -> Schema:
     # Gemini has enums of integers and of strings, and the empty string is not among them.
     if all(type(value) in (str, int) and value != "" for value in allowed):
         return {**kept, "enum": allowed}
-    return _noted(kept, f"One of {json.dumps(allowed)}.")
+    return noted(kept, f"One of {json.dumps(allowed)}.")
 
 
 def _union(kept: Schema, branches: list[Schema]) -> Schema | None:
@@ -145,17 +145,17 @@ def _union(kept: Schema, branches: list[Schema]) -> Schema | None:
         return None
     # litellm would write the union's description over those of its branches.
     about = kept.get("description", "")
-    return {"anyOf": [_noted(option, about) if about else option for option in options]}
+    return {"anyOf": [noted(option, about) if about else option for option in options]}
 
 
 def _text(schema: Schema) -> Schema:
     shape = {key: value for key, value in schema.items() if key not in ("title", "description")}
     about = f"JSON text for the schema {json.dumps(shape)}" if shape else "Any value, as JSON text"
     text = {"type": "string", "description": schema.get("description", ""), TEXT: True}
-    return _noted(text, f"{about}; a string keeps its quotes.")
+    return noted(text, f"{about}; a string keeps its quotes.")
 
 
-def _noted(schema: Schema, note: str) -> dict[str, Any]:
+def noted(schema: Schema, note: str) -> dict[str, Any]:
     return {**schema, "description": f"{schema.get('description', '')} {note}".strip()}
 
 

@@ -20,6 +20,8 @@ NAMES = "x-agent-turn-names"
 """On an object: the true names of its renamed fields."""
 REST = "x-agent-turn-rest"
 """On an object: the field whose entries are the object's own further fields."""
+OMITTED = "x-agent-turn-omitted"
+"""On an object: the fields in which null means that the field is left out."""
 
 
 def restore(data: Any, schema: Schema, *, unfinished: bool = False) -> Any:
@@ -104,6 +106,8 @@ class _Restorer:
         names = {new: old for option in best for new, old in option.get(NAMES, {}).items()}
         restored = {}
         for key, member in members.items():
+            if member is None and best and all(key in o.get(OMITTED, ()) for o in best):
+                continue
             name = names.get(key, key)
             schemas = [_member(option, key) for option in best]
             restored[key if name in members else name] = self.any(member, schemas)

@@ -3,12 +3,15 @@ import json
 import socket
 
 import pytest
-from dialects import OPENAI
+from dialects import OPENAI, AnthropicProtocol
 from pydantic import BaseModel
+from responses_api import ResponsesProtocol
 from servers import KEY, OpenAIProtocol, call, completion, failure, script
 
 from agent_turn import ContextOverflow, LiteLLM, ProviderError, Turn, UsageError, scope
 from agent_turn._sending import pauses
+from agent_turn.models._http.catalog import litellm
+from agent_turn.models._litellm import tap
 
 
 class Sighting(BaseModel):
@@ -212,3 +215,21 @@ async def test_json_schema_mode_takes_the_text_and_reasks(protocol, stream, monk
 def test_bad_options_raise_at_once(options):
     with pytest.raises(UsageError, match=next(iter(options))):
         offline(**options)
+
+
+@pytest.mark.parametrize("protocol", [OpenAIProtocol, ResponsesProtocol, AnthropicProtocol])
+async def test_litellms_streams_still_have_the_internals_that_we_use(protocol):
+    with protocol(script(completion(content="Hello."))) as server:
+        asked = {"api_base": server.url, "api_key": KEY, "stream": True}
+        messages = [{"role": "user", "content": "Hello."}]
+        stream = await litellm().acompletion(protocol.NAME, messages, **asked)
+        assert [chunk async for chunk in stream]
+    moved = [name for name in tap.INTERNALS if not hasattr(stream, name)]
+    assert not moved, "litellm has changed its streams: mend agent_turn/models/_litellm/tap.py"
+
+
+async def test_a_litellm_whose_streams_have_changed_is_named(monkeypatch):
+    monkeypatch.setattr(tap, "INTERNALS", (*tap.INTERNALS, "moved_away"))
+    with OpenAIProtocol() as server, pytest.raises(UsageError, match=r"litellm has no moved_away"):
+        await Turn(str, int, instructions=".", model=server.model(), stream=True)("")
+    assert len(server.requests) == 1

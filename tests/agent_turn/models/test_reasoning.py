@@ -146,3 +146,25 @@ async def test_a_budget_leaves_room_for_thinking():
         assert await ask(server.model(thinking=thinking)) == 2
         assert await ask(server.model(), reasoning="xhigh") == 2
     assert all(b["max_tokens"] > b["thinking"]["budget_tokens"] + 4000 for b in server.requests)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("kinds", ["TCTC", "TXCTXC", "TCRCCX", "TXCXTXC", "TXTC"])
+async def test_claude_gets_its_blocks_back_in_its_own_order(kinds, stream):
+    def block(kind, n):
+        return {
+            "T": {"type": "thinking", "thinking": f"Thought {n}.", "signature": f"signed{n}"},
+            "R": {"type": "redacted_thinking", "data": f"sealed{n}"},
+            "X": {"type": "text", "text": f"Text {n}."},
+            "C": {"type": "tool_use", "id": f"id{n}", "name": "look", "input": {"where": "oak"}},
+        }[kind]
+
+    written = [*THINKING, *(block(kind, n) for n, kind in enumerate(kinds))]
+
+    class Interleaving(AnthropicProtocol):
+        def whole(self, reply, body):
+            return super().whole(reply, body) | ({"content": written} if reply is LOOK else {})
+
+    with Interleaving(script(LOOK, GOOD)) as server:
+        assert await ask(server.model(), reasoning="low", tools=[look], stream=stream) == 2
+    assert server.requests[1]["messages"][1]["content"] == written

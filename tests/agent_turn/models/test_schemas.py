@@ -195,3 +195,38 @@ async def test_strict_types_pass_after_a_repair_and_from_the_cache(tmp_path):
 
 async def test_a_union_with_str_keeps_a_string():
     assert await ask(str | list[int], ScriptedModel("[1]")) == "[1]"
+
+
+@pytest.mark.parametrize("name", ["gemini-2.5-flash", "gemini-3-flash-preview"])
+async def test_gemini_is_told_of_an_enum_of_integers(name):
+    with GeminiProtocol(script(answer({"value": 10}))) as server:
+        assert await ask(Literal[5, 10], server.model(f"gemini/{name}")) == 10
+    assert "[5, 10]" in server.schema(server.requests[0])["properties"]["value"]["description"]
+
+
+async def test_what_is_too_large_for_gemini_is_said_in_words_and_still_validated():
+    class Large(BaseModel):
+        code: Literal[tuple(f"c{n}" for n in range(300))]
+        colour: Colour
+        many: list[int] = Field(max_length=2000)
+        rows: list[Annotated[list[int], Field(max_length=40)]] = Field(max_length=40)
+
+    good = {"code": "c299", "colour": "red", "many": [], "rows": []}
+    with GeminiProtocol(script(answer(good | {"code": "c300"}), answer(good))) as server:
+        assert (await ask(Large, server.model())).code == "c299"
+    fields = server.schema(server.requests[0])["properties"]
+    assert '"c299"' in fields["code"]["description"]
+    assert fields["colour"]["enum"] == ["red", "blue"]
+    assert '"maxItems": 2000' in fields["many"]["description"]
+    assert (int(fields["rows"]["maxItems"]), "maxItems" in fields["rows"]["items"]) == (40, False)
+
+
+async def test_geminis_limits_hold_over_all_tools_together():
+    Code = Literal[tuple(f"c{n}" for n in range(70))]
+
+    def find(code: Code) -> str:
+        """Find a code."""
+
+    with GeminiProtocol(script(answer({"value": "c1"}))) as server:
+        assert await ask(Code, server.model(), tools=[find]) == "c1"
+    assert len(server.schema(server.requests[0])["properties"]["value"]["enum"]) == 70

@@ -212,3 +212,29 @@ def test_ralph_in_two_terminals_is_one_trace_with_a_service_for_each_role(stage,
     (trace,) = poll(url, is_one_whole_trace)["data"]
     services = {process["serviceName"] for process in trace["processes"].values()}
     assert services == {"manager", "worker"}
+
+
+async def test_runs_finish_and_are_purged_on_a_stream_of_the_users_own(stage):
+    async with await nats.connect(stage.url) as client:
+        await client.jetstream().add_stream(name="own", subjects=["own.>"], allow_direct=False)
+        for run_id in ("old", "new"):
+            async with NatsTransport(client, stream="own", keep_finished=0, patience=0) as mail:
+                await mail.put(run_id, "a", "1", b"mail")
+                await mail.finish(run_id)
+                kept = [await mail.get(run, "a", "1") for run in ("old", "new")]
+    assert kept == [None, b"mail"]
+
+
+@pytest.mark.parametrize("rival", [b"theirs", None], ids=["it wins", "it fails"])
+async def test_a_write_waits_for_a_rival_that_a_replicated_stream_has_not_settled(stage, rival):
+    async with NatsTransport(stage.url) as transport:
+        publish = transport._js.publish
+
+        async def contended(subject, data, headers):
+            transport._js.publish = publish
+            if rival:
+                await publish(subject, rival)
+            raise nats.js.errors.BadRequestError(code=400, err_code=10164)
+
+        transport._js.publish = contended
+        assert await transport.put(f"race-{bool(rival)}", "a", "1", b"ours") == (rival or b"ours")

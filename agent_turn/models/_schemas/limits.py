@@ -1,0 +1,51 @@
+"""Keeping the schemas of one request within what a provider can compile into a grammar."""
+
+import json
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from agent_turn.models._schemas.reshape import noted
+from agent_turn.models._schemas.restore import Schema
+
+_CHARACTERS_PER_VALUE = 12
+_LENGTHS = ("minItems", "maxItems")
+
+
+@dataclass
+class Allowance:
+    """What is left for one request. What does not fit is said in words, and still validated."""
+
+    enum_values: float
+    """A long value counts as several."""
+    list_items: float = math.inf
+    """The limits on the lengths of lists, added up. Those of nested lists multiply."""
+
+    def fit(self, schema: Schema, repeats: int = 1) -> Schema:
+        """`schema` must have no references."""
+        fitted: dict[str, Any] = dict(schema)
+        if len(values := schema.get("enum", ())) > 1:  # A single value can be a union's tag.
+            size = sum(math.ceil(len(str(value)) / _CHARACTERS_PER_VALUE) for value in values)
+            is_kept = size <= self.enum_values
+            if is_kept:
+                self.enum_values -= size
+            else:
+                del fitted["enum"]
+            # litellm drops an enum of integers on the way to some Gemini models.
+            if not is_kept or schema.get("type") != "string":
+                fitted = noted(fitted, f"One of {json.dumps(values, ensure_ascii=False)}.")
+        if lengths := {key: schema[key] for key in _LENGTHS if key in schema}:
+            size = repeats * max(1, *lengths.values())
+            if size <= self.list_items:
+                self.list_items -= size
+                repeats = size
+            else:
+                rest = {key: part for key, part in fitted.items() if key not in lengths}
+                fitted = noted(rest, json.dumps(lengths))
+        if "items" in schema:
+            fitted["items"] = self.fit(schema["items"], repeats)
+        if "anyOf" in schema:
+            fitted["anyOf"] = [self.fit(option, repeats) for option in schema["anyOf"]]
+        if fields := schema.get("properties"):
+            fitted["properties"] = {name: self.fit(each, repeats) for name, each in fields.items()}
+        return fitted
