@@ -28,29 +28,32 @@ from agent_turn.models._prompt import ToolCall
 from agent_turn.models._protocol import Model, ModelBase, Reply, Request, ToolSpec
 
 if TYPE_CHECKING:
+    from agent_turn._turn.conversation import Conversation
     from agent_turn.models._litellm.model import LiteLLM
     from agent_turn.models._local.model import Local
     from agent_turn.models._openai.model import OpenAIServer
-else:  # A program needs one of these at most, so each is imported when it is first named.
-    _MODELS = {
-        "LiteLLM": "_litellm.model",
-        "Local": "_local.model",
-        "OpenAIServer": "_openai.model",
+else:  # A program needs few of these, so each is imported when it is first named.
+    _LAZY = {
+        "Conversation": "_turn.conversation",
+        "LiteLLM": "models._litellm.model",
+        "Local": "models._local.model",
+        "OpenAIServer": "models._openai.model",
     }
 
     def __getattr__(name: str) -> object:
-        if name not in _MODELS:
+        if name not in _LAZY:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(importlib.import_module(f"agent_turn.models.{_MODELS[name]}"), name)
+        return getattr(importlib.import_module(f"agent_turn.{_LAZY[name]}"), name)
 
     def __dir__() -> list[str]:
-        return [*globals(), *_MODELS]
+        return [*globals(), *_LAZY]
 
 
 __all__ = [
     "AgentTurnError",
     "Cache",
     "ContextOverflow",
+    "Conversation",
     "Fallback",
     "Image",
     "Incomplete",

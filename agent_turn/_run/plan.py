@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from agent_turn.models._prompt import ModelMessage
 from agent_turn.models._protocol import ModelBase, Request
 
 CHARACTERS_PER_TOKEN = 4
@@ -73,7 +74,11 @@ def plan_request(model: ModelBase, read: int, written: int) -> Plan:
 
 
 def request_characters(request: Request) -> int:
-    return request.characters() + sum(len(json.dumps(vars(tool))) for tool in request.tools)
+    """The prompt's text, the tool schemas and the arguments of calls, such as earlier answers."""
+    replies = (said for said in request.prompt.history if isinstance(said, ModelMessage))
+    arguments = sum(len(call.arguments) for said in replies for call in said.calls)
+    schemas = sum(len(json.dumps(vars(tool))) for tool in request.tools)
+    return request.characters() + schemas + arguments
 
 
 def request_bytes(request: Request) -> int:

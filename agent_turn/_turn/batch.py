@@ -95,7 +95,7 @@ class Member(FinishingTurn[Out]):
         """The result, if the cache holds it."""
         if not (self._cache and any(map(self._cache.store.get, self._keys.values()))):
             return ()
-        return self._replayed(self.model, self._cache, self._data, self._prompt)
+        return self._replayed(self.model, self._cache, self._data, self._request(self._prompt))
 
     def share(self, room: Room) -> float:
         """About how much of one request's room it takes. At 1 or more, it must go alone."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
-from agent_turn._turn.compaction import GUIDE
+from agent_turn._turn.history import NOTES_GUIDE
 from agent_turn._turn.settings import Settings
 from agent_turn.tools._files.folder import Folder
 from agent_turn.tools._files.tools import Files
@@ -29,6 +29,5 @@ def equip(
         functions.append(skills.read_skill)
         guides.append(skills.prompt())
     if settings.compact:
-        # This also changes the cache keys, so a turn that cannot compact never finds a TooLong.
-        guides.append(GUIDE)
+        guides.append(NOTES_GUIDE)
     return Toolbox(functions, settings.output_tool, settings.timeout), guides

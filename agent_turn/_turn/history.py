@@ -1,11 +1,33 @@
-"""Adding a reply to the prompt's history, in a form that every provider takes back."""
+"""A turn's history: adding to it in a form that every provider takes, and what of it is shown."""
 
 import json
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from agent_turn.models._prompt import ModelMessage, Part, Prompt, ToolCall, ToolResult, UserMessage
-from agent_turn.models._protocol import Reply
+from agent_turn.models._protocol import Reply, Request
+
+NOTES_GUIDE = (
+    "If the conversation grows too long, your earlier steps are replaced by <notes> on them."
+)
+"""This also changes the cache keys, so a turn that cannot compact never finds a TooLong."""
+
+
+@dataclass
+class View:
+    """What the model is shown of one turn's prompt. That is all of it, until compaction."""
+
+    earlier: int = 0
+    """How many messages of the history were there at the start. The last is the turn's input."""
+    opening: tuple[Part, ...] = ()
+    """The turn's input and the notes, once there are notes."""
+    covered: int = 0
+    """How many messages of the history the notes stand for."""
+
+    def of(self, request: Request) -> Request:
+        full = request.prompt
+        shown = Prompt(full.instructions, self.opening or full.input, full.history[self.covered :])
+        return replace(request, prompt=shown)
 
 
 def with_unique_ids(reply: Reply, prompt: Prompt) -> Reply:

@@ -1,8 +1,8 @@
 """The turn loop: ask, run the tools that are called, and re-ask until one answer is valid."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any, TypeVar
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from agent_turn._errors import OutputError, explain
 from agent_turn._turn.history import with_problem, with_results, with_unique_ids
@@ -19,6 +19,15 @@ ANSWER_NOW = "No steps are left. Call only `{}` now, with the best answer that y
 _OUT_OF_STEPS = "No tool runs after max_steps, so the reply must be a call of `{}` alone."
 
 
+@dataclass(frozen=True)
+class Answered(Generic[T]):
+    """How a turn ended: its result, its last request, and the reply that held the answer."""
+
+    value: T
+    request: Request
+    reply: Reply
+
+
 async def converse(
     model: Model,
     request: Request,
@@ -27,7 +36,7 @@ async def converse(
     reasks: int,
     tools: "Toolbox | None" = None,
     steps: int = 0,
-) -> T:
+) -> Answered[T]:
     """What `accept` makes of the first valid answer. A ValueError from it is a re-ask.
 
     History is only ever appended to. Each reply but the last uses up a step or a re-ask, so the
@@ -47,7 +56,7 @@ async def converse(
             # An answer beside calls that never run might report them as done.
             if tools and _calls_tools(reply, request.output_tool):
                 raise OutputError(_OUT_OF_STEPS.format(request.output_tool), reason="no_call")
-            return await _answer(reply, output, accept)
+            return Answered(await _answer(reply, output, accept), request, reply)
         except OutputError as error:
             # The same request would be cut or refused again.
             if not reasks or error.reason in ("truncated", "refused"):

@@ -31,7 +31,7 @@ class TurnOptions(TypedDict, total=False):
     skills: SkillsOption
     """Folders of instructions that the model reads when it needs them."""
     compact: bool | int
-    """Whether notes replace earlier tool steps as the context fills, as they do by default.
+    """Whether notes replace earlier steps and turns as the context fills, as by default.
     A number, at least 1,000, is the size of prompt in tokens above which they do."""
     max_steps: int
     """How many replies may call tools before the model is asked for its answer. By default 20."""

@@ -2,8 +2,8 @@
 
 import functools
 import inspect
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, Unpack, cast
 
@@ -20,20 +20,26 @@ from agent_turn._run.scope import current_scope, resolve_model
 from agent_turn._sending.cached import caching
 from agent_turn._sending.sender import recorded, sender_for
 from agent_turn._threads import preload
-from agent_turn._turn.loop import converse
+from agent_turn._turn.history import NOTES_GUIDE, View
+from agent_turn._turn.loop import Answered, converse
 from agent_turn._turn.preview import Preview
 from agent_turn._turn.settings import Settings, TurnOptions
 from agent_turn.models._prompt import Part, Prompt, input_parts
 from agent_turn.models._protocol import Model, ModelBase, Request, ToolSpec
 from agent_turn.tools._output import OutputTool, output_tool
 
-if TYPE_CHECKING:  # Most turns have no tools, so all that serves them is imported at first use.
+if TYPE_CHECKING:  # Most turns need neither of these, so each is imported at first use.
+    from agent_turn._turn.conversation import Conversation, Memory
     from agent_turn.tools._toolbox import Toolbox
 
 In = TypeVar("In")
 Out = TypeVar("Out")
 
 PROTOCOL = "The input is the data between the <input> tags. Answer by calling the `{}` tool."
+_CONVERSATION = (
+    "This is a conversation. Answer its latest input, in the light of all that came before. Each "
+    "input gives you new steps."
+)
 _STEPS = "A turn with tools counts as its first request: later steps depend on their results"
 _CHECKS = "An async validate function may make requests of its own"
 
@@ -85,39 +91,89 @@ class Turn(Generic[In, Out]):
 
     def __call__(self, input: In | dict[str, Any]) -> Run[Out]:
         """Check `input` now, raising InputError, and return the run that will answer it."""
+        return self._run(input, self._answer, lambda _, prompt: self._request(prompt))
+
+    def conversation(self, saved: str | bytes | None = None) -> "Conversation[In, Out]":
+        """A way to call this turn in which each call sees the ones before it.
+
+        Args:
+            saved: The text of an earlier conversation's `dump()`, to go on from there. Any other
+                text raises InputError.
+        """
+        from agent_turn._turn.conversation import Conversation
+
+        return Conversation(self._run_next, saved)
+
+    def _run_next(self, input: object, memory: "Memory") -> Run[Out]:
+        """The run of one call in a conversation. It reads the past when it starts."""
+        guides = [*self._guides, _CONVERSATION]
+        if self._settings.compact and not self._tools:
+            guides.append(NOTES_GUIDE)
+
+        def first(model: ModelBase, prompt: tuple[Part, ...]) -> Request:
+            return memory.continued(self._request_for(prompt, self._tool().spec, guides), model)
+
+        async def answer(model: ModelBase, cache: Cache | None, value: In, request: Request) -> Out:
+            view = View(earlier=len(request.prompt.history))
+            end = await self._ask(model, cache, value, request, view)
+            memory.keep(view.of(end.request), end.reply, model)
+            return end.value
+
+        return self._run(input, answer, first, memory.alone())
+
+    def _run(
+        self,
+        input: object,
+        answer: Callable[[ModelBase, Cache | None, In, Request], Awaitable[Out]],
+        first: Callable[[ModelBase, tuple[Part, ...]], Request],
+        held: AbstractContextManager[None] | None = None,
+    ) -> Run[Out]:
+        """The run that makes its `first` request and takes it to an `answer`, within `held`."""
         value = check_input(self._input, input, f"The input ({type_name(self.input_type)})")
         prompt = input_parts(to_data(value, self._input))
         model = resolve_model(self._settings.model)
         cache = as_cache(self._settings.cache, current_scope.get().cache)
-        arguments = model, cache, value, prompt
-        job = Call(lambda: self._answer(*arguments), lambda: self._plan(*arguments))
+
+        async def body() -> Out:
+            with held or nullcontext():
+                return await answer(model, cache, value, first(model, prompt))
+
+        job = Call(body, lambda: self._plan(model, cache, value, first(model, prompt)))
         return Run(spans.agent(self._name, model), job, self._settings.on_event)
 
     async def _answer(
-        self, model: ModelBase, cache: Cache | None, value: In, prompt: tuple[Part, ...]
+        self, model: ModelBase, cache: Cache | None, value: In, request: Request
     ) -> Out:
+        view = View() if self._tools else None
+        return (await self._ask(model, cache, value, request, view)).value
+
+    async def _ask(
+        self, model: ModelBase, cache: Cache | None, value: In, request: Request, view: View | None
+    ) -> Answered[Out]:
+        """Take the turn from its first request to its answer. With a `view`, it may compact."""
         progress().advance(total=1)
-        request = self._request(prompt)
         if self._settings.stream:
             await preload("instructor")  # It makes the classes of previews.
             request = replace(request, stream=Preview(self._tool(), progress().preview))
-        with self._sender(model, cache) as asked:
-            answer = await self._converse(asked, request, value)
+        with self._sender(model, cache, view) as asked:
+            end = await self._converse(asked, request, value)
         progress().advance(done=1, depth=1)
-        return answer
+        return end
 
-    def _sender(self, model: ModelBase, cache: Cache | None) -> AbstractContextManager[Model]:
+    def _sender(
+        self, model: ModelBase, cache: Cache | None, view: View | None
+    ) -> AbstractContextManager[Model]:
         """`model` with retries and limits, and any cache and compaction that this turn has."""
         how = model, self._settings.timeout, self._settings.retries
-        if not (self._tools and (compact := self._settings.compact)):
+        if not (view and (compact := self._settings.compact)):
             return sender_for(*how, lambda sent, one: caching(sent, one, cache))
         from agent_turn._turn.compaction import Fitting, compacting
 
         most = None if compact is True else compact
         fitted = sender_for(*how, lambda sent, one: caching(Fitting(sent, one, most), one, cache))
-        return compacting(fitted, self._settings.reasks)
+        return compacting(fitted, self._settings.reasks, view)
 
-    async def _converse(self, model: Model, request: Request, value: In) -> Out:
+    async def _converse(self, model: Model, request: Request, value: In) -> Answered[Out]:
         accept = functools.partial(self._accept, value)
         reasks, steps = self._settings.reasks, self._settings.max_steps
         return await converse(model, request, self._tool(), accept, reasks, self._tools, steps)
@@ -128,28 +184,25 @@ class Turn(Generic[In, Out]):
             await checked
         return cast(Out, answer)
 
-    def _plan(
-        self, model: ModelBase, cache: Cache | None, value: In, prompt: tuple[Part, ...]
-    ) -> Plan:
+    def _plan(self, model: ModelBase, cache: Cache | None, value: In, request: Request) -> Plan:
         is_async = inspect.iscoroutinefunction(self._validate)
         unseen = _STEPS if self._tools else _CHECKS if is_async else None
-        if not unseen and (known := self._replayed(model, cache, value, prompt)):
+        if not unseen and (known := self._replayed(model, cache, value, request)):
             return Plan(calls=1, cached_calls=1, depth=1, known=known)
-        request = self._request(prompt)
         written = guess_characters(request.output_schema)
         plan = plan_request(model, request_characters(request), written)
         return plan + Plan.unseen(unseen) if unseen else plan
 
     def _replayed(
-        self, model: ModelBase, cache: Cache | None, value: In, prompt: tuple[Part, ...]
+        self, model: ModelBase, cache: Cache | None, value: In, request: Request
     ) -> tuple[Out] | tuple[()]:
         """The result, if the cache alone gives it. Not for a turn with tools or an async check."""
         if cache:
-            replay = self._converse(recorded(model, cache), self._request(prompt), value)
+            replay = self._converse(recorded(model, cache), request, value)
             try:
                 replay.send(None)  # A replay never waits, so this runs the coroutine to its end.
             except StopIteration as end:
-                return (end.value,)
+                return (end.value.value,)
             except (LookupError, OutputError):
                 pass
             replay.close()

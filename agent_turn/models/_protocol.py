@@ -11,7 +11,7 @@ from agent_turn._media import Media
 from agent_turn._snapshot import Usage
 from agent_turn.models._chat import ChatMessage, from_chat, to_chat, to_chat_message
 from agent_turn.models._identity.bookkeeping import settings_of
-from agent_turn.models._prompt import ModelMessage, Prompt, ToolCall
+from agent_turn.models._prompt import ModelMessage, Prompt, ToolCall, UserMessage
 
 Finish = Literal["stop", "tool_calls", "length", "content_filter"]
 
@@ -104,8 +104,10 @@ class Request:
 
     @property
     def input(self) -> Any:
-        """The turn's input, as JSON data. An image or a PDF stands in it as its `name`."""
-        texts = [part for part in self.prompt.input if isinstance(part, str)]
+        """The turn's latest input, as JSON data. An image or a PDF stands in it as its `name`."""
+        later = [said.parts for said in self.prompt.history if isinstance(said, UserMessage)]
+        newest_first = (*reversed(later), self.prompt.input)
+        texts = [part for parts in newest_first for part in parts if isinstance(part, str)]
         return undelimit(texts or self.prompt.texts())
 
     @property
