@@ -35,7 +35,7 @@ SUPPORT = """\
 Write one point for a summary of a text. Choose the few quotes that tell most of the `keywords`. \
 Then shorten them to one sentence of at most 25 words, in their language, that can be read on its \
 own. Add nothing that they do not state."""
-_QUESTION = "What do the best quotes say, in short? Use their own words, and at most 25."
+_QUESTION = "Shorten what you chose to one sentence of at most 25 words, in its own words."
 
 OVERVIEW = """\
 These are the main points of a text. Give its overview in at most two sentences and 50 words, in \
