@@ -11,7 +11,7 @@ from agent_turn._run.cache import Cache, CacheOption, as_cache
 from agent_turn._run.limits import Budget, Ledger, Limiter, Limits
 from agent_turn._run.outage import Health, Healths
 from agent_turn._threads import running_loop
-from agent_turn.models._protocol import Model, ModelBase
+from agent_turn.models._protocol import Model, ModelBase, Reasoning
 from agent_turn.models._resolve import as_model
 
 DEFAULT_CONCURRENCY = 16
@@ -32,6 +32,9 @@ class Scope:
     ledger: Ledger | None = None
     healths: Healths | None = None
     """Shared by everything under the outermost workflow. A lone turn has none."""
+    reasoning: Reasoning | None = None
+    max_output_tokens: int | None = None
+    """These two are for turns that set none of their own."""
 
     def limited_by(self, other: "Scope") -> "Scope":
         return replace(
@@ -153,6 +156,14 @@ def scope_limits() -> Limits:
 def under_ledger(ledger: Ledger, healths: Healths) -> AbstractContextManager[None]:
     """For one part of a larger job: `ledger` admits each request, and `healths` outlasts it."""
     return entered(replace(current_scope.get(), ledger=ledger, healths=healths))
+
+
+def turn_defaults(
+    reasoning: Reasoning | None, max_output_tokens: int | None
+) -> AbstractContextManager[None]:
+    """For the command, whose flags must also reach the turns in its user's own files."""
+    outer = current_scope.get()
+    return entered(replace(outer, reasoning=reasoning, max_output_tokens=max_output_tokens))
 
 
 def rerun(number: int) -> AbstractContextManager[None]:

@@ -50,7 +50,8 @@ class Room:
 
     @classmethod
     def of(cls, model: ModelBase, max_output_tokens: int | None) -> "Room":
-        return cls(model.context_window(), max_output_tokens or model.output_limit(BUDGETED_OUTPUT))
+        limit = max_output_tokens or current_scope.get().max_output_tokens
+        return cls(model.context_window(), limit or model.output_limit(BUDGETED_OUTPUT))
 
 
 @contextmanager

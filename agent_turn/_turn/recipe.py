@@ -10,6 +10,7 @@ from agent_turn._run.plan import Plan
 from agent_turn._run.run import Run, rest_of
 from agent_turn._run.scope import resolve_model
 from agent_turn._turn.settings import Settings, TurnOptions
+from agent_turn.models._protocol import Model
 
 T = TypeVar("T")
 
@@ -39,6 +40,8 @@ class Recipe:
 
     `name` names the run. `options` are those that your recipe's caller gave: `name` and `on_event`
     go to the whole run, and the others become `self.options`, for you to pass to every turn.
+    `self.merge_options` are the same with `merge_model`, if one is given, for the turns that
+    combine what others have read.
 
         def shorten_all(texts, **options):
             recipe = Recipe("shorten", options)
@@ -53,11 +56,16 @@ class Recipe:
     finished, and resumes the one that has not, so give every paid step a key of its own.
     """
 
-    def __init__(self, name: str, options: TurnOptions) -> None:
+    def __init__(
+        self, name: str, options: TurnOptions, merge_model: Model | str | None = None
+    ) -> None:
         Settings.of(options)
         self.options = options.copy()
         self._name = self.options.pop("name", None) or name
         self._on_event = self.options.pop("on_event", None)
+        self.merge_options = self.options.copy()
+        if merge_model is not None:
+            self.merge_options["model"] = resolve_model(merge_model)
         self.step = Steps()
 
     def require_model(self) -> None:

@@ -225,13 +225,14 @@ class Turn(Generic[In, Out]):
 
     def _request_for(self, prompt: tuple[Part, ...], spec: ToolSpec, guides: list[str]) -> Request:
         system = "\n\n".join([self.instructions.strip(), *guides, PROTOCOL.format(spec.name)])
+        here = current_scope.get()
         return Request(
             prompt=Prompt(system, prompt),
             tools=(*self._tools.specs(), spec) if self._tools else (spec,),
             output_tool=spec.name,
-            max_output_tokens=self._settings.max_output_tokens,
-            rerun=current_scope.get().rerun,
-            reasoning=self._settings.reasoning,
+            max_output_tokens=self._settings.max_output_tokens or here.max_output_tokens,
+            rerun=here.rerun,
+            reasoning=self._settings.reasoning or here.reasoning,
             may_use_tools=bool(self._tools),
         )
 

@@ -37,7 +37,8 @@ def as_given(model: ModelBase) -> Model:
 def split_server(text: str) -> tuple[str, str | None]:
     """The name and the URL in NAME@URL, which stands for an `OpenAIServer`. Else no URL."""
     name, *url = re.split(r"@(?=https?://)", text, maxsplit=1)
-    if name.startswith(("http://", "https://")) or (url and not name):
+    lacks_scheme = re.search(r"@[\w.-]+:\d+(/|$)", name)
+    if name.startswith(("http://", "https://")) or (url and not name) or lacks_scheme:
         raise UsageError("A model on a server is NAME@URL, as in qwen3@http://127.0.0.1:8000/v1.")
     return name, url[0] if url else None
 

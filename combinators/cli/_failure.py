@@ -16,10 +16,20 @@ from combinators.cli._terminal import note
 
 _AS_FLAGS = {
     "Pass model=, create the run inside scope(model=...), or": "Pass --model, or",
-    "LiteLLM(..., prices=), or limit the run with max_requests": "--prices IN,OUT",
+    "LiteLLM(..., prices=), or limit the run with max_requests": "--prices IN,OUT. For any model "
+    "but the first, write NAME=IN,OUT",
     "Raise it, or lower max_output_tokens.": "Raise it, and run the command again.",
+    ", which would pass max_cost": " (less under a lower --max-output-tokens), which would pass "
+    "max_cost",
+    "max_output_tokens=": "--max-output-tokens",
+    "reasoning=": "--reasoning",
+    "Lower the concurrency": "Lower --concurrency",
+    "Raise timeout=, or lower the concurrency": "Lower --concurrency or --reasoning",
+    "Clarify the instructions, raise reasks=, or use": "Clarify the instructions, or use",
+    "Leave out merge_model": "Leave out --merge-model",
     "max_cost=": "--max-cost ",
     "max_cost ": "--max-cost ",
+    "base_url must": "The URL in NAME@URL must",
     "api_base must": "--api-base must",
     'mode="json_schema"': "--mode json_schema",
     "pass empty=": "pass --empty",

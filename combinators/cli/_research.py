@@ -9,6 +9,7 @@ from agent_turn import Run
 from combinators import recipes
 from combinators.cli._flags import flag
 from combinators.cli._input import Folders, Reader
+from combinators.cli._models import MergeFlag
 from combinators.cli._runner import Runner
 from combinators.cli._terminal import show, show_entry, wrap
 from combinators.documents._reading import cite
@@ -27,14 +28,18 @@ def research(
     ] = "english",
     reader: Reader,
     runner: Runner,
+    merge: MergeFlag,
 ) -> None:
     """Answer a question from a folder, with sources."""
+    merge_model = merge.chosen(runner)
     contents = reader.contents(folders, rows_apart=True)
 
     def job() -> Run[recipes.Answer]:
         documents = [content.document for content in contents]
         index = recipes.KeywordIndex(documents, language=None if language == "none" else language)
-        return recipes.research(question, retrieve=index, breadth=breadth, depth=depth)
+        return recipes.research(
+            question, retrieve=index, breadth=breadth, depth=depth, merge_model=merge_model
+        )
 
     def findings(title: str, found: Sequence[recipes.Finding]) -> None:
         if found:

@@ -12,48 +12,14 @@ import platformdirs
 import typer
 
 import telemetry
-from agent_turn import AgentTurnError, LiteLLM, Plan, Result, Run, Snapshot, UsageError, scope
+from agent_turn import AgentTurnError, Plan, Result, Run, Snapshot, UsageError, scope
 from combinators.cli._flags import flag
+from combinators.cli._models import ModelFlags
 from combinators.cli._terminal import note, show, show_entry, show_json
 from combinators.documents._reading import count
 
 T = TypeVar("T")
 R = TypeVar("R")
-
-
-@dataclass(frozen=True)
-class ModelFlags:
-    model: Annotated[
-        str,
-        flag(
-            "Model",
-            "--model NAME",
-            "A litellm name such as anthropic/claude-haiku-4-5, or local/REPO.",
-            envvar="AGENT_TURN_MODEL",
-            show_default=False,
-        ),
-    ] = ""
-    api_base: Annotated[
-        str | None, flag("Model", "--api-base URL", "The address of the model's server.")
-    ] = None
-    mode: Annotated[
-        Literal["tools", "json_schema"] | None,
-        flag("Model", "--mode NAME", "tools, or json_schema for a model that cannot call tools."),
-    ] = None
-    prices: Annotated[
-        str | None,
-        flag("Model", "--prices IN,OUT", "Dollars for a million tokens, as in 0.25,1.25."),
-    ] = None
-
-    def chosen_model(self) -> LiteLLM | str:
-        name = self.model.strip()
-        served = {"--api-base": self.api_base, "--mode": self.mode, "--prices": self.prices}
-        if name.startswith("local/") and (given := [key for key in served if served[key]]):
-            raise UsageError(f"A local/ model runs in this process: leave out {given[0]}.")
-        if not name or name.startswith("local/"):
-            return name
-        prices = None if self.prices is None else _prices(self.prices)
-        return LiteLLM(name, api_base=self.api_base, mode=self.mode, prices=prices)
 
 
 @dataclass(frozen=True)
@@ -106,7 +72,13 @@ class Runner(ModelFlags):
         if not self.plan:
             telemetry.setup()  # It flushes when the process exits.
         # What a user's own code prints is no part of the result.
-        with scope(model=self.chosen_model()), limits, redirect_stdout(sys.stderr):
+        with (
+            scope(model=self.chosen_model()),
+            limits,
+            self.turn_defaults(),
+            redirect_stdout(sys.stderr),
+        ):
+            self.require_prices_used()
             run = job()
             outcome = _Planned(run.plan()) if self.plan else self._wait(run, wait)
         if isinstance(outcome, _Planned):
@@ -193,14 +165,6 @@ def _cache_file() -> Path:
             "pass --no-cache."
         ) from error
     return Path(folder, "replies.db")
-
-
-def _prices(text: str) -> tuple[float, float]:
-    try:
-        read, written = map(float, text.split(","))
-    except ValueError:
-        raise UsageError(f"--prices takes two amounts, as in 0.25,1.25, not {text}.") from None
-    return read, written
 
 
 def _show_plan(plan: Plan, as_json: bool) -> None:

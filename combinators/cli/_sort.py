@@ -6,6 +6,7 @@ from agent_turn import Run
 from combinators import recipes
 from combinators.cli._flags import flag
 from combinators.cli._input import EachOption, Files, Reader
+from combinators.cli._models import MergeFlag
 from combinators.cli._runner import Runner
 from combinators.cli._terminal import show_entry
 
@@ -24,15 +25,17 @@ def sort(
     each: EachOption = None,
     reader: Reader,
     runner: Runner,
+    merge: MergeFlag,
 ) -> None:
     """Put lines, rows or files in order, best first."""
+    merge_model = merge.chosen(runner)
     items = reader.items(files, each)
     values = [item.value for item in items]
 
     def job() -> Run[list[object]]:
         if top is None:
-            return recipes.sort(values, by, window=window)
-        return recipes.top_k(values, top, by, window=window)
+            return recipes.sort(values, by, window=window, merge_model=merge_model)
+        return recipes.top_k(values, top, by, window=window, merge_model=merge_model)
 
     def for_people(ranked: list[object]) -> None:
         # Equal values can be one object, which then stands for each of its items in turn.

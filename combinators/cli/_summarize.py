@@ -5,6 +5,7 @@ from typing import Annotated
 from combinators import recipes
 from combinators.cli._flags import flag
 from combinators.cli._input import Files, Reader
+from combinators.cli._models import MergeFlag
 from combinators.cli._runner import FoldRunner
 from combinators.cli._terminal import note, show, show_entry, wrap
 from combinators.documents._reading import cite
@@ -21,8 +22,10 @@ def summarize(
     ] = False,
     reader: Reader,
     runner: FoldRunner,
+    merge: MergeFlag,
 ) -> None:
     """Summarize files, and say where each point comes from."""
+    merge_model = merge.chosen(runner)
     contents = reader.contents(files)
 
     def for_people(summary: recipes.Summary) -> None:
@@ -35,6 +38,8 @@ def summarize(
 
     documents = [content.document for content in contents]
     runner.run(
-        lambda: recipes.summarize(documents, focus=focus, quotes=quotes, keep=runner.content),
+        lambda: recipes.summarize(
+            documents, focus=focus, quotes=quotes, keep=runner.content, merge_model=merge_model
+        ),
         for_people,
     )

@@ -8,7 +8,7 @@ from agent_turn import InputError, Run, UsageError
 from combinators import recipes
 from combinators.cli._flags import flag
 from combinators.cli._input import EachOption, Files, Reader
-from combinators.cli._other_model import other_model
+from combinators.cli._models import MergeFlag
 from combinators.cli._runner import Runner
 from combinators.cli._terminal import show, show_entry
 from combinators.cli._theme_check import Checked, as_data, checked, show_check
@@ -44,8 +44,10 @@ def themes(
     each: EachOption = None,
     reader: Reader,
     runner: Runner,
+    merge: MergeFlag,
 ) -> None:
     """Group lines, rows or files into themes, with exact counts."""
+    merge_model = merge.chosen(runner)
     if sample and check is None:
         raise UsageError("--sample is the size of a check. Pass --check MODEL too.")
     earlier = _saved(start) if start else None
@@ -65,7 +67,7 @@ def themes(
     values = [item.value for item in items]
 
     def job() -> Run[recipes.Themes]:
-        return recipes.themes(values, most, by=by, start=earlier)
+        return recipes.themes(values, most, by=by, start=earlier, merge_model=merge_model)
 
     def with_intervals(found: Checked) -> None:
         for_people(found.themes)
@@ -74,7 +76,7 @@ def themes(
     if check is None:
         runner.run(job, for_people)
     else:
-        model, size = other_model(runner, check), sample or SAMPLE
+        model, size = runner.named(check), sample or SAMPLE
         runner.run(lambda: checked(job(), values, most, by, model, size), with_intervals, as_data)
 
 

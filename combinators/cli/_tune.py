@@ -12,7 +12,6 @@ from combinators._crossing.user_code import REFERENCE, load
 from combinators.cli._failure import placed
 from combinators.cli._flags import flag
 from combinators.cli._input import EachOption, Reader
-from combinators.cli._other_model import other_model
 from combinators.cli._runner import Runner
 from combinators.cli._terminal import show
 
@@ -81,7 +80,7 @@ def tune(
             )
     if versus:
         names = filter(None, [runner.model.strip(), *versus])
-        options["models"] = [other_model(runner, name) for name in names]
+        options["models"] = [runner.named(name) for name in names]
 
     def job() -> Run[Any]:
         return laws.tune(tuned, values, **options)

@@ -8,7 +8,7 @@ import typer
 
 import telemetry
 from combinators.cli._flags import flag
-from combinators.cli._runner import ModelFlags
+from combinators.cli._models import ModelFlags
 from combinators.cli._terminal import note
 
 
@@ -34,7 +34,9 @@ def worker(
 
     telemetry.setup()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    serving = Worker(file, database, model.chosen_model() or None, concurrency)
+    chosen = model.chosen_model() or None
+    model.require_prices_used()
+    serving = Worker(file, database, chosen, concurrency, model.turn_defaults)
     try:
         serving.serve(deadline, on_ready=lambda: note(f"Worker {serving.name} is ready."))
     except KeyboardInterrupt:

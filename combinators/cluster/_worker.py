@@ -4,7 +4,7 @@ import socket
 import time
 import uuid
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, NoReturn
@@ -34,7 +34,16 @@ UNITS_AT_ONCE = 3
 
 
 class Worker:
-    def __init__(self, file: str, url: str, model: Model | str | None, concurrency: int) -> None:
+    def __init__(
+        self,
+        file: str,
+        url: str,
+        model: Model | str | None,
+        concurrency: int,
+        defaults: Callable[[], AbstractContextManager[None]] = nullcontext,
+    ) -> None:
+        """`defaults()` is entered around each unit, and gives its turns the command's options."""
+        self._defaults = defaults
         self._jobs, self._url, self._model = JobsFile(file), url, model
         self._source = self._jobs.source_hash()
         self._jobs.find("__name__")  # Import it now, so that a fault in it shows at once.
@@ -116,6 +125,7 @@ class Worker:
                     limiter=self._limiter,
                     cache=RunReplies(self._database, job.run),
                 ),
+                self._defaults(),
                 under_ledger(ledger, self._healths),
                 continued_from(job.traceparent),
             ):

@@ -6,7 +6,7 @@ from functools import partial
 from itertools import accumulate
 from typing import Unpack
 
-from agent_turn import InputError, Plan, Run, TurnOptions, UsageError, workflow
+from agent_turn import InputError, Model, Plan, Run, TurnOptions, UsageError, workflow
 from agent_turn._turn.recipe import Steps
 from agent_turn.extend import Recipe, plan_request, require_count, resolve_model
 from combinators import Combiner, Expander, combiner, expander, fold, hylo
@@ -44,6 +44,7 @@ def research(
     depth: int = 2,
     max_results: int = 10,
     max_findings: int = 12,
+    merge_model: Model | str | None = None,
     **options: Unpack[TurnOptions],
 ) -> Run[Answer]:
     """Answer `question` from what `retrieve(query)` returns, and cite only that.
@@ -55,6 +56,7 @@ def research(
         depth: How often to split. With 0, only the question itself is searched.
         max_results: How many results of each search are read, each in full.
         max_findings: The most findings in the answer.
+        merge_model: Splits the question, merges and concludes. `model` then only reads results.
         options: A turn's options, for every turn. `name` and `on_event` go to the whole run.
     """
     if not isinstance(question, str) or not question.strip():
@@ -75,9 +77,9 @@ def research(
         raise UsageError(f"That could make over {MAX_SEARCHES:,} searches. Lower breadth or depth.")
     require_count("max_results", max_results, 1)
     require_count("max_findings", max_findings, 1)
-    recipe = Recipe("research", options)
+    recipe = Recipe("research", options, merge_model)
     recipe.require_model()
-    options = recipe.options
+    options = recipe.merge_options
     expand = expander(Search, max_children=breadth, max_depth=depth, **options | {"name": "expand"})
     merge = combiner(notes_of_at_most(max_findings), fan_in=FAN_IN, **options | {"name": "merge"})
     job = _Job(question.strip(), retrieve, expand, merge, max_results, max_findings, recipe)
@@ -100,7 +102,7 @@ class _Job:
         seed, decompose = Topic(query=self.question), partial(split, self.expand)
         grow = partial(hylo, seed, decompose, self.merge, leaf=self._search_once)
         notes = await self.recipe.step("hylo", grow)
-        return await conclude(self.question, notes, self.recipe.options)
+        return await conclude(self.question, notes, self.recipe.merge_options)
 
     def plan(self) -> Plan:
         breadth, depth = self.expand.max_children, self.expand.max_depth
@@ -108,18 +110,19 @@ class _Job:
         searches = splits + breadth**depth
         merges = splits * -(-breadth // (FAN_IN - 1))
         notes = 200 * self.max_findings
-        steps = [  # How many requests, and the characters that each reads and writes.
-            (splits, 1000, 80 * breadth),
-            (searches, PAGE_CHARACTERS + 1000, 800),
-            (merges, 2 * notes + 2000, notes),
-            (1, 4 * notes + 2000, 1500),
+        reading = resolve_model(self.recipe.options.get("model"))
+        merging = resolve_model(self.recipe.merge_options.get("model"))
+        steps = [  # The model, how many requests, and the characters that each reads and writes.
+            (merging, splits, 1000, 80 * breadth),
+            (reading, searches, PAGE_CHARACTERS + 1000, 800),
+            (merging, merges, 2 * notes + 2000, notes),
+            (merging, 1, 4 * notes + 2000, 1500),
         ]
-        model = resolve_model(self.recipe.options.get("model"))
         asked = len(self.question)
         plan = Plan(unknown=(_UNPLANNED,))
         if not isinstance(self.retrieve, KeywordIndex):
             plan += Plan(cost=None, unknown=(_UNSEEN,))
-        for count, reads, writes in steps:
+        for model, count, reads, writes in steps:
             together = plan_request(model, count * (reads + asked), count * writes)
             plan += replace(together, calls=count, requests=count)
         # Finding that a search is a leaf is a call too, though it needs no request.

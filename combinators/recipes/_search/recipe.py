@@ -8,7 +8,7 @@ from typing import Unpack
 
 from pydantic import BaseModel
 
-from agent_turn import InputError, Plan, Run, TurnOptions
+from agent_turn import InputError, Model, Plan, Run, TurnOptions
 from agent_turn.extend import Recipe, require_count
 from combinators import fold
 from combinators.documents._document import Document, Span, check_documents
@@ -44,6 +44,7 @@ def search(
     k: int = 5,
     *,
     passage_size: int = PASSAGE_SIZE,
+    merge_model: Model | str | None = None,
     **options: Unpack[TurnOptions],
 ) -> Run[list[Match]]:
     """The `k` passages that best answer `query`, best first; fewer if fewer are relevant.
@@ -55,6 +56,7 @@ def search(
         query: What to look for.
         k: The most matches.
         passage_size: The longest passage, in characters. A passage is whole sentences.
+        merge_model: Ranks the passages that were picked. `model` then only reads and picks.
         options: A turn's options, for every turn. `name` and `on_event` go to the whole run.
     """
     checked = check_documents(documents)
@@ -62,7 +64,7 @@ def search(
         raise InputError("query must be a string that says what to look for.")
     require_count("k", k, 1)
     require_count("passage_size", passage_size, 1)
-    recipe = Recipe("search", options)
+    recipe = Recipe("search", options, merge_model)
     recipe.require_model()
     job = _Search(checked, query, k, passage_size, recipe)
     return recipe.as_run(job.run, job.plan)
@@ -136,7 +138,8 @@ class _Search:
         return ask_picks(batch, self.query, self.k, {**self.recipe.options, "name": "read"})
 
     def _rank(self, quotes: Sequence[str], more: TurnOptions) -> Run[BaseModel]:
-        return ask_scores(self._criterion, quotes, {**self.recipe.options, **more, "name": "merge"})
+        options: TurnOptions = {**self.recipe.merge_options, **more, "name": "merge"}
+        return ask_scores(self._criterion, quotes, options)
 
     @property
     def _criterion(self) -> str:

@@ -7,7 +7,7 @@ from functools import partial
 from random import Random
 from typing import Generic, TypeAlias, TypeVar, Unpack
 
-from agent_turn import ContextOverflow, InputError, Plan, Run, TurnOptions, UsageError
+from agent_turn import ContextOverflow, InputError, Model, Plan, Run, TurnOptions, UsageError
 from agent_turn.extend import Recipe, progress, require_count
 from combinators import pmap
 from combinators.extend import listed
@@ -42,6 +42,7 @@ def sort(
     judge: JudgeFunction[T] | None = None,
     window: int = 20,
     seed: int = 0,
+    merge_model: Model | str | None = None,
     **options: Unpack[TurnOptions],
 ) -> Run[list[T]]:
     """The items themselves, each once, best first.
@@ -56,9 +57,10 @@ def sort(
         window: The most items in one call. With 1, a model scores each item alone and compares
             none, which suits a small model.
         seed: Decides which items meet, and in what order they are shown.
+        merge_model: Judges every round but the first, in which `model` sees each item.
         options: A turn's options, for every turn. `name` and `on_event` go to the whole run.
     """
-    return _rank("sort", items, None, by, judge, window, seed, options)
+    return _rank("sort", items, None, by, judge, window, seed, merge_model, options)
 
 
 def top_k(
@@ -69,6 +71,7 @@ def top_k(
     judge: JudgeFunction[T] | None = None,
     window: int = 20,
     seed: int = 0,
+    merge_model: Model | str | None = None,
     **options: Unpack[TurnOptions],
 ) -> Run[list[T]]:
     """The best `k` items, best first, or all if there are fewer.
@@ -77,7 +80,7 @@ def top_k(
     for `sort`.
     """
     require_count("k", k, 0)
-    return _rank("top_k", items, k, by, judge, window, seed, options)
+    return _rank("top_k", items, k, by, judge, window, seed, merge_model, options)
 
 
 def _rank(
@@ -88,11 +91,14 @@ def _rank(
     function: JudgeFunction[T] | None,
     window: int,
     seed: int,
+    merge_model: Model | str | None,
     options: TurnOptions,
 ) -> Run[list[T]]:
     require_count("window", window, 1 if function is None else 2)
     require_count("seed", seed, 0)
-    recipe = Recipe(name, options)
+    if merge_model is not None and (window == 1 or function is not None):
+        raise UsageError("Leave out merge_model: here no model compares items in a later round.")
+    recipe = Recipe(name, options, merge_model)
     values = _listed(items)
     wanted = len(values) if k is None else k
     job: Scoring[T] | _Ranking[T]
@@ -100,7 +106,10 @@ def _rank(
         job = Scoring(values, wanted, _criterion(by), recipe)
     else:
         judge = _judge(values, by, function, recipe.options)
-        job = _Ranking(values, wanted, judge, window, seed, recipe)
+        later = judge
+        if merge_model is not None:
+            later = _judge(values, by, function, recipe.merge_options)
+        job = _Ranking(values, wanted, judge, later, window, seed, recipe)
     return recipe.as_run(job.run, job.plan)
 
 
@@ -130,13 +139,15 @@ def _criterion(by: str | None) -> str:
 class _Ranking(Generic[T]):
     items: list[T]
     k: int
-    judge: Judge
+    first_judge: Judge
+    later_judge: Judge
+    """For every round but the first."""
     window: int
     seed: int
     recipe: Recipe
 
     async def run(self) -> list[T]:
-        size = await asyncio.to_thread(self.judge.capacity, self.window)
+        size = await asyncio.to_thread(self._capacity)
         while True:
             try:
                 order = await self._play(size)
@@ -150,14 +161,16 @@ class _Ranking(Generic[T]):
                 return [self.items[index] for index in order[: self.k]]
 
     def plan(self) -> Plan:
-        method, rng = self._method(self.judge.capacity(self.window)), Random(self.seed)
+        method, rng = self._method(self._capacity()), Random(self.seed)
         plan, depth, guessed = Plan(), 0, False
         step = resume(method, None)
         while isinstance(step, Round):
-            plans = [self.judge.plan(window) for window in step.windows]
+            plans = [self._judge(depth + 1).plan(window) for window in step.windows]
             whole = sum(plans, Plan(unknown=(_GUESSED,) * guessed))
             plan, depth = plan + whole, depth + 1
             if step.repeats and len(plans) >= WIDE_ROUND and not whole.cached_calls:
+                if depth == 1 and self.later_judge is not self.first_judge:
+                    whole = sum(map(self.later_judge.plan, step.windows), Plan())
                 rest = [whole + Plan(unknown=(_GUESSED,))] * step.repeats
                 return replace(sum(rest, plan), depth=depth + step.repeats)
             guessed = guessed or not all(one.known for one in plans)
@@ -167,6 +180,12 @@ class _Ranking(Generic[T]):
             ]
             step = resume(method, verdicts)
         return replace(plan, depth=depth)
+
+    def _judge(self, round: int) -> Judge:
+        return self.first_judge if round == 1 else self.later_judge
+
+    def _capacity(self) -> int:
+        return min(judge.capacity(self.window) for judge in {self.first_judge, self.later_judge})
 
     def _method(self, size: int) -> Method:
         count, rng = len(self.items) if self.k else 0, Random(self.seed)
@@ -179,15 +198,16 @@ class _Ranking(Generic[T]):
         # A method thinks for a while between rounds, which must not hold up the event loop.
         while isinstance(step := await asyncio.to_thread(resume, method, verdicts), Round):
             number += 1
-            judged = partial(pmap, step.windows, self._call, name=f"round {number}")
+            call = partial(self._call, self._judge(number))
+            judged = partial(pmap, step.windows, call, name=f"round {number}")
             progress().expect(step.later)
             verdicts = await self.recipe.step((size, number), judged)
         progress().expect(0)
         return step
 
-    async def _call(self, window: Window) -> Window:
+    async def _call(self, judge: Judge, window: Window) -> Window:
         try:
-            return await self.judge.order(window)
+            return await judge.order(window)
         except Exception as error:
             error.add_note(f"While ranking items {', '.join(map(str, sorted(window)))}.")
             raise

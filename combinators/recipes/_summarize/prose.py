@@ -74,7 +74,12 @@ class Prose:
     fan_in = FAN_IN
 
     def __init__(
-        self, max_points: int, focus: str | None, is_short: bool, options: TurnOptions
+        self,
+        max_points: int,
+        focus: str | None,
+        is_short: bool,
+        options: TurnOptions,
+        merging: TurnOptions,
     ) -> None:
         most = min(POINTS_PER_CHUNK_OF_A_SHORT_TEXT if is_short else POINTS_PER_CHUNK, max_points)
         self.per_chunk = most
@@ -87,7 +92,7 @@ class Prose:
             of_chunk, given=given, instructions=read + WORDING, **options | {"name": "read"}
         )
         self.read = _WithFocus(reader, focus, digest) if focus else reader
-        self.merge = combiner(digest, instructions=merge + WORDING, **options | {"name": "merge"})
+        self.merge = combiner(digest, instructions=merge + WORDING, **merging | {"name": "merge"})
 
 
 class _WithFocus(Step):

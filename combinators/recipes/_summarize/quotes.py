@@ -34,12 +34,14 @@ _OPENING = 50
 class Quotes:
     fan_in = FAN_IN
 
-    def __init__(self, max_points: int, focus: str | None, options: TurnOptions) -> None:
+    def __init__(
+        self, max_points: int, focus: str | None, options: TurnOptions, merging: TurnOptions
+    ) -> None:
         self._focus = focus
         self._options = options
         self._task = CHOOSE_FOR_FOCUS.format(focus) if focus else CHOOSE
         self.read = Asking("read", self._read)
-        self.merge = _Thinning(max_points, self._task, options)
+        self.merge = _Thinning(max_points, self._task, merging)
 
     def _read(self, chunk: Excerpt) -> Ask[Summary]:
         """The one sentence that speaks for a chunk."""

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Iterable
 from typing import Any, Unpack
 
-from agent_turn import InputError, Plan, Run, TurnOptions
+from agent_turn import InputError, Model, Plan, Run, TurnOptions
 from agent_turn._turn.recipe import Steps
 from agent_turn.extend import Recipe, require_count
 from combinators import fold
@@ -27,6 +27,7 @@ def summarize(
     max_points: int = 12,
     chunk_size: int | None = None,
     keep: bool = False,
+    merge_model: Model | str | None = None,
     **options: Unpack[TurnOptions],
 ) -> Run[Summary]:
     """One summary of all the documents, in which every point cites spans of them.
@@ -40,6 +41,7 @@ def summarize(
         max_points: The most points in the summary.
         chunk_size: How many characters one request reads.
         keep: Hold every partial summary, so that `Result.tree` can say `why` and what was `lost`.
+        merge_model: Merges, checks the points and writes the overview. `model` then only reads.
         options: A turn's options, for every turn. `name` and `on_event` go to the whole run.
     """
     checked = check_documents(documents)
@@ -53,13 +55,15 @@ def summarize(
         chunk_size = CHUNK_SIZE // 2 if quotes and length <= 5 * CHUNK_SIZE else CHUNK_SIZE
     require_count("chunk_size", chunk_size, 1)
     require_count("max_points", max_points, 1)
-    recipe = Recipe("summarize", options)
+    recipe = Recipe("summarize", options, merge_model)
     recipe.require_model()
     style: Quotes | Prose
     if quotes:
-        style = Quotes(max_points, focus, recipe.options)
+        style = Quotes(max_points, focus, recipe.options, recipe.merge_options)
     else:
-        style = Prose(max_points, focus, length <= 2 * chunk_size, recipe.options)
+        style = Prose(
+            max_points, focus, length <= 2 * chunk_size, recipe.options, recipe.merge_options
+        )
     last_steps = Steps()  # Apart from the recipe's own, whose latest gives the result's tree.
 
     def folded(chunks: list[Excerpt]) -> Run[Any]:
@@ -71,13 +75,13 @@ def summarize(
         root = await recipe.step("fold", lambda: folded(chunks))
         if isinstance(root, Summary):
             return root
-        return await Support(chunks, max_points, recipe.options).summary(root, last_steps)
+        return await Support(chunks, max_points, recipe.merge_options).summary(root, last_steps)
 
     def plan() -> Plan:
         plan = folded(chunks := excerpts(checked, chunk_size)).plan()
         if isinstance(style, Quotes):
             return plan
-        support = Support(chunks, max_points, recipe.options)
+        support = Support(chunks, max_points, recipe.merge_options)
         if plan.known:
             return then(plan, support.plan(plan.known[0]))
         return then(plan, support.guess(min(max_points, style.per_chunk * len(chunks))))

@@ -10,7 +10,7 @@ from functools import cached_property
 from itertools import chain, cycle, starmap, takewhile
 from typing import Any, Unpack
 
-from agent_turn import Plan, Run, TurnOptions, UsageError
+from agent_turn import Model, Plan, Run, TurnOptions, UsageError
 from agent_turn.extend import Recipe, require_count
 from combinators import pmap
 from combinators.documents._lines import one_line
@@ -48,6 +48,7 @@ def themes(
     *,
     by: str | None = None,
     start: Themes | None = None,
+    merge_model: Model | str | None = None,
     **options: Unpack[TurnOptions],
 ) -> Run[Themes]:
     """Sort `items` into at most `max` themes and "other". Code counts, whatever the model says.
@@ -58,13 +59,14 @@ def themes(
         by: What the themes are to be about, as in "the cause of the complaint".
         start: An earlier result. Its names stay, and an item that it had keeps its theme and is
             not read. A new theme is named only where at least five new items fit none.
+        merge_model: Names the themes. `model` then only describes and assigns the items.
         options: A turn's options, for every turn. `name` and `on_event` go to the whole run.
     """
     require_count("max", max, 1)
     if by is not None and not (isinstance(by, str) and by.strip()):
         raise UsageError(f"by must say what the themes are to be about, not {by!r}.")
     texts = [_text(index, item) for index, item in enumerate(listed(items))]
-    recipe = Recipe("themes", options)
+    recipe = Recipe("themes", options, merge_model)
     if any(texts):
         recipe.require_model()
     job = _Job(texts, max, by, Earlier.of(start), recipe)
@@ -138,7 +140,7 @@ class _Job:
 
     def _name(self, subjects: Subjects, most: int) -> Run[Labels]:
         tally = commonest(subjects, self.repeats, self.most)
-        return name_themes(tally, most, self.by, self.recipe.options)
+        return name_themes(tally, most, self.by, self.recipe.merge_options)
 
     def _assign(self, labels: Sequence[Label], subjects: Subjects) -> Run[list[Any]]:
         leaf = assigner(labels, self.by, self.recipe.options)

@@ -8,8 +8,7 @@ import pytest
 from lossy_models import notes, tickets
 from servers import KEY, call, completion, invented
 
-from combinators.cli._other_model import other_model
-from combinators.cli._runner import ModelFlags
+from combinators.cli._models import ModelFlags
 
 cli, server = cli_fixtures.cli, cli_fixtures.server
 
@@ -101,7 +100,7 @@ def test_a_sample_needs_a_check(cli):
 
 
 def test_a_second_model_shares_only_its_own_providers_server():
-    flags = ModelFlags("openai/small", "http://127.0.0.1:1/v1", prices="1,2")
-    assert other_model(flags, "openai/large").address == "127.0.0.1"
-    assert other_model(flags, "anthropic/claude-haiku-4-5").address != "127.0.0.1"
-    assert other_model(flags, "local/some/model") == "local/some/model"
+    flags = ModelFlags("openai/small", "http://127.0.0.1:1/v1", prices=["1,2"])
+    assert flags.named("openai/large").address == "127.0.0.1"
+    assert flags.named("anthropic/claude-haiku-4-5").address != "127.0.0.1"
+    assert flags.named("local/some/model") == "local/some/model"

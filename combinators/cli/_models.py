@@ -1,0 +1,164 @@
+"""The flags that choose models, and the models that their names stand for."""
+
+import os
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated, Any, Literal
+
+from agent_turn import Fallback, LiteLLM, Model, OpenAIServer, UsageError
+from agent_turn._run.scope import turn_defaults
+from agent_turn.models._protocol import Reasoning
+from agent_turn.models._resolve import names_in
+from agent_turn.models._single import split_server
+from combinators.cli._flags import flag
+
+
+@dataclass(frozen=True)
+class ModelFlags:
+    model: Annotated[
+        str,
+        flag(
+            "Model",
+            "--model NAME",
+            "A litellm name such as anthropic/claude-haiku-4-5, local/REPO, or NAME@URL for a "
+            "server that speaks OpenAI's protocol. With A,B, B answers when A cannot.",
+            envvar="AGENT_TURN_MODEL",
+            show_default=False,
+        ),
+    ] = ""
+    api_base: Annotated[
+        str | None, flag("Model", "--api-base URL", "The server for a litellm name.")
+    ] = None
+    api_key_env: Annotated[
+        str | None,
+        flag("Model", "--api-key-env NAME", "The environment variable that holds the key."),
+    ] = None
+    mode: Annotated[
+        Literal["tools", "json_schema"] | None,
+        flag("Model", "--mode NAME", "tools, or json_schema for a model that cannot call tools."),
+    ] = None
+    prices: Annotated[
+        list[str] | None,
+        flag(
+            "Model",
+            "--prices IN,OUT",
+            "Dollars for a million tokens, as in 0.25,1.25. For any model but the first, write "
+            "NAME=IN,OUT. Repeatable.",
+        ),
+    ] = None
+    reasoning: Annotated[
+        Reasoning | None,
+        flag(
+            "Model",
+            "--reasoning LEVEL",
+            "How much the model thinks: off, minimal, low, medium, high or xhigh.",
+        ),
+    ] = None
+    max_output_tokens: Annotated[
+        int | None,
+        flag("Model", "--max-output-tokens N", "The most that one reply may hold.", min=1),
+    ] = None
+
+    def chosen_model(self) -> Model | str:
+        """The model of --model, which is "" if there is none."""
+        if self.model.strip():
+            return self.named(self.model)
+        if self.api_key_env:
+            raise UsageError("--api-key-env gives the key for --model. Pass that too.")
+        return ""
+
+    def named(self, text: str) -> Model | str:
+        """The model for a name in any flag, or a `Fallback` for several."""
+        if not text.strip():
+            raise UsageError(
+                "A model's name is empty. Give one such as anthropic/claude-haiku-4-5."
+            )
+        models = [self._single(name) for name in names_in(text)]
+        return models[0] if len(models) == 1 else Fallback(*models)
+
+    def turn_defaults(self) -> AbstractContextManager[None]:
+        return turn_defaults(self.reasoning, self.max_output_tokens)
+
+    def require_prices_used(self) -> None:
+        """Call this once every model is named. A mistyped name would leave a wrong price."""
+        if unused := sorted(self._prices.keys() - self._seen - {""}):
+            raise UsageError(f"--prices names {unused[0]}, which is none of the models.")
+
+    def _single(self, text: str) -> Model | str:
+        """The flags are for the first model, and for any other on its server.
+
+        So text that is meant for the user's own server stays there, and no key goes to another's
+        address.
+        """
+        first = names_in(self.model)[0] if self.model.strip() else text
+        name, url = split_server(text)
+        self._seen.add(name)
+        is_first = bool(self.model.strip()) and text == first
+        prices = self._prices.get(name, self._prices.get("") if is_first else None)
+        if name.startswith("local/") and not url:
+            if is_first:
+                self._refuse_for_local()
+            return name
+        options: dict[str, Any] = {"prices": prices}
+        if is_shared := _server(text) == _server(first):
+            options |= {"mode": self.mode, "api_key": self._key()}
+        if url is None:
+            return LiteLLM(name, api_base=self.api_base if is_shared else None, **options)
+        if is_shared and self.api_base:
+            raise UsageError("NAME@URL has its address already: leave out --api-base.")
+        return OpenAIServer(name, base_url=url, **options)
+
+    def _refuse_for_local(self) -> None:
+        served = {"--api-base": self.api_base, "--api-key-env": self.api_key_env}
+        for name, value in (
+            served | {"--mode": self.mode, "--prices": self._prices.get("")}
+        ).items():
+            if value:
+                raise UsageError(f"A local/ model runs in this process: leave out {name}.")
+
+    def _key(self) -> str | None:
+        if self.api_key_env is None:
+            return None
+        if not (key := os.environ.get(self.api_key_env)):  # It may be the key, so it is not shown.
+            raise UsageError("--api-key-env takes the name of an environment variable that is set.")
+        return key
+
+    @cached_property
+    def _prices(self) -> dict[str, tuple[float, float]]:
+        """By the model's name, or under "" for the first model."""
+        pairs = (text.rpartition("=") for text in self.prices or ())
+        return {split_server(name)[0]: _amounts(amounts) for name, _, amounts in pairs}
+
+    @cached_property
+    def _seen(self) -> set[str]:
+        return set()
+
+
+def _server(text: str) -> str:
+    """Its URL, or else its provider."""
+    name, url = split_server(text)
+    return url.rstrip("/") if url else name.partition("/")[0] if "/" in name else "openai"
+
+
+def _amounts(text: str) -> tuple[float, float]:
+    try:
+        read, written = map(float, text.split(","))
+    except ValueError:
+        raise UsageError(f"--prices takes two amounts, as in 0.25,1.25, not {text}.") from None
+    return read, written
+
+
+@dataclass(frozen=True)
+class MergeFlag:
+    merge_model: Annotated[
+        str | None,
+        flag(
+            "Model",
+            "--merge-model NAME",
+            "A stronger model for the steps that combine what --model has read.",
+        ),
+    ] = None
+
+    def chosen(self, flags: ModelFlags) -> Model | str | None:
+        return None if self.merge_model is None else flags.named(self.merge_model)
