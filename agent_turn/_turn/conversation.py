@@ -13,7 +13,7 @@ from agent_turn._run.run import Run
 from agent_turn._turn.history import with_results, with_unique_ids
 from agent_turn._turn.saved import Past, dump, load
 from agent_turn.models._fallback.handover import shown_to
-from agent_turn.models._prompt import Prompt, UserMessage
+from agent_turn.models._prompt import ModelMessage, Prompt, UserMessage
 from agent_turn.models._protocol import ModelBase, Reply, Request
 
 In = TypeVar("In")
@@ -21,6 +21,8 @@ Out = TypeVar("Out")
 
 _DELIVERED = "The answer was delivered."
 _NOT_RUN = "This call was not run."
+_WAITING = ModelMessage("I am ready for the next input.")
+"""Stands before each later input, since Mistral refuses a user's message after a tool's result."""
 _NEWCOMER = ""
 """The author of no reply, to whom all of them are therefore retold as plain text."""
 
@@ -51,7 +53,7 @@ class Memory:
         if not past.opening:
             return request
         before = Prompt(prompt.instructions, past.opening, past.history)
-        whole = replace(request, prompt=before.then(UserMessage(prompt.input)))
+        whole = replace(request, prompt=before.then(_WAITING, UserMessage(prompt.input)))
         return whole if past.setting == _setting(request, model) else shown_to(_NEWCOMER, whole)
 
     def keep(self, request: Request, answer: Reply, model: ModelBase) -> None:

@@ -87,7 +87,8 @@ class Settings:
         if inspect.iscoroutine(self.tools):
             raise UsageError("tools is a coroutine. Await it, as in tools=await mcp_tools(client).")
         if isinstance(self.tools, str) or not isinstance(self.tools, Sequence):
-            raise UsageError(f"tools must be a list of functions, not {self.tools!r}.")
+            kind = type(self.tools).__name__
+            raise UsageError(f"tools must be a list of functions, not a {kind}.")
         if not isinstance(self.compact, bool):
             require_count("compact, if not True or False,", self.compact, 1000)
         require_count("max_steps", self.max_steps, 1)

@@ -68,14 +68,14 @@ class Plain:
     def chat(self, messages: Iterable[ChatMessage]) -> list[dict[str, Any]]:
         """The conversation with no tools in it, since the model's template may know none."""
         if self._has_steps:
-            system, *rest = _alternating(map(_as_step, messages))
+            system, *rest = _as_steps(messages)
             system["content"] += f"\n\n{self._guide()}"
             has_folder = self.schemas.keys() >= {"ls", "read", "grep"}
             for opening in rest[:1]:
                 begin = _BEGIN_IN_FOLDER if has_folder else _BEGIN
                 opening["content"] = _joined([opening["content"], begin])
         else:
-            system, *rest = _alternating(map(_as_answer, messages))
+            system, *rest = map(_as_answers, messages)
             system["content"] += f"\nIts JSON Schema: {_json(self.schema())}"
         return [system, *rest]
 
@@ -156,15 +156,15 @@ def _untitled(schema: Schema) -> Any:
     return json.loads(json.dumps(schema), object_hook=untitle)
 
 
-def _as_answer(message: ChatMessage) -> tuple[str, Any]:
+def _as_answers(message: ChatMessage) -> dict[str, Any]:
     calls = [call["function"]["arguments"] for call in message.get("tool_calls", ())]
     role = "user" if message["role"] == "tool" else message["role"]
-    return role, "\n".join(calls) or message["content"] or ""
+    return {"role": role, "content": "\n".join(calls) or message["content"] or ""}
 
 
-def _alternating(messages: Iterable[tuple[str, Any]]) -> Iterator[dict[str, Any]]:
+def _as_steps(messages: Iterable[ChatMessage]) -> Iterator[dict[str, Any]]:
     """Neighbours of one role are joined, since some templates insist that roles alternate."""
-    for role, same in groupby(messages, key=lambda said: said[0]):
+    for role, same in groupby(map(_as_step, messages), key=lambda said: said[0]):
         yield {"role": role, "content": _joined([content for _, content in same])}
 
 

@@ -20,7 +20,11 @@ class FunctionTool:
 
     def __init__(self, function: Callable[..., object]) -> None:
         if not callable(function):
-            raise UsageError(f"A tool must be a function, not {function!r}.")
+            # Only the type is named: the repr of an MCP client can hold its server's secrets.
+            raise UsageError(
+                f"A tool must be a function, a Turn or a Tool, not a {type(function).__name__}. "
+                "For an MCP server's, pass tools=[*await mcp_tools(client), ...]."
+            )
         target: Any = function
         bound: set[str] = set()
         while isinstance(target, partial):

@@ -71,14 +71,17 @@ def portable(schema: Mapping[str, Any], *, strict: bool) -> dict[str, Any]:
             return {name: copy(part) for name, part in value.items()}
         return value if keyword in _DATA else copy(value)
 
-    shown = {"type": "object", "properties": {}, **copy(root)}
+    shown = copy(root)
+    if reference := shown.pop("$ref", None):  # As Pydantic writes a recursive model.
+        shown = {**definitions[reference.rpartition("/")[2]], **shown}
+    shown = {"type": "object", "properties": {}, **shown}
     return {**shown, "$defs": definitions} if definitions else shown
 
 
 def _root(schema: Mapping[str, Any]) -> dict[str, Any]:
     """A copy, which the caller's later changes do not reach."""
-    if not isinstance(schema, Mapping) or schema.get("type") != "object":
-        raise ValueError('they must be a JSON Schema with "type": "object" at its root')
+    if not isinstance(schema, Mapping) or schema.get("type", "object") != "object":
+        raise ValueError("they must be a JSON Schema, as a dict, with an object at its root")
     try:
         root: dict[str, Any] = json.loads(json.dumps(dict(schema)))
     except TypeError as error:

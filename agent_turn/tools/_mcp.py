@@ -46,8 +46,10 @@ async def mcp_tools(client: "mcp.Client", *, prefix: str = "", timeout: float = 
             f"mcp_tools takes an mcp.Client, not a {type(client).__name__}. Open one with "
             "`async with mcp.Client(server) as client`."
         )
-    if prefix:
+    if prefix != "":
         check_tool_name(prefix)
+    if not isinstance(timeout, int | float) or not timeout > 0:
+        raise UsageError(f"timeout must be a positive number of seconds, not {timeout!r}.")
     _require_open(client)
     try:
         async with asyncio.timeout(timeout):

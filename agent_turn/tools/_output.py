@@ -18,7 +18,7 @@ _PORTABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 
 
 def check_tool_name(name: str) -> None:
-    if not _PORTABLE_NAME.fullmatch(name):
+    if not isinstance(name, str) or not _PORTABLE_NAME.fullmatch(name):
         raise UsageError(
             f"Providers refuse the tool name {name!r}. Use up to 64 letters, digits, _ and -, "
             "beginning with a letter."

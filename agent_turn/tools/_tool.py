@@ -3,12 +3,13 @@
 import inspect
 import json
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
 from itertools import islice
 from typing import Any
 
 from agent_turn._errors import UsageError
-from agent_turn._signature import code_of
+from agent_turn._signature import code_of, signature
 from agent_turn.models._protocol import ToolSpec
 from agent_turn.tools._output import check_tool_name, refuse_conflicts
 
@@ -46,6 +47,13 @@ class Tool:
         check_tool_name(name)
         if not isinstance(description, str) or not callable(function):
             raise UsageError("A Tool takes a name, a description, a JSON Schema and a function.")
+        try:
+            with suppress(ValueError):  # Some built-in functions have no signature.
+                signature(function).bind({})
+        except TypeError:
+            raise UsageError(
+                f"The function of {name} must take its arguments as one dict."
+            ) from None
         try:
             self._validator = validator(parameters) if check else None
             shown = portable(parameters, strict=check)

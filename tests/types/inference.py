@@ -45,6 +45,7 @@ async def turns() -> None:
     work = Turn(Task, Report, instructions="")
     assert_type(work(Task(todo="")), Run[Report])
     assert_type(await work({"todo": ""}), Report)
+    assert_type(work.conversation()(Task(todo="")), Run[Report])
     assert_type(work(Task(todo="")).wait(), Report)
     assert_type(await work(Task(todo="")).start().result(), Result[Report])
     assert_type(work(Task(todo="")).plan(), Plan)

@@ -229,3 +229,11 @@ async def test_a_forgotten_await_and_a_missing_extra_are_named(client, monkeypat
     monkeypatch.setitem(sys.modules, "mcp", None)
     with pytest.raises(UsageError, match=r"agent-turn\[mcp\]"):
         await listing
+
+
+async def test_a_client_given_as_a_tool_is_refused_without_showing_its_secrets():
+    client = mcp.Client(mcp.StdioServerParameters(command="server", env={"TOKEN": "hunter2"}))
+    for tools in (client, [client]):
+        with pytest.raises(UsageError, match="not a Client") as caught:
+            Turn(str, str, instructions="Work.", tools=tools)
+        assert "hunter2" not in str(caught.value)

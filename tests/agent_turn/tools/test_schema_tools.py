@@ -3,6 +3,7 @@
 import threading
 
 import pytest
+from pydantic import BaseModel
 from tool_calls import call, outcome
 
 from agent_turn import ToolCall, UsageError
@@ -52,6 +53,17 @@ async def test_the_check_can_be_left_to_the_function():
     assert await outcome([call("add", nests="many")], tool) == ['{"nests": "many"}']
 
 
+async def test_the_schema_of_a_recursive_model_has_its_fields_at_the_root():
+    class Tree(BaseModel):
+        children: list["Tree"]
+
+    tool = Tool("plant", "Plant.", Tree.model_json_schema(), len)
+    assert list(tool.spec.parameters["properties"]) == ["children"]
+    good, bad = await outcome([call("plant", children=[]), call("plant", children=[{}])], tool)
+    assert good == "1"
+    assert "$.children[0]: 'children' is a required property" in bad
+
+
 def test_references_are_moved_to_defs_and_fields_named_like_keywords_stay():
     schema = {
         "$schema": "http://json-schema.org/draft-07/schema#",
@@ -82,6 +94,8 @@ def test_references_are_moved_to_defs_and_fields_named_like_keywords_stay():
     ("arguments", "message"),
     [
         (("a.b", "Do.", NESTS, dict), "tool name"),
+        ((None, "Do.", NESTS, dict), "tool name"),
+        (("a", "Do.", NESTS, lambda nests, cliff: 0), "as one dict"),
         (("a", "Do.", dict, NESTS), "a JSON Schema and a function"),
         (("a", "Do.", {"type": "array"}, dict), "at its root"),
         (("a", "Do.", {"type": "object", "required": "x"}, dict), r"\$.required"),

@@ -60,12 +60,9 @@ async def test_a_call_sees_the_inputs_results_and_answers_before_it_and_only_app
     assert [await chat("How many?"), await chat("Sure?")] == ["412 nests", "yes"]
     _, before, last = model.requests
     assert last.messages[: len(before.messages)] == before.messages
-    assert [m["role"] for m in last.messages[len(before.messages) :]] == [
-        "assistant",
-        "tool",
-        "user",
-    ]
-    assert "412 nests" in last.messages[-3]["tool_calls"][0]["function"]["arguments"]
+    added = last.messages[len(before.messages) :]
+    assert [message["role"] for message in added] == ["assistant", "tool", "assistant", "user"]
+    assert "412 nests" in added[0]["tool_calls"][0]["function"]["arguments"]
     assert (before.input, last.input) == ("How many?", "Sure?")
 
 
@@ -162,7 +159,7 @@ def test_a_run_reads_the_history_when_it_starts_and_a_plan_changes_nothing():
     first.wait()
     assert second.plan().input_tokens > alone.input_tokens + 900
     assert second.wait() == "heard two"
-    assert [len(request.messages) for request in model.requests] == [2, 5]
+    assert [len(request.messages) for request in model.requests] == [2, 6]
 
 
 async def test_a_restored_conversation_sends_what_the_live_one_would():
@@ -296,7 +293,7 @@ async def test_roles_alternate_for_a_model_that_makes_no_calls():
         chat = turn(server.model(mode="json_schema")).conversation()
         assert [await chat("one"), await chat("two")] == ["a", "a"]
     roles = [message["role"] for message in server.requests[1]["messages"]]
-    assert roles == ["system", "user", "assistant", "user"]
+    assert roles == ["system", *["user", "assistant"] * 2, "user"]
 
 
 class Listener(FunctionModel):
