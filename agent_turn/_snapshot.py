@@ -20,6 +20,8 @@ class Usage:
     reasoning_tokens: int = 0
     cost: float | None = 0.0
     """In US dollars, or None once any request had an unknown price."""
+    cache_write_tokens: int = 0
+    """Those of the input that the provider wrote to its prompt cache. `cached_tokens` were read."""
 
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(
@@ -29,6 +31,7 @@ class Usage:
             self.cached_tokens + other.cached_tokens,
             self.reasoning_tokens + other.reasoning_tokens,
             None if self.cost is None or other.cost is None else self.cost + other.cost,
+            self.cache_write_tokens + other.cache_write_tokens,
         )
 
 

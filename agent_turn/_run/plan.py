@@ -1,10 +1,14 @@
 """What a run would spend, worked out without spending."""
 
 import json
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from agent_turn._errors import UsageError
+from agent_turn._media import Media
+from agent_turn._run.planned_prefixes import Prefix, Prefixes, meet
+from agent_turn.models._chat import to_chat
 from agent_turn.models._prompt import ModelMessage
 from agent_turn.models._protocol import ModelBase, Request
 
@@ -27,7 +31,7 @@ class Plan:
     requests: int = 0
     """Requests to a model, without re-asks and retries."""
     input_tokens: int = 0
-    """What those requests read, at four characters a token."""
+    """What those requests read, at four characters a token, and with their images and PDFs."""
     output_tokens: int = 0
     """What they write, as guessed from the schemas of their answers."""
     cost: float | None = 0.0
@@ -38,6 +42,12 @@ class Plan:
     """Holds the result if no request is needed for it, so that later calls can be looked up."""
     at_least: bool = False
     """Whether the run may make requests that no plan can see, so that these figures are a floor."""
+    cached_tokens: int = 0
+    """Those of the input that the provider would read from its prompt cache."""
+    cache_write_tokens: int = 0
+    """Those that it would write there. `cost` has the prices of both."""
+    prefixes: Prefixes = field(default=(), repr=False, compare=False)
+    """The long prefixes of its requests, so that a sum of plans can find those that repeat."""
 
     @classmethod
     def unseen(cls, why: str, *, calls: int = 0, depth: int = 0) -> "Plan":
@@ -50,6 +60,7 @@ class Plan:
 
     def __add__(self, other: "Plan") -> "Plan":
         """Both plans, side by side."""
+        met = meet(self.prefixes, other.prefixes)
         return Plan(
             self.calls + other.calls,
             self.cached_calls + other.cached_calls,
@@ -57,9 +68,12 @@ class Plan:
             self.requests + other.requests,
             self.input_tokens + other.input_tokens,
             self.output_tokens + other.output_tokens,
-            None if self.cost is None or other.cost is None else self.cost + other.cost,
+            None if self.cost is None or other.cost is None else self.cost + other.cost + met.cost,
             tuple(dict.fromkeys(self.unknown + other.unknown)),
             at_least=self.at_least or other.at_least,
+            cached_tokens=self.cached_tokens + other.cached_tokens + met.read,
+            cache_write_tokens=self.cache_write_tokens + other.cache_write_tokens + met.written,
+            prefixes=met.prefixes,
         )
 
 
@@ -73,6 +87,40 @@ def plan_request(model: ModelBase, read: int, written: int) -> Plan:
     return Plan(1, 0, 1, 1, *tokens, cost, tuple(unknown))
 
 
+def plan_of(model: ModelBase, request: Request, written: int) -> Plan:
+    """The plan of `request` itself, with its media and with what a prompt cache could save."""
+    require_sight(model, request.media)
+    seen = media_tokens(model, request.media) * CHARACTERS_PER_TOKEN
+    plan = plan_request(model, request_characters(request) + seen, written)
+    if cache := model.prompt_cache():
+        head, size = head_of(model, request)
+        if (tokens := size // CHARACTERS_PER_TOKEN) >= cache.least:
+            plain = model.price(tokens, 0) or 0.0
+            prefix = Prefix(head, tokens, plain * (cache.write - 1), plain * (1 - cache.read))
+            return replace(plan, prefixes=(prefix,))
+    return plan
+
+
+def require_sight(model: ModelBase, media: Iterable[Media]) -> None:
+    for each in media:
+        if not model.sees(each):
+            what = "images" if each.kind == "image" else "PDFs"
+            raise UsageError(
+                f"{model.name} cannot see {what}. Use a model that can, or give it text. If "
+                "litellm's list is wrong about it, name it as LiteLLM(..., sees=True)."
+            )
+
+
+def media_tokens(model: ModelBase, media: Iterable[Media]) -> int:
+    return sum(map(model.media_tokens, media))
+
+
+def head_of(model: ModelBase, request: Request) -> tuple[Hashable, int]:
+    """A key for the tools and instructions, with which a prompt begins, and their size in bytes."""
+    head = json.dumps([vars(tool) for tool in request.tools]) + request.prompt.instructions
+    return (model.name, model.address, model.port, hash(head)), len(head.encode(errors="replace"))
+
+
 def request_characters(request: Request) -> int:
     """The prompt's text, the tool schemas and the arguments of calls, such as earlier answers."""
     replies = (said for said in request.prompt.history if isinstance(said, ModelMessage))
@@ -82,8 +130,9 @@ def request_characters(request: Request) -> int:
 
 
 def request_bytes(request: Request) -> int:
-    """The size of the whole request as JSON, with its tool schemas and the arguments of calls."""
-    return json_bytes([request.messages, [vars(tool) for tool in request.tools]])
+    """The request's size as JSON, with tool schemas and calls' arguments, but without media."""
+    messages = to_chat(request.prompt.without_media()) if request.media else request.messages
+    return json_bytes([messages, [vars(tool) for tool in request.tools]])
 
 
 def json_bytes(data: object) -> int:

@@ -243,6 +243,7 @@ def _response(reply: Reply) -> dict[str, Any]:
         attributes["gen_ai.usage.input_tokens"] = usage.input_tokens
         attributes["gen_ai.usage.output_tokens"] = usage.output_tokens
         attributes["gen_ai.usage.cache_read.input_tokens"] = usage.cached_tokens or None
+        attributes["gen_ai.usage.cache_creation.input_tokens"] = usage.cache_write_tokens or None
         attributes["gen_ai.usage.reasoning.output_tokens"] = usage.reasoning_tokens or None
         attributes["agent_turn.cost"] = usage.cost
     if _captures_content():

@@ -15,6 +15,7 @@ from agent_turn._errors import ContextOverflow, ProviderError, UsageError
 from agent_turn._run import spans
 from agent_turn._run.cache import Cache
 from agent_turn._run.outage import Healths
+from agent_turn._run.plan import require_sight
 from agent_turn._run.scope import current_scope
 from agent_turn._run.standing import Resting, Standing
 from agent_turn._sending.cached import Cached, Outcome, Recorded, Sender
@@ -101,6 +102,9 @@ class _Switching(Generic[Outcome]):
     async def request(self, request: Request) -> Outcome:
         for choice in self._choices:
             choice.watched.first_failed = math.inf
+            if request.media:  # Now, and not in the middle of the outage that it is there for.
+                await (model := choice.watched.sender.model).load_facts()
+                require_sight(model, request.media)
         order = sorted(self._choices, key=lambda choice: choice is not self._latest)
         round = _Round(order)
         excuses = round.excuses if self._waits else None

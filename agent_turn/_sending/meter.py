@@ -1,22 +1,29 @@
 """Admitting, tracing and counting each request."""
 
 import asyncio
+import math
 from dataclasses import dataclass, replace
 
 from agent_turn._errors import ProviderError, UsageError
+from agent_turn._media import Pdf
+from agent_turn._media_formats import pdf_text_bytes
 from agent_turn._run import spans
 from agent_turn._run.limits import Claim
 from agent_turn._run.outage import Health
 from agent_turn._run.plan import (
     CHARACTERS_PER_TOKEN,
     guess_characters,
+    media_tokens,
     request_bytes,
     request_characters,
+    require_sight,
 )
 from agent_turn._run.run import progress
 from agent_turn._run.scope import current_scope
 from agent_turn._sending import pauses
+from agent_turn._sending.prefixes import marking
 from agent_turn._snapshot import Usage
+from agent_turn._threads import in_thread
 from agent_turn.models._http.billing import cost_of, usage_of
 from agent_turn.models._protocol import ForcingRefused, ModelBase, Reply, Request
 
@@ -37,13 +44,23 @@ class Metered:
     """False in a `Fallback`, where other requests should move on and not wait."""
 
     async def request(self, request: Request) -> Reply:
+        await self.model.load_facts()
+        require_sight(self.model, request.media)
+        if not (cache := self.model.prompt_cache()):
+            return await self._admitted(request)
+        async with marking(self.model, cache, request) as marked:  # It waits without a slot.
+            return await self._admitted(marked)
+
+    async def _admitted(self, request: Request) -> Reply:
         limits = current_scope.get().limits(self.health)
         claim = Claim(self.model.name)
         if limits.counts_cost:
+            read = await _most_read(self.model, request)
             async with self.model.ready():  # Prices may need loading.
-                request, claim.cost = _bounded(self.model, request)
+                request, claim.cost = _bounded(self.model, request, read)
         if limits.counts_tokens:
-            claim.tokens, claim.task = _likely_tokens(request), hash(request.prompt.instructions)
+            claim.tokens = _likely_tokens(request) + media_tokens(self.model, request.media)
+            claim.task = hash(request.prompt.instructions)
         async with limits.admit(claim), self.model.ready():
             try:
                 reply = await self._counted(request)
@@ -92,12 +109,22 @@ class Metered:
             ) from None
 
 
-def _bounded(model: ModelBase, request: Request) -> tuple[Request, float]:
+async def _most_read(model: ModelBase, request: Request) -> int:
+    """The most that the prompt can cost, as so many plain tokens."""
+    # No tokenizer makes more than one token of a byte.
+    tokens = request_bytes(request) + PROVIDER_PREAMBLE + media_tokens(model, request.media)
+    for media in request.media:
+        if isinstance(media, Pdf):  # A page can hold far more text than is usual.
+            tokens += await in_thread(pdf_text_bytes, media.data)
+    cache = model.prompt_cache() if any(request.marks or ()) else None
+    return math.ceil(tokens * cache.write) if cache else tokens
+
+
+def _bounded(model: ModelBase, request: Request, read: int) -> tuple[Request, float]:
     """The request with a limit on its output, and the most that it can then cost."""
     thinks = model.needs_room_to_think(request.reasoning)
     limit = request.max_output_tokens or model.output_limit(BUDGETED_OUTPUT * (4 if thinks else 1))
-    # No tokenizer makes more than one token of a byte.
-    cost = model.highest_price(request_bytes(request) + PROVIDER_PREAMBLE, limit)
+    cost = model.highest_price(read, limit)
     if cost is None:
         raise UsageError(
             f"max_cost needs the price of {model.name}, which is not known. Give it with "

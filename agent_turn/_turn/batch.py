@@ -7,6 +7,7 @@ from typing import Any, TypeAlias, TypeVar, Unpack
 
 from agent_turn._data import to_data
 from agent_turn._errors import OutputError
+from agent_turn._media import Media, Pdf
 from agent_turn._run import spans
 from agent_turn._run.cache import as_cache
 from agent_turn._run.job import Call
@@ -14,9 +15,9 @@ from agent_turn._run.plan import (
     CHARACTERS_PER_TOKEN,
     Plan,
     guess_characters,
-    plan_request,
+    media_tokens,
+    plan_of,
     request_bytes,
-    request_characters,
 )
 from agent_turn._run.run import Run, progress
 from agent_turn._run.scope import current_scope, resolve_model
@@ -39,6 +40,10 @@ Answer: TypeAlias = tuple[Any] | Exception | None
 
 _BYTES_PER_TOKEN = 3
 """Fewer than is usual, so that a batch errs on the small side."""
+_MOST_PICTURES = 20
+"""Images and pages in a batch. With more images than this, Claude refuses large ones."""
+_MOST_MEDIA_BYTES = 12_000_000
+"""As base64, this stays under the 20 MB that the strictest provider takes in a request."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +63,12 @@ class Room:
 def _uncached(sender: Model, model: ModelBase) -> Iterator[Model]:
     with answering(as_given(model)):  # What the model changes in itself changes no key.
         yield sender
+
+
+def _media_share(media: Sequence[Media]) -> float:
+    pictures = sum(each.pages if isinstance(each, Pdf) else 1 for each in media)
+    size = sum(len(each.data) for each in media)
+    return max(pictures / _MOST_PICTURES, size / _MOST_MEDIA_BYTES)
 
 
 class Member(FinishingTurn[Out]):
@@ -103,11 +114,14 @@ class Member(FinishingTurn[Out]):
         if self._cache and self._cache.mode == "replay":
             return 1.0  # Nothing may be sent, and its own turn says so.
         written = self._written() / CHARACTERS_PER_TOKEN
+        media = [part for part in self._prompt if isinstance(part, Media)]
+        share = max(written / room.output, _media_share(media))
         if not room.context:
-            return written / room.output
+            return share
         left = room.context - request_bytes(self._shared_request([])) / _BYTES_PER_TOKEN
         read = len(text_of(self._prompt).encode()) / _BYTES_PER_TOKEN
-        return max(written / room.output, (read + written) / max(left, 1))
+        read += media_tokens(self.model, media)
+        return max(share, (read + written) / max(left, 1))
 
     def together(self, members: Sequence["Member[Out]"]) -> Run[list[Answer]]:
         """One request for all `members`, under this one's instructions and schema."""
@@ -127,7 +141,7 @@ class Member(FinishingTurn[Out]):
 
         def plan() -> Plan:
             written = len(members) * self._written()
-            return plan_request(self.model, request_characters(request), written)
+            return plan_of(self.model, request, written)
 
         operation = spans.agent(self._name, self.model, batch=len(members))
         return Run(operation, Call(ask, plan), self._settings.on_event)

@@ -13,7 +13,7 @@ from typing import cast
 
 from agent_turn._data import delimit
 from agent_turn._errors import ContextOverflow
-from agent_turn._run.plan import json_bytes, request_bytes
+from agent_turn._run.plan import json_bytes, media_tokens, request_bytes
 from agent_turn._sending.cached import Sender, TooLong
 from agent_turn._threads import in_thread
 from agent_turn._turn.history import View
@@ -80,11 +80,12 @@ class Fitting:
         """By how many tokens the estimate fell short of the provider's count, last time."""
 
     async def request(self, request: Request) -> Reply | TooLong:
-        if not (removable := _removable(request)):
+        await self._model.load_facts()
+        if not (removable := _removable(self._model, request)):
             return await self._send(request)
         most = await self._limit()
         # Where the input itself takes nearly all the room, notes would gain nothing.
-        if _estimate(request) + self._error <= most or removable < most / 8:
+        if _estimate(self._model, request) + self._error <= most or removable < most / 8:
             try:
                 return await self._send(request)
             except ContextOverflow:
@@ -95,7 +96,7 @@ class Fitting:
     async def _send(self, request: Request) -> Reply:
         reply = await self._sender.request(request)
         if reply.usage and reply.usage.input_tokens and request.output_tool != _NOTES_TOOL:
-            self._error = reply.usage.input_tokens - _estimate(request)
+            self._error = reply.usage.input_tokens - _estimate(self._model, request)
         return reply
 
     async def _limit(self) -> float:
@@ -188,17 +189,19 @@ async def _filled(notes: str) -> str:
     return notes
 
 
-def _removable(request: Request) -> int:
+def _removable(model: ModelBase, request: Request) -> int:
     """The tokens that compacting, or compacting in smaller pieces, would take out of `request`."""
     if request.output_tool != _NOTES_TOOL:
-        history = [to_chat_message(message) for message in request.prompt.history]
-        return json_bytes(history) // BYTES_PER_TOKEN if history else 0
+        said = Prompt("", (), request.prompt.history)
+        history = [to_chat_message(message) for message in said.without_media().history]
+        seen = media_tokens(model, said.media())
+        return json_bytes(history) // BYTES_PER_TOKEN + seen if history else 0
     steps = request.input["steps"]
     return json_bytes(steps) // BYTES_PER_TOKEN if len(steps) > SMALLEST_PIECE else 0
 
 
-def _estimate(request: Request) -> int:
-    return request_bytes(request) // BYTES_PER_TOKEN
+def _estimate(model: ModelBase, request: Request) -> int:
+    return request_bytes(request) // BYTES_PER_TOKEN + media_tokens(model, request.media)
 
 
 def _transcript(history: Iterable[Message]) -> str:

@@ -14,7 +14,7 @@ from agent_turn._errors import InputError, OutputError, UsageError
 from agent_turn._run import spans
 from agent_turn._run.cache import Cache, as_cache
 from agent_turn._run.job import Call
-from agent_turn._run.plan import Plan, guess_characters, plan_request, request_characters
+from agent_turn._run.plan import Plan, guess_characters, plan_of
 from agent_turn._run.run import Run, progress
 from agent_turn._run.scope import current_scope, resolve_model
 from agent_turn._sending.cached import caching
@@ -190,7 +190,7 @@ class Turn(Generic[In, Out]):
         if not unseen and (known := self._replayed(model, cache, value, request)):
             return Plan(calls=1, cached_calls=1, depth=1, known=known)
         written = guess_characters(request.output_schema)
-        plan = plan_request(model, request_characters(request), written)
+        plan = plan_of(model, request, written)
         return plan + Plan.unseen(unseen) if unseen else plan
 
     def _replayed(

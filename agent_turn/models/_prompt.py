@@ -1,7 +1,7 @@
 """What a model is shown, as a value that belongs to no provider's format."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 from agent_turn._data import delimit
@@ -105,6 +105,16 @@ class Prompt:
         yield text_of(self.input)
         for message in self.history:
             yield message.text
+
+    def without_media(self) -> "Prompt":
+        """This prompt with their names in place of its images and PDFs."""
+        history = (
+            replace(each, parts=(each.text,))
+            if isinstance(each, ToolResult | UserMessage)
+            else each
+            for each in self.history
+        )
+        return Prompt(self.instructions, (text_of(self.input),), tuple(history))
 
     def media(self) -> list[Media]:
         """All of its images and PDFs, in order."""

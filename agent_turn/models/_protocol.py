@@ -11,7 +11,9 @@ from agent_turn._media import Media
 from agent_turn._snapshot import Usage
 from agent_turn.models._chat import ChatMessage, from_chat, to_chat, to_chat_message
 from agent_turn.models._identity.bookkeeping import settings_of
+from agent_turn.models._media_tokens import media_tokens
 from agent_turn.models._prompt import ModelMessage, Prompt, ToolCall, UserMessage
+from agent_turn.models._prompt_cache import Marks, PromptCache
 
 Finish = Literal["stop", "tool_calls", "length", "content_filter"]
 
@@ -67,6 +69,8 @@ class Request:
     """Whether a call of another tool is welcome, or only the answer."""
     stream: Stream | None
     """Where to send the answer as it arrives, if the turn streams."""
+    marks: Marks | None
+    """What the provider's prompt cache is to keep, for a model that has a `prompt_cache`."""
 
     def __init__(
         self,
@@ -80,6 +84,7 @@ class Request:
         stream: Stream | None = None,
         *,
         prompt: Prompt | None = None,
+        marks: Marks | None = None,
     ) -> None:
         vars(self).update(
             prompt=prompt if prompt and messages is None else from_chat(messages or ()),
@@ -90,6 +95,7 @@ class Request:
             reasoning=reasoning,
             may_use_tools=may_use_tools,
             stream=stream,
+            marks=marks,
         )
 
     @functools.cached_property
@@ -197,6 +203,21 @@ class ModelBase:
     def context_window(self) -> int | None:
         """How many tokens a prompt may hold, or None where unknown."""
         return None
+
+    def sees(self, media: Media) -> bool:
+        """Whether it takes this `Image` or `Pdf`. If not, the turn raises UsageError."""
+        return True
+
+    def media_tokens(self, media: Media) -> int:
+        """What an `Image` or a `Pdf` counts as in budgets and plans. By default `name` decides."""
+        return media_tokens(self.name, media)
+
+    def prompt_cache(self) -> PromptCache | None:
+        """The terms of its provider's prompt cache, if requests are to carry `marks` for it."""
+        return None
+
+    async def load_facts(self) -> None:
+        """Load what `sees` and `prompt_cache` would otherwise stall the event loop for."""
 
     def identity(self) -> object:
         """JSON data with all that decides this model's replies, for cache keys."""

@@ -8,6 +8,7 @@ from typing import Annotated, Any, TypeAlias, Union, get_origin
 
 from pydantic import BaseModel, Field, GetJsonSchemaHandler
 
+from agent_turn._media import attachments
 from agent_turn.extend import to_data
 from combinators._fields import rules
 from combinators._fields.annotations import Typed, everything_in, peel
@@ -103,6 +104,9 @@ class Numbered:
             self.shown = self._within(item)
         else:
             self.shown = {"sentences": self._row(item, source)}
+            # A sentence holds only the name of an image or a PDF, and so cites it as a whole.
+            if attached := list(attachments(to_data(item))):
+                self.shown["attached"] = attached
         self.sentences = list(self._numbers)
 
     def cite(self, numbers: Iterable[int]) -> list[Citation]:

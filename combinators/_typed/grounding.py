@@ -10,8 +10,9 @@ from typing import Any, TypeVar, get_origin
 
 from pydantic import BaseModel
 
-from agent_turn import UsageError
+from agent_turn import InputError, UsageError
 from agent_turn._data import type_name
+from agent_turn._media import attachments
 from combinators._fields import rules
 from combinators._fields.annotations import Typed, declared_fields, everything_in, is_union, peel
 from combinators._fields.dumps import plain_values
@@ -162,6 +163,11 @@ def grounded(ask: Ask[T], cls: type[BaseModel]) -> Ask[T]:
     """An extractor's request, which now takes only its item's figures for the Grounded texts."""
     if not (told := guide(cls)) or not ask.question:
         return ask
+    if any(attachments(ask.data)):
+        raise InputError(
+            f"{cls.__name__} has a Grounded field, and code cannot check a figure against an image "
+            "or a PDF. Read the item into text with a turn first, or leave out Grounded."
+        )
     form = peel(ask.question.annotation)
 
     def finish(answer: Any) -> T:

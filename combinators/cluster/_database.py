@@ -26,6 +26,15 @@ _CONNECT_SECONDS = 10
 _OUTAGE_SECONDS = 60
 _LOCK = int.from_bytes(b"AgTn")
 
+# The first databases of format 1 lack this column, and their programs ignore it.
+_HAS_WRITES = """
+SELECT 1 FROM pg_attribute
+WHERE attrelid = 'agent_turn.runs'::regclass AND attname = 'cache_write_tokens'
+"""
+_ADD_WRITES = """
+ALTER TABLE agent_turn.runs ADD COLUMN IF NOT EXISTS cache_write_tokens bigint NOT NULL DEFAULT 0
+"""
+
 log = logging.getLogger("agent_turn")
 
 
@@ -126,3 +135,5 @@ class Database:
                 f"The cluster's database has format {version}, and this version of agent-turn "
                 f"reads {FORMAT}. Upgrade agent-turn."
             )
+        if not self.query(_HAS_WRITES):  # Asked first, since even a needless ALTER locks the table.
+            self.query(_ADD_WRITES)

@@ -48,6 +48,7 @@ UPDATE agent_turn.runs SET
     input_tokens = input_tokens + %(input_tokens)s,
     output_tokens = output_tokens + %(output_tokens)s,
     cached_tokens = cached_tokens + %(cached_tokens)s,
+    cache_write_tokens = cache_write_tokens + %(cache_write_tokens)s,
     reasoning_tokens = reasoning_tokens + %(reasoning_tokens)s,
     cost = cost + %(cost)s::float8
 FROM settled WHERE id = run

@@ -4,6 +4,8 @@ from collections import Counter
 from typing import final
 
 from agent_turn._errors import ProviderError, UsageError
+from agent_turn._media import Media
+from agent_turn.models._prompt_cache import PromptCache
 from agent_turn.models._protocol import Model, ModelBase, Reply, Request
 from agent_turn.models._single import single_model
 
@@ -62,6 +64,15 @@ class Fallback(ModelBase):
         """The smallest that is known, so that a batch fits whichever model gets it."""
         windows = (model.context_window() for model in self.models.values())
         return min(filter(None, windows), default=None)
+
+    def sees(self, media: Media) -> bool:
+        return all(model.sees(media) for model in self.models.values())
+
+    def media_tokens(self, media: Media) -> int:
+        return self._first.media_tokens(media)
+
+    def prompt_cache(self) -> PromptCache | None:
+        return self._first.prompt_cache()
 
     async def request(self, request: Request) -> Reply:
         """Try each model once. Only a model of your own that wraps this one comes this way."""

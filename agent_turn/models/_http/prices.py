@@ -52,7 +52,7 @@ class Tariff:
         """Of a litellm Usage. Where a reply does not give its rate, the one asked for applies."""
         if self.given:
             read, written = self.given
-            return float(usage.prompt_tokens * read + usage.completion_tokens * written) / 1e6
+            return float(self._as_plain(usage) * read + usage.completion_tokens * written) / 1e6
         known, usage = facts(self.listed_name), usage.model_copy()
         tier = tier or self._option("service_tier")
         for name in ("speed", "inference_geo"):
@@ -99,6 +99,15 @@ class Tariff:
             costs.append(self.cost(usage, "priority"))
         return max((cost for cost in costs if cost is not None), default=None)
 
+    def _as_plain(self, usage: Any) -> float:
+        """The input as so many plain tokens, where the user has given only the plain price."""
+        details, known = usage.prompt_tokens_details, facts(self.listed_name)
+        reads, writes = (
+            getattr(details, n, 0) or 0 for n in ("cached_tokens", "cache_write_tokens")
+        )
+        write, read = cache_rates(known)
+        return float(usage.prompt_tokens + writes * (write - 1) - reads * (1 - read))
+
     def _usage(self, read: int, written: int, **more: int) -> Any:
         if not self.given and any("cache_control" in name for name in self.params):
             read *= 2  # Writing to the provider's cache costs up to twice as much.
@@ -106,6 +115,16 @@ class Tariff:
 
     def _option(self, name: str) -> Any:
         return (self.params.get("extra_body") or {}).get(name) or self.params.get(name)
+
+
+def cache_rates(known: Mapping[str, Any]) -> tuple[float, float]:
+    """What writing and reading a token of the prompt cache cost, as multiples of a plain token.
+
+    Where the list does not say, they are the usual surcharge and no discount.
+    """
+    plain = known.get("input_cost_per_token")
+    write, read = (known.get(f"cache_{n}_input_token_cost") for n in ("creation", "read"))
+    return write / plain if plain and write else 1.25, read / plain if plain and read else 1.0
 
 
 def tariffs(first: Tariff) -> list[Tariff]:

@@ -33,6 +33,7 @@ _OURS = {"model", "messages", "tools", "tool_choice", "response_format", "stream
 _OURS |= {"stream_options", "max_retries", "num_retries", "retry_policy", "timeout", "logger_fn"}
 _INHERITED = {"name", "mode", "provider", "address", "_api_key", "_prices", "_window", "_params"}
 _INHERITED |= {"_public", "_rules", "_route", "_api_base", "_public_url", "_url", "_headers"}
+_INHERITED |= {"_sees", "_marks_prompts"}
 
 
 class Remote(ModelBase):

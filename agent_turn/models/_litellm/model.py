@@ -6,6 +6,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from agent_turn._errors import UsageError
+from agent_turn._media import Media
 from agent_turn._snapshot import Usage
 from agent_turn.models._http.catalog import litellm, preload_litellm, without_api
 from agent_turn.models._http.prices import Tariff, dearest, tariffs, unbounded_option
@@ -17,8 +18,11 @@ from agent_turn.models._identity.built_in import (
     provider_of,
     public_url,
 )
+from agent_turn.models._litellm import marks, sight
 from agent_turn.models._litellm.stream import collect
 from agent_turn.models._litellm.whole import complete
+from agent_turn.models._media_tokens import media_tokens
+from agent_turn.models._prompt_cache import PromptCache
 from agent_turn.models._protocol import Reasoning
 
 _NO_TIMEOUT = 86_400.0  # litellm's timeout is per read; the turn sets the deadline.
@@ -52,6 +56,8 @@ class LiteLLM(Remote):
             litellm's bundled list.
         context_window: How many tokens a prompt may hold, which compaction goes by. By default
             `num_ctx`, and then the figure in litellm's list.
+        sees: Whether it takes images and PDFs. By default litellm's list decides.
+        prompt_cache: Whether a long prefix that is sent again is marked for the provider's cache.
         **params: Go to litellm with every request, such as `temperature`.
     """
 
@@ -64,6 +70,8 @@ class LiteLLM(Remote):
         mode: Mode | None = None,
         prices: tuple[float, float] | None = None,
         context_window: int | None = None,
+        sees: bool | None = None,
+        prompt_cache: bool = True,
         **params: Any,
     ) -> None:
         api_base = params.pop("base_url", None) or api_base
@@ -73,6 +81,7 @@ class LiteLLM(Remote):
         self._route = provider_of(name, params)
         self.provider = _SPAN_PROVIDERS.get(self._route, self._route)
         self._api_base = api_base
+        self._sees, self._marks_prompts = sees, prompt_cache
         self._window = context_window or params.get("num_ctx")
         self.address = urlsplit(self._base() or "").hostname
 
@@ -118,6 +127,22 @@ class LiteLLM(Remote):
             return self._window
         return self._rules.facts.get("max_input_tokens")
 
+    def sees(self, media: Media) -> bool:
+        if self._sees is not None:
+            return self._sees
+        return sight.sees(self._route, self._rules.facts, media)
+
+    def media_tokens(self, media: Media) -> int:
+        return max(media_tokens(each.listed_name, media) for each in self._tariffs())
+
+    def prompt_cache(self) -> PromptCache | None:
+        cache = marks.terms(self._route, self._rules.is_claude, self._rules.facts, self._params)
+        # litellm would pass the marks on to its own fallbacks, where they mean something else.
+        return cache if cache and self._marks_prompts and len(self._tariffs()) == 1 else None
+
+    async def load_facts(self) -> None:
+        await preload_litellm()
+
     def _base(self) -> str | None:
         base = self._api_base or ambient_base(self._route)
         return base and public_url(base)
@@ -148,6 +173,8 @@ class LiteLLM(Remote):
         }
 
     async def _send(self, options: dict[str, Any], wire: Wire) -> Completion:
+        if (wanted := wire.request.marks) is not None and (cache := self.prompt_cache()):
+            options = marks.marked(options, wanted, cache)
         if shown := wire.request.stream:
             received = await collect(await litellm().acompletion(**options), wire, shown)
         else:
@@ -167,6 +194,7 @@ class LiteLLM(Remote):
             input_tokens=usage.prompt_tokens,
             output_tokens=usage.completion_tokens,
             cached_tokens=getattr(usage.prompt_tokens_details, "cached_tokens", 0) or 0,
+            cache_write_tokens=getattr(usage.prompt_tokens_details, "cache_write_tokens", 0) or 0,
             reasoning_tokens=getattr(usage.completion_tokens_details, "reasoning_tokens", 0) or 0,
             cost=self._cost(response) if reported_cost is None else reported_cost,
         )

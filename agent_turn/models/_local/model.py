@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from agent_turn._errors import ContextOverflow, ProviderError, UsageError
+from agent_turn._media import Media
 from agent_turn.models._identity.built_in import subclass_settings
 from agent_turn.models._local.decoding import MAX_OUTPUT_TOKENS
 from agent_turn.models._local.engine import engine_for
@@ -65,6 +66,9 @@ class Local(ModelBase):
 
     def price(self, input_tokens: int, output_tokens: int) -> float:
         return 0.0
+
+    def sees(self, media: Media) -> bool:
+        return False
 
     def output_limit(self, wanted: int) -> int:
         return min(wanted, MAX_OUTPUT_TOKENS)

@@ -45,6 +45,7 @@ class _Choice(BaseModel):
 
 class _Details(BaseModel):
     cached_tokens: int | None = None
+    cache_write_tokens: int | None = None
     reasoning_tokens: int | None = None
 
 
@@ -111,6 +112,7 @@ def _usage(usage: _Usage | None, price: Price) -> Usage | None:
         input_tokens=read,
         output_tokens=written,
         cached_tokens=getattr(usage.prompt_tokens_details, "cached_tokens", 0) or 0,
+        cache_write_tokens=getattr(usage.prompt_tokens_details, "cache_write_tokens", 0) or 0,
         reasoning_tokens=getattr(usage.completion_tokens_details, "reasoning_tokens", 0) or 0,
         cost=price(read, written) if reported is None else reported,
     )
