@@ -371,3 +371,11 @@ async def test_a_recorded_conversation_replays_with_its_compactions_across_dumps
     assert not model.requests
     assert "<notes>" in saved
     assert saved == live.dump()
+
+
+async def test_the_bytes_of_an_image_do_not_count_as_text_that_fills_the_context():
+    heavy = Image(data=GIF.data + bytes(300_000))
+    chat = turn(model := echo(), form=Image, compact=20_000).conversation()
+    for _ in range(3):
+        await chat(heavy)
+    assert [len(request.media) for request in model.requests] == [1, 2, 3]
