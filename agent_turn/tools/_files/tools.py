@@ -4,7 +4,7 @@ import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import Annotated
 
@@ -13,7 +13,7 @@ from pydantic import Field
 from agent_turn.tools._files.folder import Folder
 from agent_turn.tools._files.patterns import Globs, Pattern
 from agent_turn.tools._files.text import LONGEST_LINE, NotText
-from agent_turn.tools._files.view import View
+from agent_turn.tools._files.view import Missing, View
 from agent_turn.tools._toolbox import RESULT_BYTES, ToolError
 
 READ_LINES = 2000
@@ -21,6 +21,7 @@ GREP_MATCHES = 100
 GREP_CHARACTERS = 500
 FIND_RESULTS = 1000
 LS_ENTRIES = 500
+HINTED_ENTRIES = 20
 
 _PAGE_BYTES = RESULT_BYTES - 300  # Leaves room to say how to go on.
 _BAD_BYTE = "\N{REPLACEMENT CHARACTER}"
@@ -40,7 +41,7 @@ class Files:
     def read(self, path: RelativePath, offset: Count = 1, limit: Count = READ_LINES) -> str:
         """Read a text file with line numbers, from line `offset`: up to 2,000 lines or 50 KiB."""
         view = View(self.folder)
-        file = view.locate(path)
+        file = _locate(view, path)
         if view.is_folder(file):
             raise ToolError(f"{path} is a folder.")
         numbered = enumerate(view.lines(file), 1)
@@ -69,7 +70,7 @@ class Files:
         """
         view, globs = View(self.folder), Globs([glob or "*"])
         wanted = Pattern(re.escape(pattern) if literal else pattern, ignore_case=ignore_case)
-        start = view.locate(path)
+        start = _locate(view, path)
 
         def matches() -> Iterator[str]:
             if not view.is_folder(start):
@@ -107,8 +108,20 @@ class Files:
         return _page(names, min(limit, LS_ENTRIES), _narrow) or "The folder is empty."
 
 
+def _locate(view: View, path: str) -> Path:
+    """Told only that a file is missing, a small model goes on guessing names."""
+    try:
+        return view.locate(path)
+    except Missing as error:
+        entries = islice(view.entries(Path()), HINTED_ENTRIES)
+        names = ", ".join(file.name + "/" * is_folder for file, is_folder in entries)
+        raise ToolError(
+            f"{error} Some of what the working folder has: {names or 'nothing'}"
+        ) from None
+
+
 def _folder(view: View, path: str) -> Path:
-    if not view.is_folder(folder := view.locate(path)):
+    if not view.is_folder(folder := _locate(view, path)):
         raise ToolError(f"{path} is not a folder.")
     return folder
 

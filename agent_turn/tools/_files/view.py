@@ -11,6 +11,10 @@ from agent_turn.tools._files.text import read_lines
 from agent_turn.tools._toolbox import ToolError
 
 
+class Missing(ToolError):
+    """There is nothing at a path that the model may see."""
+
+
 class View:
     """A folder as one tool call sees it. Every path that goes in or out is relative to it."""
 
@@ -34,7 +38,7 @@ class View:
         if any(self._excludes(*step) for step in steps):
             raise ToolError(f"{name} is hidden or ignored.")
         if not os.path.exists(real):
-            raise ToolError(f"{name} does not exist.")
+            raise Missing(f"{name} does not exist.")
         return real.relative_to(self._root)
 
     def is_folder(self, path: Path) -> bool:

@@ -29,7 +29,9 @@ async def test_read_numbers_lines_and_says_how_to_go_on(root):
     assert await use(root, "read", path=str(root / "a"), offset=2001) == "2001\tline 2001"
     assert await use(root, "read", path="a", offset=2002) == "There is no line 2002."
     assert await use(root, "read", path="empty") == "The file is empty."
-    assert await use(root, "read", path="b") == "Error: b does not exist."
+    write(root, {".env": "KEY=1"})
+    missing = "Error: b does not exist. Some of what the working folder has: a, empty"
+    assert await use(root, "read", path="b") == missing
     assert await use(root, "read", path=".") == "Error: . is a folder."
 
 
