@@ -171,6 +171,10 @@ def _dump(value: object, validator: TypeAdapter[Any]) -> Any:
             value, mode="json", by_alias=True, warnings="error", fallback=_array_as_list
         )
     except (ValueError, RecursionError) as error:
+        with suppress(RecursionError):
+            for member in everything(value):
+                if kind := instructor_kind(cast(Any, type(member))):
+                    from_instructor(member, kind)  # If it is at fault, this error names the fix.
         cause = " ".join(str(error).split())[:300]
         raise InputError(
             f"This {type(value).__name__} cannot be written as JSON: {cause}"

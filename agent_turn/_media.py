@@ -3,7 +3,9 @@
 import base64
 import functools
 import hashlib
+import json
 import os
+import re
 from collections.abc import Iterator
 from contextvars import ContextVar
 from pathlib import Path
@@ -15,6 +17,7 @@ from pydantic import (
     Field,
     ValidationError,
     ValidationInfo,
+    ValidatorFunctionWrapHandler,
     field_serializer,
     field_validator,
 )
@@ -28,6 +31,7 @@ named: ContextVar[dict[str, "Media"] | None] = ContextVar("agent_turn.named", de
 Pydantic's own context would not reach a dump that a user's serializer starts.
 """
 
+_NAME = re.compile(r"<(?:image|pdf) [0-9a-f]{16}>")
 _REFUSAL = "it holds an Image or a Pdf, which a model can read but cannot write"
 
 
@@ -61,14 +65,27 @@ class Media(BaseModel):
         return f"<{self.kind} {hashlib.sha256(self.data).hexdigest()[:16]}>"
 
     def __repr_args__(self) -> Iterator[tuple[str, Any]]:
-        yield None, self.name  # type: ignore[misc]
+        yield None, self._noted_name()  # type: ignore[misc]
         yield from super().__repr_args__()  # type: ignore[misc]
+
+    @field_validator("data", mode="wrap")
+    @classmethod
+    def _is_no_path(cls, data: object, validate: ValidatorFunctionWrapHandler) -> Any:
+        try:
+            return validate(data)
+        except ValidationError:
+            raise ValueError(
+                f"give bytes or base64, or read a path with {cls.__name__}.of_file()"
+            ) from None
 
     @field_serializer("data", when_used="json")
     def _write(self, data: bytes) -> str:
-        if (found := named.get()) is None:
-            return base64.b64encode(data).decode()
-        found[name := self.name] = self
+        return base64.b64encode(data).decode() if named.get() is None else self._noted_name()
+
+    def _noted_name(self) -> str:
+        name = self.name
+        if (found := named.get()) is not None:
+            found[name] = self
         return name
 
 
@@ -145,10 +162,21 @@ class Attached(str):
 
 def attach(data: Any, found: dict[str, Media]) -> Any:
     """`data`, in which the media of `found` wrote their names, with those names `Attached`."""
+    data = _attached(data, found)
+    lost = found.keys() - set(attachments(data))
+    if lost and lost & set(_NAME.findall(json.dumps(data))):
+        raise InputError(
+            "An Image or a Pdf is a dict's key, or is written into a string, where the model would "
+            "not see it. Give it a field of its own."
+        )
+    return data
+
+
+def _attached(data: Any, found: dict[str, Media]) -> Any:
     if isinstance(data, list):
-        return [attach(member, found) for member in data]
+        return [_attached(member, found) for member in data]
     if isinstance(data, dict):
-        data = {key: attach(member, found) for key, member in data.items()}
+        data = {key: _attached(member, found) for key, member in data.items()}
         is_media = data.keys() == {"data", "media_type"} and isinstance(data["data"], Attached)
         return data["data"] if is_media else data
     return Attached.of(found[data]) if isinstance(data, str) and data in found else data
@@ -177,8 +205,8 @@ def from_instructor(value: Any, kind: str) -> Media:
     cls = Image if kind == "Image" else Pdf
     if not value.data:
         raise InputError(
-            f"This instructor {kind} holds only an address, and nothing is fetched or opened for "
-            f"you. Pass its bytes, as in agent_turn.{cls.__name__}(data=...)."
+            f"This instructor {kind} has a source but no data, and nothing is fetched or opened "
+            f"for you. Pass its bytes, as in agent_turn.{cls.__name__}(data=...)."
         )
     try:
         return cls(data=value.data)

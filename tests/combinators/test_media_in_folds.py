@@ -18,6 +18,7 @@ from agent_turn.testing import FunctionModel, RandomModel
 from combinators import Cited, Grounded, extractor, fold
 from combinators._crossing.values import decode, encode, fingerprint
 from combinators.cluster import Cluster
+from combinators.recipes import sort, themes
 
 PHOTOS = [image(n) for n in range(7)]
 NAMES = [photo.name for photo in PHOTOS]
@@ -62,6 +63,13 @@ def test_grounded_refuses_what_it_cannot_check():
 
     with pytest.raises(InputError, match="cannot check a figure"):
         extractor(Receipt, model=RandomModel())(PHOTOS[0])
+
+
+async def test_sort_sees_its_items_and_themes_says_that_it_cannot():
+    await sort(PHOTOS, by="brightest", model=(model := RandomModel()))
+    assert set(model.requests[0].media) == set(PHOTOS)
+    with pytest.raises(InputError, match="themes reads only text"):
+        await themes(PHOTOS, model=model)
 
 
 async def test_a_report_names_an_image_and_holds_no_bytes(tmp_path):

@@ -10,7 +10,8 @@ from functools import cached_property
 from itertools import chain, cycle, starmap, takewhile
 from typing import Any, Unpack
 
-from agent_turn import Model, Plan, Run, TurnOptions, UsageError
+from agent_turn import InputError, Model, Plan, Run, TurnOptions, UsageError
+from agent_turn._media import attachments
 from agent_turn.extend import Recipe, require_count
 from combinators import pmap
 from combinators.documents._lines import one_line
@@ -168,6 +169,11 @@ class _Job:
 
 def _text(index: int, item: object) -> str:
     data = as_data(index, item)
+    if any(attachments(data)):
+        raise InputError(
+            f"Item {index} holds an image or a PDF, and themes reads only text. Have a turn "
+            "describe each one first."
+        )
     text = data if isinstance(data, str) else json.dumps(data, ensure_ascii=False)
     return "" if item is None else one_line(text)
 

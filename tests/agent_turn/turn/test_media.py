@@ -142,6 +142,28 @@ def test_an_excluded_image_is_not_sent():
     assert sent(Private(shown=PHOTO, hidden=OTHER)).media == [PHOTO]
 
 
+def test_an_image_that_would_be_lost_is_refused():
+    class Stringly(BaseModel):
+        photo: Image
+
+        @field_serializer("photo")
+        def _write(self, photo):
+            return photo.model_dump_json()
+
+    for value in ({PHOTO: "a key"}, Stringly(photo=PHOTO)):
+        with pytest.raises(InputError, match="a field of its own"):
+            sent(value)
+
+
+def test_a_text_may_mention_an_image_by_its_name():
+    assert sent([f"See {PHOTO.name}.", PHOTO]).media == [PHOTO]
+
+
+def test_a_path_in_place_of_the_data_points_to_of_file():
+    with pytest.raises(ValidationError, match=r"Image\.of_file"):
+        Image(data="door.jpg")
+
+
 def test_a_string_is_never_opened(tmp_path):
     (path := tmp_path / "a.png").write_bytes(PHOTO.data)
     texts = [str(path), "http://127.0.0.1:9/a.png", PHOTO.name, PHOTO.model_dump(mode="json")]
@@ -169,6 +191,8 @@ def test_instructors_types_are_sent_as_media_without_their_path(tmp_path):
     assert request.input == {"photo": PHOTO.name, "scan": pdf().name}
     with pytest.raises(InputError, match="nothing is fetched"):
         sent(Theirs(source="http://127.0.0.1:9/a.png", media_type="image/png"))
+    with pytest.raises(InputError, match="Pass its bytes"):
+        sent([Theirs(source=PHOTO.data, media_type="image/png")])
     with pytest.raises(InputError, match="no audio"):
         sent(Audio(source="a.wav", data="AAAA", media_type="audio/wav"))
 
