@@ -40,8 +40,6 @@ def falling_back(
     with ExitStack() as stack:
         choices = []
         for label, model in fallback.models.items():
-            if scope.limits().counts_cost:
-                _require_price(model)
             standing = healths.of((label, model.address, model.port), Standing)
             watched = _Watched(Metered(model, timeout, standing, pauses_on_429=False), standing)
             choices.append(_Choice(label, watched, stack.enter_context(wrap(watched, model))))
@@ -49,8 +47,14 @@ def falling_back(
         yield _Switching(choices, fallback.name, waits, RETRIES if retries is None else retries)
 
 
-def _require_price(model: ModelBase) -> None:
-    """Now, and not in the middle of the outage that this model is there for."""
+async def _require_usable(model: ModelBase, request: Request) -> None:
+    """Raise UsageError now, and not in the middle of the outage that this model is there for."""
+    if request.media:
+        await model.load_facts()
+        require_sight(model, request.media)
+    if not current_scope.get().limits().counts_cost:
+        return
+    await model.load_facts()
     if model.highest_price(1, 1) is None:
         raise UsageError(
             f"max_cost needs the price of {model.name}, which is not known. Give it with "
@@ -68,6 +72,7 @@ class _Watched:
     """When this model first failed the request that the turn is sending now."""
 
     async def request(self, request: Request) -> Reply:
+        self.standing.wait(_now())  # Before any queue. The limits ask again when its turn comes.
         try:
             return await Forcing(self.sender).request(request)
         except ProviderError as error:
@@ -102,9 +107,7 @@ class _Switching(Generic[Outcome]):
     async def request(self, request: Request) -> Outcome:
         for choice in self._choices:
             choice.watched.first_failed = math.inf
-            if request.media:  # Now, and not in the middle of the outage that it is there for.
-                await (model := choice.watched.sender.model).load_facts()
-                require_sight(model, request.media)
+            await _require_usable(choice.watched.sender.model, request)
         order = sorted(self._choices, key=lambda choice: choice is not self._latest)
         round = _Round(order)
         excuses = round.excuses if self._waits else None

@@ -187,6 +187,6 @@ def test_answers_that_were_under_way_when_an_outage_began_do_not_hide_it():
             raise ProviderError("down", status=500, transient=True)
         return await asyncio.sleep(1.1 if request.input == "slow" else 1, request.input)
 
-    items = ["slow"] + ["quick"] * 30
-    with scope(model=FunctionModel(respond)):
+    items = ["slow"] + ["quick"] * 8
+    with scope(model=FunctionModel(respond), concurrency=5):
         assert in_virtual_time(pmap(items, echo)) == items
