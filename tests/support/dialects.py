@@ -73,6 +73,7 @@ class AnthropicProtocol(OpenAIProtocol):
                 yield "tools.0.custom.input_schema: JSON schema is invalid."
             if not all(re.fullmatch(r"[a-zA-Z0-9_.-]{1,64}", key) for key in schema["properties"]):
                 yield "tools.0.custom.input_schema.properties: Property keys should match pattern"
+        yield from self._format_objections(self.format(body) or {})
         waiting, seen = [], []
         for message in body["messages"]:
             blocks = message["content"]
@@ -88,6 +89,19 @@ class AnthropicProtocol(OpenAIProtocol):
                 yield "`thinking` or `redacted_thinking` blocks cannot be modified."
             if message.keys() - {"role", "content"}:
                 yield "Extra inputs are not permitted"
+
+    def _format_objections(self, schema):
+        parts = list(subschemas(schema))
+        objects = [part for part in parts if part.get("type") == "object"]
+        for part in parts:
+            for keyword in part.keys() & {"minimum", "maximum", "maxItems", "maxLength", "oneOf"}:
+                yield f"output_format.schema: property '{keyword}' is not supported"
+        if any(part.get("additionalProperties") is not False for part in objects):
+            yield "output_format.schema: 'additionalProperties' must be explicitly set to false"
+        if sum(len(p["properties"].keys() - set(p.get("required", ()))) for p in objects) > 24:
+            yield "Schemas contains too many optional parameters."
+        if sum("anyOf" in part for part in parts) > 16:
+            yield "Schemas contains too many parameters with union types."
 
     def whole(self, reply, body):
         text, calls, finish = _parts(reply)

@@ -49,14 +49,14 @@ _NO_TOOLS = _any_of(
 )
 _NO_REASONING = _any_of(
     r"support\w*\W.*(thinking|reasoning[_. ]effort)",
-    r"(thinking|reasoning[_. ]effort).*support",
+    r"(thinking|reasoning[_. ]effort).*(support|must be one of)",
     r"(unrecognized|unknown|invalid).*reasoning[_. ]effort",
 )
 _NO_SAMPLING = _any_of(
     r"(unsupported (value|parameter)|(not|n't) support)\W.{0,40}\b(temperature|top_[pk])\b",
     r"\b(temperature|top_[pk])\W+ is (deprecated|not supported)",
 )
-_TOO_COMPLEX = _any_of(r"too many states", r"schema is too complex")
+_TOO_COMPLEX = _any_of(r"too many states", r"grammar is too large", r"Schemas? contains? too many")
 _FORCING = _any_of(r"tool[_ ]choice", r"forced tool", r"forced function call")
 _SCHEMA = _any_of(r"response[_ ]format", r"schema", r"grammar", r"structured output")
 _UNREADABLE = _any_of(r"Error converting to valid response block")  # litellm calls this a 422.

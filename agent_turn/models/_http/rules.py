@@ -1,6 +1,7 @@
 """What providers refuse or lose, each rule once and with its reason."""
 
 import re
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -53,6 +54,11 @@ class Rules:
     def may_ignore_forcing(self) -> bool:
         # Any other name can stand for a user's own server, which may answer a forced call in text.
         return not (self.is_claude or self.is_gemini)
+
+    @property
+    def takes_split_messages(self) -> bool:
+        # With modify_params, litellm makes up a result for each call that is not answered at once.
+        return self.is_claude and not getattr(sys.modules.get("litellm"), "modify_params", False)
 
     @property
     def takes_empty_parameters(self) -> bool:

@@ -55,7 +55,7 @@ class Wire:
 
     def options(self, tool_choice: object) -> dict[str, Any]:
         request, name = self.request, self.request.output_tool
-        splits = self.rules.is_claude and not self.as_format
+        splits = self.rules.takes_split_messages and not self.as_format
         messages = [
             sent
             for message in request.messages

@@ -24,9 +24,9 @@ class Allowance:
     def fit(self, schema: Schema, repeats: int = 1) -> Schema:
         """`schema` must have no references."""
         fitted: dict[str, Any] = dict(schema)
-        if len(values := schema.get("enum", ())) > 1:  # A single value can be a union's tag.
+        if values := schema.get("enum"):
             size = sum(math.ceil(len(str(value)) / _CHARACTERS_PER_VALUE) for value in values)
-            is_kept = size <= self.enum_values
+            is_kept = size <= self.enum_values or len(values) == 1  # That can be a union's tag.
             if is_kept:
                 self.enum_values -= size
             else:

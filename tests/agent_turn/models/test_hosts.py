@@ -221,3 +221,19 @@ async def test_a_chat_span_has_the_reasoning_tokens(protocol, spans):
     with protocol(script({**GOOD, "usage": usage})) as server:
         await ask(server.model())
     assert spans("chat")[0].attributes["gen_ai.usage.reasoning.output_tokens"] == 3
+
+
+@pytest.mark.parametrize(
+    ("said", "fix"),
+    [
+        ("`reasoning_effort` must be one of `low`, `medium`, or `high`", "Change reasoning="),
+        ("The schema produces a constraint that has too many states for serving.", "simpler type"),
+        ("Schemas contains too many optional parameters (30).", "simpler type"),
+    ],
+)
+async def test_a_rejected_setting_names_its_fix(said, fix):
+    with (
+        DirectProtocol(script(failure(400, said))) as server,
+        pytest.raises(ProviderError, match=fix),
+    ):
+        await ask(server.model())

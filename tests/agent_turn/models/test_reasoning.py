@@ -3,6 +3,7 @@ from dialects import OPENAI, SIGNATURE, THINKING, AnthropicProtocol, GeminiProto
 from servers import OpenAIProtocol, call, completion, failure, script
 
 from agent_turn import ProviderError, Turn, UsageError, scope
+from agent_turn.models._http.catalog import litellm
 
 LEVELS = ["minimal", "low", "medium", "high", "xhigh"]
 GOOD = completion(call("answer", {"value": 2}, "call_3"))
@@ -150,7 +151,10 @@ async def test_a_budget_leaves_room_for_thinking():
 
 @pytest.mark.parametrize("stream", [False, True])
 @pytest.mark.parametrize("kinds", ["TCTC", "TXCTXC", "TCRCCX", "TXCXTXC", "TXTC"])
-async def test_claude_gets_its_blocks_back_in_its_own_order(kinds, stream):
+@pytest.mark.parametrize("repairs", [False, True])
+async def test_claude_gets_its_blocks_back_in_its_own_order(kinds, stream, repairs, monkeypatch):
+    monkeypatch.setattr(litellm(), "modify_params", repairs)
+
     def block(kind, n):
         return {
             "T": {"type": "thinking", "thinking": f"Thought {n}.", "signature": f"signed{n}"},
@@ -167,4 +171,8 @@ async def test_claude_gets_its_blocks_back_in_its_own_order(kinds, stream):
 
     with Interleaving(script(LOOK, GOOD)) as server:
         assert await ask(server.model(), reasoning="low", tools=[look], stream=stream) == 2
-    assert server.requests[1]["messages"][1]["content"] == written
+    sent = server.requests[1]["messages"][1]["content"]
+    if repairs:  # The order is then lost, but no call may get a made-up result.
+        assert [b for b in sent if "input" in b] == [b for b in written if "input" in b]
+    else:
+        assert sent == written
