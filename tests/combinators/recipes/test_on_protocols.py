@@ -10,7 +10,17 @@ from servers import OpenAIProtocol, call, completion
 from agent_turn import ModelBase, scope
 from agent_turn.testing import RandomModel
 from combinators import Group, Sum, fold
-from combinators.recipes import Document, KeywordIndex, research, search, sort, summarize, themes
+from combinators.recipes import (
+    Document,
+    KeywordIndex,
+    Theme,
+    Themes,
+    research,
+    search,
+    sort,
+    summarize,
+    themes,
+)
 
 NOTES = [f"Ferry {n} left quay {n % 7} late, because of fault {n % 41}." for n in range(120)]
 DOCUMENTS = [Document(text=" ".join(NOTES[n::3]), source=f"log{n}.txt") for n in range(3)]
@@ -32,9 +42,14 @@ REPORTS = [
     Delays(minutes=1, causes=[Cause(text=note) for note in NOTES[n::3]], outlook=f"Day {n}.")
     for n in range(3)
 ]
+MANY = Themes(
+    total=0,
+    themes=[Theme(name=f"fault {n}", description="A fault.", count=0, ids=[]) for n in range(150)],
+)
 JOBS = {
     "summarize": lambda: summarize(DOCUMENTS, quotes=True, chunk_size=2500),
     "themes": lambda: themes(NOTES),
+    "many themes": lambda: themes(NOTES[:10], 150, start=MANY),
     "search": lambda: search(DOCUMENTS, "Which ferry was late?"),
     "sort": lambda: sort(NOTES[:25], "the longest delay"),
     "research": lambda: research("Why was a ferry late?", retrieve=KeywordIndex(DOCUMENTS)),
