@@ -56,6 +56,11 @@ class Rules:
         return not (self.is_claude or self.is_gemini)
 
     @property
+    def takes_user_after_tool(self) -> bool:
+        # Mistral's API refuses that order, as does vLLM with Mistral's tokenizer.
+        return not re.search(r"(mis|mix|magis|minis|devs|codes|pix)tral", self.name, re.I)
+
+    @property
     def takes_split_messages(self) -> bool:
         # With modify_params, litellm makes up a result for each call that is not answered at once.
         return self.is_claude and not getattr(sys.modules.get("litellm"), "modify_params", False)

@@ -2,7 +2,7 @@
 
 import copy
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -66,6 +66,8 @@ class Wire:
             held = strict_format(schema) if self.rules.is_openai else {"schema": schema}
             shape = {"type": "json_schema", "json_schema": {"name": name, **held}}
             return {"messages": self.plain.chat(messages), "response_format": shape}
+        if not self.rules.takes_user_after_tool:
+            messages = list(_with_results_acknowledged(messages))
         tools = [{**vars(t), "parameters": unmarked(self.schemas[t.name])} for t in request.tools]
         for tool in tools:
             if not (self.rules.takes_empty_parameters or tool["parameters"].get("properties")):
@@ -102,6 +104,15 @@ class Wire:
         if any(kept):
             replay[AS_WRITTEN] = kept
         return Reply(tuple(calls), text, finish, replay=replay)
+
+
+def _with_results_acknowledged(messages: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    before = None
+    for message in messages:
+        if (before, message["role"]) == ("tool", "user"):
+            yield {"role": "assistant", "content": "I have read the results."}
+        yield message
+        before = message["role"]
 
 
 def _as_written(message: ChatMessage) -> dict[str, Any]:

@@ -237,3 +237,16 @@ async def test_a_rejected_setting_names_its_fix(said, fix):
         pytest.raises(ProviderError, match=fix),
     ):
         await ask(server.model())
+
+
+@pytest.mark.parametrize("protocol", OPENAI)
+async def test_mistral_gets_no_user_message_straight_after_a_tool_result(protocol):
+    def look() -> str:
+        """Look for birds."""
+        return "Two wrens."
+
+    with protocol(script(completion(call("look", {})), GOOD)) as server:
+        model = server.model("mistral/mistral-small-latest")
+        assert await ask(model, tools=[look], max_steps=1) == 2
+    roles = [message["role"] for message in server.requests[1]["messages"]]
+    assert roles[-3:] == ["tool", "assistant", "user"]
