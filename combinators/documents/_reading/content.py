@@ -22,10 +22,15 @@ _PATTERNS = {"line": r"\S.*", "paragraph": r"\S.*(?:\n[^\S\n]*\S.*)*", "file": r
 
 @dataclass(frozen=True)
 class Segment:
-    """A line, a page or a row. `value` is text, or a row's fields."""
+    """A whole text, a page or a row. `value` is text, or a row's fields.
+
+    A format marks headings and tables in its text as Markdown does, so that chunks know theirs.
+    """
 
     number: int
     value: Any
+    by_model: bool = False
+    """Whether a model read the text from a picture."""
 
     @property
     def text(self) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from agent_turn import Model
 from combinators.documents._formats import Format
 from combinators.documents._reading.notes import Notify
 
@@ -23,6 +24,8 @@ class Reading:
     encoding: str | None = None
     gitignore: bool = True
     """Whether to leave out the files of a folder that git ignores."""
+    ocr: Model | str | None = None
+    """A model that can see, to read the pages of scans."""
     has_flags: bool = True
     """Whether the user sets these options as the command's flags, or else as Python arguments."""
 
