@@ -7,10 +7,11 @@ Any other prefix is a shorter prefix and the block that follows it: 7 items are 
 
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, Self, TypeAlias
 
-from agent_turn import Plan
+from agent_turn import Plan, UsageError
 from agent_turn._run.job import Outcome
 from agent_turn._run.journal import Position
 from agent_turn.extend import concurrency
@@ -24,6 +25,9 @@ from combinators._engine.tree import Branch, Tree, join
 
 Span: TypeAlias = tuple[int, int]
 """The first item of a node, and the one after its last."""
+
+WATCHED = 4
+"""Merges of up to so many items are watched for changing their parts. All would be too slow."""
 
 
 def halves(start: int, stop: int) -> tuple[Span, Span]:
@@ -130,8 +134,32 @@ class _Network:
     async def _merge(self, span: Span) -> scheduler.Fork:
         parts = [self._nodes[half] for half in halves(*span)]
         branch = Branch(parts, *span, 1 + max(part.level for part in parts))
-        self._nodes[span] = await self._evaluator.join(branch, parts, self._positions.pop(span))
+        watched = present(parts) if branch.stop - branch.start <= WATCHED else []
+        with _unchanged([part.value for part in watched]):
+            node = await self._evaluator.join(branch, parts, self._positions.pop(span))
+        self._nodes[span] = node
         return self._those_ready(self._users.pop(span, []))
+
+
+@contextmanager
+def _unchanged(values: list[Any]) -> Iterator[None]:
+    """Copies would allow a change, but every prefix would then hold its own copy of each item."""
+    before = list(map(_looks, values))
+    yield
+    if not all(old <= _looks(value) for old, value in zip(before, values, strict=True)):
+        raise UsageError(
+            "combine changed one of its arguments, which scan also uses for other prefixes. "
+            "Return a new value, as `a + b` does and `a += b` does not."
+        )
+
+
+def _looks(value: Any) -> set[tuple[str, str]]:
+    """How a value and its public attributes print. It may gain one, as by a cached property."""
+    try:
+        shown = {"": value, **getattr(value, "__dict__", {})}
+        return {(name, repr(one)) for name, one in shown.items() if not name.startswith("_")}
+    except Exception:  # What cannot be printed can still be merged.
+        return set()
 
 
 class _Merges(scheduler.Fork):

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from schedules import Joining
 
 import telemetry
-from agent_turn import scope
+from agent_turn import UsageError, scope
 from agent_turn.testing import FunctionModel, RandomModel
 from combinators import extractor, scan
 
@@ -111,3 +111,33 @@ async def test_the_kept_tree_is_that_of_the_last_prefix(tmp_path):
     assert (plan.requests, result.telemetry.drift) == (len(model.requests), 0)
     telemetry.report(run, page := tmp_path / "page.html", content=True)
     assert "Ropes fray." in page.read_text()
+
+
+class Purse:
+    def __init__(self, coins):
+        self.coins = coins
+
+
+def pour(into, other):
+    into.coins += other.coins
+    return into
+
+
+def extend_ids(left, right):
+    left["ids"].extend(right["ids"])
+    return {**left}
+
+
+@pytest.mark.parametrize(
+    ("leaf", "combine"),
+    [(lambda n: [n], operator.iadd), (Purse, pour), (lambda n: {"ids": [n]}, extend_ids)],
+)
+async def test_a_combine_that_changes_its_arguments_is_refused(leaf, combine):
+    with pytest.raises(UsageError, match="combine changed one of its arguments"):
+        await scan(range(4), combine, leaf=leaf)
+
+
+async def test_a_combine_may_return_an_argument_as_it_is():
+    purses = [Purse(1), Purse(3), Purse(2)]
+    richest = await scan(purses, lambda a, b: max(a, b, key=lambda purse: purse.coins))
+    assert richest == [purses[0], purses[1], purses[1]]
