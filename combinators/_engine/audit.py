@@ -108,7 +108,8 @@ def _sparing_the_fold(branch: Branch) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        items = f"{branch.start} to {branch.stop - 1}"
+        numbers = branch.items or range(branch.start, branch.stop)
+        items = f"{numbers[0]} to {numbers[-1]}"
         log.warning("The audit of items %s failed with %s.", items, type(error).__name__)
 
 

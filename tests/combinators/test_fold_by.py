@@ -203,3 +203,16 @@ async def test_one_audit_covers_the_merges_of_every_key():
         result = await run.result()
     assert plan.requests == len(model.requests) == 12 + 3 + 3 * 3
     assert result.telemetry.drift is not None
+
+
+async def test_an_audit_that_fails_names_positions_in_the_input(caplog):
+    merged = set()
+
+    def once(*parts):
+        if parts in merged:
+            raise ValueError
+        merged.add(parts)
+        return "".join(parts)
+
+    await fold_by(list("aXbYc"), once, key=str.islower, fan_in=3, audit=1)
+    assert "audit of items 0 to 4 failed" in caplog.text
