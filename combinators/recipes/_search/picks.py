@@ -49,9 +49,13 @@ def ask_picks(batch: Sequence[Passage], query: str, k: int, options: TurnOptions
 def picked(reply: Any, batch: Sequence[Passage]) -> list[Pick]:
     """Each passage that is said to answer, once. The first that is said not to ends the list."""
     picks: dict[int, Pick] = {}
+    named: list[int] = []
     for one in takewhile(lambda one: one.stated, [reply.best, *reply.others]):
         shares = [overlap(one.answer, passage.words) for passage in batch]
-        index = _meant(one.passage - 1, shares)
+        named.append(one.passage - 1)
+        index = _meant(named[-1], shares)
+        if index in picks:  # Passages may give the same answer, so the numbers tell them apart.
+            index = next((other for other in reversed(named) if other not in picks), index)
         picks.setdefault(index, Pick(batch[index], one.answer.strip(), shares[index] < BORNE_OUT))
     return list(picks.values())
 

@@ -170,3 +170,17 @@ def test_the_plan_of_a_long_text_samples_it_and_counts_every_batch(monkeypatch):
     assert (sampled.calls, sampled.requests) == (whole.calls, whole.requests)
     assert sampled.input_tokens == pytest.approx(whole.input_tokens, rel=0.3)
     assert len(sampled.unknown) == len(whole.unknown) + 1
+
+
+@pytest.mark.parametrize("step", [1, -1])
+async def test_passages_that_give_the_same_answer_are_all_kept(step):
+    texts = ["My card has not arrived.", "Still waiting for my card.", "No card.", "High fees."]
+
+    def respond(request):
+        if "passages" not in request.input:
+            return {"score": 90}
+        found = [int(n) for n, text in request.input["passages"].items() if "card" in text]
+        return picks(*(pick(n, "The card has not arrived.") for n in found[::step]))
+
+    matches = await search(texts, "Whose card is late?", model=FunctionModel(respond))
+    assert sorted(match.quote for match in matches) == sorted(texts[:3])
