@@ -1,6 +1,6 @@
 """pmap: one function over many items, bounded and in order."""
 
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Any, Literal, TypeVar, overload
 
 from agent_turn import Run
@@ -74,3 +74,21 @@ def pmap(
     """
     step, skip = as_step("function", function), skips(on_error)
     return Run(spans.workflow(name), Mapping(listed(items), step, skip), on_event)
+
+
+def pmap_for(
+    numbers: Sequence[int],
+    items: Iterable[Any],
+    function: Callable[[Any], Any],
+    *,
+    name: str,
+    on_error: OnError = "raise",
+    doing: str = "working on",
+) -> Run[list[Any]]:
+    """`pmap` over items that stand for the user's items with these `numbers`, which errors name."""
+
+    def note(place: int) -> str:
+        return f"While {doing} item {numbers[place]}."
+
+    job = Mapping(list(items), as_step("function", function), skips(on_error), doing=note)
+    return Run(spans.workflow(name), job, None)

@@ -36,6 +36,8 @@ class Evaluator:
     grow: Callable[[Seed], Awaitable[Tree]] | None = None
     audit: Audit | None = None
     trial: Trial | None = None
+    doing: Callable[[int], str] | None = None
+    """Words the note on an item's error, where the user knows the item by another number."""
     _batches: Batches | None = field(default=None, init=False)
 
     async def evaluate(self, root: list[Tree], cap: int) -> Node[Any]:
@@ -134,7 +136,7 @@ class Evaluator:
                 what = "The leaf's value" if self.leaf else leaf.name.capitalize()
                 value = self.merge.check(value, what)
         except Exception as error:
-            error.add_note(leaf.doing)
+            error.add_note(self.doing(items.start) if self.doing else leaf.doing)
             if not self.skip or affects_every_item(error):
                 raise
             value, leaf.error = ABSENT, error

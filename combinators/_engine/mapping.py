@@ -1,6 +1,6 @@
 """The job of reading each item: all of a pmap, and the first half of a fold_by or a scan."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -24,13 +24,14 @@ class Mapping(TreeJob):
     skip: bool = False
     merge: Merge | None = None
     """Checks each value. It merges nothing here."""
+    doing: Callable[[int], str] | None = None
 
     def build(self) -> Tree:
         count = len(self.items)
         return Branch(range(count), 0, count, 1) if count else Node(None, range(0))
 
     def evaluator(self) -> Evaluator:
-        evaluator = _Gatherer(self.merge, self.leaf, self.items, self.skip)
+        evaluator = _Gatherer(self.merge, self.leaf, self.items, self.skip, doing=self.doing)
         if self.skip and self.leaf and not self.parts():
             evaluator.trial = Trial(self.items, evaluator.solve)
         return evaluator

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple, get_origin
 
 from agent_turn import Plan, Run, Usage, UsageError, scope
 from agent_turn._run.scope import rerun
-from combinators._pmap import pmap
+from combinators._pmap import pmap_for
 from combinators._typed.distance import ROUNDING, distances, fields
 from combinators._typed.extractor import Extractor
 from combinators._typed.prose import prose_fields
@@ -95,7 +95,7 @@ class BatchTrial:
 
     def _reading(self, size: int, numbers: Sequence[int]) -> Run[list[Any]]:
         items, extract = [self.samples[n] for n in numbers], self.extract.with_batch(size)
-        return pmap(items, extract, on_error="skip", name=f"batch={size}")
+        return pmap_for(numbers, items, extract, on_error="skip", name=f"batch={size}")
 
     def _priced(self, row: BatchRow, reading: _Reading) -> BatchRow:
         """From a plan of full batches, and not from what was spent, which a cache makes 0.

@@ -14,7 +14,7 @@ from agent_turn.extend import Listener, Recipe, require_count
 from combinators._engine.steps import as_step
 from combinators._items.listing import listed
 from combinators._options import OnError, skips
-from combinators._pmap import pmap
+from combinators._pmap import pmap_for
 from combinators.laws._columns import cell, table
 from combinators.laws._shares import Part, count_in
 from combinators.laws._subset import answers, shuffled
@@ -132,7 +132,14 @@ def estimate_counts(
     recipe = Recipe("estimate_counts", TurnOptions(on_event=on_event))
 
     def checking() -> Run[list[Any]]:
-        return pmap([values[n] for n in numbers], check, on_error=on_error, name="check labels")
+        return pmap_for(
+            numbers,
+            (values[n] for n in numbers),
+            check,
+            name="check labels",
+            on_error=on_error,
+            doing="checking",
+        )
 
     async def run() -> Counts:
         found, failed = await answers(recipe.step("check", checking), numbers)
