@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import math
 import textwrap
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,7 +14,7 @@ from typing import Any, Unpack
 from agent_turn import InputError, Model, Plan, Run, TurnOptions, UsageError
 from agent_turn._media import attachments
 from agent_turn.extend import Recipe, require_count
-from combinators import pmap
+from combinators._pmap import pmap_for
 from combinators.documents._lines import one_line
 from combinators.extend import listed
 from combinators.recipes._shared.items import as_data
@@ -57,7 +58,8 @@ def themes(
     Args:
         items: Strings, the rows of a frame, or anything that can be written as JSON.
         max: The most themes that this run names, not counting "other" or those of `start`.
-        by: What the themes are to be about, as in "the cause of the complaint".
+        by: What the themes are to be about, as in "the cause of the complaint". With `start`,
+            it is that run's.
         start: An earlier result. Its names stay, and an item that it had keeps its theme and is
             not read. A new theme is named only where at least five new items fit none.
         merge_model: Names the themes. `model` then only describes and assigns the items.
@@ -70,7 +72,13 @@ def themes(
     recipe = Recipe("themes", options, merge_model)
     if any(texts):
         recipe.require_model()
-    job = _Job(texts, max, by, Earlier.of(start), recipe)
+    earlier = Earlier.of(start)
+    if earlier.names and by not in (None, earlier.by):
+        raise UsageError(
+            f"start was made with by={earlier.by!r}, and its items would keep those themes. "
+            f"For themes about {by!r}, leave out start."
+        )
+    job = _Job(texts, max, by or earlier.by, earlier, recipe)
     return recipe.as_run(job.run, job.plan)
 
 
@@ -137,7 +145,7 @@ class _Job:
 
     def _describe(self) -> Run[list[Subject]]:
         leaf = describer(self.by, self.recipe.options)
-        return pmap(list(self.repeats), leaf, name="describe items")
+        return pmap_for(self._numbers(self.repeats), self.repeats, leaf, name="describe items")
 
     def _name(self, subjects: Subjects, most: int) -> Run[Labels]:
         tally = commonest(subjects, self.repeats, self.most)
@@ -145,7 +153,14 @@ class _Job:
 
     def _assign(self, labels: Sequence[Label], subjects: Subjects) -> Run[list[Any]]:
         leaf = assigner(labels, self.by, self.recipe.options)
-        return pmap(list(starmap(with_subject, subjects.items())), leaf, name="assign themes")
+        shown = starmap(with_subject, subjects.items())
+        return pmap_for(self._numbers(subjects), shown, leaf, name="assign themes")
+
+    def _numbers(self, pieces: Iterable[str]) -> list[int]:
+        """The first item that holds each piece."""
+        backwards = reversed(list(enumerate(self.texts)))
+        first = {piece: index for index, text in backwards for piece in _pieces(text)}
+        return [first[piece] for piece in pieces]
 
     def _count(self, new: list[Label], names: dict[str, str]) -> Themes:
         labels, digests = [*self.earlier.labels, *new], list(map(digest, self.texts))
@@ -163,6 +178,7 @@ class _Job:
             total=len(self.texts),
             themes=[theme(label) for label in (*ranked, OTHER) if members[label.name]],
             unused=[theme(label) for label in self.earlier.labels if not members[label.name]],
+            by=self.by,
             digests=digests,
         )
 
@@ -175,7 +191,8 @@ def _text(index: int, item: object) -> str:
             "describe each one first."
         )
     text = data if isinstance(data, str) else json.dumps(data, ensure_ascii=False)
-    return "" if item is None else one_line(text)
+    is_blank = item is None or (isinstance(item, float) and math.isnan(item))
+    return "" if is_blank else one_line(text)
 
 
 def _pieces(text: str) -> list[str]:

@@ -27,6 +27,8 @@ class Themes(BaseModel):
     """Always empty: the model reads all of every item."""
     unused: list[Theme] = []
     """Themes of the `start` that have no item now. A later run still offers them."""
+    by: str | None = None
+    """What the themes were to be about. A later run keeps to it."""
     digests: list[str] = Field(default=[], repr=False)
     """A hash of each item, by which a run that starts from this result knows it again."""
 
@@ -40,6 +42,7 @@ class Earlier:
     labels: list[Label] = field(default_factory=list)
     names: dict[str, str] = field(default_factory=dict)
     """The theme of each item that was read, by its digest."""
+    by: str | None = None
 
     @classmethod
     def of(cls, start: Themes | None) -> "Earlier":
@@ -58,4 +61,4 @@ class Earlier:
         labels.pop(OTHER.name, None)
         digests = dict(enumerate(start.digests))
         names = {digests[id]: one.name for one in start.themes for id in one.ids if id in digests}
-        return cls(list(labels.values()), names)
+        return cls(list(labels.values()), names, start.by)

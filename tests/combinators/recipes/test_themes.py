@@ -252,3 +252,28 @@ async def test_a_result_with_no_digests_gives_its_names_and_every_item_is_read()
 def test_bad_arguments_raise_from_the_call(items, options, error, message):
     with pytest.raises(error, match=message):
         themes(items, model=RandomModel(), **options)
+
+
+async def test_an_error_names_the_position_in_the_input():
+    def respond(request):
+        if "poison" in str(request.input):
+            raise ProviderError("Rejected.", status=400)
+        return by_first_word(request)
+
+    with pytest.raises(ProviderError) as caught:
+        await themes(["card a", "", "card a", "fee b", "poison"], model=FunctionModel(respond))
+    assert caught.value.__notes__[0] == "While working on item 4."
+
+
+async def test_the_nan_of_a_blank_cell_is_blank():
+    result = await themes(["card a", float("nan")], model=FunctionModel(by_first_word))
+    assert [(one.name, one.ids) for one in result.themes] == [("card", [0]), ("other", [1])]
+
+
+async def test_a_later_run_is_about_what_the_first_was_about():
+    first = await themes(["card a"], by="the cause", model=FunctionModel(by_first_word))
+    saved = Themes.model_validate_json(first.model_dump_json())
+    await themes(["card b"], start=saved, model=(model := FunctionModel(by_first_word)))
+    assert ["the cause" in one.prompt.instructions for one in model.requests] == [True, True]
+    with pytest.raises(UsageError, match="start was made with by='the cause'"):
+        themes(["card a"], by="the mood", start=saved, model=model)
