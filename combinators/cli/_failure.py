@@ -71,7 +71,8 @@ def _describe(error: BaseException) -> str:
     # The command resumes from its cache, so advice on resuming in Python would mislead.
     notes = [note for note in getattr(error, "__notes__", ()) if "run.resume()" not in note]
     is_general = isinstance(error, ProviderError | LimitExceeded) or str(error) == NO_MODEL
-    if is_general and not isinstance(error, ContextOverflow):
+    is_rejected = isinstance(error, ProviderError) and error.status == 400 and not error.fatal
+    if is_general and not (is_rejected or isinstance(error, ContextOverflow)):
         notes = []  # The notes name the current item, which is not the cause of these errors.
     return " ".join([message_of(error), *notes])
 

@@ -6,6 +6,7 @@ from typing import Annotated
 
 from agent_turn import InputError, Run, UsageError
 from combinators import recipes
+from combinators.cli._failure import placed
 from combinators.cli._flags import flag
 from combinators.cli._input import EachOption, Files, Reader
 from combinators.cli._models import MergeFlag
@@ -51,6 +52,7 @@ def themes(
     if sample and check is None:
         raise UsageError("--sample is the size of a check. Pass --check MODEL too.")
     earlier = _saved(start) if start else None
+    about = by or (earlier.by if earlier else None)
     items = reader.items(files, each)
 
     def for_people(found: recipes.Themes) -> None:
@@ -73,11 +75,14 @@ def themes(
         for_people(found.themes)
         show_check(found, items)
 
-    if check is None:
-        runner.run(job, for_people)
-    else:
-        model, size = runner.named(check), sample or SAMPLE
-        runner.run(lambda: checked(job(), values, most, by, model, size), with_intervals, as_data)
+    with placed([item.place for item in items]):
+        if check is None:
+            runner.run(job, for_people)
+        else:
+            model, size = runner.named(check), sample or SAMPLE
+            runner.run(
+                lambda: checked(job(), values, most, about, model, size), with_intervals, as_data
+            )
 
 
 def _saved(path: Path) -> recipes.Themes:

@@ -220,3 +220,17 @@ def test_having_no_model_is_not_blamed_on_a_row(cli):
 def test_misuse_is_one_line(cli, job, message):
     write_lines({"text": " "})
     assert message in cli(*job.split()).error
+
+
+@pytest.mark.parametrize(
+    "command", [["themes"], ["fold", "jobs.py:Tally", "--leaf", "jobs.py:Tally", "--by", "shop"]]
+)
+def test_a_row_that_the_provider_rejects_is_named(server, command):
+    def respond(body):
+        if "category" not in json.dumps(body["tools"]) or "refused" in json.dumps(body):
+            return last_word(body)
+        return completion(call("answer", {"category": "card"}))
+
+    Path("t.csv").write_text("shop,text\nnorth,late\nsouth,late\nnorth,refused words\n")
+    server.respond = respond
+    assert server.cli(*command, "t.csv", "--column", "text").error.endswith("That is t.csv:4.")
