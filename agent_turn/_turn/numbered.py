@@ -76,7 +76,9 @@ def answers(reply: Reply, request: Request, count: int) -> list[str | None]:
         number = str(answer.pop(field, None))
         if number.isdecimal() and len(number) < 10 and answer not in found[int(number)]:
             found[int(number)].append(answer)
-    if 0 in found:  # The model has counted from zero, so every answer may be its neighbour's.
+    asked = set(range(1, count + 1))
+    if 0 in found or (found.keys() - asked and asked - found.keys()):
+        # The model has counted in another way, so any answer may be a neighbour's.
         found.clear()
     return [json.dumps(found[n][0]) if len(found[n]) == 1 else None for n in range(1, count + 1)]
 

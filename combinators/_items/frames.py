@@ -78,5 +78,7 @@ def _plain(cell: Any) -> Any:
     numpy, pandas = sys.modules.get("numpy"), sys.modules.get("pandas")
     if numpy and isinstance(cell, numpy.integer | numpy.floating | numpy.bool_):
         cell = cell.item()
+    if pandas and isinstance(cell, pandas.Period | pandas.Interval):
+        return str(cell)  # As `to_period` and `cut` make them. Nothing else can write them.
     is_blank = pandas and (cell is pandas.NA or cell is pandas.NaT)
     return None if is_blank or (isinstance(cell, float) and cell != cell) else cell

@@ -427,3 +427,17 @@ async def test_a_plan_counts_what_a_batch_sends():
     sent = sum(r.characters() + len(json.dumps(vars(r.tools[0]))) for r in model.requests)
     assert plan.input_tokens == pytest.approx(sent / 4, abs=2)
     assert [len(items_in(request)) for request in model.requests] == [25, 25]
+
+
+async def test_answers_whose_numbers_are_shifted_go_to_no_item():
+    class Echo(BaseModel):
+        word: str
+
+    def respond(request):
+        if isinstance(request.input, str):
+            return {"word": request.input}
+        items = request.input["items"].items()
+        return {"answers": [{"item": int(n) + 1, "word": word} for n, word in items]}
+
+    found = await pmap(list("abcd"), extractor(Echo, batch=4, model=FunctionModel(respond)))
+    assert [one.word for one in found] == list("abcd")

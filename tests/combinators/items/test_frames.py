@@ -121,3 +121,12 @@ def test_what_has_no_clear_rows_is_refused():
         items_of(pl.DataFrame(COLUMNS).lazy())
     with pytest.raises(InputError, match="'a' 2 times"):
         items_of(pd.DataFrame([[1, 2]], columns=["a", "a"]))
+
+
+def test_periods_and_intervals_are_their_text():
+    month = pd.to_datetime(pd.Series(["2024-03-05", None])).dt.to_period("M")
+    frame = pd.DataFrame({"month": month, "band": pd.cut([3, 7], [0, 5, 10])})
+    assert pmap(frame, lambda row: row).wait() == [
+        {"month": "2024-03", "band": "(0, 5]"},
+        {"month": None, "band": "(5, 10]"},
+    ]
