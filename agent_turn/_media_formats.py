@@ -1,14 +1,17 @@
 """What the bytes of an image or a PDF say of its size, which decides what it costs."""
 
 import functools
-import io
 import struct
-from contextlib import suppress
+import threading
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from typing import Any
 
 from agent_turn._errors import UsageError
 
 _JPEG_FRAMES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+
+_one_thread = threading.RLock()  # PDFium crashes if two threads use it, even on different files.
 
 
 def image_header(data: bytes) -> tuple[str, int, int]:
@@ -62,34 +65,50 @@ def pdf_pages(data: bytes) -> int:
     """Raises ValueError unless the PDF opens and has a page."""
     if b"%PDF-" not in data[:1024]:
         raise ValueError("these are not the bytes of a PDF. Read a path with Pdf.of_file()")
-    pypdf = _pypdf()
     try:
-        pages = len(pypdf.PdfReader(io.BytesIO(data)).pages)
-    except pypdf.errors.FileNotDecryptedError:
-        raise ValueError("the PDF needs a password. Save a copy without one") from None
-    except Exception as error:  # pypdf has no one class for a damaged file.
-        raise ValueError(f"the PDF is damaged ({type(error).__name__})") from None
-    if not pages:
-        raise ValueError("the PDF has no pages")
-    return pages
+        with opened_pdf(data) as pdf:
+            return len(pdf)
+    except ValueError as error:
+        raise ValueError(f"the PDF {error}") from None
 
 
 @functools.lru_cache(maxsize=4)
 def pdf_text_bytes(data: bytes) -> int:
     """The size of the text on its pages, as far as that can be extracted. This is slow."""
     size = 0
-    for page in _pypdf().PdfReader(io.BytesIO(data)).pages:
-        with suppress(Exception):  # As above.
-            size += len(page.extract_text().encode(errors="replace"))
+    with opened_pdf(data) as pdf:
+        for index in range(len(pdf)):
+            with suppress(_pdfium().PdfiumError), closing(pdf[index]) as page:
+                size += len(page.get_textpage().get_text_range().encode(errors="replace"))
     return size
 
 
-def _pypdf() -> Any:
+@contextmanager
+def opened_pdf(data: bytes) -> Iterator[Any]:
+    """A pypdfium2 document. A ValueError says what is wrong, in words that follow a file's name."""
+    pdfium = _pdfium()
+    with _one_thread:
+        handle = pdfium.raw.FPDF_LoadMemDocument64(data, len(data), None)
+        if not handle:
+            locks = (pdfium.raw.FPDF_ERR_PASSWORD, pdfium.raw.FPDF_ERR_SECURITY)
+            if pdfium.raw.FPDF_GetLastError() in locks:
+                raise ValueError("is encrypted. Save a copy without the password")
+            raise ValueError("is damaged, or is not a PDF")
+        with closing(pdfium.PdfDocument(handle)) as pdf:
+            if not len(pdf):
+                raise ValueError("has no pages")
+            try:
+                yield pdf
+            except pdfium.PdfiumError as error:
+                raise ValueError(f"is damaged ({error})") from None
+
+
+def _pdfium() -> Any:
     try:
-        import pypdf
+        import pypdfium2
     except ImportError:
         raise UsageError(
             "Pdf needs the pdf extra, to check the file and count its pages: "
             "pip install 'agent-turn[pdf]'"
         ) from None
-    return pypdf
+    return pypdfium2

@@ -2,4 +2,4 @@
 
 from typing import Literal
 
-Format = Literal["text", "pdf", "csv", "jsonl", "json"]
+Format = Literal["text", "pdf", "word", "html", "email", "subtitles", "csv", "jsonl", "json"]

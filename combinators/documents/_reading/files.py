@@ -33,6 +33,11 @@ class File:
             return "stdin"
         return re.sub(r"[\ud800-\udfff]", "\N{REPLACEMENT CHARACTER}", str(self.path))
 
+    @property
+    def suffix(self) -> str:
+        """The one that tells the format: ".csv" for "Sales.CSV.gz"."""
+        return Path(self.path.name.lower().removesuffix(".gz")).suffix
+
     def read(self, room: int) -> bytes:
         with _explained(self.name):
             if self.path == STANDARD_INPUT:
@@ -97,7 +102,7 @@ def _walk(folder: Path, hidden: Hidden, suffixes: Collection[str], skip: Skip) -
             skip(file.name, why)
         elif path.is_dir():
             yield from _walk(path, hidden, suffixes, skip)
-        elif path.is_file() and path.suffix.lower() in suffixes:
+        elif path.is_file() and file.suffix in suffixes:
             yield file
         else:
             skip(file.name, "not a known format")

@@ -1,25 +1,36 @@
 """From files to their contents."""
 
-import json
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from agent_turn import InputError, UsageError
+from agent_turn import InputError
 from agent_turn.tools._files.hidden import IGNORED
 from combinators.documents._formats import Format
+from combinators.documents._reading.archives import GZIP, ZIP, check_zip, gunzip
 from combinators.documents._reading.content import FENCE, Content, Segment, is_blank
 from combinators.documents._reading.csv import read_csv
+from combinators.documents._reading.decoding import decode
 from combinators.documents._reading.files import File, find, require_room, room
+from combinators.documents._reading.html import read_html
 from combinators.documents._reading.json import read_json, read_json_lines
+from combinators.documents._reading.mail import read_mail
 from combinators.documents._reading.notes import Notify, some
 from combinators.documents._reading.options import Reading
 from combinators.documents._reading.pdf import read_pdf
+from combinators.documents._reading.scans import read_picture
+from combinators.documents._reading.signatures import PICTURE, refuse_unreadable
+from combinators.documents._reading.subtitles import read_subtitles
+from combinators.documents._reading.word import read_word
 
 SUFFIXES: dict[str, Format] = {
     **dict.fromkeys([".txt", ".text", ".md", ".markdown", ".rst"], "text"),
     ".pdf": "pdf",
+    ".docx": "word",
+    **dict.fromkeys([".html", ".htm", ".xhtml"], "html"),
+    ".eml": "email",
+    **dict.fromkeys([".srt", ".vtt"], "subtitles"),
     ".csv": "csv",
     ".tsv": "csv",
     ".jsonl": "jsonl",
@@ -28,6 +39,16 @@ SUFFIXES: dict[str, Format] = {
 }
 
 _IN_FOLDERS = SUFFIXES.keys() - {".json"}  # Those are mostly settings, and may hold secrets.
+
+_PICTURES = {".png", ".jpg", ".jpeg", ".gif", ".webp"}
+
+_TEXT_READERS: dict[Format, Callable[[str, bytes, Reading], str]] = {
+    "text": decode,
+    "word": read_word,
+    "html": read_html,
+    "email": read_mail,
+    "subtitles": read_subtitles,
+}
 
 _OUTER_FENCES = re.compile(rf"(?m)\A(\s*){FENCE} *$|^{FENCE}(?=\s*\Z)")
 
@@ -39,19 +60,24 @@ def read(paths: Sequence[Path], how: Reading) -> list[tuple[File, Content]]:
     def skip(name: str, why: str) -> None:
         skipped.setdefault(why, []).append(name)
 
-    files = find(paths, _IN_FOLDERS, skip, gitignore=how.gitignore)
+    suffixes = _IN_FOLDERS if how.ocr is None else _IN_FOLDERS | _PICTURES
+    files = find(paths, suffixes, skip, gitignore=how.gitignore)
     for why, names in skipped.items():
         how.note(f"Skipped ({why}): {some(names, 20)}.")
     found, used = [], 0
     for file in files:
         data = file.read(room(used))
-        require_room(used := used + len(data), file)
+        require_room(used + len(data), file)
         try:
-            found.append((file, _parse(file, data, how)))
+            data = gunzip(file.name, data) if data.startswith(GZIP) else data
+            used += check_zip(file.name, data) if data.startswith(ZIP) else len(data)
+            if room(used) >= 0:
+                found.append((file, _parse(file, data, how)))
         except InputError as error:
             if not file.in_folder:
                 raise
             how.note(f"Skipped: {error}")
+        require_room(used, file)  # Outside the `try`, since no file after this one would fit.
     if not found:
         option = how.option("gitignore", False)
         hint = f" To read what git ignores, pass {option}." if IGNORED in skipped else ""
@@ -61,15 +87,19 @@ def read(paths: Sequence[Path], how: Reading) -> list[tuple[File, Content]]:
 
 def _parse(file: File, data: bytes, how: Reading) -> Content:
     """Raises InputError, naming the file, unless there is something to work on."""
-    name, format = file.name, how.format or SUFFIXES.get(file.path.suffix.lower(), "text")
-    if data.startswith(b"%PDF-") or (data and format == "pdf"):
-        return Content(name, "pages", read_pdf(name, data, how.note))
-    if data.startswith(b"PK\x03\x04"):
-        raise InputError(f"{name} is an Office file or an archive. Save it as text, CSV or PDF.")
-    text = _decode(name, data, how)
-    if not text.strip():
+    name, format = file.name, _format(file, data, how)
+    if not data:
         raise InputError(f"{name} is empty.")
-    if format == "text":
+    if format == "pdf":
+        return Content(name, "pages", read_pdf(name, data, how))
+    if PICTURE.match(data):
+        return Content(name, "pages", read_picture(name, data, how))
+    if not (format == "word" and data.startswith(ZIP)):
+        refuse_unreadable(name, data)
+    text = _TEXT_READERS.get(format, decode)(name, data, how)
+    if not text.strip():
+        raise InputError(f"{name} {'has no text' if format in ('word', 'html') else 'is empty'}.")
+    if format in _TEXT_READERS:
         return Content(name, "text", [Segment(1, text)])
     text = _OUTER_FENCES.sub(r"\1", text)
     if format == "csv":
@@ -84,6 +114,13 @@ def _parse(file: File, data: bytes, how: Reading) -> Content:
         raise InputError(f"{name} has no rows.{hint}")
     table = Content(name, "rows", rows)
     return _select(table, how.columns, how.note) if how.columns else table
+
+
+def _format(file: File, data: bytes, how: Reading) -> Format:
+    if data.startswith(b"%PDF-"):
+        return "pdf"
+    unnamed: Format = "word" if data.startswith(ZIP) and b"word/document" in data else "text"
+    return how.format or SUFFIXES.get(file.suffix, unnamed)
 
 
 def _select(table: Content, columns: Sequence[str], note: Notify) -> Content:
@@ -102,25 +139,6 @@ def _select(table: Content, columns: Sequence[str], note: Notify) -> Content:
     if blank:
         note(f"{table.name}: skipped rows with nothing under {some(chosen)}: line {some(blank)}.")
     return Content(table.name, "rows", rows)
-
-
-def _decode(name: str, data: bytes, how: Reading) -> str:
-    """Any encoding but UTF-8, 16 or 32 must be named, since a wrong guess would change letters."""
-    encoding = how.encoding or json.detect_encoding(data)
-    try:
-        text = data.decode(encoding)
-    except LookupError:
-        raise UsageError(f"There is no encoding {encoding!r}.") from None
-    except UnicodeDecodeError as error:
-        line = error.object[: error.start].decode(encoding, "replace").count("\n") + 1
-        raise InputError(
-            f"{name} is not a text file in {encoding}: line {line} has the byte "
-            f"{error.object[error.start]:#04x}. Mend that, or name the file's encoding, as in "
-            f"{how.option('encoding', 'cp1252')}."
-        ) from None
-    if 10 * text.count("\0") > len(text):
-        raise InputError(f"{name} is not a text file: it is full of zero bytes.")
-    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _fields(row: Segment) -> dict[str, Any]:

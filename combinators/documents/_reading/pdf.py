@@ -1,36 +1,63 @@
-"""The text of a PDF's pages."""
+"""A PDF's pages as text, with a model's reading of those that are scans."""
 
 import io
-import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
 
-from agent_turn import InputError
+from agent_turn import Image, InputError
+from agent_turn._media_formats import opened_pdf
+from combinators.documents._reading import scans
 from combinators.documents._reading.content import Segment
-from combinators.documents._reading.notes import Notify, some
+from combinators.documents._reading.extras import library
+from combinators.documents._reading.notes import some
+from combinators.documents._reading.options import Reading
+
+_LONGEST_SIDE = 2000
+"""Pixels of a page as a model gets it: about 170 to the inch for A4."""
 
 
-def read_pdf(name: str, data: bytes, note: Notify) -> list[Segment]:
-    pages = [Segment(number, text.strip()) for number, text in enumerate(_texts(name, data), 1)]
-    blank = [str(page.number) for page in pages if not page.value]
-    if len(blank) == len(pages):
+def read_pdf(name: str, data: bytes, how: Reading) -> list[Segment]:
+    library("pypdfium2", name, "pdf")
+    from combinators.documents._reading.pdf_text import UNKNOWN, read_pages
+
+    with _opened(name, data) as pdf:
+        found = read_pages(pdf)
+    pages = {n: Segment(n, page.text) for n, page in enumerate(found, 1) if page.text}
+    if patchy := [str(number) for number, page in pages.items() if UNKNOWN in page.value]:
+        how.note(f"{name}: {UNKNOWN} stands for signs that a font hides, on page {some(patchy)}.")
+    if how.ocr is not None:
+        library("PIL", name, "pdf")
+        scanned = [n for n, page in enumerate(found, 1) if not page.text and not page.is_blank]
+        read = scans.transcribe(scanned, lambda n: _draw(name, data, n), how) if scanned else []
+        pages |= {page.number: page for page in read if page.value}
+    advice = f" {scans.advice(how)}" if how.ocr is None else ""
+    if not pages:
         raise InputError(
-            f"{name} holds no text, so it is probably a scan. Run OCR on it, as with ocrmypdf."
+            f"{name} holds no text that can be read: it is probably a scan, or its fonts hide "
+            f"their letters.{advice}"
         )
-    if blank:
-        note(f"{name}: skipped pages with no text, which may be scans: {some(blank)}.")
-    return [page for page in pages if page.value]
+    if skipped := [str(number) for number in range(1, len(found) + 1) if number not in pages]:
+        how.note(
+            f"{name}: skipped pages with no text, which may be scans: {some(skipped)}.{advice}"
+        )
+    return [pages[number] for number in sorted(pages)]
 
 
-def _texts(name: str, data: bytes) -> list[str]:
+@contextmanager
+def _opened(name: str, data: bytes) -> Iterator[Any]:
     try:
-        import pypdf
-    except ImportError:
-        raise InputError(f"{name} is a PDF: install the extra agent-turn[pdf].") from None
-    logging.getLogger("pypdf").setLevel(logging.CRITICAL)  # It logs each flaw that it repairs.
-    try:
-        texts = [page.extract_text() for page in pypdf.PdfReader(io.BytesIO(data)).pages]
-    except pypdf.errors.FileNotDecryptedError:
-        raise InputError(f"{name} is encrypted. Save a copy without the password.") from None
-    except Exception as error:  # A damaged file can fail anywhere in the parser.
-        raise InputError(f"{name} is damaged, or is not a PDF: {error}.") from error
-    # A broken font can map a glyph to half of a surrogate pair.
-    return [text.encode(errors="replace").decode() for text in texts]
+        with opened_pdf(data) as pdf:
+            yield pdf
+    except ValueError as error:
+        raise InputError(f"{name} {error}.") from None
+
+
+def _draw(name: str, data: bytes, number: int) -> Image:
+    with _opened(name, data) as pdf:
+        pdf.init_forms()
+        page = pdf[number - 1]
+        bitmap = page.render(scale=_LONGEST_SIDE / max(*page.get_size(), 1))
+        bitmap.to_pil().save(file := io.BytesIO(), "JPEG", quality=90)
+        bitmap.close()
+    return Image(data=file.getvalue())

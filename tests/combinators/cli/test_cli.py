@@ -254,7 +254,9 @@ def test_help_imports_nothing_slow():
     command = [sys.executable, "-X", "importtime", *COMMAND[1:], "sort", "--help"]
     imported = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     assert "typer" in imported
-    assert not re.findall(r" (litellm|instructor|pypdf|hypothesis|jinja2|rich)$", imported, re.M)
+    assert not re.findall(
+        r" (litellm|instructor|pypdfium2|mammoth|hypothesis|jinja2|rich)$", imported, re.M
+    )
 
 
 def test_control_characters_never_reach_the_terminal(cli, server):

@@ -287,7 +287,7 @@ def test_a_pdf_gives_its_pages_and_names_those_without_text(cli, items):
 
 def test_a_pdf_names_its_extra(items, monkeypatch):
     data = pdf("Fog.")
-    monkeypatch.setitem(sys.modules, "pypdf", None)
+    monkeypatch.setitem(sys.modules, "pypdfium2", None)
     assert "agent-turn[pdf]" in items("a.pdf", data).error
 
 
@@ -296,7 +296,7 @@ BAD = [
     ("a.txt", b"\xef\xbb\xbf \r\n", "a.txt is empty"),
     ("a.txt", bytes(range(256)) * 20, "a.txt is not a text file"),
     ("a.txt", bytes(512), "full of zero bytes"),
-    ("a.docx", b"PK\x03\x04...", "a.docx is an Office file"),
+    ("a.docx", b"PK\x03\x04...", "a.docx is damaged"),
     ("a.pdf", b"", "a.pdf is empty"),
     ("a.pdf", pdf("", ""), "probably a scan"),
     ("a.pdf", pdf("Fog.", password="secret"), "a.pdf is encrypted"),

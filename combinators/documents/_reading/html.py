@@ -1,0 +1,192 @@
+"""The text that a browser shows of HTML, with headings, lists and tables as Markdown."""
+
+import re
+from collections.abc import Iterator
+from itertools import islice
+
+from selectolax.lexbor import LexborHTMLParser, LexborNode
+
+from combinators.documents._reading.decoding import decode
+from combinators.documents._reading.options import Reading
+
+_UNSEEN = re.compile("script|style|template|noscript|iframe|noframes|datalist|annotation|title|rp")
+_UNSEEN_STYLE = re.compile(r"(?i)(?:^|;)\s*display\s*:\s*none")
+_HEADING = re.compile("h[1-6]")
+_BLOCK = re.compile(
+    "address|article|aside|blockquote|caption|center|details|dialog|div|d[dlt]|fieldset|footer|"
+    "figcaption|figure|form|h[1-6r]|header|legend|li|main|menu|nav|[ou]l|p|pre|section|summary|"
+    "table|t[dhr]"
+)
+_APART = re.compile("button|label|option|text|textarea")
+_SPACES = re.compile(r"[ \t\r\n\f\xa0]+")
+_WIDEST = 200
+"""Merged cells are followed up to this column, since a short tag can claim any number of them."""
+
+
+def read_html(name: str, data: bytes, how: Reading) -> str:
+    """The page's own declaration gives its encoding, unless the user names one."""
+    text = markdown(decode(name, data, how) if how.encoding else data)
+    if "\N{REPLACEMENT CHARACTER}" in text:
+        decode(name, data, how)  # Raises if the parser put that in place of a byte.
+    return text
+
+
+def markdown(html: str | bytes) -> str:
+    """No script is run, and nothing that the page refers to is opened."""
+    page = LexborHTMLParser(html, encoding=True)
+    text = _text(page.body) if page.body else ""
+    title = page.css_first("head > title")
+    named = _one_line(title.text()) if title else ""
+    return f"# {named}\n\n{text}" if text and named not in text else text
+
+
+class _Writer:
+    """Gathers text, and lays out its white space as a browser does."""
+
+    def __init__(self) -> None:
+        self.parts: list[str] = []
+        self.gap = ""  # The white space that is due before the next word.
+        self.marker = ""  # What is due to open the next line, such as a list's bullet.
+
+    def space(self, gap: str) -> None:
+        self.gap = max(self.gap, gap, key=["", " ", "\n", "\n\n"].index)
+
+    def words(self, text: str) -> None:
+        text = _SPACES.sub(" ", text.replace("\N{SOFT HYPHEN}", ""))
+        self.space(" " * text.startswith(" "))
+        self.verbatim(text.strip(" "))
+        self.space(" " * text.endswith(" "))
+
+    def verbatim(self, text: str) -> None:
+        if text:
+            self.parts.append(f"{self.gap if self.parts else ''}{self.marker}{text}")
+            self.gap = self.marker = ""
+
+
+def _text(root: LexborNode) -> str:
+    # A stack and no recursion: an old page that never closes <font> nests thousands deep.
+    out = _Writer()
+    stack = [_children(root)]
+    while stack:
+        node = next(stack[-1], None)
+        if node is None:
+            stack.pop()
+        elif node.is_text_node:
+            out.words(node.text_content or "")
+        else:
+            stack.append(_element(node, out))
+    return "".join(out.parts)
+
+
+def _element(node: LexborNode, out: _Writer) -> Iterator[LexborNode]:
+    """Write an element, and yield each child at the point where it is to be written."""
+    tag = node.tag or ""
+    gap = "\n\n" if _BLOCK.fullmatch(tag) else " " if _APART.fullmatch(tag) else ""
+    out.space(gap)
+    if tag == "br":
+        out.space("\n\n" if "\n" in out.gap else "\n")
+    elif tag == "pre":
+        for line_break in node.css("br"):
+            line_break.replace_with("\n")
+        code = node.text().strip("\n")
+        out.verbatim(code.strip() and f"```\n{code}\n```")
+    elif tag == "input":
+        out.words(_filled_in(node))
+    elif tag == "table" and (table := _table(node)):
+        out.verbatim(table)
+    elif tag in ("ol", "ul"):
+        yield from _list(node, out)
+    elif _HEADING.fullmatch(tag):
+        out.marker = "#" * int(tag[1]) + " "
+        yield from _children(node)
+        out.marker = ""
+    elif tag in ("del", "s", "strike"):
+        out.verbatim("~~")
+        yield from _children(node)
+        out.parts.append("~~")
+    else:
+        if tag == "sup" and re.match(r"[-+\N{MINUS SIGN}]?\d", node.text()):
+            out.verbatim("^")  # Or else 10 squared would read as 102.
+        yield from _children(node)
+    out.space(gap)
+
+
+def _children(node: LexborNode) -> Iterator[LexborNode]:
+    for child in node.iter(include_text=True):
+        if child.is_text_node or (child.is_element_node and _is_seen(child)):
+            yield child
+
+
+def _is_seen(node: LexborNode) -> bool:
+    given = node.attributes
+    is_hidden = "hidden" in given and given["hidden"] != "until-found"
+    return not (
+        is_hidden
+        or _UNSEEN.fullmatch(node.tag or "")
+        or _UNSEEN_STYLE.search(given.get("style") or "")
+    )
+
+
+def _filled_in(field: LexborNode) -> str:
+    given = field.attributes
+    kind = (given.get("type") or "").lower()
+    if kind in ("checkbox", "radio"):
+        return " [x] " if "checked" in given else " [ ] "
+    return "" if kind in ("hidden", "password") else f" {given.get('value') or ''} "
+
+
+def _list(node: LexborNode, out: _Writer) -> Iterator[LexborNode]:
+    given = node.attributes
+    is_counted = node.tag == "ol" and "reversed" not in given and given.get("type", "1") == "1"
+    number = _number(node, "start", 1)
+    for child in _children(node):
+        if child.tag == "li":
+            number = _number(child, "value", number)
+            out.marker = f"{number}. " if is_counted else "- "
+            number += 1
+        yield child
+    out.marker = ""
+
+
+def _table(table: LexborNode) -> str:
+    """Empty for a table that only lays out a page: one with a single row or column, or with
+    headings or tables in it."""
+    inside = (node.tag or "" for node in islice(table.traverse(), 1, None))
+    if table.attributes.get("role") == "presentation" or any(
+        tag == "table" or _HEADING.fullmatch(tag) for tag in inside
+    ):
+        return ""
+    rows = [row for row in _rows(table) if any(row)]
+    width = max(map(len, rows), default=0)
+    if len(rows) < 2 or width < 2:
+        return ""
+    titles = [_text(part) for part in _children(table) if part.tag == "caption"]
+    while len(rows) > 2 and len(rows[0]) > 1 and not any(rows[0][1:]):
+        titles.append(rows.pop(0)[0])
+    header = rows[0] + [""] * (width - len(rows[0]))
+    lines = (f"| {' | '.join(row)} |" for row in [header, ["---"] * width, *rows[1:]])
+    return "\n\n".join([*titles, "\n".join(lines)])
+
+
+def _rows(table: LexborNode) -> Iterator[list[str]]:
+    """A merged cell's text stands once, and the other places that it covers are blank."""
+    for group in _children(table):
+        covered_until: dict[int, int] = {}
+        for number, row in enumerate(row for row in _children(group) if row.tag == "tr"):
+            cells: list[str] = []
+            for cell in (cell for cell in _children(row) if cell.tag in ("td", "th")):
+                while covered_until.get(len(cells), 0) > number:
+                    cells.append("")
+                columns = range(len(cells), min(len(cells) + _number(cell, "colspan", 1), _WIDEST))
+                covered_until |= dict.fromkeys(columns, number + _number(cell, "rowspan", 1))
+                cells += [_one_line(_text(cell)).replace("|", r"\|"), *[""] * (len(columns) - 1)]
+            yield cells
+
+
+def _number(node: LexborNode, attribute: str, default: int) -> int:
+    found = re.match(r"\s*(\d{1,9})", node.attributes.get(attribute) or "")
+    return int(found[1]) if found else default
+
+
+def _one_line(text: str) -> str:
+    return " ".join(text.split())

@@ -1,0 +1,63 @@
+"""The text of a Word file, with its tracked changes accepted and its footnotes at the end."""
+
+import io
+import re
+import zipfile
+
+from agent_turn import InputError
+from combinators.documents._reading.archives import ZIP
+from combinators.documents._reading.extras import library
+from combinators.documents._reading.html import markdown
+from combinators.documents._reading.notes import some
+from combinators.documents._reading.options import Reading
+
+MAX_MARKUP_MEGABYTES = 20
+"""Of the XML in one file, which takes many times its size in memory once it is parsed."""
+
+_STYLES = "p[style-name='Title'] => h1:fresh"
+_LEFT_OUT = {
+    "comments": r"word/comments\d*\.xml",
+    "pictures": "word/media/.+",
+    "charts": "word/(charts|diagrams)/.+",
+    "page headers and footers": r"word/(header|footer)\d*\.xml",
+}
+
+
+def read_word(name: str, data: bytes, how: Reading) -> str:
+    if not data.startswith(ZIP):
+        raise InputError(f"{name} is not a Word file. Name its format, or correct its suffix.")
+    parts = zipfile.ZipFile(io.BytesIO(data)).infolist()
+    markup = sum(part.file_size for part in parts if part.filename.endswith((".xml", ".rels")))
+    if markup > MAX_MARKUP_MEGABYTES * 10**6:
+        raise InputError(
+            f"{name} holds more than {MAX_MARKUP_MEGABYTES} MB of Word's markup. "
+            "Split it, or save it as PDF."
+        )
+    mammoth = library("mammoth", name)
+    try:
+        converted = mammoth.convert_to_html(
+            io.BytesIO(data),
+            style_map=_STYLES,
+            include_embedded_style_map=False,
+            external_file_access=False,
+            convert_image=lambda image: [],
+        )
+    except Exception as error:  # A damaged file can fail anywhere in the parser.
+        raise InputError(f"{name} is damaged, or is not a Word file: {error}.") from error
+    left_out = [
+        what
+        for what, pattern in _LEFT_OUT.items()
+        if any(re.fullmatch(pattern, part.filename) for part in parts)
+    ]
+    for message in converted.messages:
+        if unknown := re.match(r"An unrecognised element was ignored: (.+)", message.message):
+            left_out.append("equations" if "oMath" in unknown[1] else f"<{unknown[1]}> elements")
+    if left_out:
+        how.note(f"{name}: skipped its {some(list(dict.fromkeys(left_out)))}.")
+    return markdown(_without_false_numbers(converted.value))
+
+
+def _without_false_numbers(html: str) -> str:
+    """mammoth counts each list from 1, whatever Word shows, so only footnotes keep numbers."""
+    html = re.sub(r'<a href="#(?:foot|end)note-ref-[^"]*">↑</a>', "", html)
+    return re.sub(r'<ol>(?!<li id="(?:foot|end)note-)', '<ol type="a">', html)
