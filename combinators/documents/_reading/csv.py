@@ -1,91 +1,86 @@
-"""The rows of a table as people and spreadsheets save it."""
+"""Cutting the text of a CSV file into rows of cells."""
 
-from collections import Counter
-from collections.abc import Sequence
-from itertools import zip_longest
-from textwrap import shorten
+import csv
+import io
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import dropwhile, islice, pairwise
+from statistics import multimode
 
-from agent_turn import InputError, UsageError
+from agent_turn import InputError
 from combinators.documents._reading.content import Segment
-from combinators.documents._reading.header import find_header, is_data, odd_rows
-from combinators.documents._reading.notes import count, some
 from combinators.documents._reading.options import Reading
-from combinators.documents._reading.rows import Row, read_rows, usual_width
+from combinators.documents._reading.rows import Row
+from combinators.documents._reading.table import read_table
+
+_SEPARATORS = "\x1f\t;,|"
+"""The earliest wins a tie. Text does not hold the first, so it stands for a single column."""
 
 
 def read_csv(name: str, text: str, how: Reading) -> list[Segment]:
-    """Each row as a dict of its cells."""
-    rows = read_rows(name, text, how)
-    if not rows:
-        return []
-    start = _header(name, rows, how)
-    if start is None:
-        columns = [str(n) for n in range(1, max(len(row.cells) for row in rows) + 1)]
-    else:
-        titles, names, rows = rows[:start], rows[start], rows[start + 1 :]
-        columns = _columns(name, names, rows, how)
-        if len(columns) > 1:
-            titles += [row for row in rows if row.cells == names.cells]
-            rows = [row for row in rows if row.cells != names.cells]
-        if titles:
-            lines = some([str(row.line) for row in titles])
-            how.note(f"{name}: skipped titles and repeated headers, on line {lines}.")
-    if rows := _data(name, rows, how, has_header=start is not None):
-        headless = " and no header" * (start is None)
-        how.note(f"{name}: {count(len(rows), 'row')}{headless}, with the columns {some(columns)}.")
-    return [Segment(row.line, dict(zip_longest(columns, row.cells, fillvalue=""))) for row in rows]
+    text = re.sub(r"\Asep=.\n", "\n", text)  # Excel's hint. The rows show the separator too.
+    csv.field_size_limit(max(csv.field_size_limit(), len(text)))
+    lines = io.StringIO(text).readlines()
+    separator = max(_SEPARATORS, key=lambda one: _fit(_rows(name, lines, one, how), lines, one))
+    rows = list(_rows(name, lines, separator, how))
+    if how.quoting is None and (how.rows_are_items or separator != _SEPARATORS[0]):
+        _refuse_merged(name, rows, lines, separator, how)
+    return read_table(name, rows, how)
 
 
-def _header(name: str, rows: Sequence[Row], how: Reading) -> int | None:
-    if how.header is False:
-        return None
-    if (found := find_header(rows, how.columns or ())) is not None:
-        return found
-    width = min(max(len(row.cells) for row in rows), usual_width(rows))
-    first = next(n for n, row in enumerate(rows) if 2 * len(row.cells) > width)
-    if how.header:
-        return first
-    if not how.rows_are_items or is_data(rows, first):
-        return None
-    raise UsageError(
-        f"Line {rows[first].line} of {name} could be a header or data: {_quoted(rows[first])}. "
-        "Pass --header or --no-header."
+def _rows(name: str, lines: Sequence[str], separator: str, how: Reading) -> Iterator[Row]:
+    reader = csv.reader(
+        lines,
+        delimiter=separator,
+        quoting=csv.QUOTE_NONE if how.quoting is False else csv.QUOTE_MINIMAL,
+        skipinitialspace=True,
+        strict=True,
     )
-
-
-def _data(name: str, rows: list[Row], how: Reading, *, has_header: bool) -> list[Row]:
-    may_skip = how.rows_are_items if how.skip_odd_rows is None else how.skip_odd_rows
-    odd = {row.line: row for row in odd_rows(rows, has_header)} if may_skip else {}
-    if not odd:
-        return rows
-    lines = some(list(map(str, odd)))
-    if not how.skip_odd_rows:
-        raise UsageError(
-            f"Line {lines} of {name} could be totals, units or a footer, and not data: "
-            f"{_quoted(odd[min(odd)])}. Pass --skip-odd-rows or --keep-odd-rows."
-        )
-    how.note(f"{name}: skipped totals, units and footers, on line {lines}.")
-    return [row for row in rows if row.line not in odd]
-
-
-def _quoted(row: Row) -> str:
-    return repr(shorten(some(row.filled), 80))
-
-
-def _columns(name: str, header: Row, rows: Sequence[Row], how: Reading) -> list[str]:
-    no_header = how.option("header", False)
-    columns = [cell or str(number) for number, cell in enumerate(header.cells, 1)]
-    [(commonest, times)] = Counter(columns).most_common(1)
-    if times > 1:
+    line = 1
+    try:
+        for cells in reader:
+            yield Row(line, [cell.strip() for cell in cells])
+            line = reader.line_num + 1
+    except csv.Error:
         raise InputError(
-            f"{name}, line {header.line}, names the column {commonest!r} twice. Rename one, or "
-            f"pass {no_header} if that line is data."
-        )
-    for row in rows:
-        if len(row.cells) > len(columns):
-            raise InputError(
-                f"{name}, line {row.line}, has {len(row.cells)} fields, but the header on line "
-                f"{header.line} names {len(columns)}. Quote text that holds the separator, name "
-                f"every column, or pass {no_header} if that line is no header."
-            )
-    return columns
+            f"{name}, line {line}, has a quotation mark that does not close its field. Quote the "
+            f'whole field, with "" for a mark inside it, or pass {how.option("quoting", False)} if '
+            "marks are text."
+        ) from None
+
+
+def _fit(rows: Iterator[Row], lines: Sequence[str], separator: str) -> tuple[int, int]:
+    """How many rows a separator cuts to one width, and that width. Titles mislead csv.Sniffer."""
+    top: list[Row] = []
+    with suppress(InputError):
+        top.extend(islice((row for row in rows if row.filled), 200))
+    if not (table := list(dropwhile(lambda row: len(row.cells) == 1, top))):
+        return 0, 0
+    widths = [len(row.cells) for row in table]
+    width = max(multimode(width for width in widths if width > 1))
+    # Under a line that it does not cut, it may be the punctuation of a single column of prose.
+    first = table[0].line - 1
+    is_prose = separator in ",;" and f"{separator} " in lines[first] and lines[first - 1].strip()
+    if table != top and (is_prose or widths.count(width) < max(2, 0.6 * len(table))):
+        return 0, 0
+    return widths.count(width), width
+
+
+def _refuse_merged(
+    name: str, rows: Sequence[Row], lines: Sequence[str], separator: str, how: Reading
+) -> None:
+    """Two stray quotation marks are valid CSV, which makes one cell of the rows between them."""
+    first = max(rows[:20], key=lambda row: len(row.cells))
+    is_prose = separator in ",;" and f"{separator} " not in lines[first.line - 1]
+    cut = re.compile(re.escape(separator) + "(?! )" * is_prose)
+    for row, after in pairwise([*rows, Row(len(lines) + 1, [])]):
+        if after.line - row.line > 1:
+            own = [cut.split(line) for line in lines[row.line - 1 : after.line - 1] if line.strip()]
+            whole = [one for one in own if len(one) == len(first.cells) and one[1:] != ["\n"]]
+            if 2 * len(whole) > len(own):
+                raise InputError(
+                    f"{name}, lines {row.line} to {after.line - 1}, could be one row, or several "
+                    f"between stray quotation marks. Pass {how.option('quoting', True)} for one, "
+                    f"or {how.option('quoting', False)}."
+                )

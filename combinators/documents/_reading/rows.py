@@ -1,125 +1,126 @@
-"""Cutting the text of a table into rows of cells."""
+"""What a row of a table looks like beside the others: a header, data, totals or a note."""
 
-import csv
-import io
+import math
 import re
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from itertools import dropwhile, islice
+from itertools import takewhile
+from statistics import median_high, mode
 from typing import NamedTuple
 
-from agent_turn import InputError
-from combinators.documents._reading.options import Reading
+SAMPLE = 30
+"""How many rows show what a column holds."""
 
-_DELIMITERS = "\x1f\t;,|"
-"""If several fit equally well, the earliest wins, since cells hold commas more often than tabs.
-
-The first is a control character that text does not hold. It wins when none fits, and then each row
-is one cell.
-"""
-_SAMPLE = 200
+_FIGURE = re.compile(r"[-+\u2212$€£#( ]{0,3}\.?\d[\d\s.,:/%+'TZ$€£)-]*")
+_AMOUNT = re.compile(r"([^\w.,]*)(\d[\d\s.,']*)[^\d\s]{0,3}")
+_ADDRESS = re.compile(r"[^\s@]+@[^\s@]+|https?://\S+")
+_MISSING = re.compile(r"(?i)\W*|#?n/?a|nan|null|none")
+_TOTAL = re.compile(r"(?i)(grand |sub-?)?(total|sum)s?\b[\W\d]*")
 
 
 class Row(NamedTuple):
     line: int
-    last_line: int
     cells: list[str]
-    """The row's cells, without the empty ones at its end."""
-    width: int
-    """The number of cells, including the empty ones at its end."""
-    follows_gap: bool
 
     @property
     def filled(self) -> list[str]:
         return [cell for cell in self.cells if cell]
 
 
-def read_rows(name: str, text: str, how: Reading) -> list[Row]:
-    text = re.sub(r"\Asep=.\n", "\n", text)  # Excel's hint. The rows show the delimiter too.
-    csv.field_size_limit(max(csv.field_size_limit(), len(text)))
-    lines = io.StringIO(text).readlines()
-    delimiter = max(_DELIMITERS, key=lambda one: _fit(name, lines, one, how))
-    rows = list(_rows(name, lines, delimiter, how))
-    if rows and how.quoting is None and (how.rows_are_items or usual_width(rows) > 1):
-        _refuse_merged(name, lines, delimiter, rows, how)
-    return rows
+def kind(cell: str) -> str:
+    """A figure or date is "9", an address "@", a code such as T-17 "T-9", and words are ""."""
+    if _FIGURE.fullmatch(cell):
+        return "9"
+    if _ADDRESS.fullmatch(cell):
+        return "@"
+    return re.sub(r"\d+", "9", cell) if re.search(r"\d", cell) else ""
 
 
-def usual_width(rows: Sequence[Row]) -> int:
-    """The commonest width above 1, and the greatest if there is a tie. 1 if no row is wider."""
-    widths = Counter(row.width for row in rows if row.width > 1)
-    return max(widths, key=lambda width: (widths[width], width), default=1)
+def signs(rows: Sequence[Row], index: int) -> tuple[int, int]:
+    """How many cells of a row look like names for the cells below, and how many like more data."""
+    cells = rows[index].cells
+    below = [row.cells for row in rows[index + 1 : index + SAMPLE] if row.cells != cells]
+    names = values = 0
+    for n, cell in enumerate(cells):
+        if _MISSING.fullmatch(cell):
+            continue
+        column = [row[n] for row in below if n < len(row) and not _MISSING.fullmatch(row[n])]
+        kinds = [kind(one) for one in column] or ["9"] * (kind(cell) == "9")
+        is_sentence = " " in cell and cell[-1] in ".!" and any(one[-1] in ".!?" for one in column)
+        if is_sentence or cell in column or (kind(cell) and kind(cell) in kinds):
+            values += 1
+            years = [bool(re.match(r"(19|20)\d\d\b", one)) for one in [cell, *column]]
+            names += years[0] and len(years) > 1 and not any(years[1:])  # A year may head amounts.
+        elif 2 * (kinds.count("9") + kinds.count("@")) > len(kinds):
+            names += 1
+    return names, values
 
 
-def _rows(name: str, lines: Sequence[str], delimiter: str, how: Reading) -> Iterator[Row]:
-    reader = csv.reader(
-        lines,
-        delimiter=delimiter,
-        quoting=csv.QUOTE_NONE if how.quoting is False else csv.QUOTE_MINIMAL,
-        skipinitialspace=True,
-        strict=True,
-    )
-    line, follows_gap = 1, False
-    try:
-        for raw in reader:
-            cells = [cell.strip() for cell in raw]
-            while cells and not cells[-1]:
-                cells.pop()
-            if cells:
-                yield Row(line, reader.line_num, cells, len(raw), follows_gap)
-            follows_gap = not cells
-            line = reader.line_num + 1
-    except csv.Error:
-        raise InputError(
-            f"{name}, line {line}, has a quotation mark that does not close its field. Quote the "
-            f'whole field, with "" for a mark inside it, or pass {how.option("quoting", False)} if '
-            "marks are text."
-        ) from None
+def full_width(rows: Sequence[Row]) -> int:
+    """How many cells a usual row fills."""
+    return median_high([n for row in rows[:SAMPLE] if (n := len(row.filled)) > 1] or [1])
 
 
-def _fit(name: str, lines: Sequence[str], delimiter: str, how: Reading) -> tuple[int, int]:
-    """Score a delimiter: how many rows it cuts to the usual width, and what that width is.
+def more_headers(rows: Sequence[Row]) -> Iterator[Row]:
+    """The rows at the top that go on naming the columns, as units and a survey's questions do."""
 
-    csv.Sniffer is misled by titles, and by the commas and apostrophes of prose.
-    """
-    rows: list[Row] = []
-    with suppress(InputError):
-        rows.extend(islice(_rows(name, lines, delimiter, how), _SAMPLE))
-    table = list(dropwhile(lambda row: row.width == 1, rows))
-    if not table:
-        return 0, 0
-    width, titles = usual_width(table), len(rows) - len(table)
-    alike = sum(row.width == width for row in table)
-    # One-cell rows at the top are titles only if a regular table follows. Otherwise the whole file
-    # is one column of prose.
-    is_regular = alike >= max(2, titles, 0.7 * len(table))
-    wide = [lines[row.line - 1] for row in table if row.width > 1]
-    spaced = sum(line.count(delimiter) == line.count(f"{delimiter} ") for line in wide)
-    is_prose = delimiter in ",;" and 2 * spaced > len(wide) and not table[0].follows_gap
-    return (alike, width) if (is_regular and not is_prose) or not titles else (0, 0)
+    def is_header(index: int) -> bool:
+        names, values = signs(rows, index)
+        has_evidence = len(rows) > index + 2 or names == len(rows[index].filled)
+        return names > values and has_evidence
+
+    return (rows[index] for index in takewhile(is_header, range(min(len(rows), 3))))
 
 
-def _refuse_merged(
-    name: str, lines: Sequence[str], delimiter: str, rows: Sequence[Row], how: Reading
-) -> None:
-    """Two stray quotation marks are valid CSV, which makes one cell of the rows between them."""
-    width = usual_width(rows)
-    first = next(row for row in rows if row.width == width)
-    # A comma before a space is prose, unless that is how this table is written.
-    is_prose = delimiter in ",;" and f"{delimiter} " not in lines[first.line - 1]
-    separator = re.compile(re.escape(delimiter) + "(?! )" * is_prose)
-
-    def is_row(line: str) -> bool:
-        cells = separator.split(line)
-        return len(cells) == width and cells[1:] != ["\n"]  # Not "Hello," in a letter.
-
+def notes(rows: Sequence[Row]) -> Iterator[Row]:
+    """The rows that fill only the first column, unless that looks like a record with blanks."""
+    width = full_width(rows)
+    if not (full := [row.cells for row in rows if len(row.filled) > 1][:SAMPLE]):
+        return
+    first = min(cells.index(next(filter(None, cells))) for cells in full)
+    usual = mode(kind(cells[first]) for cells in full)
+    longest = max(len(cells[first]) for cells in full)
     for row in rows:
-        if row.last_line > row.line:
-            own = [line for line in lines[row.line - 1 : row.last_line] if line.strip()]
-            if 2 * sum(map(is_row, own)) > len(own):
-                raise InputError(
-                    f"{name}, lines {row.line} to {row.last_line}, could be one row, or several "
-                    f"between stray quotation marks. Pass {how.option('quoting', True)} for one, "
-                    f"or {how.option('quoting', False)}."
-                )
+        if len(row.filled) == 1 and any(row.cells[: first + 1]):
+            [cell] = row.filled
+            is_prose = ": " in cell or len(cell) > 2 * longest
+            if kind(cell) != usual or (
+                not usual and (is_prose or width > 2 or row.cells == [cell])
+            ):
+                yield row
+
+
+def totals(rows: Sequence[Row]) -> Iterator[Row]:
+    """The rows called Total, and those that add up the rows above, or those since the last such."""
+    has_commas = any(
+        re.search(r"\d,\d\d?\W*$", cell) for row in rows[:SAMPLE] for cell in row.cells
+    )
+    whole: dict[int, tuple[float, int]] = defaultdict(lambda: (0, 0))  # A column's sum and count.
+    part = whole.copy()
+    for row in rows:
+        amounts = {n: x for n, cell in enumerate(row.cells) if (x := _amount(cell, has_commas))}
+        sums = [
+            amount
+            for n, amount in amounts.items()
+            if any(terms > 1 and math.isclose(amount, sum) for sum, terms in (whole[n], part[n]))
+            # Small numbers add up by chance, and 1, 2, 3 always does.
+            and (abs(amount) >= 10 or (row is rows[-1] and (amount != 3 or not row.cells[0])))
+        ]
+        label, *others = row.filled
+        needed = len(amounts) if 0 in amounts else len(amounts) / 2  # A figure first may be an id.
+        if (sums and len(sums) >= needed) or (_TOTAL.fullmatch(label) and all(map(kind, others))):
+            yield row
+            part.clear()
+            continue
+        for n, amount in amounts.items():
+            for above in whole, part:
+                above[n] = above[n][0] + amount, above[n][1] + 1
+
+
+def _amount(cell: str, has_decimal_commas: bool) -> float:
+    """The number in a cell such as `-$1,200.50`, or 0."""
+    if not (found := _AMOUNT.fullmatch(cell)):
+        return 0
+    digits = re.sub(r"[\s'.]" if has_decimal_commas else r"[\s',]", "", found[2]).replace(",", ".")
+    sign = -1 if set(found[1]) & set("-\u2212(") else 1
+    return sign * float(digits) if digits.count(".") < 2 else 0

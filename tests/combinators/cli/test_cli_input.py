@@ -140,7 +140,9 @@ def test_the_header_is_found_under_titles(items, content, names):
     assert [list(row) for row in items("t.csv", content).json] == [names]
 
 
-@pytest.mark.parametrize("content", ["Wrong item\nLate\nLost", "land,2020\nFrance,1\nSpain,2"])
+@pytest.mark.parametrize(
+    "content", ["land,1,b\nFrance,1,5\nSpain,7,6", "land,2020\nFrance,1\nSpain,2"]
+)
 def test_a_row_that_could_be_either_is_never_dropped_on_a_guess(cli, items, content):
     first = content.splitlines()[0].split(",")[0]
     assert "Pass --header or --no-header" in items("t.csv", content).error
@@ -210,7 +212,8 @@ def test_a_code_fence_is_no_item(items, name, body):
 
 
 def test_data_is_not_taken_for_a_title(items):
-    assert "has 4 fields" in items("t.csv", "id,text,,\n1,a,,\n2,b,c,d\n3,e,f,g").error
+    assert "has 4 fields" in items("t.csv", "id,text\n1,a\n2,b,c,d\n3,e,f,g").error
+    assert len(items("t.csv", "id,text,,\n1,a,,\n2,b,c,d\n3,e,f,g").json) == 3
     assert "has 2 fields" in items("t.csv", "text\nHello,late\nHi,lost\nThanks,bye").error
 
 
@@ -224,8 +227,8 @@ def test_data_is_not_taken_for_a_title(items):
         "Complaint\nLate; rude driver\nCold; wrong order\nSlow; no apology",
     ],
 )
-def test_weak_signs_of_a_header_neither_drop_a_row_nor_add_one(items, content):
-    assert "Pass --header or --no-header" in items("t.csv", content).error
+def test_a_first_row_that_is_not_plainly_data_is_the_header_and_is_named(items, content):
+    assert f"3 rows, with the columns {content[:3]}" in items("t.csv", content).err
     assert len(items("t.csv", content, "--header").json) == 3
     assert len(items("t.csv", content, "--no-header").json) == 4
 
@@ -304,7 +307,6 @@ BAD = [
     ("a.csv", "id,text\n", "a.csv has no rows"),
     ("a.csv", "id,text\n1,a\n2,b,c\n3,d", "line 3, has 3 fields, but the header on line 1 names 2"),
     ("a.csv", 'id,text\n1,a\n2,"b\n3,c\n', "line 3, has a quotation mark"),
-    ("a.csv", "text,text\na,b", "names the column 'text' twice"),
     ("a.jsonl", '{"a": 1}\n\n{"a": 2,,}', "a.jsonl, line 3, is not valid JSON"),
     ("a.jsonl", '{"a": 1, "a": 2}', "the key 'a' has two values"),
     ("a.jsonl", '"\\ud83d"', "half of a surrogate pair"),

@@ -46,7 +46,7 @@ def test_options(folder, caplog):
         ("a.txt", b"caf\xe9", {}, 'encoding="cp1252"'),
         ("a.jsonl", b"[\n1]", {}, 'format="json"'),
         ("a.csv", b"id,note\n", {"header": True}, "header=False"),
-        ("a.csv", b"id,id\n1,2\n", {"header": True}, "header=False"),
+        ("a.csv", b"id,n\n1,2,3\n", {"header": True}, "header=False"),
         ("a.csv", b'"id" x\n', {}, "quoting=False"),
         ("a.txt", b"Text.", {"columns": ["id"]}, 'format="csv"'),
         ("a.txt", b"Text.", {"format": "docx"}, "one of text, pdf"),

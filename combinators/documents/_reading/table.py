@@ -1,0 +1,143 @@
+"""From rows of cells to records: the header, and the rows that may not be data."""
+
+import re
+from collections.abc import Sequence
+from itertools import zip_longest
+from textwrap import shorten
+
+from agent_turn import InputError, UsageError
+from combinators.documents._reading.content import Segment
+from combinators.documents._reading.notes import count, some
+from combinators.documents._reading.options import Reading
+from combinators.documents._reading.rows import (
+    SAMPLE,
+    Row,
+    full_width,
+    kind,
+    more_headers,
+    notes,
+    signs,
+    totals,
+)
+
+
+def read_table(name: str, rows: Sequence[Row], how: Reading) -> list[Segment]:
+    """Each row of data as a dict of its cells."""
+    if not (filled := [row for row in rows if any(row.cells)]):
+        return []
+    start = _header(name, filled, {row.line + 1 for row in rows if not any(row.cells)}, how)
+    if start is None:
+        header, rows = Row(0, [""] * max(len(row.cells) for row in filled)), filled
+    else:
+        header, rows = filled[start], filled[start + 1 :]
+        repeats = {row.line for row in rows if row.cells == header.cells and len(row.cells) > 1}
+        if skipped := [*(row.line for row in filled[:start]), *sorted(repeats)]:
+            lines = some(list(map(str, skipped)))
+            how.note(f"{name}: skipped titles and repeated headers, on line {lines}.")
+        rows = [row for row in rows if row.line not in repeats]
+        if rows and _completes(header, rows[0]):
+            how.note(f"{name}: line {rows[0].line} is the second line of the header.")
+            pairs = zip_longest(header.cells, rows.pop(0).cells, fillvalue="")
+            header = Row(header.line, [" ".join(pair).strip() for pair in pairs])
+    if wide := next((row for row in rows if any(row.cells[len(header.cells) :])), None):
+        raise InputError(
+            f"{name}, line {wide.line}, has {len(wide.cells)} fields, but the header on line "
+            f"{header.line} names {len(header.cells)}. Quote text that holds the separator, name "
+            f"every column, or pass {how.option('header', False)} if that line is no header."
+        )
+    rows = without_odd_rows(name, rows, how, under_header=start is not None)
+    used = {n for row in [header, *rows] for n, cell in enumerate(row.cells) if cell}
+    columns = {n: column for n, column in enumerate(unique(header.cells)) if n in used}
+    if rows:
+        headless, listed = " and no header" * (start is None), some(list(columns.values()))
+        how.note(f"{name}: {count(len(rows), 'row')}{headless}, with the columns {listed}.")
+    return [
+        Segment(line, {column: cells[n] if n < len(cells) else "" for n, column in columns.items()})
+        for line, cells in rows
+    ]
+
+
+def without_odd_rows(
+    name: str, rows: Sequence[Row], how: Reading, *, under_header: bool = False
+) -> Sequence[Row]:
+    if not (how.rows_are_items if how.skip_odd_rows is None else how.skip_odd_rows):
+        return rows
+    filled = [row for row in rows if any(row.cells)]
+    headers = more_headers(filled) if under_header else ()
+    odd = {row.line: row for row in [*headers, *notes(filled), *totals(filled)]}
+    if not odd:
+        return rows
+    lines = some(list(map(str, sorted(odd))))
+    if not how.skip_odd_rows:
+        raise UsageError(
+            f"Line {lines} of {name} could be totals, units or a footer, and not data: "
+            f"{_quoted(odd[min(odd)])}. Pass --skip-odd-rows or --keep-odd-rows."
+        )
+    how.note(f"{name}: skipped totals, units and footers, on line {lines}.")
+    return [row for row in rows if row.line not in odd]
+
+
+def unique(names: Sequence[str]) -> list[str]:
+    """A column with no name gets its number, and one with a repeated name gets that added."""
+    columns: dict[str, None] = {}
+    for number, name in enumerate(names, 1):
+        column = name or str(number)
+        while column in columns:
+            column += f" {number}"
+        columns[column] = None
+    return list(columns)
+
+
+def _header(name: str, rows: Sequence[Row], after_gaps: set[int], how: Reading) -> int | None:
+    if how.header is False:
+        return None
+    asked = {column.casefold() for column in how.columns or () if not column.isdecimal()}
+    for index, row in enumerate(rows[:SAMPLE]):
+        if asked.intersection(map(str.casefold, row.cells)):
+            return index
+    start = _start(rows, after_gaps)
+    names, values = signs(rows, start)
+    if how.header or not values:
+        return start
+    if names and how.rows_are_items:
+        raise UsageError(
+            f"Line {rows[start].line} of {name} could be a header or data: {_quoted(rows[start])}. "
+            "Pass --header or --no-header."
+        )
+    return None
+
+
+def _start(rows: Sequence[Row], after_gaps: set[int]) -> int:
+    """The index of the first row that is no title."""
+    width = full_width(rows)
+    if width == 1:  # Only a blank line sets a title apart from a single column.
+        gaps = [
+            index for index, row in enumerate(rows[:SAMPLE]) if index and row.line in after_gaps
+        ]
+        return 1 if gaps == [1] and len(rows) > 2 and not signs(rows, 1)[1] else 0
+    wide = [
+        index
+        for index, row in enumerate(rows[:SAMPLE])
+        if (len(row.filled) > 1 or (width == 2 and row.cells[1:] == row.filled))
+        and not re.fullmatch(r"(?s)# .*,.*|[^,]*:,[^,]*[^:]", ",".join(row.filled))  # "Date:,May"
+    ] or [0]
+    full = next((index for index in wide if len(rows[index].filled) >= width), wide[0])
+    # A narrower row above is a title, unless it may be a header that leaves some columns unnamed.
+    names, values = signs(rows, full)
+    if not names and len(rows[0].cells) == 1 and re.fullmatch("[a-z_]+", rows[0].cells[0]):
+        return 0  # A word such as "text" is no title. It heads prose whose commas are not quoted.
+    is_apart = rows[full].line in after_gaps or len(rows[wide[0]].cells) < len(rows[full].cells)
+    is_header = (names or is_apart) and not values and not _completes(rows[wide[0]], rows[full])
+    return full if is_header else wide[0]
+
+
+def _completes(header: Row, row: Row) -> bool:
+    """Whether `row` only adds names, as under a survey's question that spans several columns."""
+    pairs = zip(header.cells, row.cells, strict=False)
+    adds_names = any(below and not above for above, below in pairs)
+    is_indented = bool(header.cells[0]) and not row.cells[0]
+    return adds_names and is_indented and not any(map(kind, row.cells))
+
+
+def _quoted(row: Row) -> str:
+    return repr(shorten(some(row.filled), 80))

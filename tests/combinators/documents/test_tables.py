@@ -1,0 +1,87 @@
+"""Which rows of a table are its header, its data, or asked about."""
+
+import random
+
+import pytest
+
+from agent_turn import UsageError
+from combinators.documents._reading import Reading
+from combinators.documents._reading.csv import read_csv
+
+
+def records(text, **options):
+    how = Reading(lambda note: None, rows_are_items=True, **options)
+    return [row.value for row in read_csv("t.csv", text, how)]
+
+
+@pytest.mark.parametrize(
+    "above", ["", "Staff\n", "Staff list,\n,\n", "Staff\nAs of May\n\n", "Sheet:,Staff\n"]
+)
+def test_words_above_words_are_a_header(above):
+    assert records(f"{above}name,city\nAnn,Berlin\nBob,Paris\n") == [
+        {"name": "Ann", "city": "Berlin"},
+        {"name": "Bob", "city": "Paris"},
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "columns"),
+    [
+        ("note,note,note 2\na,b,c", ["note", "note 2", "note 2 3"]),
+        (",name,city\nx,Ann,Berlin\ny,Bob,Paris", ["1", "name", "city"]),
+        (",count\nx,1\ny,5", ["1", "count"]),
+        (",Staff,\n,name,city\n,Ann,Berlin", ["name", "city"]),
+        ("name,city,\nAnn,Berlin,\nBob,Paris,late", ["name", "city", "3"]),
+        ("Who,Pets,\n,Cat,Dog\n7,Cat,\n9,,Dog", ["Who", "Pets Cat", "Dog"]),
+    ],
+)
+def test_blank_and_repeated_names_lose_no_cell(text, columns):
+    rows = records(text)
+    assert list(rows[0]) == columns
+    assert list(rows[-1].values()) == text.split("\n")[-1].split(",")[-len(columns) :]
+
+
+@pytest.mark.parametrize(
+    ("text", "lines"),
+    [
+        ("a,b,n\nx,EUR,10\ny,EUR,20\nTotal,EUR,30", "4"),
+        ("a,n\nx,10\ny,20\nTotal sales,30", "4"),
+        ("a,b,n\nx,p,10\ny,q,20\nNorth Total,,30", "4"),
+        ("a,n\nx,1\ny,2\n,3", "4"),
+        ("n\n10\n20\n30", "4"),
+        ("a;n\nx;1.000,10 €\ny;-0,3 €\nSumme;999,80 €", "4"),
+        ('a,n\nx,"$1,200.10"\ny,(200.20)\nAll,$999.90', "4"),
+        ("a,n\nx,10\ny,20\nNord,30\nz,5\nw,7\nSüd,12\nGesamt,42", "4, 7, 8"),
+        ('town,boats,crew\nOban,12,340\nWick,7,90\n"Note: last year.",,', "4"),
+        ("id,n\n1,5\n4,6\nDraft,", "4"),
+        ('At,Q1\nStart,Why?\n"{""id"":""at""}",{}\n2025-03-01,Cost\n2025-03-02,Time', "2, 3"),
+    ],
+)
+def test_a_row_that_may_not_be_data_is_asked_about(text, lines):
+    with pytest.raises(UsageError, match=f"Line {lines} of t.csv"):
+        records(text)
+    below = text.count("\n")
+    assert len(records(text, skip_odd_rows=False)) == below
+    assert len(records(text, skip_odd_rows=True)) == below - len(lines.split(","))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "id,text\n1,a\n2,b\n3,c",
+        "id,n\n10,5\n20,1\n30,9",
+        "name,n\nAnn,0\nBob,0\nCy,0",
+        "name,n\nAnn,N/A\nBob,4\nCy,6",
+        "name,comment\nAnn,Fine\nBob,",
+        "id,a,b\n1,x,y\n2,,",
+    ],
+)
+def test_ordinary_rows_are_not_asked_about(text):
+    assert len(records(text)) == text.count("\n")
+
+
+def test_ratings_do_not_add_up_by_chance():
+    chance = random.Random(0)
+    for _ in range(100):
+        rows = "".join(f"Ann,{chance.randint(1, 5)}\n" for _ in range(20))
+        assert len(records(f"name,stars\n{rows}")) == 20
