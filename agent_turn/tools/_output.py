@@ -5,9 +5,9 @@ import json
 import re
 from collections import Counter
 from collections.abc import Mapping
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel, PydanticUserError, ValidationError, create_model
+from pydantic import BaseModel, Field, PydanticUserError, ValidationError, create_model
 
 from agent_turn._data import adapter, everything, type_name, without_loss
 from agent_turn._errors import UsageError
@@ -29,7 +29,8 @@ class OutputTool:
     """Providers need an object at the root of a schema, so any other type goes under `value`."""
 
     def __init__(self, name: str, output_type: Any) -> None:
-        envelope = create_model("Answer", value=(output_type, ...))
+        field: Any = Annotated[output_type, Field(alias="value")]  # Over any alias of its own.
+        envelope = create_model("Answer", value=(field, ...))
         try:
             schema = envelope.model_json_schema()
         except PydanticUserError as error:

@@ -50,3 +50,10 @@ def test_the_schema_is_the_one_that_instructor_makes(form):
     tool = OutputTool("answer", form)
     theirs = instructor.openai_schema(tool.envelope).openai_schema["parameters"]
     assert json.dumps(tool.spec.parameters) == json.dumps(theirs)
+
+
+@pytest.mark.parametrize("field", [Field(alias="z"), Field(validation_alias="z")])
+def test_an_alias_on_the_whole_output_names_nothing(field):
+    tool = OutputTool("answer", Annotated[str, field])
+    assert tool.spec == OutputTool("answer", str).spec
+    assert tool.parse('{"value": "tern"}') == "tern"
