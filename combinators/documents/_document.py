@@ -10,7 +10,7 @@ from typing import Annotated, Any, TypeAlias
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt
 from pydantic.json_schema import SkipJsonSchema
 
-from agent_turn import InputError
+from agent_turn import Image, InputError, Pdf
 from agent_turn.extend import to_data
 from combinators._items import frames
 from combinators.documents._rows import lines_of
@@ -81,6 +81,11 @@ def check_document(document: object) -> Document:
     """A string or a Document, as a Document. Raises InputError."""
     if isinstance(document, str):
         document = Document(text=document)
+    if isinstance(document, Image | Pdf):
+        raise InputError(
+            f"This reads only text, and was given {document.name}. For a PDF's text, use "
+            "combinators.documents.read(path). Have a turn describe an image first."
+        )
     if not isinstance(document, Document):
         raise InputError(f"Expected a string or a Document, not {type(document).__name__}.")
     try:
@@ -106,7 +111,7 @@ def texts_of_column(given: Any) -> Any:
 def check_documents(given: str | Document | Iterable[str | Document]) -> list[Document]:
     """One or more documents, each with its own source. Strings in a list are numbered from 1."""
     given = texts_of_column(given)
-    if isinstance(given, str | bytes | Mapping | Document) or not isinstance(given, Iterable):
+    if isinstance(given, str | bytes | Mapping | BaseModel) or not isinstance(given, Iterable):
         return [check_document(given)]
     documents = [
         check_document(Document(text=one, source=f"text {n}") if isinstance(one, str) else one)

@@ -18,7 +18,7 @@ from agent_turn.testing import FunctionModel, RandomModel
 from combinators import Cited, Grounded, extractor, fold
 from combinators._crossing.values import decode, encode, fingerprint
 from combinators.cluster import Cluster
-from combinators.recipes import sort, themes
+from combinators.recipes import search, sort, summarize, themes
 
 PHOTOS = [image(n) for n in range(7)]
 NAMES = [photo.name for photo in PHOTOS]
@@ -70,6 +70,15 @@ async def test_sort_sees_its_items_and_themes_says_that_it_cannot():
     assert set(model.requests[0].media) == set(PHOTOS)
     with pytest.raises(InputError, match="themes reads only text"):
         await themes(PHOTOS, model=model)
+
+
+@pytest.mark.parametrize("given", [pdf(), [pdf()], PHOTOS[0]], ids=["pdf", "list", "image"])
+def test_recipes_for_text_say_how_to_get_text(given):
+    fix = r"documents\.read\(path\)"
+    with pytest.raises(InputError, match=fix):
+        summarize(given)
+    with pytest.raises(InputError, match=fix):
+        search(given, query="terns")
 
 
 async def test_a_report_names_an_image_and_holds_no_bytes(tmp_path):
