@@ -9,7 +9,7 @@ _GATEWAY_TIMEOUTS = (504, 524)  # The model behind the gateway may have gone on 
 
 
 def billed(error: ProviderError, usage: Usage | None) -> ProviderError:
-    """`error`, for a reply that came and cannot be used. The provider charges for it."""
+    """`error`, with what the provider charges for the failed request. None is an unknown amount."""
     vars(error)["_billed"] = usage or Usage(cost=None)
     return error
 

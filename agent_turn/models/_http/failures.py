@@ -3,8 +3,9 @@
 import json
 import math
 import re
+import socket
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from datetime import UTC
 from email.utils import parsedate_to_datetime
@@ -96,12 +97,30 @@ def broke_in_reply(error: Exception) -> bool:
     return getattr(error, "in_reply", False) or _IN_REPLY.search(str(error)) is not None
 
 
-def details(error: BaseException | None) -> Mapping[str, Any]:
-    """The server's own error object, which a client may keep only in an error that it wrapped."""
+def never_connected(error: Exception) -> bool:
+    """Whether nothing was sent. Clients word that like a connection that broke later."""
+    return any(isinstance(e, ConnectionRefusedError | socket.gaierror) for e in _causes(error))
+
+
+def _broke_on_the_way(error: Exception) -> bool:
+    """Whether the connection failed. httpx's error is told by name, since it is slow to import."""
+    kinds = {kind.__name__ for cause in _causes(error) for kind in type(cause).__mro__}
+    return "TransportError" in kinds
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    """`error`, and each error that a client wrapped in it."""
     for _ in range(_DEEPEST_CAUSE):
         if error is None:
-            break
-        body, text = getattr(error, "body", None), str(error)
+            return
+        yield error
+        error = getattr(error, "original_exception", None) or error.__context__
+
+
+def details(error: BaseException | None) -> Mapping[str, Any]:
+    """The server's own error object, which a client may keep only in an error that it wrapped."""
+    for cause in _causes(error):
+        body, text = getattr(cause, "body", None), str(cause)
         if not isinstance(body, Mapping) and "{" in text:
             with suppress(ValueError, RecursionError):
                 body, _ = json.JSONDecoder().raw_decode(text, text.index("{"))
@@ -109,7 +128,6 @@ def details(error: BaseException | None) -> Mapping[str, Any]:
             found = body.get("error", body)
             if isinstance(found, Mapping) and isinstance(found.get("code"), str):
                 return found
-        error = getattr(error, "original_exception", None) or error.__context__
     return {}
 
 
@@ -164,7 +182,7 @@ def provider_error(
     if status == 429:
         return failure("rate limited", "Lower the concurrency, or raise retries=.", transient=True)
     if status is not None and (status in (408, 409) or status >= 500 or status < 400):
-        if _UNANSWERED.search(text):
+        if _UNANSWERED.search(text) or _broke_on_the_way(error):
             status = None  # litellm made it up, and a request that got no answer may be billed.
         if _UNREACHABLE.search(text):
             fix = "Check the address, and that the server is running."

@@ -9,12 +9,14 @@ from typing import Any, Literal, get_args
 from urllib.parse import urlsplit
 
 from agent_turn._errors import ContextOverflow, ProviderError, UsageError, require_count
+from agent_turn._snapshot import Usage
 from agent_turn._threads import in_background
 from agent_turn.models._http.billing import billed
 from agent_turn.models._http.cut import was_cut
 from agent_turn.models._http.failures import (
     MORE_CONTEXT,
     broke_in_reply,
+    never_connected,
     provider_error,
     refuses_forcing,
     refuses_schema,
@@ -142,6 +144,8 @@ class Remote(ModelBase):
             failure = self._failure(error)
             if broke_in_reply(error):
                 billed(failure, None)
+            elif never_connected(error):
+                billed(failure, Usage())
         else:
             if falls_back and completion.is_object():
                 habits.schema_worked(request)

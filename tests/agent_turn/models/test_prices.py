@@ -1,11 +1,23 @@
 """A request is priced as what answered it, and reserved at the dearest that could."""
 
+import asyncio
+import socket
+import struct
+
 import pytest
 from aiohttp import web
-from dialects import OPENAI, AnthropicProtocol, GeminiProtocol
+from dialects import OPENAI, PROTOCOLS, AnthropicProtocol, GeminiProtocol
 from servers import OpenAIProtocol, call, completion, failure
 
-from agent_turn import ContextOverflow, LimitExceeded, ProviderError, Turn, UsageError, scope
+from agent_turn import (
+    ContextOverflow,
+    Fallback,
+    LimitExceeded,
+    ProviderError,
+    Turn,
+    UsageError,
+    scope,
+)
 from agent_turn._sending import pauses
 from agent_turn.models._http.catalog import litellm
 
@@ -153,3 +165,31 @@ async def test_litellms_global_retries_do_not_escape_the_count(monkeypatch):
     with OpenAIProtocol(lambda body: failure(500, "No")) as server, pytest.raises(ProviderError):
         await ask(server.model(), retries=0)
     assert len(server.requests) == 1
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+async def test_a_refused_connection_takes_nothing_from_the_budget(protocol, stream):
+    with socket.socket() as closed, OpenAIProtocol(lambda body: GOOD) as server:
+        closed.bind(("127.0.0.1", 0))
+        down = protocol()
+        down.url = f"http://127.0.0.1:{closed.getsockname()[1]}"
+        model = Fallback(down.model(prices=(0, 400)), server.model(prices=(0, 0)))
+        with scope(model=model, max_cost=1):  # Two of the first model's reservations.
+            assert [await ask(None, stream=stream) for _ in range(3)] == ["yes"] * 3
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+@pytest.mark.parametrize("sent", [b"", b"HTTP/1.1 200 OK\r\nContent-Length: 500\r\n\r\n{"])
+async def test_a_connection_that_breaks_may_have_been_billed(protocol, sent, stream):
+    async def reset(reader, writer):
+        await reader.readuntil(b"</input>")
+        writer.write(sent)
+        at_once = struct.pack("ii", 1, 0)
+        writer.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, at_once)
+        writer.transport.abort()
+
+    async with await asyncio.start_server(reset, "127.0.0.1", 0) as server:
+        broken = protocol()
+        broken.url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        with scope(max_cost=1), pytest.raises(LimitExceeded):
+            await ask(broken.model(prices=(0, 400)), retries=2, stream=stream)
