@@ -4,7 +4,7 @@ import asyncio
 import math
 from dataclasses import dataclass, replace
 
-from agent_turn._errors import ProviderError, UsageError
+from agent_turn._errors import LimitExceeded, ProviderError, UsageError
 from agent_turn._media import Pdf
 from agent_turn._media_formats import pdf_text_bytes
 from agent_turn._run import spans
@@ -29,6 +29,8 @@ from agent_turn.models._protocol import ForcingRefused, ModelBase, Reply, Reques
 
 BUDGETED_OUTPUT = 8192
 """Under max_cost, the output limit of a turn that sets none."""
+THINKING_OUTPUT = 4 * BUDGETED_OUTPUT
+"""The same for a model that thinks."""
 PROVIDER_PREAMBLE = 1000
 """Room for the tokens that a provider adds to explain tools."""
 
@@ -47,17 +49,27 @@ class Metered:
         await self.model.load_facts()
         require_sight(self.model, request.media)
         if not (cache := self.model.prompt_cache()):
-            return await self._admitted(request)
+            return await self._afforded(request)
         async with marking(self.model, cache, request) as marked:  # It waits without a slot.
-            return await self._admitted(marked)
+            return await self._afforded(marked)
 
-    async def _admitted(self, request: Request) -> Reply:
+    async def _afforded(self, request: Request) -> Reply:
+        """A model that thinks unasked has room for that only while the budget can pay for it."""
+        if self.model.needs_room_to_think(request.reasoning):
+            try:
+                return await self._admitted(request, THINKING_OUTPUT)
+            except LimitExceeded as error:
+                if error.limit != "max_cost" or request.reasoning:
+                    raise
+        return await self._admitted(request, BUDGETED_OUTPUT)
+
+    async def _admitted(self, request: Request, room: int) -> Reply:
         limits = current_scope.get().limits(self.health)
         claim = Claim(self.model.name)
         if limits.counts_cost:
             read = await _most_read(self.model, request)
             async with self.model.ready():  # Prices may need loading.
-                request, claim.cost = _bounded(self.model, request, read)
+                request, claim.cost = _bounded(self.model, request, read, room)
         if limits.counts_tokens:
             claim.tokens = _likely_tokens(request) + media_tokens(self.model, request.media)
             claim.task = hash(request.prompt.instructions)
@@ -120,17 +132,21 @@ async def _most_read(model: ModelBase, request: Request) -> int:
     return math.ceil(tokens * cache.write) if cache else tokens
 
 
-def _bounded(model: ModelBase, request: Request, read: int) -> tuple[Request, float]:
+def _bounded(model: ModelBase, request: Request, read: int, room: int) -> tuple[Request, float]:
     """The request with a limit on its output, and the most that it can then cost."""
-    thinks = model.needs_room_to_think(request.reasoning)
-    limit = request.max_output_tokens or model.output_limit(BUDGETED_OUTPUT * (4 if thinks else 1))
-    cost = model.highest_price(read, limit)
-    if cost is None:
+    limit = request.max_output_tokens or model.output_limit(room)
+    cost = known_price(model, read, limit)
+    return replace(request, max_output_tokens=limit) if cost else request, cost
+
+
+def known_price(model: ModelBase, input_tokens: int, output_tokens: int) -> float:
+    """What `max_cost` reserves. Raises UsageError if the model has no price."""
+    if (cost := model.highest_price(input_tokens, output_tokens)) is None:
         raise UsageError(
             f"max_cost needs the price of {model.name}, which is not known. Give it with "
             "LiteLLM(..., prices=), or limit the run with max_requests."
         )
-    return replace(request, max_output_tokens=limit) if cost else request, cost
+    return cost
 
 
 def _likely_tokens(request: Request) -> int:

@@ -7,7 +7,15 @@ from aiohttp import web
 from dialects import OPENAI, PROTOCOLS, AnthropicProtocol, DirectProtocol, GeminiProtocol
 from servers import OpenAIProtocol, call, completion, failure, script
 
-from agent_turn import ContextOverflow, LiteLLM, OutputError, ProviderError, Turn, scope
+from agent_turn import (
+    ContextOverflow,
+    LimitExceeded,
+    LiteLLM,
+    OutputError,
+    ProviderError,
+    Turn,
+    scope,
+)
 from agent_turn.models._http.catalog import facts, litellm
 from agent_turn.models._http.rules import Rules
 
@@ -164,6 +172,18 @@ async def test_a_budget_leaves_room_for_thinking_by_default(protocol, name, leve
     with protocol(script(GOOD)) as server, scope(max_cost=5):
         await ask(server.model(name), reasoning=level)
     assert f'tokens": {limit}' in json.dumps(server.requests[0]).lower()
+
+
+async def test_a_small_budget_gives_a_thinking_model_the_usual_limit():
+    with OpenAIProtocol(script(GOOD)) as server:
+        with scope(max_cost=0.25):
+            await ask(server.model("openai/gpt-5"))
+        with scope(max_cost=0.05), pytest.raises(LimitExceeded, match=r"could cost \$0\.1"):
+            await ask(server.model("openai/gpt-5"))
+        with scope(max_cost=0.25), pytest.raises(LimitExceeded):
+            await ask(server.model("openai/gpt-5"), reasoning="high")
+    (request,) = server.requests
+    assert 'tokens": 8192' in json.dumps(request)
 
 
 # No request is made in the next two tests: those routes look for a cloud's credentials.
