@@ -11,7 +11,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, suppre
 from dataclasses import dataclass
 from typing import Generic, cast
 
-from agent_turn._errors import ContextOverflow, ProviderError, UsageError
+from agent_turn._errors import ContextOverflow, ProviderError
 from agent_turn._run import spans
 from agent_turn._run.cache import Cache
 from agent_turn._run.outage import Healths
@@ -19,11 +19,12 @@ from agent_turn._run.plan import require_sight
 from agent_turn._run.scope import current_scope
 from agent_turn._run.standing import Resting, Standing
 from agent_turn._sending.cached import Cached, Outcome, Recorded, Sender
-from agent_turn._sending.meter import Metered
+from agent_turn._sending.meter import Metered, known_price
 from agent_turn._sending.retry import RETRIES, Forcing, Retrying
 from agent_turn.models._fallback.errors import all_failed, moves_on
 from agent_turn.models._fallback.handover import shown_to, signed
 from agent_turn.models._fallback.model import Fallback
+from agent_turn.models._http.remote import Remote
 from agent_turn.models._protocol import Model, ModelBase, Reply, Request
 
 
@@ -52,14 +53,12 @@ async def _require_usable(model: ModelBase, request: Request) -> None:
     if request.media:
         await model.load_facts()
         require_sight(model, request.media)
-    if not current_scope.get().limits().counts_cost:
-        return
-    await model.load_facts()
-    if model.highest_price(1, 1) is None:
-        raise UsageError(
-            f"max_cost needs the price of {model.name}, which is not known. Give it with "
-            "LiteLLM(..., prices=), or limit the run with max_requests."
-        )
+    if request.reasoning and isinstance(model, Remote):
+        await model.load_facts()
+        model.check_options(request)
+    if current_scope.get().limits().counts_cost:
+        await model.load_facts()
+        known_price(model, 1, 1)
 
 
 @dataclass

@@ -117,6 +117,10 @@ class Remote(ModelBase):
     def context_window(self) -> int | None:
         return self._window
 
+    def check_options(self, request: Request) -> None:
+        """Raise the UsageError that sending would, such as for a model that cannot reason."""
+        self._options(request)
+
     async def request(self, request: Request) -> Reply:
         habits = habits_of(self.name, self._base(), self._thinks(request.reasoning))
         falls_back = (

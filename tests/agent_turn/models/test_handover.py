@@ -8,7 +8,7 @@ from dialects import SIGNATURE, AnthropicProtocol, DirectProtocol, GeminiProtoco
 from servers import call, completion, failure, script
 from tool_calls import ask
 
-from agent_turn import Fallback
+from agent_turn import Fallback, UsageError
 
 
 @pytest.mark.parametrize(
@@ -41,3 +41,11 @@ async def test_each_provider_gets_back_only_its_own_thinking(first, second):
     assert all(f"seven {bird}s" in taken_back for bird in counted)
     assert taken_back.count(SIGNATURE) == (first is not DirectProtocol)
     assert "agent_turn_author" not in taken_back
+
+
+async def test_a_stand_in_that_cannot_reason_is_refused_before_it_is_needed():
+    with AnthropicProtocol(script(completion(call("answer", {"value": "done"})))) as server:
+        model = Fallback(server.model(), server.model("openai/gpt-4.1-mini"))
+        with pytest.raises(UsageError, match="mini cannot reason"):
+            await ask(model, reasoning="low")
+    assert not server.requests
