@@ -29,7 +29,7 @@ SUFFIXES: dict[str, Format] = {
     ".pdf": "pdf",
     ".docx": "word",
     **dict.fromkeys([".html", ".htm", ".xhtml"], "html"),
-    ".eml": "email",
+    **dict.fromkeys([".eml", ".mbox", ".mht", ".mhtml"], "email"),
     **dict.fromkeys([".srt", ".vtt"], "subtitles"),
     ".csv": "csv",
     ".tsv": "csv",

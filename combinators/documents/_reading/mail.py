@@ -1,6 +1,7 @@
-"""The text of an e-mail, as a mail program shows it."""
+"""The text of an e-mail, or of a mailbox of them, as a mail program shows it."""
 
 import email.policy
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from email.message import EmailMessage
@@ -13,27 +14,32 @@ from combinators.documents._reading.notes import some
 from combinators.documents._reading.options import Reading
 
 _HEADERS = ("From", "To", "Cc", "Date", "Subject")
+_NEXT_IN_MAILBOX = re.compile(rb"\n(?=From [^\n]*\n[\w-]+:)")
 
 
 def read_mail(name: str, data: bytes, how: Reading) -> str:
     skipped: list[str] = []
+    data = data.removeprefix(b"\xef\xbb\xbf").lstrip()
+    letters = _NEXT_IN_MAILBOX.split(data) if data.startswith(b"From ") else [data]
+    text = "\n\n".join(_letter(name, letter, how, skipped) for letter in letters)
+    if skipped:
+        how.note(f"{name}: skipped attachments: {some(skipped)}. Save them as files to read them.")
+    return text
+
+
+def _letter(name: str, data: bytes, how: Reading, skipped: list[str]) -> str:
     try:
-        message = email.message_from_bytes(
-            data.removeprefix(b"\xef\xbb\xbf").lstrip(), policy=email.policy.default
-        )
+        message = email.message_from_bytes(data, policy=email.policy.default)
         if not message.keys():
             raise InputError(
                 f"{name} is not an e-mail: it does not start with headers. "
                 f"To read it as it is, pass {how.option('format', 'text')}."
             )
-        text = "\n\n".join(filter(None, _message(name, message, how, skipped)))
+        return "\n\n".join(filter(None, _message(name, message, how, skipped)))
     except (InputError, UsageError):
         raise
     except Exception as error:  # The parser has no one class for a malformed header.
         raise InputError(f"{name} is a damaged e-mail: {error}.") from error
-    if skipped:
-        how.note(f"{name}: skipped attachments: {some(skipped)}. Save them as files to read them.")
-    return text
 
 
 def _message(name: str, message: EmailMessage, how: Reading, skipped: list[str]) -> Iterator[str]:

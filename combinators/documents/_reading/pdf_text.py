@@ -104,6 +104,10 @@ def _size(layer: Any, at: int) -> float:
     return float(raw.FPDFText_GetFontSize(layer, at) * math.hypot(matrix.c, matrix.d))
 
 
+def _is_level(layer: Any, at: int) -> bool:
+    return bool(math.cos(raw.FPDFText_GetCharAngle(layer, at)) > 0.7)
+
+
 class _Entry(NamedTuple):
     """What someone put in a form's field, or typed onto the page."""
 
@@ -154,7 +158,7 @@ def _fill_in(characters: list[str], layer: Any, entries: list[_Entry]) -> None:
     if not entries:
         return
     printed = [at for at, character in enumerate(characters) if not character.isspace()]
-    boxes = {at: layer.get_charbox(at, loose=True) for at in printed}
+    boxes = {at: layer.get_charbox(at, loose=True) for at in printed if _is_level(layer.raw, at)}
     after: dict[int, list[str]] = {}
     before: dict[int, list[str]] = {}
     for name, value, box in sorted(entries, key=lambda entry: entry.box.left):

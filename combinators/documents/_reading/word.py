@@ -15,6 +15,13 @@ MAX_MARKUP_MEGABYTES = 20
 """Of the XML in one file, which takes many times its size in memory once it is parsed."""
 
 _STYLES = "p[style-name='Title'] => h1:fresh"
+_UNKNOWN_TO_MAMMOTH = {
+    rb"(</?w:)(?:fldSimple|dir|bdo)\b": rb"\1smartTag",
+    rb"(</?w:)cr\b": rb"\1br",
+    rb"(</?w:)ptab\b": rb"\1tab",
+}
+"""Tags that it would drop with their text, such as a date's field, and like ones that it reads."""
+
 _LEFT_OUT = {
     "comments": r"word/comments\d*\.xml",
     "pictures": "word/media/.+",
@@ -26,9 +33,10 @@ _LEFT_OUT = {
 def read_word(name: str, data: bytes, how: Reading) -> str:
     if not data.startswith(ZIP):
         raise InputError(f"{name} is not a Word file. Name its format, or correct its suffix.")
-    parts = zipfile.ZipFile(io.BytesIO(data)).infolist()
-    markup = sum(part.file_size for part in parts if part.filename.endswith((".xml", ".rels")))
-    if markup > MAX_MARKUP_MEGABYTES * 10**6:
+    archive = zipfile.ZipFile(io.BytesIO(data))
+    parts = archive.infolist()
+    markup = [part for part in parts if part.filename.endswith((".xml", ".rels"))]
+    if sum(part.file_size for part in markup) > MAX_MARKUP_MEGABYTES * 10**6:
         raise InputError(
             f"{name} holds more than {MAX_MARKUP_MEGABYTES} MB of Word's markup. "
             "Split it, or save it as PDF."
@@ -36,7 +44,7 @@ def read_word(name: str, data: bytes, how: Reading) -> str:
     mammoth = library("mammoth", name)
     try:
         converted = mammoth.convert_to_html(
-            io.BytesIO(data),
+            _respelled(archive, markup),
             style_map=_STYLES,
             include_embedded_style_map=False,
             external_file_access=False,
@@ -55,6 +63,16 @@ def read_word(name: str, data: bytes, how: Reading) -> str:
     if left_out:
         how.note(f"{name}: skipped its {some(list(dict.fromkeys(left_out)))}.")
     return markdown(_without_false_numbers(converted.value))
+
+
+def _respelled(archive: zipfile.ZipFile, markup: list[zipfile.ZipInfo]) -> io.BytesIO:
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as copy:
+        for part in markup:
+            xml = archive.read(part)
+            for tag, known in _UNKNOWN_TO_MAMMOTH.items():
+                xml = re.sub(tag, known, xml)
+            copy.writestr(part.filename, xml)
+    return file
 
 
 def _without_false_numbers(html: str) -> str:

@@ -1,0 +1,78 @@
+"""Does the time to read a file grow in line with its size? Exits with 1 if it does not.
+
+Name suffixes to measure only those: python benchmarks/reading.py .pdf .html
+"""
+
+import gzip
+import sys
+import tempfile
+import time
+import timeit
+from email.message import EmailMessage
+from pathlib import Path
+
+from combinators.documents import read
+
+sys.path.append(str(Path(__file__).parent.parent / "tests" / "support"))
+from sample_documents import docx, lines, paragraph, pdf, table
+
+MOST = 13
+ROWS = [["Town", "Boats"], *([f"Harbour {n}", str(n)] for n in range(5))]
+
+
+def sentences(page):
+    """About a page of text, with words that no other page has."""
+    word = "".join(chr(ord("a") + int(digit)) for digit in str(page))
+    return [f"The lamp at {word} was lit at dusk, and burned for {n} hours." for n in range(40)]
+
+
+def html(pages):
+    rows = "".join(f"<tr><td>{town}<td>{boats}" for town, boats in ROWS)
+    return "".join(
+        f"<h2>Log {page}</h2><p>{'<p>'.join(sentences(page))}<table>{rows}</table>"
+        for page in range(pages)
+    ).encode()
+
+
+def word(pages):
+    return docx("".join("".join(map(paragraph, sentences(n))) + table(*ROWS) for n in range(pages)))
+
+
+def mail(pages):
+    message = EmailMessage()
+    message["Subject"] = "The log"
+    message.set_content(html(pages).decode(), subtype="html")
+    return bytes(message)
+
+
+def subtitles(pages):
+    said = enumerate(line for page in range(pages) for line in sentences(page))
+    return "".join(f"{n}\n00:00:01,000 --> 00:00:02,000\n{line}\n\n" for n, line in said).encode()
+
+
+# For each suffix: what makes a file of a given size, and the size of a usual file.
+MAKERS = {
+    ".pdf": (lambda pages: pdf(*(lines(*sentences(page)) for page in range(pages))), 10),
+    ".docx": (word, 10),
+    ".html": (html, 20),
+    ".html.gz": (lambda pages: gzip.compress(html(pages)), 20),
+    ".eml": (mail, 5),
+    ".srt": (subtitles, 30),
+}
+
+
+def timed(suffix, data):
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, f"sample{suffix}")).write_bytes(data)
+        timer = timeit.Timer(lambda: read(path, on_note=lambda _: None), timer=time.process_time)
+        return min(timer.repeat(repeat=5, number=1))
+
+
+if __name__ == "__main__":
+    ratios = []
+    for suffix in sys.argv[1:] or MAKERS:
+        make, usual = MAKERS[suffix]
+        small, large = timed(suffix, make(usual)), timed(suffix, make(10 * usual))
+        ratios.append(large / small)
+        print(f"{suffix:9} {small:6.3f} s, ten times the file {large:6.3f} s: {large / small:.1f}")
+    sys.exit(max(ratios) > MOST)
