@@ -81,14 +81,14 @@ class InputRow(NamedTuple):
 class Reader:
     columns: Annotated[
         list[str] | None,
-        flag("Input", "--column NAME", "Use only this CSV column or JSON field. Repeatable."),
+        flag("Input", "--column NAME", "Use only this column or JSON field. Repeatable."),
     ] = None
     header: Annotated[
         bool | None,
         flag(
             "Input",
             "--header/--no-header",
-            "Whether a CSV file names its columns; if not, they are 1, 2, ... By default, as its "
+            "Whether a table names its columns; if not, they are 1, 2, ... By default, as its "
             "rows show.",
             show_default=False,
         ),
@@ -108,9 +108,12 @@ class Reader:
         flag(
             "Input",
             "--skip-odd-rows/--keep-odd-rows",
-            "What to do with CSV rows that look like totals, units or a footer.",
+            "What to do with rows that look like totals, units or a footer.",
             show_default=False,
         ),
+    ] = None
+    sheet: Annotated[
+        str | None, flag("Input", "--sheet NAME", "Read only this sheet of a workbook.")
     ] = None
     format: Annotated[
         Format | None,

@@ -2,4 +2,6 @@
 
 from typing import Literal
 
-Format = Literal["text", "pdf", "word", "html", "email", "subtitles", "csv", "jsonl", "json"]
+Format = Literal[
+    "text", "pdf", "word", "html", "email", "subtitles", "csv", "excel", "parquet", "jsonl", "json"
+]

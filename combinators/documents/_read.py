@@ -19,6 +19,7 @@ def read(
     header: bool | None = None,
     quoting: bool | None = None,
     skip_odd_rows: bool = False,
+    sheet: str | None = None,
     format: Format | None = None,
     encoding: str | None = None,
     gitignore: bool = True,
@@ -33,9 +34,10 @@ def read(
         paths: One or several files or folders. "-" is standard input.
         rows: Give a Document for each row of a table, named by its line, as in "sales.csv:3".
         columns: Keep only these columns of a table.
-        header: Whether a CSV file names its columns. By default, as its rows show.
+        header: Whether a table names its columns. By default, as its rows show.
         quoting: Whether quotation marks enclose CSV fields, as they do by default, or are text.
-        skip_odd_rows: Leave out CSV rows that look like totals, units or a footer.
+        skip_odd_rows: Leave out rows that look like totals, units or a footer.
+        sheet: Read only this sheet of a workbook. By default, all that are not hidden.
         format: The format of every file. By default, each file's suffix decides.
         encoding: The encoding of every file, such as "cp1252". By default, Unicode.
         gitignore: Whether to skip the files of a folder that git ignores.
@@ -52,6 +54,7 @@ def read(
         header=header,
         quoting=quoting,
         skip_odd_rows=skip_odd_rows,
+        sheet=sheet,
         format=format,
         encoding=encoding,
         gitignore=gitignore,

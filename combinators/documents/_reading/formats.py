@@ -20,6 +20,7 @@ from combinators.documents._reading.notes import Notify, some
 from combinators.documents._reading.options import Reading
 from combinators.documents._reading.pdf import read_pdf
 from combinators.documents._reading.scans import read_picture
+from combinators.documents._reading.sheets import read_parquet, read_workbook
 from combinators.documents._reading.signatures import PICTURE, refuse_unreadable
 from combinators.documents._reading.subtitles import read_subtitles
 from combinators.documents._reading.word import read_word
@@ -33,6 +34,8 @@ SUFFIXES: dict[str, Format] = {
     **dict.fromkeys([".srt", ".vtt"], "subtitles"),
     ".csv": "csv",
     ".tsv": "csv",
+    **dict.fromkeys([".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"], "excel"),
+    ".parquet": "parquet",
     ".jsonl": "jsonl",
     ".ndjson": "jsonl",
     ".json": "json",
@@ -49,6 +52,8 @@ _TEXT_READERS: dict[Format, Callable[[str, bytes, Reading], str]] = {
     "email": read_mail,
     "subtitles": read_subtitles,
 }
+
+_PACKED_READERS = {"excel": read_workbook, "parquet": read_parquet}
 
 _OUTER_FENCES = re.compile(rf"(?m)\A(\s*){FENCE} *$|^{FENCE}(?=\s*\Z)")
 
@@ -72,7 +77,10 @@ def read(paths: Sequence[Path], how: Reading) -> list[tuple[File, Content]]:
             data = gunzip(file.name, data) if data.startswith(GZIP) else data
             used += check_zip(file.name, data) if data.startswith(ZIP) else len(data)
             if room(used) >= 0:
-                found.append((file, _parse(file, data, how)))
+                contents = _contents(file, data, how)
+                found += [(file, content) for content in contents]
+                if _format(file, data, how) == "parquet":
+                    used += sum(len(str(row.value)) for row in contents[0].segments)
         except InputError as error:
             if not file.in_folder:
                 raise
@@ -83,6 +91,13 @@ def read(paths: Sequence[Path], how: Reading) -> list[tuple[File, Content]]:
         hint = f" To read what git ignores, pass {option}." if IGNORED in skipped else ""
         raise InputError(f"There is no file to read in {some(list(map(str, paths)))}.{hint}")
     return found
+
+
+def _contents(file: File, data: bytes, how: Reading) -> list[Content]:
+    if data and (reader := _PACKED_READERS.get(_format(file, data, how))):
+        tables = reader(file.name, data, how)
+        return [_select(one, how.columns, how.note) for one in tables] if how.columns else tables
+    return [_parse(file, data, how)]
 
 
 def _parse(file: File, data: bytes, how: Reading) -> Content:
@@ -119,6 +134,10 @@ def _parse(file: File, data: bytes, how: Reading) -> Content:
 def _format(file: File, data: bytes, how: Reading) -> Format:
     if data.startswith(b"%PDF-"):
         return "pdf"
+    if data.startswith(b"PAR1") and data.endswith(b"PAR1"):
+        return "parquet"
+    if data.startswith(ZIP) and b"xl/workbook" in data and b"word/document" not in data:
+        return "excel"
     unnamed: Format = "word" if data.startswith(ZIP) and b"word/document" in data else "text"
     return how.format or SUFFIXES.get(file.suffix, unnamed)
 

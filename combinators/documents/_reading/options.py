@@ -20,6 +20,7 @@ class Reading:
     header: bool | None = None
     quoting: bool | None = None
     skip_odd_rows: bool | None = None
+    sheet: str | None = None
     format: Format | None = None
     encoding: str | None = None
     gitignore: bool = True

@@ -14,7 +14,7 @@ SAMPLE = 30
 _FIGURE = re.compile(r"[-+\u2212$€£#( ]{0,3}\.?\d[\d\s.,:/%+'TZ$€£)-]*")
 _AMOUNT = re.compile(r"([^\w.,]*)(\d[\d\s.,']*)[^\d\s]{0,3}")
 _ADDRESS = re.compile(r"[^\s@]+@[^\s@]+|https?://\S+")
-_MISSING = re.compile(r"(?i)\W*|#?n/?a|nan|null|none")
+_MISSING = re.compile(r"(?i)[-\u2013\u2014?.]*|#?n/?a|nan|null|none")
 _TOTAL = re.compile(r"(?i)(grand |sub-?)?(total|sum)s?\b[\W\d]*")
 
 

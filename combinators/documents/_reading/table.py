@@ -69,9 +69,11 @@ def without_odd_rows(
         return rows
     lines = some(list(map(str, sorted(odd))))
     if not how.skip_odd_rows:
+        keep = "--keep-odd-rows" if how.has_flags else "skip_odd_rows=False"
+        skip = "--skip-odd-rows" if how.has_flags else "skip_odd_rows=True"
         raise UsageError(
             f"Line {lines} of {name} could be totals, units or a footer, and not data: "
-            f"{_quoted(odd[min(odd)])}. Pass --skip-odd-rows or --keep-odd-rows."
+            f"{_quoted(odd[min(odd)])}. Pass {skip} or {keep}."
         )
     how.note(f"{name}: skipped totals, units and footers, on line {lines}.")
     return [row for row in rows if row.line not in odd]
@@ -102,7 +104,7 @@ def _header(name: str, rows: Sequence[Row], after_gaps: set[int], how: Reading) 
     if names and how.rows_are_items:
         raise UsageError(
             f"Line {rows[start].line} of {name} could be a header or data: {_quoted(rows[start])}. "
-            "Pass --header or --no-header."
+            f"Pass {how.option('header', True)} or {how.option('header', False)}."
         )
     return None
 
