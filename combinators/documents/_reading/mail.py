@@ -43,7 +43,9 @@ def _letter(name: str, data: bytes, how: Reading, skipped: list[str]) -> str:
 
 
 def _message(name: str, message: EmailMessage, how: Reading, skipped: list[str]) -> Iterator[str]:
-    yield "\n".join(f"{header}: {message[header]}" for header in _HEADERS if message[header])
+    yield "\n".join(
+        f"{header}: {message[header]}".strip() for header in _HEADERS if message[header]
+    )
     yield from _body(name, message, how, skipped)
 
 
@@ -67,6 +69,8 @@ def _body(name: str, part: Any, how: Reading, skipped: list[str]) -> Iterator[st
 
 
 def _text(name: str, part: Any, how: Reading) -> str:
+    if packing := part["Content-Transfer-Encoding"]:  # Python does not know "base64 " as base64.
+        part.replace_header("Content-Transfer-Encoding", packing.cte)
     declared = replace(how, encoding=how.encoding or part.get_content_charset())
     try:
         text = decode(name, part.get_payload(decode=True), declared)

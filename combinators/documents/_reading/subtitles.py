@@ -52,5 +52,5 @@ def _without_styles(lines: Iterator[str]) -> Iterator[str]:
         return "" if speaker == before else f"{speaker}: "
 
     for line in lines:
-        if words := html.unescape(_STYLE.sub("", _VOICE.sub(name_once, line))).strip():
-            yield words
+        if words := html.unescape(_STYLE.sub("", _VOICE.sub(name_once, line))).split():
+            yield " ".join(words)

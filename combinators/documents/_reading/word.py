@@ -14,13 +14,14 @@ from combinators.documents._reading.options import Reading
 MAX_MARKUP_MEGABYTES = 20
 """Of the XML in one file, which takes many times its size in memory once it is parsed."""
 
-_STYLES = "p[style-name='Title'] => h1:fresh"
+_STYLES = "p[style-name='Title'] => h1:fresh\nhighlight[color='hidden'] => !"
 _UNKNOWN_TO_MAMMOTH = {
     rb"(</?w:)(?:fldSimple|dir|bdo)\b": rb"\1smartTag",
     rb"(</?w:)cr\b": rb"\1br",
     rb"(</?w:)ptab\b": rb"\1tab",
+    rb'<w:vanish(?: w:val="(?:1|true|on)")? ?/>': rb'<w:highlight w:val="hidden"/>',
 }
-"""Tags that it would drop with their text, such as a date's field, and like ones that it reads."""
+"""Tags that mammoth passes over, such as a date's field or hidden text, as ones that it knows."""
 
 _LEFT_OUT = {
     "comments": r"word/comments\d*\.xml",

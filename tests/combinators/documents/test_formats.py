@@ -164,6 +164,14 @@ def test_the_text_of_word_fields_and_links_is_kept():
     assert text_of("a.docx", docx(paragraph(run("See ") + field + link))) == "See clause 4 above"
 
 
+def test_hidden_text_in_word_is_left_out():
+    runs = "".join(
+        f"<w:r><w:rPr>{mark}</w:rPr><w:t>{text}</w:t></w:r>"
+        for mark, text in [("<w:vanish/>", "Draft."), ('<w:vanish w:val="0"/>', "Fog.")]
+    )
+    assert text_of("a.docx", docx(paragraph(runs))) == "Fog."
+
+
 HTML = {
     "<style>p{}</style><script>x=1</script><p>Caf&eacute; &gt;\n 5%<!-- no -->": "Café > 5%",
     "<title>Log</title><h2>At <b>dawn</b></h2>Fog<br>lifts": "# Log\n\n## At dawn\n\nFog\nlifts",
@@ -219,6 +227,8 @@ def mail(subject, text, **options):
 def test_an_email_is_decoded(cte):
     message = mail("Rückgabe", "250 € für Sie.", cte=cte, charset="iso-8859-15")
     assert text_of("a.eml", bytes(message)) == "Subject: Rückgabe\n\n250 € für Sie."
+    padded = bytes(message).replace(cte.encode(), f"{cte} ".encode())
+    assert text_of("a.eml", padded).endswith("250 € für Sie.")
 
 
 def test_an_email_gives_its_fullest_body_and_what_it_forwards_and_names_attachments(caplog):
@@ -246,7 +256,7 @@ SUBTITLES = {
     "3\r\n00:00:06,000 --> 00:00:07,000\r\neuros.\r\n- No?\r\n- No?": (
         "It will not cost 250 euros.\n\n- No?\n\n- No?"
     ),
-    "WEBVTT\n\nintro\n00:01.000 --> 00:02.000 line:0\n<v Chair>We will not</v>\n\nNOTE check\n\n"
+    "WEBVTT\n\nintro\n00:01.000 --> 00:02.000 line:0\n<v Chair>We will&nbsp;not</v>\n\nNOTE x\n\n"
     "b/1\n00:02.000 --> 00:03.000\n<v Chair>close.</v>\n\n"
     "00:03.000 --> 00:04.000\n<v Clerk>Q&amp;A next.": (
         "Chair: We will not close.\n\nClerk: Q&A next."
