@@ -4,12 +4,18 @@ Name suffixes to measure only those: python benchmarks/reading.py .pdf .html
 """
 
 import gzip
+import io
+import json
+import os
 import sys
 import tempfile
 import time
 import timeit
 from email.message import EmailMessage
 from pathlib import Path
+
+import openpyxl
+import pyarrow.parquet
 
 from combinators.documents import read
 
@@ -50,6 +56,31 @@ def subtitles(pages):
     return "".join(f"{n}\n00:00:01,000 --> 00:00:02,000\n{line}\n\n" for n, line in said).encode()
 
 
+def tickets(rows):
+    return [{"id": n, "sum": n % 97 + 0.25, "text": f"Parcel {n} is late."} for n in range(rows)]
+
+
+def cells(rows):
+    return [["id", "sum", "text"], *(list(row.values()) for row in tickets(rows))]
+
+
+def separated(separator, rows):
+    return "".join(f"{separator.join(map(str, row))}\n" for row in cells(rows)).encode()
+
+
+def excel(rows):
+    book = openpyxl.Workbook()
+    for row in cells(rows):
+        book.active.append(row)
+    book.save(file := io.BytesIO())
+    return file.getvalue()
+
+
+def parquet(rows):
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(tickets(rows)), file := io.BytesIO())
+    return file.getvalue()
+
+
 # For each suffix: what makes a file of a given size, and the size of a usual file.
 MAKERS = {
     ".pdf": (lambda pages: pdf(*(lines(*sentences(page)) for page in range(pages))), 10),
@@ -57,14 +88,26 @@ MAKERS = {
     ".html": (html, 20),
     ".html.gz": (lambda pages: gzip.compress(html(pages)), 20),
     ".eml": (mail, 5),
+    ".csv": (lambda rows: separated(",", rows), 2000),
+    ".tsv": (lambda rows: separated("\t", rows), 2000),
+    ".jsonl": (lambda rows: "\n".join(map(json.dumps, tickets(rows))).encode(), 2000),
+    ".xlsx": (excel, 2000),
+    ".parquet": (parquet, 2000),
     ".srt": (subtitles, 30),
 }
+
+
+def cpu_seconds():
+    """With those of the process that unpacks a workbook or a Parquet file."""
+    return time.process_time() + os.times().children_user + os.times().children_system
 
 
 def timed(suffix, data):
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, f"sample{suffix}")).write_bytes(data)
-        timer = timeit.Timer(lambda: read(path, on_note=lambda _: None), timer=time.process_time)
+        timer = timeit.Timer(
+            lambda: read(path, skip_odd_rows=True, on_note=lambda _: None), timer=cpu_seconds
+        )
         return min(timer.repeat(repeat=5, number=1))
 
 
