@@ -4,8 +4,7 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import takewhile
-from statistics import median_high, mode
+from statistics import median_high
 from typing import NamedTuple
 
 SAMPLE = 30
@@ -61,36 +60,33 @@ def full_width(rows: Sequence[Row]) -> int:
     return median_high([n for row in rows[:SAMPLE] if (n := len(row.filled)) > 1] or [1])
 
 
-def more_headers(rows: Sequence[Row]) -> Iterator[Row]:
-    """The rows at the top that go on naming the columns, as units and a survey's questions do."""
-
-    def is_header(index: int) -> bool:
+def odd_rows(rows: Sequence[Row], under_header: bool) -> Iterator[Row]:
+    """The rows that may be more of the header, a note or totals."""
+    for index, row in enumerate(rows[: 3 * under_header]):
         names, values = signs(rows, index)
-        has_evidence = len(rows) > index + 2 or names == len(rows[index].filled)
-        return names > values and has_evidence
+        if names <= values or (len(rows) < index + 3 and names < len(row.filled)):
+            break
+        yield row
+    yield from _notes(rows)
+    yield from _totals(rows)
 
-    return (rows[index] for index in takewhile(is_header, range(min(len(rows), 3))))
 
-
-def notes(rows: Sequence[Row]) -> Iterator[Row]:
+def _notes(rows: Sequence[Row]) -> Iterator[Row]:
     """The rows that fill only the first column, unless that looks like a record with blanks."""
-    width = full_width(rows)
-    if not (full := [row.cells for row in rows if len(row.filled) > 1][:SAMPLE]):
+    if not (record := next((row for row in rows if len(row.filled) > 1), None)):
         return
-    first = min(cells.index(next(filter(None, cells))) for cells in full)
-    usual = mode(kind(cells[first]) for cells in full)
-    longest = max(len(cells[first]) for cells in full)
+    label = record.filled[0]
+    first, is_wide = record.cells.index(label), full_width(rows) > 2
     for row in rows:
         if len(row.filled) == 1 and any(row.cells[: first + 1]):
             [cell] = row.filled
-            is_prose = ": " in cell or len(cell) > 2 * longest
-            if kind(cell) != usual or (
-                not usual and (is_prose or width > 2 or row.cells == [cell])
-            ):
+            is_prose = ": " in cell or cell.count(" ") > label.count(" ") + 1
+            stands_out = is_wide or is_prose or len(row.cells) == 1
+            if kind(cell) != kind(label) or (not kind(cell) and stands_out):
                 yield row
 
 
-def totals(rows: Sequence[Row]) -> Iterator[Row]:
+def _totals(rows: Sequence[Row]) -> Iterator[Row]:
     """The rows called Total, and those that add up the rows above, or those since the last such."""
     has_commas = any(
         re.search(r"\d,\d\d?\W*$", cell) for row in rows[:SAMPLE] for cell in row.cells

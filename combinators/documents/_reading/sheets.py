@@ -69,7 +69,7 @@ def read_parquet(name: str, data: bytes, how: Reading) -> list[Content]:
         Row(number, ["" if value is None else str(value).strip() for value in row])
         for number, row in enumerate(values, 1)
     ]
-    if not (kept := without_odd_rows(name, rows, how)):
+    if not (kept := without_odd_rows(name, rows, how, has_header=False)):
         raise InputError(f"{name} has no rows.")
     how.note(f"{name}: {count(len(kept), 'row')}, with the columns {some(columns)}.")
     records = [Segment(n, dict(zip(columns, values[n - 1], strict=True))) for n, _ in kept]

@@ -9,19 +9,10 @@ from agent_turn import InputError, UsageError
 from combinators.documents._reading.content import Segment
 from combinators.documents._reading.notes import count, some
 from combinators.documents._reading.options import Reading
-from combinators.documents._reading.rows import (
-    SAMPLE,
-    Row,
-    full_width,
-    kind,
-    more_headers,
-    notes,
-    signs,
-    totals,
-)
+from combinators.documents._reading.rows import SAMPLE, Row, full_width, kind, odd_rows, signs
 
 
-def read_table(name: str, rows: Sequence[Row], how: Reading) -> list[Segment]:
+def read_table(name: str, rows: list[Row], how: Reading) -> list[Segment]:
     """Each row of data as a dict of its cells."""
     if not (filled := [row for row in rows if any(row.cells)]):
         return []
@@ -45,7 +36,7 @@ def read_table(name: str, rows: Sequence[Row], how: Reading) -> list[Segment]:
             f"{header.line} names {len(header.cells)}. Quote text that holds the separator, name "
             f"every column, or pass {how.option('header', False)} if that line is no header."
         )
-    rows = without_odd_rows(name, rows, how, under_header=start is not None)
+    rows = without_odd_rows(name, rows, how, has_header=start is not None)
     used = {n for row in [header, *rows] for n, cell in enumerate(row.cells) if cell}
     columns = {n: column for n, column in enumerate(unique(header.cells)) if n in used}
     if rows:
@@ -57,14 +48,10 @@ def read_table(name: str, rows: Sequence[Row], how: Reading) -> list[Segment]:
     ]
 
 
-def without_odd_rows(
-    name: str, rows: Sequence[Row], how: Reading, *, under_header: bool = False
-) -> Sequence[Row]:
+def without_odd_rows(name: str, rows: list[Row], how: Reading, has_header: bool) -> list[Row]:
     if not (how.rows_are_items if how.skip_odd_rows is None else how.skip_odd_rows):
         return rows
-    filled = [row for row in rows if any(row.cells)]
-    headers = more_headers(filled) if under_header else ()
-    odd = {row.line: row for row in [*headers, *notes(filled), *totals(filled)]}
+    odd = {row.line: row for row in odd_rows([row for row in rows if row.filled], has_header)}
     if not odd:
         return rows
     lines = some(list(map(str, sorted(odd))))

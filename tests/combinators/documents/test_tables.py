@@ -54,6 +54,7 @@ def test_blank_and_repeated_names_lose_no_cell(text, columns):
         ("a,n\nx,10\ny,20\nNord,30\nz,5\nw,7\nSüd,12\nGesamt,42", "4, 7, 8"),
         ('town,boats,crew\nOban,12,340\nWick,7,90\n"Note: last year.",,', "4"),
         ("id,n\n1,5\n4,6\nDraft,", "4"),
+        ("name,city\nAnn,Berlin\nBob,Paris\nConfidential", "4"),
         ("id,price\n,$\n1,5\n4,6", "2"),
         ('At,Q1\nStart,Why?\n"{""id"":""at""}",{}\n2025-03-01,Cost\n2025-03-02,Time', "2, 3"),
     ],
