@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 
 from agent_turn import Fallback, LiteLLM, Model, OpenAIServer, UsageError
 from agent_turn._run.scope import turn_defaults
+from agent_turn.models._identity.built_in import provider_of
 from agent_turn.models._protocol import Reasoning
 from agent_turn.models._resolve import names_in
 from agent_turn.models._single import split_server
@@ -136,9 +137,12 @@ class ModelFlags:
 
 
 def _server(text: str) -> str:
-    """Its URL, or else its provider."""
+    """Its URL, or else its provider. A name that shows neither shares a server with no other."""
     name, url = split_server(text)
-    return url.rstrip("/") if url else name.partition("/")[0] if "/" in name else "openai"
+    if url:
+        return url.rstrip("/")
+    provider = provider_of(name, {})
+    return name if provider == "litellm" else provider
 
 
 def _amounts(text: str) -> tuple[float, float]:

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import cli_fixtures
 import pytest
+from dialects import AnthropicProtocol
 from paths import ROOT
 from servers import KEY, OpenAIProtocol, call, completion, failure
 
@@ -58,6 +59,17 @@ def test_a_fallback_answers_and_is_not_sent_the_first_models_key(extract, monkey
     assert (ended.code, len(second.requests)) == (0, 2)
     assert (first.keys, second.keys) == ({"Bearer own-key"}, {None})
     assert "$0.0100" in ended.err
+
+
+def test_a_bare_name_shares_no_key_with_another_provider(extract, monkeypatch):
+    monkeypatch.setenv("OWN", KEY)
+    monkeypatch.setenv("OPENAI_API_KEY", "usual-key")
+    no_credit = AnthropicProtocol(lambda body: failure(402, "no credit"))
+    with no_credit as first, Open() as second:
+        monkeypatch.setenv("ANTHROPIC_API_BASE", first.url)
+        monkeypatch.setenv("OPENAI_BASE_URL", second.url)
+        ended = extract("--model", "claude-haiku-4-5,openai/gpt-4.1-mini", "--api-key-env", "OWN")
+    assert (ended.code, second.keys) == (0, {"Bearer usual-key"})
 
 
 @pytest.mark.parametrize("batch", ["1", "2"])
