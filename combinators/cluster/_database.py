@@ -26,7 +26,7 @@ _CONNECT_SECONDS = 10
 _OUTAGE_SECONDS = 60
 _LOCK = int.from_bytes(b"AgTn")
 
-# The first databases of format 1 lack this column, and their programs ignore it.
+# schema.sql is format 1 as released. This column is added to it, and older programs ignore it.
 _HAS_WRITES = """
 SELECT 1 FROM pg_attribute
 WHERE attrelid = 'agent_turn.runs'::regclass AND attname = 'cache_write_tokens'

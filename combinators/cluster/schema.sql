@@ -24,8 +24,7 @@ CREATE TABLE agent_turn.runs (
     output_tokens bigint NOT NULL DEFAULT 0,
     cached_tokens bigint NOT NULL DEFAULT 0,
     reasoning_tokens bigint NOT NULL DEFAULT 0,
-    cost float8 DEFAULT 0, -- NULL once a price was unknown.
-    cache_write_tokens bigint NOT NULL DEFAULT 0
+    cost float8 DEFAULT 0 -- NULL once a price was unknown.
 );
 
 -- A worker asks, the coordinator answers, the worker settles, and the coordinator deletes the row.
