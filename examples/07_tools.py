@@ -10,9 +10,9 @@ from agent_turn import Turn
 
 
 class Finding(BaseModel):
+    path: str = Field(description="The file that you read.")
+    copied_line: str = Field(min_length=1, description="The most telling line of that file.")
     answer: str
-    path: str = Field(description="The file that shows the answer.")
-    quote: str = Field(min_length=1, description="One line of it that does, word for word.")
 
 
 def days_between(start: date, end: date) -> int:
@@ -26,9 +26,9 @@ def main(folder: Path, question: str) -> None:
         path = (folder / finding.path).resolve()
         if not (path.is_relative_to(folder.resolve()) and path.is_file()):
             raise ValueError(f"there is no file {finding.path}")
-        before, found, _ = path.read_text(encoding="utf-8").partition(finding.quote.strip())
+        before, found, _ = path.read_text(encoding="utf-8").partition(finding.copied_line.strip())
         if not found:
-            raise ValueError(f"the quote must be one whole line of {finding.path}")
+            raise ValueError(f"copied_line must be the text of one line of {finding.path}")
         return before.count("\n") + 1
 
     def is_true_quote(question: str, finding: Finding) -> None:
@@ -37,7 +37,7 @@ def main(folder: Path, question: str) -> None:
     look_up = Turn(
         str,
         Finding,
-        instructions="Answer the question from the files, and quote the line that shows it.",
+        instructions="Answer the question from the files, and copy a line that you used.",
         cwd=folder,  # Adds read, grep, find and ls.
         tools=[days_between],
         max_steps=10,

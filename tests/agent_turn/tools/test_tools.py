@@ -322,7 +322,7 @@ def test_the_example(tmp_path, capsys):
     (tmp_path / "log.txt").write_text("Lamp lit.\nLens cleaned on 2024-03-01.\n")
     steps = call("grep", pattern="Lens"), call("days_between", start="2024-03-01", end="2024-03-11")
     cited = [("no.txt", "Lens cleaned"), ("log.txt", "Lens washed"), ("log.txt", "Lens cleaned")]
-    answers = ({"answer": "10", "path": path, "quote": quote} for path, quote in cited)
+    answers = ({"answer": "10", "path": path, "copied_line": quote} for path, quote in cited)
     model = ScriptedModel(Reply(steps), *answers)
     with scope(model=model):
         example["main"](tmp_path, "How long had the lens been clean on 11 March?")
