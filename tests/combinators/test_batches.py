@@ -441,3 +441,11 @@ async def test_answers_whose_numbers_are_shifted_go_to_no_item():
 
     found = await pmap(list("abcd"), extractor(Echo, batch=4, model=FunctionModel(respond)))
     assert [one.word for one in found] == list("abcd")
+
+
+async def test_a_lone_fields_description_follows_the_items():
+    class Mood(BaseModel):
+        mood: str = Field(description="One word.")
+
+    await pmap(list("ab"), extractor(Mood, batch=2, model=(model := RandomModel())))
+    assert "mood of each item? One word." in model.requests[0].input["question"]

@@ -38,7 +38,9 @@ _WHAT_THEMES = "What is the main subject of each group? Describe it in at most t
 
 # The bounds are well above what the instructions ask for, since a re-ask costs a request.
 class Subject(BaseModel):
-    category: Annotated[str, StringConstraints(strip_whitespace=True, max_length=80)]
+    category: Annotated[str, StringConstraints(strip_whitespace=True, max_length=80)] = Field(
+        description="Say what it is about, in a specific noun phrase of two to four words."
+    )
     """Under the name "subject" or "label", a small model copies the item."""
 
 
