@@ -10,14 +10,8 @@ from typing import NamedTuple
 import regex
 
 from combinators._facts.figures import FIGURE, NUMBER_WORDS, figure_of, normal
+from combinators.documents._language import ENGLISH_STOP_WORDS
 
-_ENGLISH = """
-    a about above after again all also am an and any are as at be because been before being below
-    between both but by can could did do does doing down during each few for from further had has
-    have having he her here hers him his how i if in into is it its just may me might more most much
-    must my of off on once only or other our out over own same shall she should so some such than
-    that the their them then there these they this those through to too under until up upon us very
-    was we were what when where which while who whom why will with would yet you your"""
 _GERMAN = """
     aber als am an auch auf aus bei bis das dass dem den der des die doch durch ein eine einem einen
     einer eines er es für hat haben hatte ich ihr im in ist mit nach noch oder sehr sein sich sie
@@ -31,8 +25,11 @@ _SPANISH = """
 _NEGATIONS = """
     not no never none nobody nothing nowhere neither nor cannot without
     nicht kein keine keinen keiner keinem nie niemals ohne pas jamais aucun aucune sans
-    nunca não niet geen inte ikke не нет ни 안 못 않"""
-_STOP_WORDS = [frozenset(each.split()) for each in (_ENGLISH, _GERMAN, _FRENCH, _SPANISH)]
+    nunca não niet geen inte ikke не нет ни 안 못 않 नहीं لا لم لن ليس"""
+_STOP_WORDS = [
+    ENGLISH_STOP_WORDS,
+    *(frozenset(one.split()) for one in (_GERMAN, _FRENCH, _SPANISH)),
+]
 NEGATIONS = frozenset(_NEGATIONS.split())
 
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}ー"
@@ -108,6 +105,6 @@ def _clauses(text: str, numbers: set[Decimal]) -> Iterator[list[str]]:
             clause += [a + b for a, b in itertools.pairwise(run)] or [run]
         elif word in NUMBER_WORDS:
             clause.append(str(NUMBER_WORDS[word]))
-        elif word not in stop_words and word not in _STOP_WORDS[0]:
+        elif word not in stop_words and word not in ENGLISH_STOP_WORDS:
             clause.append(_ENDING.sub("", word)[:_STEM] if word.isalpha() else word)
     yield clause

@@ -44,7 +44,7 @@ def extract(
     """Print each row with new fields that the model fills in."""
     if as_csv and runner.json and not runner.plan:
         raise UsageError("Pass --csv or --json, not both.")
-    rows, read = reader.rows(files, each), as_extractor(load(fields), batch, "MODEL")
+    rows, read = reader.rows(files, runner, each), as_extractor(load(fields), batch, "MODEL")
     if not (asked := [row for row in rows if row.value is not ABSENT]):
         raise InputError("No row has anything under --column.")
 

@@ -57,8 +57,8 @@ def fold(
     runner: FoldRunner,
 ) -> None:
     """Merge items into one value, or one for each key, with your own combiner."""
-    rows = _with_values(reader.rows(files, each, by)) if by else []
-    items = rows or reader.items(files, each)
+    rows = _with_values(reader.rows(files, runner, each, by)) if by else []
+    items = rows or reader.items(files, runner, each)
     merge, step = load(combiner), None if leaf is None else load(leaf)
     if is_model(step) or batch is not None:
         step = as_extractor(step, batch, "With --batch, --leaf")

@@ -1,14 +1,16 @@
 """The options that say how to read, and the two views of what was read: contents and items."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, NamedTuple, get_args
 
 import typer
 
 from agent_turn import UsageError
 from combinators.cli._flags import flag
+from combinators.cli._runner import Runner
 from combinators.cli._terminal import note
 from combinators.documents._reading import (
     MAX_MEGABYTES,
@@ -19,6 +21,7 @@ from combinators.documents._reading import (
     Reading,
     Segment,
     read,
+    read_texts,
 )
 from combinators.documents._reading.content import is_blank
 from combinators.documents._reading.formats import spelled
@@ -29,8 +32,7 @@ Files = Annotated[
     typer.Argument(
         metavar="FILE...",
         readable=False,
-        help="Text, Markdown, PDF, CSV, JSON or JSON Lines files, folders, or - for standard "
-        f"input. Up to {MAX_MEGABYTES} MB in all.",
+        help=f"Files, folders, or - for standard input. Up to {MAX_MEGABYTES} MB in all.",
     ),
 ]
 Folders = Annotated[
@@ -117,7 +119,11 @@ class Reader:
     ] = None
     format: Annotated[
         Format | None,
-        flag("Input", "--format NAME", "text, pdf, csv, jsonl or json. By default, by the suffix."),
+        flag(
+            "Input",
+            "--format NAME",
+            f"One of {', '.join(get_args(Format))}. By default, by the suffix.",
+        ),
     ] = None
     encoding: Annotated[
         str | None,
@@ -132,29 +138,40 @@ class Reader:
             show_default=False,
         ),
     ] = True
+    ocr: Annotated[
+        str | None, flag("Input", "--ocr MODEL", "A model that can see, to read scanned pages.")
+    ] = None
 
-    def contents(self, paths: Sequence[Path], *, rows_apart: bool = False) -> list[Content]:
+    def contents(
+        self, paths: Sequence[Path], runner: Runner, *, rows_apart: bool = False
+    ) -> list[Content]:
         """One text for each file or, with `rows_apart`, for each row of a table."""
-        contents = [content for _, content in self._read(paths, rows_are_items=False)]
-        return [one for whole in contents for one in whole.rows_apart()] if rows_apart else contents
+        with self._reading(runner, rows_are_items=False) as how:
+            return read_texts(paths, how, rows_apart=rows_apart)
 
-    def items(self, paths: Sequence[Path], each: Each | None = None) -> list[InputItem]:
+    def items(
+        self, paths: Sequence[Path], runner: Runner, each: Each | None = None
+    ) -> list[InputItem]:
         """A table's rows, and each text cut as `each` says."""
         return [
             InputItem(content.place(segment.number), segment.value, segment.text)
-            for file, content in self._read(paths, rows_are_items=True)
+            for file, content in self._read(paths, runner)
             for segment in _segments(content, each or ("file" if file.in_folder else None))
         ]
 
     def rows(
-        self, paths: Sequence[Path], each: Each | None = None, by: Sequence[str] = ()
+        self,
+        paths: Sequence[Path],
+        runner: Runner,
+        each: Each | None = None,
+        by: Sequence[str] = (),
     ) -> list[InputRow]:
         """As `items`, but with every cell and every row, whatever --column chooses."""
         named = [*(self.columns or ()), *by]
         has_header = self.header is None and not all(name.isdecimal() for name in named)
         whole = replace(self, columns=None, header=has_header or self.header)
         rows = []
-        for file, content in whole._read(paths, rows_are_items=True):
+        for file, content in whole._read(paths, runner):
             if named and content.kind != "rows":
                 raise UsageError(
                     f"{'--by' if by else '--column'} needs a table, and {content.name} was read as "
@@ -170,11 +187,18 @@ class Reader:
                 rows.append(InputRow(place, cells, value, key))
         return rows
 
-    def _read(self, paths: Sequence[Path], *, rows_are_items: bool) -> list[tuple[File, Content]]:
-        found = read(paths, Reading(note, rows_are_items, **asdict(self)))
-        if self.columns and all(content.kind != "rows" for _, content in found):
-            raise UsageError("--column needs a table. Pass --format csv or --format jsonl.")
-        return found
+    def _read(self, paths: Sequence[Path], runner: Runner) -> list[tuple[File, Content]]:
+        with self._reading(runner, rows_are_items=True) as how:
+            return read(paths, how)
+
+    @contextmanager
+    def _reading(self, runner: Runner, *, rows_are_items: bool) -> Iterator[Reading]:
+        how = Reading(note, rows_are_items, **asdict(self))
+        if self.ocr is None:
+            yield how
+        else:
+            with runner.reading_scans():
+                yield replace(how, ocr=runner.named(self.ocr))
 
 
 def _segments(content: Content, each: Each | None) -> Sequence[Segment]:

@@ -58,7 +58,7 @@ def laws(
         named = load(samples)
         parts, places = named() if callable(named) else named, []
     else:
-        items = reader.items([Path(samples)], each)
+        items = reader.items([Path(samples)], runner, each)
         parts, places = [item.value for item in items], [item.place for item in items]
     options: dict[str, Any] = {"max_calls": max_calls, "tolerance": tolerance, "seed": seed}
     options["min_retention"] = min_retention

@@ -4,6 +4,7 @@ from typing import Annotated
 
 from combinators.cli._flags import flag
 from combinators.cli._input import EachOption, Files, Reader
+from combinators.cli._runner import Runner
 from combinators.cli._terminal import show, show_entry, show_json
 
 
@@ -17,16 +18,16 @@ def read(
     each: EachOption = None,
     reader: Reader,
 ) -> None:
-    """Show the input as the other commands see it. Needs no model."""
+    """Show the input as the other commands see it. Only --ocr needs a model."""
     if items or each:
-        found = reader.items(files, each)
+        found = reader.items(files, Runner(), each)
         if json:
             show_json([item.value for item in found])
             return
         for item in found:
             show_entry("- ", item.text, f"({item.place})")
         return
-    documents = [content.document for content in reader.contents(files)]
+    documents = [content.document for content in reader.contents(files, Runner())]
     if json:
         show_json(documents)
         return

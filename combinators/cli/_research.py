@@ -32,7 +32,7 @@ def research(
 ) -> None:
     """Answer a question from a folder, with sources."""
     merge_model = merge.chosen(runner)
-    contents = reader.contents(folders, rows_apart=True)
+    contents = reader.contents(folders, runner, rows_apart=True)
 
     def job() -> Run[recipes.Answer]:
         documents = [content.document for content in contents]

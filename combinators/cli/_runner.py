@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Literal, TypeVar
 
@@ -12,7 +13,8 @@ import platformdirs
 import typer
 
 import telemetry
-from agent_turn import AgentTurnError, Plan, Result, Run, Snapshot, UsageError, scope
+from agent_turn import AgentTurnError, LimitExceeded, Plan, Result, Run, Snapshot, UsageError, scope
+from agent_turn._run.scope import Scope, current_scope, entered
 from combinators.cli._flags import flag
 from combinators.cli._models import ModelFlags
 from combinators.cli._terminal import note, show, show_entry, show_json
@@ -67,17 +69,8 @@ class Runner(ModelFlags):
         as_data: Callable[[R], object],
     ) -> R:
         self._check_report()
-        cache: Path | Literal[False] = False if self.no_cache else _cache_file()
-        limits = scope(concurrency=self.concurrency, max_cost=self.max_cost, cache=cache)
-        if not self.plan:
-            telemetry.setup()  # It flushes when the process exits.
         # What a user's own code prints is no part of the result.
-        with (
-            scope(model=self.chosen_model()),
-            limits,
-            self.turn_defaults(),
-            redirect_stdout(sys.stderr),
-        ):
+        with self._spending(), scope(model=self.chosen_model()), redirect_stdout(sys.stderr):
             self.require_prices_used()
             run = job()
             outcome = _Planned(run.plan()) if self.plan else self._wait(run, wait)
@@ -90,6 +83,35 @@ class Runner(ModelFlags):
             for_people(outcome)
         note(_usage(run.snapshot()))
         return outcome
+
+    @contextmanager
+    def reading_scans(self) -> Iterator[None]:
+        """For --ocr, which shares the cache and the limits of the run that follows."""
+        self._check_report()
+        try:
+            with self._spending(), scope(max_requests=0 if self.plan else None):
+                yield
+        except LimitExceeded:
+            if not self.plan:
+                raise
+            raise UsageError(
+                "--plan spends nothing, and these scans have not been read yet. Run agent-turn "
+                "read with the same --ocr first, or leave out --plan."
+            ) from None
+
+    @contextmanager
+    def _spending(self) -> Iterator[None]:
+        cache: Path | Literal[False] = False if self.no_cache else _cache_file()
+        with entered(self._limited), scope(cache=cache), self.turn_defaults():
+            yield
+
+    @cached_property
+    def _limited(self) -> Scope:
+        """Made once, so that --max-cost covers all that the command does."""
+        if not self.plan:
+            telemetry.setup()  # It flushes when the process exits.
+        with scope(concurrency=self.concurrency, max_cost=self.max_cost):
+            return current_scope.get()
 
     def _wait(self, run: Run[T], wait: Callable[[Run[T]], R]) -> R:
         try:

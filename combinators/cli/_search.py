@@ -22,7 +22,7 @@ def search(
 ) -> None:
     """Read every passage, and quote those that best answer a query."""
     merge_model = merge.chosen(runner)
-    contents = reader.contents(files, rows_apart=True)
+    contents = reader.contents(files, runner, rows_apart=True)
 
     def for_people(matches: list[recipes.Match]) -> None:
         if not matches:

@@ -29,7 +29,7 @@ def sort(
 ) -> None:
     """Put lines, rows or files in order, best first."""
     merge_model = merge.chosen(runner)
-    items = reader.items(files, each)
+    items = reader.items(files, runner, each)
     values = [item.value for item in items]
 
     def job() -> Run[list[object]]:

@@ -26,7 +26,7 @@ def summarize(
 ) -> None:
     """Summarize files, and say where each point comes from."""
     merge_model = merge.chosen(runner)
-    contents = reader.contents(files)
+    contents = reader.contents(files, runner)
 
     def for_people(summary: recipes.Summary) -> None:
         show(wrap(summary.overview), bold=True)

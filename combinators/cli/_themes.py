@@ -53,7 +53,7 @@ def themes(
         raise UsageError("--sample is the size of a check. Pass --check MODEL too.")
     earlier = _saved(start) if start else None
     about = by or (earlier.by if earlier else None)
-    items = reader.items(files, each)
+    items = reader.items(files, runner, each)
 
     def for_people(found: recipes.Themes) -> None:
         show(f"{count(found.total, 'item')} in {count(len(found.themes), 'theme')}")

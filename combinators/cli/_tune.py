@@ -71,7 +71,7 @@ def tune(
         named = load(samples)
         values, places = named() if callable(named) else named, []
     else:
-        read = reader.items([Path(samples)], each)
+        read = reader.items([Path(samples)], runner, each)
         values, places = [item.value for item in read], [item.place for item in read]
         if is_class and not isinstance(tuned, Extractor) and isinstance(values[0], str):
             raise UsageError(

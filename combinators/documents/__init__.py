@@ -6,6 +6,19 @@ review = await fold(excerpts(documents), Review, leaf=extractor(Review))
 
 from combinators.documents._chunk import chunk, excerpts
 from combinators.documents._document import Citation, Document, Excerpt, Span
-from combinators.documents._read import read
+from combinators.documents._location import Location
+from combinators.documents._read import ReadOptions, TableRow, read, read_rows
 
-__all__ = ["Citation", "Document", "Excerpt", "Span", "chunk", "excerpts", "read"]
+__all__ = [
+    "Citation",
+    "Document",
+    "Excerpt",
+    "Location",
+    "ReadOptions",
+    "Span",
+    "TableRow",
+    "chunk",
+    "excerpts",
+    "read",
+    "read_rows",
+]

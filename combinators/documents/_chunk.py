@@ -16,6 +16,7 @@ from combinators.documents._document import (
     check_document,
     check_documents,
 )
+from combinators.documents._language import false_stops, is_foreign
 
 CHUNK_SIZE = 3000
 LONGEST_SENTENCE = 1000
@@ -25,6 +26,8 @@ Range = tuple[int, int]
 
 _TRIMMED = re.compile(r"\S(?:.*\S)?", re.DOTALL)
 _UNSPACED = re.compile(r"(\S{500}\w)\w")
+_PARAGRAPH = re.compile(r"\S.*(?:\n[^\S\n]*\S.*)*")
+_TABLE_ROW = re.compile(r"^\|.*\|(?=\r?$)", re.MULTILINE)
 
 
 def chunk(document: Document | str, size: int = CHUNK_SIZE) -> list[Span]:
@@ -98,19 +101,30 @@ def sentences(text: str) -> list[Range]:
 
 
 def _sentences(text: str, longest: int) -> Iterator[Range]:
-    from sentencex import get_sentence_boundaries  # type: ignore[import-untyped]
-
     word = re.compile(rf"\S{{1,{longest}}}")
     # sentencex takes quadratic time over text with no spaces, such as Chinese. Offsets are kept.
     spaced = _UNSPACED.sub(r"\1 ", text)
-    ends = (boundary["end_index"] for boundary in get_sentence_boundaries("en", spaced))
-    for start, end in pairwise([0, *ends, len(text)]):
+    for start, end in pairwise([0, *_ends(spaced), len(text)]):
         for sentence in _TRIMMED.finditer(text, start, end):
             if len(sentence[0]) <= longest:
                 yield sentence.span()
             else:
                 words = [match.span() for match in word.finditer(text, start, end)]
                 yield from ((run[0][0], run[-1][1]) for run in _pack(text, words, longest))
+
+
+def _ends(text: str) -> list[int]:
+    """Where sentences end: by English rules, less the stops that another language rules out."""
+    from sentencex import get_sentence_boundaries  # type: ignore[import-untyped]
+
+    found = get_sentence_boundaries("en", text)
+    ends = {one["start_index"] + len(one["text"].rstrip()) for one in found if one["text"].strip()}
+    for paragraph in _PARAGRAPH.finditer(text):
+        words = paragraph[0].rstrip()
+        if "." in words[:-1] and is_foreign(words):
+            inner = false_stops(words) - {len(words) - 1}
+            ends -= {paragraph.start() + stop + 1 for stop in inner}
+    return sorted(ends | {row.end() for row in _TABLE_ROW.finditer(text)})
 
 
 def _pack(text: str, ranges: Sequence[Range], size: int) -> list[Sequence[Range]]:

@@ -2,10 +2,11 @@
 
 import json
 import operator
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from hashlib import blake2b
-from typing import Annotated, Any, TypeAlias
+from typing import Annotated, Any, TypeAlias, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt
 from pydantic.json_schema import SkipJsonSchema
@@ -13,7 +14,14 @@ from pydantic.json_schema import SkipJsonSchema
 from agent_turn import Image, InputError, Pdf
 from agent_turn.extend import to_data
 from combinators._items import frames
+from combinators.documents._location import BY_MODEL, PARTLY_BY_MODEL, Location
 from combinators.documents._rows import lines_of
+
+_T = TypeVar("_T")
+_Layout: TypeAlias = Annotated[
+    SkipJsonSchema[tuple[_T, ...]], Field(exclude_if=operator.not_, repr=False)
+]
+"""What `read` knows of a file. No model is asked to write it, and no dump has it if it is empty."""
 
 
 # The docstrings of these two classes go into any schema that holds them, and so into cache keys.
@@ -40,6 +48,12 @@ class Document(BaseModel):
     """The whole content, in which spans count their characters."""
     source: str = "text"
     """A name such as a path or a URL. Documents that are used together each need their own."""
+    pages: _Layout[tuple[int, int]] = ()
+    """For each page in order, where it starts in `text`, and its number."""
+    rows: _Layout[tuple[int, int]] = ()
+    """The same for each row of a table."""
+    scanned: _Layout[int] = ()
+    """The numbers of the pages that a model read from a picture."""
 
     @staticmethod
     def of(item: object) -> "Document":
@@ -64,13 +78,32 @@ class Document(BaseModel):
 
     def quote(self, span: Span) -> str:
         """The text that `span` cites. Raises InputError if it cites another document."""
-        if span.source != self.source and span.source != Document.of(self).source:
-            raise InputError(f"The span cites {span.source!r}, not {self.source!r}.")
+        self._require_own(span)
         return self.text[span.start : span.end]
 
     def line(self, span: Span) -> int:
         """The line on which `span` starts, counted from 1."""
         return self.text.count("\n", 0, span.start) + 1
+
+    def locate(self, span: Span) -> Location:
+        """The pages, the rows or else the line of `span` in the file that this was read from.
+
+        print(document.locate(citation))  # lease.pdf p. 1, 2
+        """
+        self._require_own(span)
+        if not (starts := self.pages or self.rows):
+            return Location(self.source, "line", [self.line(span)])
+        first = max(bisect_left(starts, (span.start + 1,)) - 1, 0)
+        last = max(bisect_left(starts, (span.end,)), first + 1)
+        numbers = [number for _, number in starts[first:last]]
+        if self.rows:  # A row that is a document of its own has its number in its source.
+            return Location(self.source.removesuffix(f":{numbers[0]}"), "row", numbers)
+        file = self.source.removesuffix(BY_MODEL).removesuffix(PARTLY_BY_MODEL)
+        return Location(file, "page", numbers, any(page in self.scanned for page in numbers))
+
+    def _require_own(self, span: Span) -> None:
+        if span.source != self.source and span.source != Document.of(self).source:
+            raise InputError(f"The span cites {span.source!r}, not {self.source!r}.")
 
 
 def _digest(text: str) -> str:

@@ -8,15 +8,18 @@ from functools import cached_property
 from itertools import accumulate
 from typing import Any, Literal
 
-from combinators.documents._chunk import chunk
+from combinators.documents._chunk import excerpts
 from combinators.documents._document import Document, Span
+from combinators.documents._location import BY_MODEL, PARTLY_BY_MODEL, Location, Unit
 from combinators.documents._reading.numbers import write_json
+from combinators.documents._reading.pages import Joined, join
 
 Each = Literal["line", "paragraph", "chunk", "file"]
 
 FENCE = r"```+[\w-]*"
 """The line around a code block, which comes along when text is copied from a chat."""
 
+_UNITS: dict[str, Unit] = {"text": "line", "pages": "page", "rows": "row", "row": "row"}
 _PATTERNS = {"line": r"\S.*", "paragraph": r"\S.*(?:\n[^\S\n]*\S.*)*", "file": r"(?s)\S.*"}
 
 
@@ -50,55 +53,69 @@ class Content:
 
     @cached_property
     def document(self) -> Document:
-        return Document(
-            text="\n\n".join(segment.text for segment in self.segments), source=self.name
-        )
+        is_paged = self.kind == "pages"
+        texts = self.joined.texts if is_paged else [f"{one.text}\n\n" for one in self.segments]
+        numbers = (segment.number for segment in self.segments)
+        starts = tuple(zip(accumulate(map(len, texts), initial=0), numbers, strict=False))
+        text = "".join(texts).removesuffix("\n\n")
+        if is_paged:
+            mark = BY_MODEL if len(self._scanned) == len(texts) else PARTLY_BY_MODEL
+            source = self.name + mark if self._scanned else self.name
+            return Document(text=text, source=source, pages=starts, scanned=self._scanned)
+        source = self.place(self.segments[0].number) if self.kind == "row" else self.name
+        return Document(text=text, source=source, rows=() if self.kind == "text" else starts)
 
-    def number(self, span: Span) -> int:
-        """The line or the page on which `span` starts."""
-        index = bisect_right(self._starts, span.start) - 1
-        return index + 1 if self.kind == "text" else self.segments[index].number
+    @cached_property
+    def joined(self) -> Joined:
+        return join({page.number: page.text for page in self.segments})
+
+    def numbers(self, span: Span) -> Sequence[int]:
+        """The pages or the rows of `span`, or the line on which it starts."""
+        if self.kind == "text":  # `locate` would count the lines anew for each span.
+            return [bisect_right(self._lines, span.start)]
+        return self.document.locate(span).numbers
 
     def place(self, *numbers: int) -> str:
         """As in `a.txt:3, 17` or `b.pdf p. 2`."""
-        if self.kind == "row":
-            return self.name
-        return f"{self.name}{' p. ' if self.kind == 'pages' else ':'}{', '.join(map(str, numbers))}"
+        by_model = any(number in self._scanned for number in numbers)
+        return str(Location(self.name, _UNITS[self.kind], numbers, by_model))
 
     def rows_apart(self) -> list["Content"]:
-        """Each row of a table as a text of its own, named by its place."""
+        """Each row of a table as a text of its own, whose source is its place."""
         if self.kind != "rows":
             return [self]
-        return [Content(self.place(row.number), "row", [row]) for row in self.segments]
+        return [Content(self.name, "row", [row]) for row in self.segments]
 
     def split(self, each: Each) -> Iterator[Segment]:
-        text = self.document.text
+        """The text in pieces. A chunk that begins inside a table gets the table's header."""
         if each == "chunk":
-            spans = chunk(self.document)
+            pieces = [
+                (one.start, f"{one.table_header}\n{one.text}") for one in excerpts(self.document)
+            ]
         else:
-            found = re.finditer(_PATTERNS[each], text)
-            spans = [Span(source=self.name, start=one.start(), end=one.end()) for one in found]
-        segments = (
-            Segment(self.number(span), text[span.start : span.end].strip()) for span in spans
-        )
-        return (segment for segment in segments if not re.fullmatch(FENCE, segment.value))
+            found = re.finditer(_PATTERNS[each], self.document.text)
+            pieces = [(one.start(), one[0]) for one in found]
+        for start, text in pieces:
+            if not re.fullmatch(FENCE, text.strip()):
+                span = Span(source=self.document.source, start=start, end=start)
+                yield Segment(self.numbers(span)[0], text.strip())
 
     @cached_property
-    def _starts(self) -> list[int]:
-        if self.kind == "text":
-            return [0, *(end.end() for end in re.finditer("\n", self.document.text))]
-        return list(
-            accumulate((len(segment.text) + 2 for segment in self.segments[:-1]), initial=0)
-        )
+    def _lines(self) -> list[int]:
+        return [0, *(end.end() for end in re.finditer("\n", self.document.text))]
+
+    @cached_property
+    def _scanned(self) -> tuple[int, ...]:
+        return tuple(segment.number for segment in self.segments if segment.by_model)
 
 
 def cite(spans: Iterable[Span], contents: Iterable[Content]) -> str:
     """As in `a.txt:3, 17; b.pdf p. 8`."""
-    by_name = {content.name: content for content in contents}
+    by_source = {content.document.source: content for content in contents}
     numbers: dict[str, set[int]] = {}
     for span in spans:
-        numbers.setdefault(span.source, set()).add(by_name[span.source].number(span))
-    return "; ".join(by_name[name].place(*sorted(numbers[name])) for name in numbers)
+        numbers.setdefault(span.source, set()).update(by_source[span.source].numbers(span))
+    return "; ".join(by_source[source].place(*sorted(numbers[source])) for source in numbers)
 
 
 def is_blank(value: object) -> bool:

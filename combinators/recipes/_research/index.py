@@ -3,20 +3,16 @@
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import Self, Unpack
 
-from agent_turn import InputError, UsageError
+from agent_turn import InputError
 from agent_turn.extend import require_count
-from combinators.documents import Document, Excerpt, excerpts, read
+from combinators.documents import Document, Excerpt, ReadOptions, excerpts, read
+from combinators.documents._document import check_documents
 from combinators.documents._reading import File
-
-if TYPE_CHECKING:
-    from tantivy import TextAnalyzer
+from combinators.recipes._research.terms import analyzer, searchable
 
 PASSAGE_SIZE = 1500
-
-_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}"
-_TERM = rf"[{_UNSPACED}]|[\w--[{_UNSPACED}_]]+"
 
 
 class KeywordIndex:
@@ -36,15 +32,18 @@ class KeywordIndex:
 
         require_count("k", k, 1)
         self._k = k
-        self._analyzer = _analyzer(language)
-        self._passages = excerpts(documents, PASSAGE_SIZE)
+        self._analyzer = analyzer(language)
+        self.documents = {one.source: one for one in check_documents(documents)}
+        """By source, so that `documents[citation.source].locate(citation)` gives a page."""
+        self._passages = excerpts(self.documents.values(), PASSAGE_SIZE)
         fields = tantivy.SchemaBuilder().add_integer_field("number", stored=True)
         self._schema = fields.add_text_field("text", tokenizer_name="terms").build()
         index = tantivy.Index(self._schema)
         index.register_tokenizer("terms", self._analyzer)
         writer = index.writer(num_threads=1)  # More would break ties differently each time.
         for number, passage in enumerate(self._passages):
-            writer.add_document(tantivy.Document(number=number, text=passage.text))
+            text = searchable(f"{passage.table_header}\n{passage.text}")
+            writer.add_document(tantivy.Document(number=number, text=text))
         writer.commit()
         writer.wait_merging_threads()
         index.reload()
@@ -57,19 +56,19 @@ class KeywordIndex:
         *,
         k: int = 5,
         language: str | None = "english",
-        gitignore: bool = True,
+        **options: Unpack[ReadOptions],
     ) -> Self:
         """Index the files under `folder` as the command would, each cited by its path from there.
 
         Credentials are left out, and so is what git ignores unless `gitignore` is False. Whatever
-        is left out is logged as a warning.
+        is left out is logged as a warning. `options` are those of `read`.
         """
         root = Path(folder).absolute()
         if not root.is_dir():
             raise InputError(f"{folder} is not a folder.")
         documents = [
-            Document(text=one.text, source=_relative(one.source, root))
-            for one in read(root, rows=True, gitignore=gitignore)
+            one.model_copy(update={"source": _relative(one.source, root)})
+            for one in read(root, rows=True, **options)
         ]
         return cls(documents, k=k, language=language)
 
@@ -77,25 +76,10 @@ class KeywordIndex:
         """The best passages first. Any text is a query: no character is an operator."""
         from tantivy import Occur, Query
 
-        terms = dict.fromkeys(self._analyzer.analyze(query))
+        terms = dict.fromkeys(self._analyzer.analyze(searchable(query)))
         any_term = [(Occur.Should, Query.term_query(self._schema, "text", term)) for term in terms]
         hits = self._searcher.search(Query.boolean_query(any_term), self._k).hits
         return [self._passages[self._searcher.doc(address)["number"][0]] for _, address in hits]
-
-
-def _analyzer(language: str | None) -> "TextAnalyzer":
-    from tantivy import Filter, TextAnalyzerBuilder, Tokenizer
-
-    steps = TextAnalyzerBuilder(Tokenizer.regex(_TERM)).filter(Filter.lowercase())
-    try:
-        if language is not None:
-            steps = steps.filter(Filter.stopword(language)).filter(Filter.stemmer(language))
-    except ValueError:
-        raise UsageError(
-            f'There are no rules for the language {language!r}. Name one such as "german", or '
-            "pass language=None."
-        ) from None
-    return steps.filter(Filter.ascii_fold()).build()
 
 
 def _relative(name: str, root: Path) -> str:

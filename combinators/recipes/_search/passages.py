@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from pydantic import BaseModel, Field
 
-from combinators.documents._chunk import chunk
-from combinators.documents._document import Document, Span
+from combinators.documents._chunk import excerpts
+from combinators.documents._document import Document, Excerpt, Span
 from combinators.documents._lines import one_line
 from combinators.recipes._shared import batches as _batches
 
@@ -19,16 +19,18 @@ class Passage(BaseModel):
     span: Span = Field(exclude=True)
     quote: str = Field(exclude=True)
     words: str
-    """The quote on one line, as a prompt shows it."""
+    """The quote on one line, as a prompt shows it. The rows of a table follow its header."""
 
 
 def batches(documents: Sequence[Document], size: int) -> list[Sequence[Passage]]:
     """Every passage of at most `size` characters, in order. Short documents share a batch."""
-    passages = [
-        Passage(span=span, quote=(quote := document.quote(span)), words=one_line(quote))
-        for document in documents
-        for span in chunk(document, size)
-    ]
+    passages = [_passage(one) for document in documents for one in excerpts(document, size)]
     return _batches.batches(
         passages, lambda one: one.words, most=BATCH_PASSAGES, characters=BATCH_CHARACTERS
     )
+
+
+def _passage(excerpt: Excerpt) -> Passage:
+    span = Span(source=excerpt.source, start=excerpt.start, end=excerpt.start + len(excerpt.text))
+    words = one_line(f"{excerpt.table_header} {excerpt.text}")
+    return Passage(span=span, quote=excerpt.text, words=words)

@@ -53,10 +53,11 @@ class Quotes:
         ranked = by_centrality(quotable, sentences)
         if self._focus:
             ranked = by_overlap(ranked, self._focus)
+        text = f"{chunk.table_header} {_joined(sentences)}".lstrip()
         return _choose(
             self._task + GATE if self._focus else self._task,
             self._options | {"name": "read"},
-            {"text": _joined(sentences)} | (asking_about(self._focus) if self._focus else {}),
+            {"text": text} | (asking_about(self._focus) if self._focus else {}),
             {"main_point": ranked[:SHORTLIST]},
             lambda main: Summary(overview=main.text, points=[main]),
             may_decline=bool(self._focus),

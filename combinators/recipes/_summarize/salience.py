@@ -9,7 +9,9 @@ from combinators._facts.words import words
 from combinators.documents._lines import one_line
 from combinators.recipes._summarize.summary import Point
 
-_STATEMENT = re.compile(r"[^a-z].{39,500}[.!]\W{0,2}|.{15,250}。\W?")
+_STOPS = ".!\u0964\u0965\u06d4\u0589\u1362\u17d4\u104b"
+"""With the full stops of Hindi, Urdu, Armenian, Amharic, Khmer and Burmese."""
+_STATEMENT = re.compile(rf"[^a-z].{{39,500}}[{_STOPS}]\W{{0,2}}|.{{15,250}}。\W?")
 _REFERS_BACK = re.compile(r"(It|Its|This|That|These|Those|They|Their|He|His|She|Her|Such)\b")
 _WORD = re.compile(r"\w{5,}")  # Shorter words are mostly grammar.
 

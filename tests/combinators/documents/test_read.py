@@ -33,8 +33,8 @@ def test_options(folder, caplog):
     ]
     notes = []
     assert read("in/t.csv", rows=True, columns="note", on_note=notes.append) == [
-        Document(text="Lost", source="in/t.csv:2"),
-        Document(text="Found", source="in/t.csv:3"),
+        Document(text="Lost", source="in/t.csv:2", rows=[(0, 2)]),
+        Document(text="Found", source="in/t.csv:3", rows=[(0, 3)]),
     ]
     assert "2 rows" in notes[0]
     assert not caplog.text

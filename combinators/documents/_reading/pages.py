@@ -1,0 +1,70 @@
+"""Pages as one text, in which a sentence runs on from one page to the next."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping
+from itertools import pairwise, takewhile
+from typing import NamedTuple
+
+import regex
+
+_MARGIN = 3
+"""The most lines of a running header or footer."""
+_SHARE = 0.4
+"""Of the pages, on which such a line must stand. Left and right pages may each have their own."""
+_PROSE = 20
+"""Characters. A shorter line is more likely a label or a cell than the start of a sentence."""
+_FINISHED = regex.compile(r"""(?:\p{Sentence_Terminal}[\p{Pe}\p{Pf}"'“]*|\|)\s*$""")
+
+
+class Joined(NamedTuple):
+    texts: list[str]
+    """Each page, with the line breaks that lead to the next."""
+    left_out: list[str]
+    """The running headers and page numbers that stood inside a sentence."""
+
+
+def join(pages: Mapping[int, str]) -> Joined:
+    """Join pages, given by their numbers. Nothing is left out where no sentence is cut."""
+    lines = {number: text.split("\n") for number, text in pages.items()}
+    tops = _running(lines)
+    bottoms = _running({number: page[::-1] for number, page in lines.items()})
+    breaks = dict.fromkeys(pages, "\n\n")
+    left_out: list[str] = []
+    for this, following in pairwise(pages):
+        end, start = len(lines[this]) - bottoms[this], tops[following]
+        above, below = lines[this][:end], lines[following][start:]
+        has_body = end > 0 and start + bottoms[following] < len(lines[following])
+        if following == this + 1 and has_body and _runs_on(above[-1], below[0]):
+            left_out += filter(str.strip, [*lines[this][end:], *lines[following][:start]])
+            lines[this], lines[following], breaks[this] = above, below, "\n"
+    return Joined(["\n".join(lines[number]) + breaks[number] for number in pages], left_out)
+
+
+def _runs_on(last: str, first: str) -> bool:
+    if _FINISHED.search(last) or first.startswith("#"):
+        return False
+    return len(last) >= _PROSE or first[:1].islower()
+
+
+def _running(pages: Mapping[int, list[str]]) -> dict[int, int]:
+    """For each page, how many of its first lines are blank or are repeated on other pages."""
+    margins = {
+        number: [_forms(line, number) for line in page[:_MARGIN]] for number, page in pages.items()
+    }
+    uses = Counter(form for margin in margins.values() for form in set().union(*margin))
+    least = max(2, _SHARE * len(pages))
+
+    def is_running(forms: set[str]) -> bool:
+        return "" in forms or any(uses[form] >= least for form in forms)
+
+    return {number: len(list(takewhile(is_running, margin))) for number, margin in margins.items()}
+
+
+def _forms(line: str, page: int) -> set[str]:
+    """The line, and the line without its page number. A number alone may count from any page."""
+    line = line.strip()
+    if alone := re.fullmatch(r"\W*(\d{1,4})\W*", line):
+        return {f"\0{int(alone[1]) - page}"}
+    numbers = re.finditer(rf"\b{page}\b", line[:200])
+    return {line, *(f"{line[: one.start()]}\0{line[one.end() :]}" for one in numbers)}
