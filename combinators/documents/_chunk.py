@@ -122,8 +122,7 @@ def _ends(text: str) -> list[int]:
     for paragraph in _PARAGRAPH.finditer(text):
         words = paragraph[0].rstrip()
         if "." in words[:-1] and is_foreign(words):
-            inner = false_stops(words) - {len(words) - 1}
-            ends -= {paragraph.start() + stop + 1 for stop in inner}
+            ends -= {paragraph.start() + end for end in false_stops(words) if end < len(words)}
     return sorted(ends | {row.end() for row in _TABLE_ROW.finditer(text)})
 
 

@@ -1,7 +1,7 @@
 """Where a full stop ends no sentence in a text that is not English."""
 
 import functools
-import re
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import regex
@@ -20,35 +20,42 @@ ENGLISH_STOP_WORDS = frozenset(_ENGLISH.split())
 
 _WITH_STOP_WORDS = """
     danish dutch finnish french german hungarian italian norwegian portuguese spanish swedish"""
-_WITH_ABBREVIATIONS = "bg da de el es fi fr it nl pl pt ru sk uk"
+_WITH_ABBREVIATIONS = "bg de el es fi fr it nl pl pt ru sk uk"
 _SAMPLE = 2000
 _WORD = regex.compile(r"[\p{L}\p{M}']+")
-_LEADS_ON = regex.compile(r"(?<=(?<![\w.,])\d{1,2}|(?<![\w'])\p{L}\p{M}*)\.|\.\s+\p{Ll}")
-"""The full stop of an ordinal or an initial, or one before a small letter."""
+_STOP = regex.compile(r"(?<=(?<![\w.])(?P<word>[\w.]{1,8})|)\.(?=\s*(?P<small>\p{Ll})|)")
+"""A full stop, with the word before it if that is short, and any small letter after it."""
+_ORDINAL_OR_INITIAL = regex.compile(r"\d{1,2}(?:\.\d{1,2})?|(?:\p{L}\.)*\p{L}\p{M}*")
 
 
 def is_foreign(text: str) -> bool:
-    """Whether more of its words point to another language than to English, and at least two."""
+    """Whether more of its words point to another language than to English, and more than a few."""
     words = set(_WORD.findall(text[:_SAMPLE].lower()))
     others = words - ENGLISH_STOP_WORDS
     unmarked = _without_stop_words().analyze(" ".join(filter(str.isascii, others)))
-    return len(others) - len(unmarked) > max(len(words) - len(others), 1)
+    return len(others) - len(unmarked) > max(len(words) - len(others), len(words) / 10, 1)
 
 
-def false_stops(text: str) -> set[int]:
-    """The positions of the full stops that some language's rules do not take for an end.
+def false_stops(paragraph: str) -> Iterator[int]:
+    """The end of each full stop that may belong to an ordinal, an initial or an abbreviation.
 
     Which language it is need not be known, since two sentences that are quoted as one mislead
     nobody, and half of one can.
     """
-    from sentencex import get_sentence_boundaries  # type: ignore[import-untyped]
+    for stop in _STOP.finditer(paragraph):
+        word = stop["word"]
+        numbers_a_list = word and word.isdecimal() and stop.start("word") == 0
+        if stop["small"] or (word and not numbers_a_list and _leads_on(word)):
+            yield stop.end()
 
-    stops = {stop.start() for stop in re.finditer(r"\.", text)}
-    ends = stops - {stop.start() for stop in _LEADS_ON.finditer(text)}
-    for language in _WITH_ABBREVIATIONS.split():
-        found = get_sentence_boundaries(language, text) if ends else []
-        ends &= {one["start_index"] + len(one["text"].rstrip()) - 1 for one in found}
-    return stops - ends
+
+@functools.lru_cache(maxsize=2**14)
+def _leads_on(word: str) -> bool:
+    from sentencex import segment  # type: ignore[import-untyped]
+
+    return bool(_ORDINAL_OR_INITIAL.fullmatch(word)) or any(
+        len(segment(language, f"Xxx {word}. Xxx")) == 1 for language in _WITH_ABBREVIATIONS.split()
+    )
 
 
 @functools.cache

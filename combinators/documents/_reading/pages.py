@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from itertools import pairwise, takewhile
 from typing import NamedTuple
 
-import regex
+from combinators.documents._chunk import sentences
 
 _MARGIN = 3
 """The most lines of a running header or footer."""
@@ -14,7 +14,8 @@ _SHARE = 0.4
 """Of the pages, on which such a line must stand. Left and right pages may each have their own."""
 _PROSE = 20
 """Characters. A shorter line is more likely a label or a cell than the start of a sentence."""
-_FINISHED = regex.compile(r"""(?:\p{Sentence_Terminal}[\p{Pe}\p{Pf}"'“]*|\|)\s*$""")
+_AROUND = 500
+"""Characters on each side of a break, which are enough to tell their language."""
 
 
 class Joined(NamedTuple):
@@ -35,16 +36,18 @@ def join(pages: Mapping[int, str]) -> Joined:
         end, start = len(lines[this]) - bottoms[this], tops[following]
         above, below = lines[this][:end], lines[following][start:]
         has_body = end > 0 and start + bottoms[following] < len(lines[following])
-        if following == this + 1 and has_body and _runs_on(above[-1], below[0]):
+        if following == this + 1 and has_body and _runs_on(above, below):
             left_out += filter(str.strip, [*lines[this][end:], *lines[following][:start]])
             lines[this], lines[following], breaks[this] = above, below, "\n"
     return Joined(["\n".join(lines[number]) + breaks[number] for number in pages], left_out)
 
 
-def _runs_on(last: str, first: str) -> bool:
-    if _FINISHED.search(last) or first.startswith("#"):
+def _runs_on(above: list[str], below: list[str]) -> bool:
+    last, first = above[-1], below[0]
+    if "#" in (last[:1], first[:1]) or (len(last) < _PROSE and not first[:1].islower()):
         return False
-    return len(last) >= _PROSE or first[:1].islower()
+    before, after = "\n".join(above)[-_AROUND:], "\n".join(below)[:_AROUND]
+    return any(start < len(before) < end for start, end in sentences(f"{before}\n{after}"))
 
 
 def _running(pages: Mapping[int, list[str]]) -> dict[int, int]:

@@ -1,7 +1,6 @@
 """From a text to the terms by which it is indexed and searched."""
 
 import unicodedata
-from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import regex
@@ -28,16 +27,14 @@ def analyzer(language: str | None) -> "TextAnalyzer":
     from tantivy import Filter, TextAnalyzerBuilder, Tokenizer
 
     steps = TextAnalyzerBuilder(Tokenizer.regex(_TERM)).filter(Filter.lowercase())
-    if language is not None:
-        with suppress(ValueError):  # Some languages have a stemmer and no stop words.
-            steps = steps.filter(Filter.stopword(language))
-        try:
-            steps = steps.filter(Filter.stemmer(language))
-        except ValueError:
-            raise UsageError(
-                f'There are no rules for the language {language!r}. Name one such as "german", or '
-                "pass language=None."
-            ) from None
+    try:
+        if language is not None:
+            steps = steps.filter(Filter.stopword(language)).filter(Filter.stemmer(language))
+    except ValueError:
+        raise UsageError(
+            f'There are no rules for the language {language!r}. Name one such as "german", or '
+            "pass language=None."
+        ) from None
     return steps.filter(Filter.ascii_fold()).build()
 
 

@@ -2,10 +2,14 @@
 
 import pytest
 from hypothesis import given
+from pydantic import BaseModel
 from sample_texts import texts
 
 from agent_turn import InputError, UsageError
-from combinators.documents import Document, chunk, excerpts, read
+from agent_turn.testing import FakeModel
+from combinators import Cited, extractor
+from combinators.documents import Document, Span, chunk, excerpts, read, read_rows
+from combinators.recipes import KeywordIndex
 
 
 @pytest.fixture(autouse=True)
@@ -79,3 +83,68 @@ def test_excerpts_of_two_documents_never_share_a_source():
     assert [one.source for one in excerpts(["A.", " ", "A."])] == ["text 1", "text 3"]
     with pytest.raises(InputError, match="give each its own"):
         excerpts([Document(text="A."), Document(text="B.")])
+
+
+def span_of(document, words):
+    start = document.text.index(words)
+    return Span(source=document.source, start=start, end=start + len(words))
+
+
+def test_a_span_gives_its_line_or_its_row(folder):
+    (folder / "n.md").write_text("One.\n\nFound it.")
+    documents = [*read(["in/n.md", "in/t.csv"]), read("in/t.csv", rows=True)[1]]
+    found = [one.locate(span_of(one, "Found")) for one in documents]
+    assert [(one.unit, str(one)) for one in found] == [
+        ("line", "in/n.md:3"),
+        ("row", "in/t.csv:3"),
+        ("row", "in/t.csv:3"),
+    ]
+
+
+def test_the_index_reads_with_the_same_options_and_keeps_places():
+    index = KeywordIndex.of_folder("in", encoding="cp1252", on_note=(notes := []).append)
+    assert [one.source for one in index("café")] == ["old.txt"]
+    row = index.documents[index("found")[0].source]
+    assert str(row.locate(span_of(row, "Found"))) == "t.csv:3"
+    assert any("c.png" in note for note in notes)
+
+
+def test_rows_are_dicts_that_know_their_source(folder, caplog):
+    rows = read_rows("in")
+    assert rows == [{"id": "1", "note": "Lost"}, {"id": "2", "note": "Found"}]
+    assert [row.source for row in rows] == ["in/t.csv:2", "in/t.csv:3"]
+    assert "Skipped (not a table): in/a.txt, in/b.md." in caplog.text
+    assert read_rows("in/t.csv", columns="note") == [{"note": "Lost"}, {"note": "Found"}]
+    (folder / "v.jsonl").write_text('"bare"\n')
+    assert read_rows("in/v.jsonl") == [{"value": "bare"}]
+    with pytest.raises(InputError, match=r'in/a\.txt is not a table\. Pass format="csv"'):
+        read_rows("in/a.txt")
+
+
+async def test_a_citation_of_a_row_names_its_line():
+    class Note(BaseModel):
+        evidence: Cited
+
+    model = FakeModel(lambda request: {"evidence": [2]})
+    extract = extractor(Note, source=lambda row: row.source, model=model)
+    [citation] = (await extract(read_rows("in/t.csv")[1])).evidence
+    assert (citation.source, citation.quote) == ("in/t.csv:3", "Found")
+
+
+def test_rows_never_count_totals_unasked(folder):
+    (folder / "s.csv").write_text("item,amount\nnails,10\nscrews,20\nTotal,30\n")
+    with pytest.raises(InputError, match="skip_odd_rows=True"):
+        read_rows("in/s.csv")
+    assert [len(read_rows("in/s.csv", skip_odd_rows=skip)) for skip in (True, False)] == [2, 3]
+
+
+def test_an_unknown_option_is_named():
+    with pytest.raises(UsageError, match="no option 'column'"):
+        read("in/t.csv", column="note")
+
+
+def test_a_pasted_picture_is_skipped_and_lines_keep_their_numbers(folder, caplog):
+    (folder / "p.md").write_text(f"![Map](data:image/png;base64,{'iVBO' * 9000}==)\nFog.")
+    [document] = read("in/p.md")
+    assert document.text == "![Map](data:image/png;base64,)\nFog."
+    assert "skipped 1 embedded file" in caplog.text
