@@ -77,7 +77,7 @@ def read_rows(paths: Paths, **options: Unpack[ReadOptions]) -> list[TableRow]:
         rows = read_rows("tickets.csv")
         report = await fold(rows, Report, leaf=extractor(Report, source=lambda row: row.source))
 
-    A row that may be totals or a note is an InputError until `skip_odd_rows` settles it. A JSON
+    A row that may be totals or a note is a UsageError until `skip_odd_rows` settles it. A JSON
     value that is no object stands under "value".
 
     Args:

@@ -3,8 +3,11 @@
 import json
 from pathlib import Path
 
+import cli_fixtures
 import pytest
 from PIL import Image
+
+cli, server = cli_fixtures.cli, cli_fixtures.server
 
 HEADER = "| port | berths | cranes |"
 TABLE = f"{HEADER}\n|---|---|---|\n" + "".join(f"| Pier {n} | {n} | 7 |\n" for n in range(900))

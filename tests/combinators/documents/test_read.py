@@ -6,7 +6,7 @@ from pydantic import BaseModel
 from sample_texts import texts
 
 from agent_turn import InputError, UsageError
-from agent_turn.testing import FakeModel
+from agent_turn.testing import FunctionModel
 from combinators import Cited, extractor
 from combinators.documents import Document, Span, chunk, excerpts, read, read_rows
 from combinators.recipes import KeywordIndex
@@ -125,7 +125,7 @@ async def test_a_citation_of_a_row_names_its_line():
     class Note(BaseModel):
         evidence: Cited
 
-    model = FakeModel(lambda request: {"evidence": [2]})
+    model = FunctionModel(lambda request: {"evidence": [2]})
     extract = extractor(Note, source=lambda row: row.source, model=model)
     [citation] = (await extract(read_rows("in/t.csv")[1])).evidence
     assert (citation.source, citation.quote) == ("in/t.csv:3", "Found")
@@ -133,7 +133,7 @@ async def test_a_citation_of_a_row_names_its_line():
 
 def test_rows_never_count_totals_unasked(folder):
     (folder / "s.csv").write_text("item,amount\nnails,10\nscrews,20\nTotal,30\n")
-    with pytest.raises(InputError, match="skip_odd_rows=True"):
+    with pytest.raises(UsageError, match="skip_odd_rows=True"):
         read_rows("in/s.csv")
     assert [len(read_rows("in/s.csv", skip_odd_rows=skip)) for skip in (True, False)] == [2, 3]
 
