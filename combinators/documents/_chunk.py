@@ -27,7 +27,7 @@ Range = tuple[int, int]
 _TRIMMED = re.compile(r"\S(?:.*\S)?", re.DOTALL)
 _UNSPACED = re.compile(r"(\S{500}\w)\w")
 _PARAGRAPH = re.compile(r"\S.*(?:\n[^\S\n]*\S.*)*")
-_TABLE_ROW = re.compile(r"^\|.*\|(?=\r?$)", re.MULTILINE)
+_TABLE_ROW = re.compile(r"^[ \t]*\|.*\|(?=[^\S\n]*$)", re.MULTILINE)
 
 
 def chunk(document: Document | str, size: int = CHUNK_SIZE) -> list[Span]:

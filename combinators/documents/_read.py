@@ -108,8 +108,12 @@ def _as_reading(options: ReadOptions, *, rows_are_items: bool) -> "Reading":
         raise UsageError(f"format must be one of {', '.join(get_args(Format))}, not {format!r}.")
     if given.get("ocr") is not None:
         resolve_model(given["ocr"])  # A wrong one fails now, and not at the first scan.
-    if isinstance(given.get("columns"), str):
-        given["columns"] = [given["columns"]]
+    for name in ("header", "quoting", "skip_odd_rows", "gitignore"):
+        if not isinstance(given.get(name), bool | None):
+            raise UsageError(f"{name} must be True or False, not {given[name]!r}.")
+    if (columns := given.get("columns")) is not None:
+        several = isinstance(columns, Iterable) and not isinstance(columns, str)
+        given["columns"] = list(map(str, columns if several else [columns]))
     note = given.pop("on_note", None) or logging.getLogger("combinators.documents").warning
     return Reading(note, rows_are_items, has_flags=False, **given)
 

@@ -10,7 +10,9 @@ from PIL import Image
 cli, server = cli_fixtures.cli, cli_fixtures.server
 
 HEADER = "| port | berths | cranes |"
-TABLE = f"{HEADER}\n|---|---|---|\n" + "".join(f"| Pier {n} | {n} | 7 |\n" for n in range(900))
+TABLE = f"{HEADER}\n|---|---|---|\n" + "".join(
+    f"| Pier {n} | sheltered anchorage | travelling gantry |\n" for n in range(400)
+)
 
 
 @pytest.mark.parametrize(

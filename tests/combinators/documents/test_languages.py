@@ -60,3 +60,9 @@ FOUND = {
 def test_the_index_finds_a_word_however_it_is_joined_or_spelt(name):
     index = KeywordIndex([Document(text=text, source=key) for key, (text, _) in FOUND.items()])
     assert [excerpt.source for excerpt in index(FOUND[name][1])] == [name]
+
+
+@pytest.mark.parametrize("end", ["\n", "  \n", "\r\n"])
+def test_each_row_of_a_table_is_cited_alone(end):
+    rows = ["| port | berths |", "|---|---|", "| Oban | 12 |", "| Wick | 7 |"]
+    assert split(end.join(rows)) == rows

@@ -141,6 +141,8 @@ def test_rows_never_count_totals_unasked(folder):
 def test_an_unknown_option_is_named():
     with pytest.raises(UsageError, match="no option 'column'"):
         read("in/t.csv", column="note")
+    with pytest.raises(UsageError, match="header must be True or False"):
+        read("in/t.csv", header="no")
 
 
 def test_a_pasted_picture_is_skipped_and_lines_keep_their_numbers(folder, caplog):
