@@ -27,6 +27,9 @@ Range = tuple[int, int]
 _TRIMMED = re.compile(r"\S(?:.*\S)?", re.DOTALL)
 _UNSPACED = re.compile(r"(\S{500}\w)\w")
 _PARAGRAPH = re.compile(r"\S.*(?:\n[^\S\n]*\S.*)*")
+_MARKS = re.compile(r"""["“”„«»()\[\]]|\B['\u2018\u2019]|['\u2018\u2019]\B""")
+"""Quotation marks and brackets, but no apostrophe inside a word."""
+_CLOSING = re.compile(rf"(?:{_MARKS.pattern})*")
 _TABLE_ROW = re.compile(r"^[ \t]*\|.*\|(?=[^\S\n]*$)", re.MULTILINE)
 
 
@@ -104,7 +107,11 @@ def _sentences(text: str, longest: int) -> Iterator[Range]:
     word = re.compile(rf"\S{{1,{longest}}}")
     # sentencex takes quadratic time over text with no spaces, such as Chinese. Offsets are kept.
     spaced = _UNSPACED.sub(r"\1 ", text)
-    for start, end in pairwise([0, *_ends(spaced), len(text)]):
+    ends = _ends(spaced)
+    for start, end in pairwise([0, *ends]):
+        if end - start > LONGEST_SENTENCE:
+            ends += [start + inner for inner in _ends_inside_marks(spaced[start:end])]
+    for start, end in pairwise([0, *sorted(ends), len(text)]):
         for sentence in _TRIMMED.finditer(text, start, end):
             if len(sentence[0]) <= longest:
                 yield sentence.span()
@@ -124,6 +131,12 @@ def _ends(text: str) -> list[int]:
         if "." in words[:-1] and is_foreign(words):
             ends -= {paragraph.start() + end for end in false_stops(words) if end < len(words)}
     return sorted(ends | {row.end() for row in _TABLE_ROW.finditer(text)})
+
+
+def _ends_inside_marks(text: str) -> list[int]:
+    """sentencex ends nothing between quotation marks or brackets, even if they are stray ones."""
+    closings = (_CLOSING.match(text, end) for end in _ends(_MARKS.sub(" ", text)))
+    return [closing.end() for closing in closings if closing]
 
 
 def _pack(text: str, ranges: Sequence[Range], size: int) -> list[Sequence[Range]]:

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from sample_texts import sentences, texts
 
 from agent_turn import InputError, UsageError
+from combinators.documents import _chunk
 from combinators.recipes import Document, Span, chunk
 
 
@@ -77,3 +78,11 @@ def test_text_without_spaces_is_cut_at_its_full_stops():
     spans = chunk(text)
     assert len(spans) > 1
     assert all(text[span.end - 1] == "。" for span in spans)
+
+
+@pytest.mark.parametrize(("opening", "closing"), ["''", '""', "()", "“”"])
+def test_stray_marks_do_not_make_one_sentence_of_many(opening, closing):
+    middle = [f"Boat {n} didn't sail past the harbour wall today." for n in range(40)]
+    parts = [f"It began in the {opening}80s.", *middle, f"So say the owners.{closing}", "All left."]
+    text = " ".join(parts)
+    assert [text[start:end] for start, end in _chunk.sentences(text)][:42] == parts[:42]
