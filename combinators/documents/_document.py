@@ -12,16 +12,22 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt
 from pydantic.json_schema import SkipJsonSchema
 
 from agent_turn import Image, InputError, Pdf
+from agent_turn._media import named
 from agent_turn.extend import to_data
 from combinators._items import frames
 from combinators.documents._location import BY_MODEL, PARTLY_BY_MODEL, Location
 from combinators.documents._rows import lines_of
 
+
+def _is_empty_or_for_a_prompt(layout: object) -> bool:
+    return not layout or named.get() is not None  # `to_data`, which writes prompts, sets that.
+
+
 _T = TypeVar("_T")
 _Layout: TypeAlias = Annotated[
-    SkipJsonSchema[tuple[_T, ...]], Field(exclude_if=operator.not_, repr=False)
+    SkipJsonSchema[tuple[_T, ...]], Field(exclude_if=_is_empty_or_for_a_prompt, repr=False)
 ]
-"""What `read` knows of a file. No model is asked to write it, and no dump has it if it is empty."""
+"""What `read` knows of a file. No model sees it or is asked to write it."""
 
 
 # The docstrings of these two classes go into any schema that holds them, and so into cache keys.

@@ -2,7 +2,8 @@
 
 import pytest
 
-from agent_turn import InputError
+from agent_turn import InputError, Turn
+from agent_turn.testing import RandomModel
 from combinators.documents import Document, Excerpt, Span
 from combinators.documents._chunk import cited_sentences
 from combinators.documents._reading import Content, Segment, cite
@@ -80,3 +81,12 @@ def test_pages_survive_a_dump_and_other_documents_dump_none():
 def test_a_span_of_another_document_has_no_location():
     with pytest.raises(InputError, match="cites 'b'"):
         paged(*LEASE).document.locate(Span(source="b", start=0, end=1))
+
+
+def test_the_places_of_pages_are_in_a_dump_and_not_in_a_prompt():
+    document, model = paged("Fog.", "Rain.", scanned=[2]).document, RandomModel()
+    Turn(Document, str, instructions="Read.", model=model)(document).wait()
+    assert "Rain." in (shown := repr(model.requests))
+    assert "pages" not in shown
+    assert "scanned" not in shown
+    assert Document.model_validate_json(document.model_dump_json()) == document
