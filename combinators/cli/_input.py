@@ -198,7 +198,7 @@ class Reader:
             yield how
         else:
             with runner.reading_scans():
-                yield replace(how, ocr=runner.named(self.ocr))
+                yield replace(how, ocr=runner.named(self.ocr), on_spent=runner.spent.append)
 
 
 def _segments(content: Content, each: Each | None) -> Sequence[Segment]:

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from combinators.cli._flags import flag
 from combinators.cli._input import EachOption, Files, Reader
-from combinators.cli._runner import Runner
+from combinators.cli._runner import MaxCost, Runner
 from combinators.cli._terminal import show, show_entry, show_json
 
 
@@ -17,20 +17,27 @@ def read(
     json: Annotated[bool, flag(None, "--json", "Print JSON.")] = False,
     each: EachOption = None,
     reader: Reader,
+    max_cost: MaxCost = None,
+    prices: Annotated[
+        list[str] | None,
+        flag("Spending", "--prices IN,OUT", "Dollars for a million tokens of the --ocr model."),
+    ] = None,
 ) -> None:
     """Show the input as the other commands see it. Only --ocr needs a model."""
+    runner = Runner(model=reader.ocr or "", prices=prices, max_cost=max_cost)
     if items or each:
-        found = reader.items(files, Runner(), each)
+        found = reader.items(files, runner, each)
         if json:
             show_json([item.value for item in found])
-            return
-        for item in found:
-            show_entry("- ", item.text, f"({item.place})")
-        return
-    documents = [content.document for content in reader.contents(files, Runner())]
-    if json:
-        show_json(documents)
-        return
-    for document in documents:
-        show(f"==> {document.source} <==", bold=True)
-        show(document.text.rstrip())
+        else:
+            for item in found:
+                show_entry("- ", item.text, f"({item.place})")
+    else:
+        documents = [content.document for content in reader.contents(files, runner)]
+        if json:
+            show_json([document.model_dump() for document in documents])
+        else:
+            for document in documents:
+                show(f"==> {document.source} <==", bold=True)
+                show(document.text.rstrip())
+    runner.note_usage()

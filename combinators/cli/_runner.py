@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,7 +13,17 @@ import platformdirs
 import typer
 
 import telemetry
-from agent_turn import AgentTurnError, LimitExceeded, Plan, Result, Run, Snapshot, UsageError, scope
+from agent_turn import (
+    AgentTurnError,
+    LimitExceeded,
+    Plan,
+    Result,
+    Run,
+    Snapshot,
+    Usage,
+    UsageError,
+    scope,
+)
 from agent_turn._run.scope import Scope, current_scope, entered
 from combinators.cli._flags import flag
 from combinators.cli._models import ModelFlags
@@ -23,15 +33,17 @@ from combinators.documents._reading import count
 T = TypeVar("T")
 R = TypeVar("R")
 
+MaxCost = Annotated[
+    float | None, flag("Spending", "--max-cost DOLLARS", "Stop before spending more.")
+]
+
 
 @dataclass(frozen=True)
 class Runner(ModelFlags):
     plan: Annotated[
         bool, flag("Spending", "--plan", "Say what the run would cost, and spend nothing.")
     ] = False
-    max_cost: Annotated[
-        float | None, flag("Spending", "--max-cost DOLLARS", "Stop before spending more.")
-    ] = None
+    max_cost: MaxCost = None
     concurrency: Annotated[
         int, flag("Spending", "--concurrency N", "The most requests under way at once.", min=1)
     ] = 16
@@ -81,8 +93,18 @@ class Runner(ModelFlags):
             show_json(as_data(outcome))
         else:
             for_people(outcome)
-        note(_usage(run.snapshot()))
+        self.spent.append(run.snapshot())
+        self.note_usage()
         return outcome
+
+    @cached_property
+    def spent(self) -> list[Snapshot]:
+        """Each run that has ended: those that read scans, and then the job."""
+        return []
+
+    def note_usage(self) -> None:
+        if self.spent:
+            note(_usage(self.spent))
 
     @contextmanager
     def reading_scans(self) -> Iterator[None]:
@@ -202,14 +224,16 @@ def _show_plan(plan: Plan, as_json: bool) -> None:
         show_entry("- ", sentence)
 
 
-def _usage(snapshot: Snapshot) -> str:
-    usage = snapshot.usage
-    cached = f" and {snapshot.cache_hits:,} from the cache" if snapshot.cache_hits else ""
+def _usage(runs: Sequence[Snapshot]) -> str:
+    usage = sum((run.usage for run in runs), Usage())
+    hits, elapsed = sum(run.cache_hits for run in runs), sum(run.elapsed for run in runs)
+    cached = f" and {hits:,} from the cache" if hits else ""
+    snapshot = runs[-1]
     cost = "cost unknown" if usage.cost is None else f"${usage.cost:.4f}"
     drift = "" if snapshot.drift is None else f", drift {snapshot.drift:.3f}"
     noise = "" if snapshot.noise is None else f", noise {snapshot.noise:.3f}"
     kept = "" if snapshot.retention is None else f", retention {snapshot.retention:.0%}"
     return (
         f"{count(usage.requests, 'request')}{cached}, {usage.input_tokens:,} tokens in, "
-        f"{usage.output_tokens:,} out, {cost}, {snapshot.elapsed:.1f} s{drift}{noise}{kept}"
+        f"{usage.output_tokens:,} out, {cost}, {elapsed:.1f} s{drift}{noise}{kept}"
     )

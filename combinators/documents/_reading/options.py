@@ -1,9 +1,9 @@
 """The options for reading files."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from agent_turn import Model
+from agent_turn import Model, Snapshot
 from combinators.documents._formats import Format
 from combinators.documents._reading.notes import Notify
 
@@ -27,6 +27,8 @@ class Reading:
     """Whether to leave out the files of a folder that git ignores."""
     ocr: Model | str | None = None
     """A model that can see, to read the pages of scans."""
+    on_spent: Callable[[Snapshot], None] = lambda _: None
+    """Is called with what that model used for each file."""
     has_flags: bool = True
     """Whether the user sets these options as the command's flags, or else as Python arguments."""
 

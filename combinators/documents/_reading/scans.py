@@ -48,7 +48,8 @@ def transcribe(numbers: Sequence[int], draw: Callable[[int], Image], how: Readin
         except ExceptionGroup as failed:
             raise failed.exceptions[0] from None
 
-    workflow("ocr", read_all).wait()
+    (run := workflow("ocr", read_all)).wait()
+    how.on_spent(run.snapshot())
     return [Segment(number, texts[number], by_model=True) for number in numbers]
 
 

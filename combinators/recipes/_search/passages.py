@@ -19,7 +19,7 @@ class Passage(BaseModel):
     span: Span = Field(exclude=True)
     quote: str = Field(exclude=True)
     words: str
-    """The quote on one line, as a prompt shows it. The rows of a table follow its header."""
+    """The quote on one line, as a prompt shows it, after its heading and its table's header."""
 
 
 def batches(documents: Sequence[Document], size: int) -> list[Sequence[Passage]]:
@@ -32,5 +32,6 @@ def batches(documents: Sequence[Document], size: int) -> list[Sequence[Passage]]
 
 def _passage(excerpt: Excerpt) -> Passage:
     span = Span(source=excerpt.source, start=excerpt.start, end=excerpt.start + len(excerpt.text))
-    words = one_line(f"{excerpt.table_header} {excerpt.text}")
+    heading = excerpt.heading and f"[{excerpt.heading}]"
+    words = one_line(f"{heading} {excerpt.table_header} {excerpt.text}")
     return Passage(span=span, quote=excerpt.text, words=words)

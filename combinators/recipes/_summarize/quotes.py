@@ -54,10 +54,11 @@ class Quotes:
         if self._focus:
             ranked = by_overlap(ranked, self._focus)
         text = f"{chunk.table_header} {_joined(sentences)}".lstrip()
+        heading = {"heading": chunk.heading} if chunk.heading else {}
         return _choose(
             self._task + GATE if self._focus else self._task,
             self._options | {"name": "read"},
-            {"text": text} | (asking_about(self._focus) if self._focus else {}),
+            heading | {"text": text} | (asking_about(self._focus) if self._focus else {}),
             {"main_point": ranked[:SHORTLIST]},
             lambda main: Summary(overview=main.text, points=[main]),
             may_decline=bool(self._focus),

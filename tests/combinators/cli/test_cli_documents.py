@@ -64,3 +64,28 @@ def test_max_cost_binds_the_reading_of_scans(server, ocr):
     ended = server.cli("summarize", *ocr, "--prices", "1,1", "--max-cost", "0")
     assert "max-cost" in ended.error
     assert not server.requests
+
+
+def test_the_usage_line_counts_the_reading_of_scans(server, ocr):
+    ended = server.cli("summarize", *ocr)
+    assert ended.err.splitlines()[-1].startswith(f"{len(server.requests)} requests")
+
+
+def test_read_has_a_budget_and_says_what_scans_cost(cli, server, ocr):
+    server.authorize = lambda request: None
+    command = ["read", "scan.pdf", "--ocr", f"seer@{server.url}", "--prices", "1,1"]
+    assert "max-cost" in cli(*command, "--max-cost", "0").error
+    assert not server.requests
+    ended = cli(*command, "--max-cost", "1")
+    assert ended.err.splitlines()[-1].startswith("1 request, ")
+
+
+@pytest.mark.parametrize("command", [["summarize", "--quotes"], ["search", "--query", "Who left?"]])
+def test_each_request_that_reads_a_section_knows_its_heading(server, command):
+    body = " ".join(f"Trawler {n} left the harbour before the fog came in." for n in range(400))
+    Path("a.md").write_text(f"# Rumours\n\n{body}")
+    assert server.cli(*command, "a.md").code == 0
+    shown = [json.dumps(request["messages"]) for request in server.requests]
+    reads = [text for text in shown if text.count("Trawler") > 30]
+    assert len(reads) > 1
+    assert all("Rumours" in text for text in reads)
