@@ -1,13 +1,11 @@
 """A PDF's pages as text, with a model's reading of those that are scans."""
 
 import io
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
 
 from agent_turn import Image, InputError
 from agent_turn._media_formats import opened_pdf
 from combinators.documents._reading import scans
+from combinators.documents._reading.capped import unpack
 from combinators.documents._reading.content import Segment
 from combinators.documents._reading.extras import library
 from combinators.documents._reading.notes import some
@@ -19,10 +17,9 @@ _LONGEST_SIDE = 2000
 
 def read_pdf(name: str, data: bytes, how: Reading) -> list[Segment]:
     library("pypdfium2", name, "pdf")
-    from combinators.documents._reading.pdf_text import UNKNOWN, read_pages
+    from combinators.documents._reading.pdf_text import UNKNOWN, Page
 
-    with _opened(name, data) as pdf:
-        found = read_pages(pdf)
+    found = [Page(*page) for page in unpack(name, data, "pdf")]
     pages = {n: Segment(n, page.text) for n, page in enumerate(found, 1) if page.text}
     if patchy := [str(number) for number, page in pages.items() if UNKNOWN in page.value]:
         how.note(f"{name}: {UNKNOWN} stands for signs that a font hides, on page {some(patchy)}.")
@@ -44,20 +41,14 @@ def read_pdf(name: str, data: bytes, how: Reading) -> list[Segment]:
     return [pages[number] for number in sorted(pages)]
 
 
-@contextmanager
-def _opened(name: str, data: bytes) -> Iterator[Any]:
+def _draw(name: str, data: bytes, number: int) -> Image:
     try:
         with opened_pdf(data) as pdf:
-            yield pdf
+            pdf.init_forms()
+            page = pdf[number - 1]
+            bitmap = page.render(scale=_LONGEST_SIDE / max(*page.get_size(), 1))
+            bitmap.to_pil().save(file := io.BytesIO(), "JPEG", quality=90)
+            bitmap.close()
     except ValueError as error:
         raise InputError(f"{name} {error}.") from None
-
-
-def _draw(name: str, data: bytes, number: int) -> Image:
-    with _opened(name, data) as pdf:
-        pdf.init_forms()
-        page = pdf[number - 1]
-        bitmap = page.render(scale=_LONGEST_SIDE / max(*page.get_size(), 1))
-        bitmap.to_pil().save(file := io.BytesIO(), "JPEG", quality=90)
-        bitmap.close()
     return Image(data=file.getvalue())

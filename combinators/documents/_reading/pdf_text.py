@@ -1,4 +1,7 @@
-"""The text of a PDF's pages, from the characters that PDFium finds on them."""
+"""The text of a PDF's pages, from the characters that PDFium finds on them.
+
+The unpacker runs this file, so it imports nothing of the project.
+"""
 
 import ctypes
 import math
@@ -9,7 +12,7 @@ from contextlib import closing
 from statistics import median
 from typing import Any, NamedTuple
 
-from pypdfium2 import raw
+from pypdfium2 import PdfDocument, raw
 
 UNKNOWN = "\N{REPLACEMENT CHARACTER}"
 _LINE_END_HYPHEN = "\ufffe"
@@ -29,9 +32,16 @@ class Page(NamedTuple):
     is_blank: bool
 
 
-def read_pages(pdf: Any) -> list[Page]:
-    pdf.init_forms()
-    pages = [_page(pdf, index) for index in range(len(pdf))]
+def read_pages(data: bytes) -> list[Page]:
+    if not (handle := raw.FPDF_LoadMemDocument64(data, len(data), None)):
+        if raw.FPDF_GetLastError() in (raw.FPDF_ERR_PASSWORD, raw.FPDF_ERR_SECURITY):
+            raise ValueError("is encrypted. Save a copy without the password")
+        raise ValueError("is damaged, or is not a PDF")
+    with closing(PdfDocument(handle)) as pdf:
+        pdf.init_forms()
+        pages = [_page(pdf, index) for index in range(len(pdf))]
+    if not pages:
+        raise ValueError("is empty: it has no pages")
     written = set(_HYPHENATED.findall(" ".join(page.text for page in pages).lower()))
     return [page._replace(text=_mended(page.text, written)) for page in pages]
 
@@ -55,6 +65,8 @@ def _page(pdf: Any, index: int) -> Page:
         if 4 * characters.count(UNKNOWN) > printed or (printed < _LONGEST_STAMP and _is_scan(page)):
             return Page("", is_blank=False)
         headings = list(_headings(layer.raw, "".join(characters)))
+        for at in list(_raised_figures(layer.raw, "".join(characters))):
+            characters[at] = f"^{characters[at]}"
         _fill_in(characters, layer, list(_entries(pdf, page)))
         for start in headings:
             characters[start] = f"# {characters[start]}"
@@ -97,6 +109,20 @@ def _headings(layer: Any, text: str) -> Iterator[int]:
         is_title = len(line[0]) <= 100 and line[0][-1] not in ".,;" and re.search(r"\w\w", line[0])
         if is_title and size > 1.15 * max(usual, below) and not math.isclose(size, above):
             yield line.start()
+
+
+def _raised_figures(layer: Any, text: str) -> Iterator[int]:
+    """Where a power or a footnote's number starts that would join the number before it."""
+    for digit in re.finditer(r"(?:(?<=\d)|(?<=\d[.,]))\d", text):
+        at = digit.start()
+        size = _size(layer, at - 1)
+        if _size(layer, at) < 0.85 * size and _baseline(layer, at) > _baseline(layer, at - 1):
+            yield at
+
+
+def _baseline(layer: Any, at: int) -> float:
+    raw.FPDFText_GetCharOrigin(layer, at, ctypes.c_double(), y := ctypes.c_double())
+    return y.value
 
 
 def _size(layer: Any, at: int) -> float:

@@ -1,15 +1,9 @@
 """The tables of a workbook or a Parquet file."""
 
-import json
-import os
-import signal
-import subprocess
-import sys
 from collections.abc import Sequence
-from typing import Any
 
 from agent_turn import InputError, UsageError
-from combinators.documents._reading import files, unpacker
+from combinators.documents._reading.capped import unpack
 from combinators.documents._reading.content import Content, Segment
 from combinators.documents._reading.extras import library
 from combinators.documents._reading.notes import count, some
@@ -17,15 +11,13 @@ from combinators.documents._reading.options import Reading
 from combinators.documents._reading.rows import SAMPLE, Row, full_width
 from combinators.documents._reading.table import read_table, unique, without_odd_rows
 
-MAX_SECONDS = 120
-
 
 def read_workbook(name: str, data: bytes, how: Reading) -> list[Content]:
     """A table for each visible sheet, named as in `book.xlsx[May]` if there are several sheets."""
     library("python_calamine", name)
     sheets: dict[str, list[Row]] = {}
     hidden = []
-    for entry in _unpack(name, data, "excel", how.sheet or ""):
+    for entry in unpack(name, data, "excel", how.sheet or ""):
         if isinstance(entry, dict):
             rows = sheets[entry["name"]] = []
             hidden += [entry["name"]] * entry["hidden"]
@@ -63,7 +55,7 @@ def read_workbook(name: str, data: bytes, how: Reading) -> list[Content]:
 def read_parquet(name: str, data: bytes, how: Reading) -> list[Content]:
     """The file names its own columns, and its values keep their types, as in JSON."""
     library("pyarrow", name)
-    names, *values = _unpack(name, data, "parquet")
+    names, *values = unpack(name, data, "parquet")
     columns = unique(names)
     rows = [
         Row(number, ["" if value is None else str(value).strip() for value in row])
@@ -79,26 +71,3 @@ def read_parquet(name: str, data: bytes, how: Reading) -> list[Content]:
 def _mentions(rows: Sequence[Row], columns: Sequence[str]) -> bool:
     cells = {cell.casefold() for row in rows[:SAMPLE] for cell in row.cells}
     return all(column.casefold() in cells for column in columns)
-
-
-def _unpack(name: str, data: bytes, format: str, sheet: str = "") -> list[Any]:
-    # Without -P, the program would import our json.py and csv.py, which lie beside it.
-    command = [sys.executable, "-P", unpacker.__file__, format, str(files.room(0)), sheet]
-    # Thread pools and Arrow's own allocator reserve much memory that they never use.
-    frugal = {"OPENBLAS_NUM_THREADS": "1", "ARROW_DEFAULT_MEMORY_POOL": "system"}
-    environment = {**os.environ, **frugal, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
-    try:
-        ended = subprocess.run(
-            command, input=data, capture_output=True, timeout=MAX_SECONDS, env=environment
-        )
-    except subprocess.TimeoutExpired:
-        raise InputError(f"{name} takes over {MAX_SECONDS} seconds to unpack. Give less.") from None
-    if ended.returncode in (unpacker.TOO_BIG, -signal.SIGABRT):  # Rust aborts without memory.
-        hint = ", or delete stray cells far from the table" * (format == "excel")
-        raise InputError(
-            f"{name} unpacks to more than the limit of {files.MAX_MEGABYTES} MB. Give less{hint}."
-        )
-    if ended.returncode:
-        cause = ended.stderr.decode(errors="replace").strip().rpartition("\n")[2].rstrip(".")
-        raise InputError(f"{name} cannot be read as {format.title()}: {cause or 'it is damaged'}.")
-    return [json.loads(line) for line in ended.stdout.splitlines()]

@@ -1,9 +1,9 @@
-"""A program that prints the cells of a workbook or a Parquet file as JSON Lines.
+"""A program that prints the cells of a workbook or Parquet file, or a PDF's pages, as JSON Lines.
 
-A few bytes of either can stand for gigabytes of cells, and the libraries end the whole process when
+A few bytes of each can stand for gigabytes, and the libraries end the whole process when
 memory runs out. So they run here, apart from the caller. This file imports nothing of the project.
 
-A list is a row, and an object begins a sheet. The first row of Parquet names its columns.
+A list is a row or a page, and an object begins a sheet. The first row of Parquet names its columns.
 """
 
 import datetime
@@ -11,9 +11,11 @@ import io
 import json
 import math
 import re
+import runpy
 import sys
 import zipfile
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 TOO_BIG = 3
@@ -78,6 +80,11 @@ def parquet(data: bytes, room: int) -> Iterator[object]:
             yield _plain(row)
 
 
+def pdf(data: bytes) -> Iterator[object]:
+    """`pdf_text` is run by its path, since importing its package takes longer than most PDFs."""
+    yield from runpy.run_path(str(Path(__file__).with_name("pdf_text.py")))["read_pages"](data)
+
+
 def _shown(cell: Any) -> str:
     if isinstance(cell, bool):
         return str(cell).upper()
@@ -114,8 +121,13 @@ def main(format: str, room: int, sheet: str) -> None:
             now, ceiling = resource.getrlimit(limit)
             resource.setrlimit(limit, (most if now < 0 else min(now, most), ceiling))
     data, size = sys.stdin.buffer.read(), 0
+    entries = {
+        "excel": workbook(data, room, sheet),
+        "parquet": parquet(data, room),
+        "pdf": pdf(data),
+    }
     try:
-        for entry in parquet(data, room) if format == "parquet" else workbook(data, room, sheet):
+        for entry in entries[format]:
             line = json.dumps(entry, ensure_ascii=False).encode()
             _require(size := size + len(line), room)
             sys.stdout.buffer.write(line + b"\n")

@@ -15,7 +15,7 @@ import pytest
 
 from agent_turn import InputError
 from combinators.documents import read
-from combinators.documents._reading import files, sheets
+from combinators.documents._reading import capped, files
 
 cli = cli_fixtures.cli
 
@@ -146,7 +146,7 @@ def test_a_damaged_file_is_named(items, name, kind):
 
 def test_a_missing_library_and_a_slow_file_are_named(cli, monkeypatch):
     workbook(May=MAY).save("a.xlsx")
-    monkeypatch.setattr(sheets, "MAX_SECONDS", 0)
+    monkeypatch.setattr(capped, "MAX_SECONDS", 0)
     with pytest.raises(InputError, match="seconds to unpack"):
         read("a.xlsx")
     monkeypatch.setitem(sys.modules, "python_calamine", None)
