@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from agent_turn import InputError
+from agent_turn import InputError, UsageError
 from agent_turn.tools._files.hidden import IGNORED
 from combinators.documents._formats import Format
 from combinators.documents._reading.archives import GZIP, ZIP, check_zip, gunzip
@@ -69,7 +69,7 @@ def read(paths: Sequence[Path], how: Reading) -> list[tuple[File, Content]]:
     files = find(paths, suffixes, skip, gitignore=how.gitignore)
     for why, names in skipped.items():
         how.note(f"Skipped ({why}): {some(names, 20)}.")
-    found, used = [], 0
+    found, used, has_workbook = [], 0, False
     for file in files:
         data = file.read(room(used))
         require_room(used + len(data), file)
@@ -79,7 +79,9 @@ def read(paths: Sequence[Path], how: Reading) -> list[tuple[File, Content]]:
             if room(used) >= 0:
                 contents = _contents(file, data, how)
                 found += [(file, content) for content in contents]
-                if _format(file, data, how) == "parquet":
+                format = _format(file, data, how)
+                has_workbook |= format == "excel"
+                if format == "parquet":
                     used += sum(len(str(row.value)) for row in contents[0].segments)
         except InputError as error:
             if not file.in_folder:
@@ -90,6 +92,8 @@ def read(paths: Sequence[Path], how: Reading) -> list[tuple[File, Content]]:
         option = how.option("gitignore", False)
         hint = f" To read what git ignores, pass {option}." if IGNORED in skipped else ""
         raise InputError(f"There is no file to read in {some(list(map(str, paths)))}.{hint}")
+    if how.sheet and not has_workbook:
+        raise UsageError(f"{how.option('sheet', how.sheet)} needs a workbook, and none was read.")
     return found
 
 

@@ -10,13 +10,17 @@ from combinators.documents._reading.decoding import decode
 from combinators.documents._reading.options import Reading
 
 _UNSEEN = re.compile("script|style|template|noscript|iframe|noframes|datalist|annotation|title|rp")
-_UNSEEN_STYLE = re.compile(r"(?i)(?:^|;)\s*display\s*:\s*none")
+_UNSEEN_STYLE = re.compile(r"(?i)(?:^|;)\s*(?:display\s*:\s*none|visibility\s*:\s*hidden)")
+_FORMULA = re.compile("m(frac|sqrt|root|sub|sup|subsup|over|under|underover|table|tr)")
 _HEADING = re.compile("h[1-6]")
 _BLOCK = re.compile(
     "address|article|aside|blockquote|caption|center|details|dialog|div|d[dlt]|fieldset|footer|"
     "figcaption|figure|form|h[1-6r]|header|legend|li|main|menu|nav|[ou]l|p|pre|section|summary|"
     "table|t[dhr]"
 )
+_BLOCK_STYLE = re.compile(r"(?i)display\s*:\s*(?:block|flex|grid|table|list-item)")
+_SELF_CLOSED = re.compile(rb"<(script|style|title|textarea|iframe)\b[^<>]*/>")
+"""Empty in XHTML, but a parser of HTML takes the rest of the page for its content."""
 _APART = re.compile("button|label|option|text|textarea")
 _SPACES = re.compile(r"[ \t\r\n\f\xa0]+")
 _WIDEST = 200
@@ -25,6 +29,7 @@ _WIDEST = 200
 
 def read_html(name: str, data: bytes, how: Reading) -> str:
     """The page's own declaration gives its encoding, unless the user names one."""
+    data = _SELF_CLOSED.sub(rb"<\1></\1>", data)
     text = markdown(decode(name, data, how) if how.encoding else data)
     if "\N{REPLACEMENT CHARACTER}" in text:
         decode(name, data, how)  # Raises if the parser put that in place of a byte.
@@ -80,8 +85,9 @@ def _text(root: LexborNode) -> str:
 
 def _element(node: LexborNode, out: _Writer) -> Iterator[LexborNode]:
     """Write an element, and yield each child at the point where it is to be written."""
-    tag = node.tag or ""
-    gap = "\n\n" if _BLOCK.fullmatch(tag) else " " if _APART.fullmatch(tag) else ""
+    tag, style = node.tag or "", node.attributes.get("style") or ""
+    is_block = _BLOCK.fullmatch(tag) or _BLOCK_STYLE.search(style)
+    gap = "\n\n" if is_block else " " if _APART.fullmatch(tag) else ""
     out.space(gap)
     if tag == "br":
         out.space("\n\n" if "\n" in out.gap else "\n")
@@ -100,13 +106,23 @@ def _element(node: LexborNode, out: _Writer) -> Iterator[LexborNode]:
         out.marker = "#" * int(tag[1]) + " "
         yield from _children(node)
         out.marker = ""
-    elif tag in ("del", "s", "strike"):
+    elif formula := _FORMULA.fullmatch(tag):  # Or else a half would read as 12.
+        out.verbatim(f"{formula[1]}(")
+        for index, part in enumerate(one for one in _children(node) if one.is_element_node):
+            out.words((" " if tag == "msqrt" else ", ") if index else "")
+            yield part
+        out.verbatim(")")
+    elif tag in ("del", "s", "strike") or "line-through" in style:
         out.verbatim("~~")
         yield from _children(node)
         out.parts.append("~~")
     else:
         if tag == "sup" and re.match(r"[-+\N{MINUS SIGN}]?\d", node.text()):
             out.verbatim("^")  # Or else 10 squared would read as 102.
+        elif tag == "sub" and out.parts and out.parts[-1][-1].isdigit():
+            out.verbatim("_")
+        elif tag == "option":
+            out.words("[x] " if "selected" in node.attributes else "[ ] ")
         yield from _children(node)
     out.space(gap)
 

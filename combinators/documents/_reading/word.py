@@ -3,6 +3,7 @@
 import io
 import re
 import zipfile
+from typing import Any
 
 from agent_turn import InputError
 from combinators.documents._reading.archives import ZIP
@@ -18,6 +19,7 @@ _STYLES = "p[style-name='Title'] => h1:fresh\nhighlight[color='hidden'] => !"
 _UNKNOWN_TO_MAMMOTH = {
     rb"(</?w:)(?:fldSimple|dir|bdo)\b": rb"\1smartTag",
     rb"(</?w:)cr\b": rb"\1br",
+    rb"(</?w:)dstrike\b": rb"\1strike",
     rb"(</?w:)ptab\b": rb"\1tab",
     rb'<w:vanish(?: w:val="(?:1|true|on)")? ?/>': rb'<w:highlight w:val="hidden"/>',
 }
@@ -43,6 +45,17 @@ def read_word(name: str, data: bytes, how: Reading) -> str:
             "Split it, or save it as PDF."
         )
     mammoth = library("mammoth", name)
+    left_out = [
+        what
+        for what, pattern in _LEFT_OUT.items()
+        if any(re.fullmatch(pattern, part.filename) for part in parts)
+    ]
+
+    def note_number(paragraph: Any) -> Any:
+        if paragraph.numbering and paragraph.numbering.is_ordered:
+            left_out.append("automatic numbers of clauses and headings (a PDF of it keeps them)")
+        return paragraph
+
     try:
         converted = mammoth.convert_to_html(
             _respelled(archive, markup),
@@ -50,14 +63,10 @@ def read_word(name: str, data: bytes, how: Reading) -> str:
             include_embedded_style_map=False,
             external_file_access=False,
             convert_image=lambda image: [],
+            transform_document=mammoth.transforms.paragraph(note_number),
         )
     except Exception as error:  # A damaged file can fail anywhere in the parser.
         raise InputError(f"{name} is damaged, or is not a Word file: {error}.") from error
-    left_out = [
-        what
-        for what, pattern in _LEFT_OUT.items()
-        if any(re.fullmatch(pattern, part.filename) for part in parts)
-    ]
     for message in converted.messages:
         if unknown := re.match(r"An unrecognised element was ignored: (.+)", message.message):
             left_out.append("equations" if "oMath" in unknown[1] else f"<{unknown[1]}> elements")

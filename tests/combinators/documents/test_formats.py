@@ -4,6 +4,7 @@ import bz2
 import gzip
 import logging
 import sys
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 from email.message import EmailMessage
 from pathlib import Path
@@ -12,7 +13,7 @@ import pytest
 from sample_documents import PICTURE, docx, drawn, lines, paragraph, pdf, run, table
 from sample_media import png
 
-from agent_turn import Cache, InputError, LimitExceeded, scope
+from agent_turn import Cache, InputError, LimitExceeded, UsageError, scope
 from agent_turn.testing import FunctionModel
 from combinators.documents import _reading, excerpts, read
 from combinators.documents._reading import files, word
@@ -33,6 +34,11 @@ def text_of(name, content, **options):
 def test_the_cells_of_a_pdf_table_stay_apart():
     row = drawn("340", x=300) + drawn("12", x=200) + drawn("Oban")
     assert text_of("a.pdf", pdf(row)) == "Oban 12 340"
+
+
+def test_a_raised_figure_in_a_pdf_does_not_join_the_number_before_it():
+    page = "BT /F 12 Tf 50 700 Td (Rent is 500) Tj /F 8 Tf 4 Ts (12) Tj /F 12 Tf 0 Ts ( now.) Tj ET"
+    assert text_of("a.pdf", pdf(page)) == "Rent is 500^12 now."
 
 
 def test_a_form_has_each_value_beside_its_label():
@@ -95,6 +101,16 @@ def test_text_over_a_picture_is_read_if_it_is_ocr_or_more_than_a_stamp():
     assert "Fog" in text_of("a.pdf", pdf(PICTURE + lines(*["Fog lay on the water all day."] * 8)))
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="Memory is capped only on Linux.")
+def test_a_pdf_that_unpacks_past_the_cap_on_memory_is_refused():
+    packer = zlib.compressobj()
+    start = packer.compress(drawn("Fog.").encode()) + packer.flush(zlib.Z_FULL_FLUSH)
+    megabyte = packer.compress(b" " * 10**6) + packer.flush(zlib.Z_FULL_FLUSH)
+    file = pdf((start + megabyte * 700).decode("latin-1"))
+    with pytest.raises(InputError, match=r"a\.pdf unpacks to more than the limit"):
+        text_of("a.pdf", file.replace(b"<</Length", b"<</Filter /FlateDecode /Length"))
+
+
 def test_threads_may_read_pdfs_at_once():
     with ThreadPoolExecutor(4) as pool:
         texts = pool.map(lambda n: text_of(f"{n}.pdf", pdf(drawn(f"Fog {n}."))), range(40))
@@ -148,7 +164,7 @@ def test_word_keeps_headings_tables_and_footnotes_and_accepts_changes(caplog):
     assert "a.docx: skipped its comments, equations." in caplog.text
 
 
-def test_a_word_list_gets_no_false_numbers():
+def test_a_word_list_gets_no_false_numbers(caplog):
     numbering = (
         '<w:abstractNum w:abstractNumId="0"><w:lvl w:ilvl="0"><w:start w:val="7"/>'
         '<w:numFmt w:val="decimal"/></w:lvl></w:abstractNum>'
@@ -156,6 +172,26 @@ def test_a_word_list_gets_no_false_numbers():
     )
     clause = paragraph("No pets.", '<w:numPr><w:ilvl w:val="0"/><w:numId w:val="1"/></w:numPr>')
     assert text_of("a.docx", docx(clause, numbering=numbering)) == "- No pets."
+    assert "a.docx: skipped its automatic numbers" in caplog.text
+    caplog.clear()
+    text_of("a.docx", docx(clause, numbering=numbering.replace("decimal", "bullet")))
+    text_of("a.docx", docx(paragraph("No pets."), numbering=numbering))
+    assert not caplog.text
+
+
+def test_word_text_that_is_struck_twice_is_marked():
+    struck = "<w:r><w:rPr><w:dstrike/></w:rPr><w:t>500</w:t></w:r>"
+    assert text_of("a.docx", docx(paragraph(struck + run("650")))) == "~~500~~650"
+
+
+def test_word_text_that_was_moved_stands_once():
+    moved = f"<w:moveFrom>{run('Not ')}</w:moveFrom>{run('now ')}<w:moveTo>{run('not')}</w:moveTo>"
+    assert text_of("a.docx", docx(paragraph(moved))) == "now not"
+
+
+def test_a_sheet_cannot_be_chosen_where_there_is_no_workbook():
+    with pytest.raises(UsageError, match='sheet="May" needs a workbook'):
+        text_of("a.csv", "town,boats\nOban,12", sheet="May")
 
 
 def test_the_text_of_word_fields_and_links_is_kept():
@@ -173,6 +209,13 @@ def test_hidden_text_in_word_is_left_out():
 
 
 HTML = {
+    '<p>Fog.</p><script src="a"/><p>No pets.</p>': "Fog.\n\nNo pets.",
+    '<b style="display:block">12</b><b style="display: block">34</b>': "12\n\n34",
+    "H<sub>2</sub>O and 101<sub>2</sub>": "H2O and 101_2",
+    "Pets<select><option>No<option selected>Yes</select>": "Pets [ ] No [x] Yes",
+    '<s>9</s> <b style="text-decoration: line-through">10</b> 8': "~~9~~ ~~10~~ 8",
+    '<p style="visibility: hidden">A<p>B': "B",
+    "<math><mfrac><mn>1</mn><msup><mn>2</mn><mn>3</mn></msup></mfrac></math>": "frac(1, sup(2, 3))",
     "<style>p{}</style><script>x=1</script><p>Caf&eacute; &gt;\n 5%<!-- no -->": "Café > 5%",
     "<title>Log</title><h2>At <b>dawn</b></h2>Fog<br>lifts": "# Log\n\n## At dawn\n\nFog\nlifts",
     "<title>Log</title><h1>Log</h1>": "# Log",
