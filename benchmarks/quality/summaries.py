@@ -22,7 +22,7 @@ POINTS = 10
 async def score(setting: Setting) -> list[Score]:
     [document] = read(setting.file("federalist_10.txt"))
     # The summary then finds these requests in the cache.
-    leaf = Prose(POINTS, None, False, {"timeout": TIMEOUT}).read
+    leaf = Prose(POINTS, None, False, {"timeout": TIMEOUT}, {}).read
     leaves = []
     for chunk in excerpts(document):
         await (one := leaf(chunk))
