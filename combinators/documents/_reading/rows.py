@@ -45,7 +45,8 @@ def signs(rows: Sequence[Row], index: int) -> tuple[int, int]:
             continue
         column = [row[n] for row in below if n < len(row) and not _MISSING.fullmatch(row[n])]
         kinds = [kind(one) for one in column] or ["9"] * (kind(cell) == "9")
-        is_sentence = " " in cell and cell[-1] in ".!" and any(one[-1] in ".!?" for one in column)
+        ends = [one[-1] for one in column or [cell]]
+        is_sentence = " " in cell and cell[-1] in ".!" and any(end in ".!?" for end in ends)
         if is_sentence or cell in column or (kind(cell) and kind(cell) in kinds):
             values += 1
             years = [bool(re.match(r"(19|20)\d\d\b", one)) for one in [cell, *column]]
