@@ -3,18 +3,21 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from statistics import median_high
 from typing import NamedTuple
 
 SAMPLE = 30
 """How many rows show what a column holds."""
 
-_FIGURE = re.compile(r"[-+\u2212$€£#( ]{0,3}\.?\d[\d\s.,:/%+'TZ$€£)-]*")
-_AMOUNT = re.compile(r"([^\w.,]*)(\d[\d\s.,']*)[^\d\s]{0,3}")
-_ADDRESS = re.compile(r"[^\s@]+@[^\s@]+|https?://\S+")
-_MISSING = re.compile(r"(?i)[-\u2013\u2014?.]*|#?n/?a|nan|null|none")
+_KINDS = re.compile(
+    r"(?is)(?P<missing>[-\u2013\u2014?.]*|#?n/?a|nan|null|none)"
+    r"|(?P<figure>[-+\u2212$€£#( ]{0,3}\.?\d[\d\s.,:/%+'TZ$€£)-]*|[^\s@]+@[^\s@]+|https?://\S+)"
+    r"|(?P<sentence>\S+ .*[.!?])"
+    r"|(?P<words>\D+)"
+)
 _TOTAL = re.compile(r"(?i)(grand |sub-?)?(total|sum)s?\b[\W\d]*")
+_YEAR = re.compile(r"(19|20)\d\d\b")
 
 
 class Row(NamedTuple):
@@ -27,97 +30,85 @@ class Row(NamedTuple):
 
 
 def kind(cell: str) -> str:
-    """A figure or date is "9", an address "@", a code such as T-17 "T-9", and words are ""."""
-    if _FIGURE.fullmatch(cell):
-        return "9"
-    if _ADDRESS.fullmatch(cell):
-        return "@"
-    return re.sub(r"\d+", "9", cell) if re.search(r"\d", cell) else ""
+    """Dates and addresses count as figures. A code such as T-17 is of the kind "T-9"."""
+    found = _KINDS.fullmatch(cell)
+    return str(found.lastgroup) if found else re.sub(r"\d+", "9", cell)
 
 
-def signs(rows: Sequence[Row], index: int) -> tuple[int, int]:
+def signs(rows: list[Row], index: int) -> tuple[int, int]:
     """How many cells of a row look like names for the cells below, and how many like more data."""
-    cells = rows[index].cells
-    below = [row.cells for row in rows[index + 1 : index + SAMPLE] if row.cells != cells]
+    below = [
+        row.cells for row in rows[index + 1 : index + SAMPLE] if row.cells != rows[index].cells
+    ]
     names = values = 0
-    for n, cell in enumerate(cells):
-        if _MISSING.fullmatch(cell):
-            continue
-        column = [row[n] for row in below if n < len(row) and not _MISSING.fullmatch(row[n])]
-        kinds = [kind(one) for one in column] or ["9"] * (kind(cell) == "9")
-        ends = [one[-1] for one in column or [cell]]
-        is_sentence = " " in cell and cell[-1] in ".!" and any(end in ".!?" for end in ends)
-        if is_sentence or cell in column or (kind(cell) and kind(cell) in kinds):
+    for n, cell in enumerate(rows[index].cells):
+        column = [row[n] for row in below if n < len(row) and kind(row[n]) != "missing"]
+        own, kinds = kind(cell), [kind(one) for one in column]
+        data = kinds or (["figure"] if below else ["figure", "sentence"])
+        if cell in column or (own in data and own != "words" and not cell.endswith("?")):
             values += 1
-            years = [bool(re.match(r"(19|20)\d\d\b", one)) for one in [cell, *column]]
-            names += years[0] and len(years) > 1 and not any(years[1:])  # A year may head amounts.
-        elif 2 * (kinds.count("9") + kinds.count("@")) > len(kinds):
+            names += bool(column and _YEAR.match(cell) and not any(map(_YEAR.match, column)))
+        elif own != "missing" and 2 * kinds.count("figure") > len(kinds):
             names += 1
     return names, values
 
 
-def full_width(rows: Sequence[Row]) -> int:
+def full_width(rows: list[Row]) -> int:
     """How many cells a usual row fills."""
     return median_high([n for row in rows[:SAMPLE] if (n := len(row.filled)) > 1] or [1])
 
 
-def odd_rows(rows: Sequence[Row], under_header: bool) -> Iterator[Row]:
+def odd_rows(rows: list[Row], under_header: bool) -> Iterator[Row]:
     """The rows that may be more of the header, a note or totals."""
     for index, row in enumerate(rows[: 3 * under_header]):
         names, values = signs(rows, index)
-        if names <= values or (len(rows) < index + 3 and names < len(row.filled)):
+        is_names = names > values and (len(rows) > index + 2 or names == len(row.filled))
+        is_dashes = len(row.cells) > 1 and not "".join(row.cells).strip("-")
+        if not (is_names or is_dashes):
             break
         yield row
-    yield from _notes(rows)
+    if record := next((row for row in rows if len(row.filled) > 1), None):
+        yield from (row for row in rows if _is_note(row, record))
     yield from _totals(rows)
 
 
-def _notes(rows: Sequence[Row]) -> Iterator[Row]:
-    """The rows that fill only the first column, unless that looks like a record with blanks."""
-    if not (record := next((row for row in rows if len(row.filled) > 1), None)):
-        return
-    label = record.filled[0]
-    first, is_wide = record.cells.index(label), full_width(rows) > 2
-    for row in rows:
-        if len(row.filled) == 1 and any(row.cells[: first + 1]):
-            [cell] = row.filled
-            is_prose = ": " in cell or cell.count(" ") > label.count(" ") + 1
-            stands_out = is_wide or is_prose or len(row.cells) == 1
-            if kind(cell) != kind(label) or (not kind(cell) and stands_out):
-                yield row
+def _is_note(row: Row, record: Row) -> bool:
+    """Whether a row fills only the first column, and is not a record with blanks."""
+    cell, label = row.filled[0], record.filled[0]
+    if len(row.filled) > 1 or row.cells.index(cell) > record.cells.index(label):
+        return False
+    is_prose = ": " in cell or cell.count(" ") > label.count(" ") + 1
+    stands_out = is_prose or len(row.cells) == 1 or len(record.filled) > 2
+    return kind(cell) != kind(label) or (kind(cell) in ("words", "sentence") and stands_out)
 
 
-def _totals(rows: Sequence[Row]) -> Iterator[Row]:
+def _totals(rows: list[Row]) -> Iterator[Row]:
     """The rows called Total, and those that add up the rows above, or those since the last such."""
-    has_commas = any(
-        re.search(r"\d,\d\d?\W*$", cell) for row in rows[:SAMPLE] for cell in row.cells
-    )
-    whole: dict[int, tuple[float, int]] = defaultdict(lambda: (0, 0))  # A column's sum and count.
-    part = whole.copy()
+    top = "\n".join(cell for row in rows[:SAMPLE] for cell in row.cells)
+    point = "," if re.search(r"(?m)\d,\d\d?\W*$", top) else "."
+    whole, part, last = (defaultdict[int, float](float) for _ in range(3))
     for row in rows:
-        amounts = {n: x for n, cell in enumerate(row.cells) if (x := _amount(cell, has_commas))}
-        sums = [
-            amount
-            for n, amount in amounts.items()
-            if any(terms > 1 and math.isclose(amount, sum) for sum, terms in (whole[n], part[n]))
+        amounts = {n: x for n, cell in enumerate(row.cells) if (x := _amount(cell, point))}
+        sums = sum(
+            x != last[n] and (math.isclose(x, whole[n]) or math.isclose(x, part[n]))
+            for n, x in amounts.items()
             # Small numbers add up by chance, and 1, 2, 3 always does.
-            and (abs(amount) >= 10 or (row is rows[-1] and (amount != 3 or not row.cells[0])))
-        ]
+            if abs(x) >= 10 or (row is rows[-1] and (x != 3 or not row.cells[0]))
+        )
         label, *others = row.filled
         needed = len(amounts) if 0 in amounts else len(amounts) / 2  # A figure first may be an id.
-        if (sums and len(sums) >= needed) or (_TOTAL.fullmatch(label) and all(map(kind, others))):
+        if sums >= max(1, needed) or (_TOTAL.fullmatch(label) and "words" not in map(kind, others)):
             yield row
             part.clear()
-            continue
-        for n, amount in amounts.items():
-            for above in whole, part:
-                above[n] = above[n][0] + amount, above[n][1] + 1
+        else:
+            for n, x in amounts.items():
+                whole[n], part[n], last[n] = whole[n] + x, part[n] + x, x
 
 
-def _amount(cell: str, has_decimal_commas: bool) -> float:
+def _amount(cell: str, point: str) -> float:
     """The number in a cell such as `-$1,200.50`, or 0."""
-    if not (found := _AMOUNT.fullmatch(cell)):
+    if not (found := re.fullmatch(r"([^\w.,]*)(\d[\d\s.,']*)[^\d\s]{0,3}", cell)):
         return 0
-    digits = re.sub(r"[\s'.]" if has_decimal_commas else r"[\s',]", "", found[2]).replace(",", ".")
+    digits = re.sub(rf"[^\d{point}]", "", found[2]).replace(",", ".")
     sign = -1 if set(found[1]) & set("-\u2212(") else 1
     return sign * float(digits) if digits.count(".") < 2 else 0

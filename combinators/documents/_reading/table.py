@@ -1,7 +1,6 @@
 """From rows of cells to records: the header, and the rows that may not be data."""
 
 import re
-from collections.abc import Sequence
 from itertools import zip_longest
 from textwrap import shorten
 
@@ -9,7 +8,7 @@ from agent_turn import InputError, UsageError
 from combinators.documents._reading.content import Segment
 from combinators.documents._reading.notes import count, some
 from combinators.documents._reading.options import Reading
-from combinators.documents._reading.rows import SAMPLE, Row, full_width, kind, odd_rows, signs
+from combinators.documents._reading.rows import SAMPLE, Row, full_width, odd_rows, signs
 
 
 def read_table(name: str, rows: list[Row], how: Reading) -> list[Segment]:
@@ -66,7 +65,7 @@ def without_odd_rows(name: str, rows: list[Row], how: Reading, has_header: bool)
     return [row for row in rows if row.line not in odd]
 
 
-def unique(names: Sequence[str]) -> list[str]:
+def unique(names: list[str]) -> list[str]:
     """A column with no name gets its number, and one with a repeated name gets that added."""
     columns: dict[str, None] = {}
     for number, name in enumerate(names, 1):
@@ -77,7 +76,7 @@ def unique(names: Sequence[str]) -> list[str]:
     return list(columns)
 
 
-def _header(name: str, rows: Sequence[Row], after_gaps: set[int], how: Reading) -> int | None:
+def _header(name: str, rows: list[Row], after_gaps: set[int], how: Reading) -> int | None:
     if how.header is False:
         return None
     asked = {column.casefold() for column in how.columns or () if not column.isdecimal()}
@@ -96,36 +95,35 @@ def _header(name: str, rows: Sequence[Row], after_gaps: set[int], how: Reading) 
     return None
 
 
-def _start(rows: Sequence[Row], after_gaps: set[int]) -> int:
+def _start(rows: list[Row], after_gaps: set[int]) -> int:
     """The index of the first row that is no title."""
     width = full_width(rows)
+    top = [n for n, row in enumerate(rows[:SAMPLE]) if not _is_title(row, width)] or [0]
+    first, full = top[0], next((n for n in top if len(rows[n].filled) >= width), top[0])
     if width == 1:  # Only a blank line sets a title apart from a single column.
-        gaps = [
-            index for index, row in enumerate(rows[:SAMPLE]) if index and row.line in after_gaps
-        ]
-        return 1 if gaps == [1] and len(rows) > 2 and not signs(rows, 1)[1] else 0
-    wide = [
-        index
-        for index, row in enumerate(rows[:SAMPLE])
-        if (len(row.filled) > 1 or (width == 2 and row.cells[1:] == row.filled))
-        and not re.fullmatch(r"(?s)# .*,.*|[^,]*:,[^,]*[^:]", ",".join(row.filled))  # "Date:,May"
-    ] or [0]
-    full = next((index for index in wide if len(rows[index].filled) >= width), wide[0])
-    # A narrower row above is a title, unless it may be a header that leaves some columns unnamed.
+        is_apart = [n for n in top[1:] if rows[n].line in after_gaps] == [first + 1]
+        return first + 1 if is_apart and top[2:] and not signs(rows, first + 1)[1] else first
+    # A narrower row is a title, unless it may be a header that leaves some columns unnamed.
     names, values = signs(rows, full)
-    if not names and len(rows[0].cells) == 1 and re.fullmatch("[a-z_]+", rows[0].cells[0]):
-        return 0  # A word such as "text" is no title. It heads prose whose commas are not quoted.
-    is_apart = rows[full].line in after_gaps or len(rows[wide[0]].cells) < len(rows[full].cells)
-    is_header = (names or is_apart) and not values and not _completes(rows[wide[0]], rows[full])
-    return full if is_header else wide[0]
+    is_apart = rows[full].line in after_gaps or 1 < len(rows[first].cells) < len(rows[full].cells)
+    is_header = (names or is_apart) and not values and not _completes(rows[first], rows[full])
+    return full if is_header else first
+
+
+def _is_title(row: Row, width: int) -> bool:
+    """A comment, a label as in "Date:,May", or a lone cell other than "text" or ",count"."""
+    if re.fullmatch(r"(?s)# .*|[^,]*:,[^,]*[^:]", ",".join(row.filled)):
+        return True
+    is_word = len(row.cells) == 1 and re.fullmatch("[a-z_]+", row.cells[0])
+    is_beside_index = width == 2 and row.cells[1:] == row.filled
+    return width > 1 and len(row.filled) == 1 and not (is_word or is_beside_index)
 
 
 def _completes(header: Row, row: Row) -> bool:
     """Whether `row` only adds names, as under a survey's question that spans several columns."""
-    pairs = zip(header.cells, row.cells, strict=False)
-    adds_names = any(below and not above for above, below in pairs)
+    adds = any(below and not above for above, below in zip(header.cells, row.cells, strict=False))
     is_indented = bool(header.cells[0]) and not row.cells[0]
-    return adds_names and is_indented and not any(map(kind, row.cells))
+    return adds and is_indented and not re.search(r"[\d@]", "".join(row.cells))
 
 
 def _quoted(row: Row) -> str:

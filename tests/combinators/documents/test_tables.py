@@ -56,6 +56,7 @@ def test_blank_and_repeated_names_lose_no_cell(text, columns):
         ("id,n\n1,5\n4,6\nDraft,", "4"),
         ("name,city\nAnn,Berlin\nBob,Paris\nConfidential", "4"),
         ("id,price\n,$\n1,5\n4,6", "2"),
+        ("town,boats,crew\n,-,-\nOban,12,340", "2"),
         ('At,Q1\nStart,Why?\n"{""id"":""at""}",{}\n2025-03-01,Cost\n2025-03-02,Time', "2, 3"),
     ],
 )
@@ -87,3 +88,18 @@ def test_ratings_do_not_add_up_by_chance():
     for _ in range(100):
         rows = "".join(f"Ann,{chance.randint(1, 5)}\n" for _ in range(20))
         assert len(records(f"name,stars\n{rows}")) == 20
+
+
+@pytest.mark.parametrize("above", ["# Exported: 2016-05-13\n# By Ann\n", "Report, May 2024\n\n"])
+def test_titles_above_a_single_column_are_not_its_header(above):
+    assert records(f"{above}text\nLate") == [{"text": "Late"}]
+
+
+@pytest.mark.parametrize("name", ["Q2", "Say more."])
+def test_a_name_above_an_empty_column_is_no_sign_of_data(name):
+    assert records(f"who,{name}\nAnn,\nBob,") == [{"who": who, name: ""} for who in ["Ann", "Bob"]]
+
+
+def test_a_lone_sentence_is_data_and_a_lone_header_is_not():
+    assert records("A tower.") == [{"1": "A tower."}]
+    assert records("id,q1") == []
