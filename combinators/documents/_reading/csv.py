@@ -55,7 +55,7 @@ def read_csv(name: str, text: str, how: Reading) -> list[Segment]:
 def _fit(reader: Iterator[list[str]], lines: list[str], separator: str) -> tuple[int, int]:
     """How many rows a separator cuts to one width, and that width. Titles mislead csv.Sniffer."""
     rows = list(islice(reader, 200))
-    if not (table := list(filter(None, dropwhile(lambda cells: len(cells) < 2, rows)))):
+    if not (table := [row for row in dropwhile(lambda row: len(row) < 2, rows) if row]):
         return 0, 1
     number, width = max((n, width) for width, n in Counter(map(len, table)).items() if width > 1)
     # Among lines that it does not cut, it may be the punctuation of a single column of prose.

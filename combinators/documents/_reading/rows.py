@@ -40,17 +40,18 @@ def signs(rows: list[Row], index: int) -> tuple[int, int]:
     below = [
         row.cells for row in rows[index + 1 : index + SAMPLE] if row.cells != rows[index].cells
     ]
-    names = values = 0
+    names = values = years = 0
     for n, cell in enumerate(rows[index].cells):
         column = [row[n] for row in below if n < len(row) and kind(row[n]) != "missing"]
         own, kinds = kind(cell), [kind(one) for one in column]
         data = kinds or (["figure"] if below else ["figure", "sentence"])
         if cell in column or (own in data and own != "words" and not cell.endswith("?")):
             values += 1
-            names += bool(column and _YEAR.match(cell) and not any(map(_YEAR.match, column)))
+            years += bool(column and _YEAR.match(cell) and not any(map(_YEAR.match, column)))
         elif own != "missing" and 2 * kinds.count("figure") > len(kinds):
             names += 1
-    return names, values
+    # One year above amounts may be a name or an amount. Several are names.
+    return names + years, values - years if years > 1 else values
 
 
 def full_width(rows: list[Row]) -> int:

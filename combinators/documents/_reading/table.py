@@ -58,8 +58,8 @@ def without_odd_rows(name: str, rows: list[Row], how: Reading, has_header: bool)
         keep = "--keep-odd-rows" if how.has_flags else "skip_odd_rows=False"
         skip = "--skip-odd-rows" if how.has_flags else "skip_odd_rows=True"
         raise UsageError(
-            f"Line {lines} of {name} could be totals, units or a footer, and not data: "
-            f"{_quoted(odd[min(odd)])}. Pass {skip} or {keep}."
+            f"Line{'s' * (len(odd) > 1)} {lines} of {name} could be totals, units or a footer, and "
+            f"not data: {_quoted(odd[min(odd)])}. Pass {skip} or {keep}."
         )
     how.note(f"{name}: skipped totals, units and footers, on line {lines}.")
     return [row for row in rows if row.line not in odd]

@@ -61,7 +61,7 @@ def test_blank_and_repeated_names_lose_no_cell(text, columns):
     ],
 )
 def test_a_row_that_may_not_be_data_is_asked_about(text, lines):
-    with pytest.raises(UsageError, match=f"Line {lines} of t.csv"):
+    with pytest.raises(UsageError, match=f"Line{'s' * (',' in lines)} {lines} of t.csv"):
         records(text)
     below = text.count("\n")
     assert len(records(text, skip_odd_rows=False)) == below
@@ -73,6 +73,7 @@ def test_a_row_that_may_not_be_data_is_asked_about(text, lines):
     [
         "id,text\n1,a\n2,b\n3,c",
         "id,n\n10,5\n20,1\n30,9",
+        "id,2023,2024\na,5,6\nb,7,9",
         "name,n\nAnn,0\nBob,0\nCy,0",
         "name,n\nAnn,N/A\nBob,4\nCy,6",
         "name,comment\nAnn,Fine\nBob,",
