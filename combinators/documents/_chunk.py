@@ -30,6 +30,11 @@ _PARAGRAPH = re.compile(r"\S.*(?:\n[^\S\n]*\S.*)*")
 _MARKS = re.compile(r"""["“”„«»()\[\]]|\B['\u2018\u2019]|['\u2018\u2019]\B""")
 """Quotation marks and brackets, but no apostrophe inside a word."""
 _CLOSING = re.compile(rf"(?:{_MARKS.pattern})*")
+_BEFORE_A_FIGURE = re.compile(
+    r"\b(?:approx|ca|est|incl|excl|min|max|avg|para|sec|art|ref)\.(?=[^\S\n]*\n?[^\S\n]*[$€£]?\d)",
+    re.IGNORECASE,
+)
+"""Abbreviations that sentencex takes for the end of a sentence."""
 _TABLE_ROW = re.compile(r"^[ \t]*\|.*\|(?=[^\S\n]*$)", re.MULTILINE)
 
 
@@ -126,6 +131,7 @@ def _ends(text: str) -> list[int]:
 
     found = get_sentence_boundaries("en", text)
     ends = {one["start_index"] + len(one["text"].rstrip()) for one in found if one["text"].strip()}
+    ends -= {stop.end() for stop in _BEFORE_A_FIGURE.finditer(text)}
     for paragraph in _PARAGRAPH.finditer(text):
         words = paragraph[0].rstrip()
         if "." in words[:-1] and is_foreign(words):

@@ -10,6 +10,7 @@ from combinators.recipes import KeywordIndex, Point
 from combinators.recipes._summarize.salience import stands_alone
 
 WHOLE = {
+    "figure": ["We do not owe approx. 500 dollars, or max. $700.", "That is good."],
     "date": ["Es stimmt nicht, dass am 3. Oktober alle entlassen werden.", "Das ist gut."],
     "ordinal": ["Sie ist nicht im 19. Jahrhundert geboren.", "Es war 1990.", "Sie lebt noch."],
     "german": ["Das gilt nicht für Äpfel bzw. Birnen, z. B. Boskop.", "Sonst gilt es."],
