@@ -22,16 +22,16 @@ def items(inputs: Sequence[Any], one: Schema) -> dict[str, Any]:
     """The input of a batch, in which each answer is to fit the schema `one`.
 
     Without a question after the items, a small model copies them or loses its place. Without the
-    last sentence, it spends a third of its tokens on indentation. A lone field's description is
-    repeated there too, which is how a caller can say more where it is heeded.
+    last sentence, it spends a third of its tokens on indentation. If there is one field, and its
+    description asks a question, that is the question.
     """
     *others, last = (name.replace("_", " ") for name in one["properties"])
     asked = f"are the {', '.join(others)} and {last}" if others else f"is the {last}"
     about = None if others else next(iter(one["properties"].values())).get("description")
-    question = [f"What {asked} of each item?", about, "Write the JSON on one line."]
+    question = about if about and "?" in about else f"What {asked} of each item?"
     return {
         "items": {str(number): data for number, data in enumerate(inputs, 1)},
-        "question": " ".join(filter(None, question)),
+        "question": f"{question} Write the JSON on one line.",
     }
 
 

@@ -443,9 +443,9 @@ async def test_answers_whose_numbers_are_shifted_go_to_no_item():
     assert [one.word for one in found] == list("abcd")
 
 
-async def test_a_lone_fields_description_follows_the_items():
+async def test_the_question_in_a_lone_fields_description_follows_the_items():
     class Mood(BaseModel):
-        mood: str = Field(description="One word.")
+        mood: str = Field(description="How does each feel?")
 
     await pmap(list("ab"), extractor(Mood, batch=2, model=(model := RandomModel())))
-    assert "mood of each item? One word." in model.requests[0].input["question"]
+    assert model.requests[0].input["question"].startswith("How does each feel? ")

@@ -39,7 +39,7 @@ _WHAT_THEMES = "What is the main subject of each group? Describe it in at most t
 # The bounds are well above what the instructions ask for, since a re-ask costs a request.
 class Subject(BaseModel):
     category: Annotated[str, StringConstraints(strip_whitespace=True, max_length=80)] = Field(
-        description="Say what it is about, in a specific noun phrase of two to four words."
+        description="What is each item about? Label it with a noun phrase of two to four words."
     )
     """Under the name "subject" or "label", a small model copies the item."""
 
