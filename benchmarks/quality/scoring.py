@@ -34,7 +34,7 @@ class Setting:
     short: bool
     """Whether to take only a few cases, for a first look."""
     seed: int
-    """Decides the samples. The prompts of `themes` were tuned on the first sample of seed 0."""
+    """Decides the samples. The prompts of `themes` were tuned on samples of seeds 0 to 3."""
 
     def file(self, name: str) -> Path:
         if self.data is None or not (self.data / name).is_file():

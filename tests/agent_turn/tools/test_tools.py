@@ -321,13 +321,12 @@ def test_the_example(tmp_path, capsys):
     example = runpy.run_path(ROOT / "examples" / "07_tools.py")
     (tmp_path / "log.txt").write_text("Lamp lit.\nLens cleaned on 2024-03-01.\n")
     steps = call("grep", pattern="Lens"), call("days_between", start="2024-03-01", end="2024-03-11")
-    cited = [("no.txt", "Lens cleaned"), ("log.txt", "Lens washed"), ("log.txt", "Lens cleaned")]
-    answers = ({"answer": "10", "path": path, "copied_line": quote} for path, quote in cited)
-    model = ScriptedModel(Reply(steps), *answers)
+    made_up, real = ({"answer": "10", "path": path} for path in ("no.txt", "log.txt"))
+    model = ScriptedModel(Reply(steps), made_up, real)
     with scope(model=model):
         example["main"](tmp_path, "How long had the lens been clean on 11 March?")
     assert results(model.requests[1]) == ["log.txt:2:Lens cleaned on 2024-03-01.", "10"]
-    assert capsys.readouterr().out == "10 (log.txt:2)\n"
+    assert capsys.readouterr().out == "10 (log.txt)\n"
 
 
 async def test_a_tool_s_validation_error_does_not_quote_the_data():
