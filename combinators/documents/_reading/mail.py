@@ -71,7 +71,10 @@ def _body(name: str, part: Any, how: Reading, skipped: list[str]) -> Iterator[st
 def _text(name: str, part: Any, how: Reading) -> str:
     if packing := part["Content-Transfer-Encoding"]:  # Python does not know "base64 " as base64.
         part.replace_header("Content-Transfer-Encoding", packing.cte)
-    declared = replace(how, encoding=how.encoding or part.get_content_charset())
+    charset = part.get_content_charset()
+    if charset == "iso-8859-1":  # Mail programs write Windows' superset of it under this name.
+        charset = "cp1252"
+    declared = replace(how, encoding=how.encoding or charset)
     try:
         text = decode(name, part.get_payload(decode=True), declared)
     except UsageError:

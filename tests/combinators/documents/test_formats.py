@@ -371,3 +371,8 @@ def test_word_names_its_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "mammoth", None)
     with pytest.raises(InputError, match=r"a\.docx.*agent-turn\[documents\]"):
         text_of("a.docx", docx(paragraph("Fog.")))
+
+
+def test_mail_that_is_labelled_latin_1_keeps_its_euro_sign():
+    message = b"Content-Type: text/plain; charset=ISO-8859-1\n\nPay 250 \x80."
+    assert "Pay 250 €." in text_of("a.eml", message)
