@@ -1,16 +1,16 @@
 """agent-turn laws."""
 
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from combinators._crossing.user_code import REFERENCE, load
+from combinators._crossing.user_code import load
 from combinators.cli._failure import placed
 from combinators.cli._flags import flag
 from combinators.cli._fold import CombinerName
 from combinators.cli._input import EachOption, Reader
 from combinators.cli._runner import Runner
+from combinators.cli._samples import read_samples
 from combinators.cli._terminal import show
 from combinators.laws import LawReport, check_laws
 
@@ -54,12 +54,7 @@ def laws(
 ) -> None:
     """Test a combiner of your own. Exits with 3 unless all its laws hold."""
     merge = load(combiner)
-    if REFERENCE.fullmatch(samples) or samples.endswith(".py"):
-        named = load(samples)
-        parts, places = named() if callable(named) else named, []
-    else:
-        items = reader.items([Path(samples)], runner, each)
-        parts, places = [item.value for item in items], [item.place for item in items]
+    parts, places = read_samples(samples, each, reader, runner)
     options: dict[str, Any] = {"max_calls": max_calls, "tolerance": tolerance, "seed": seed}
     options["min_retention"] = min_retention
     if law:

@@ -1,6 +1,6 @@
 """themes --check: a second model places a sample of the items, which gives intervals."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 from agent_turn import Model, Plan, Run, Turn, workflow
@@ -10,9 +10,8 @@ from combinators.cli._terminal import note, show, wrap
 from combinators.documents._reading import count
 from combinators.documents._reading.notes import some
 from combinators.laws import Counts, estimate_counts
-from combinators.recipes import Themes
-
-OTHER = {"other": "Items that fit no theme."}
+from combinators.recipes import Theme, Themes
+from combinators.recipes._themes.labels import OTHER, Label, stand_ins
 
 
 class Checked(NamedTuple):
@@ -31,7 +30,8 @@ def checked(
 ) -> Run[Checked]:
     name = resolve_model(model).name
 
-    def estimate(menu: Mapping[str, str], labels: Sequence[str]) -> Run[Counts]:
+    def estimate(offered: Sequence[Theme | Label], labels: Sequence[str]) -> Run[Counts]:
+        menu = {one.name: one.description for one in offered} | {OTHER.name: OTHER.description}
         # The check never sees the theme that an item was given, which would sway it.
         about = f" The themes are about this: {by}" if by else ""
         themes: Any = Literal[*menu]
@@ -44,14 +44,13 @@ def checked(
     async def run() -> Checked:
         found = await finding
         given = {number: theme.name for theme in found.themes for number in theme.ids}
-        menu = {theme.name: theme.description for theme in found.themes}
-        counts = await estimate(menu | OTHER, [given[n] for n in range(len(items))])
+        counts = await estimate(found.themes, [given[n] for n in range(len(items))])
         return Checked(found, counts, name)
 
     def plan() -> Plan:
-        stand_ins = {f"theme number {n}": "x" * 80 for n in range(min(most, len(items)))}
+        checks = estimate(stand_ins(min(most, len(items))), [OTHER.name] * len(items))
         guessed = Plan(unknown=("The checks are counted as if none were in the cache.",))
-        return finding.plan() + estimate(stand_ins | OTHER, ["other"] * len(items)).plan() + guessed
+        return finding.plan() + checks.plan() + guessed
 
     return workflow("themes and their check", run, plan=plan)
 

@@ -1,6 +1,5 @@
 """agent-turn tune."""
 
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -8,11 +7,12 @@ from pydantic import BaseModel
 
 from agent_turn import Run, UsageError
 from combinators import Extractor, extractor, laws
-from combinators._crossing.user_code import REFERENCE, load
+from combinators._crossing.user_code import load
 from combinators.cli._failure import placed
 from combinators.cli._flags import flag
 from combinators.cli._input import EachOption, Reader
 from combinators.cli._runner import Runner
+from combinators.cli._samples import read_samples
 from combinators.cli._terminal import show
 
 
@@ -67,17 +67,12 @@ def tune(
     is_class = isinstance(tuned, type) and issubclass(tuned, BaseModel)
     if is_class and batch:
         tuned = extractor(tuned)
-    if REFERENCE.fullmatch(samples) or samples.endswith(".py"):
-        named = load(samples)
-        values, places = named() if callable(named) else named, []
-    else:
-        read = reader.items([Path(samples)], runner, each)
-        values, places = [item.value for item in read], [item.place for item in read]
-        if is_class and not isinstance(tuned, Extractor) and isinstance(values[0], str):
-            raise UsageError(
-                f"{places[0]} is text, not a {tuned.__name__}. To try batches of such items, pass "
-                "--batch 1,10,25. To try fan-ins, give parts that are ready to merge."
-            )
+    values, places = read_samples(samples, each, reader, runner)
+    if places and is_class and not isinstance(tuned, Extractor) and isinstance(values[0], str):
+        raise UsageError(
+            f"{places[0]} is text, not a {tuned.__name__}. To try batches of such items, pass "
+            "--batch 1,10,25. To try fan-ins, give parts that are ready to merge."
+        )
     if versus:
         names = filter(None, [runner.model.strip(), *versus])
         options["models"] = [runner.named(name) for name in names]
