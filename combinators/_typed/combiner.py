@@ -73,6 +73,7 @@ class Combiner(Merge, Generic[M]):
         self._grounding = grounding.guide(cls)
         self._record = compile_model(cls)
         self._guide = guide.of_merge(self._record)
+        self._question = guide.question(self._record)
         used = {type(rule) for part in everything_in(peel(cls)) for rule in part.rules}
         self._has_groups = rules.Group in used
         self.is_associative = not self._record.asks and rules.Rule not in used
@@ -175,7 +176,7 @@ class Combiner(Merge, Generic[M]):
             views: list[Any] = [{} if view is ABSENT else view for view in draft.views]
             told = self._guide + ("" if draft.merged is ABSENT else guide.MERGED)
             sections = {"parts": views, "merged": draft.merged}
-            question = guide.question(self._record)
+            question = self._question
         else:
             told, sections = guide.FOLLOW_UP, {"groups": draft.groups}
             question = guide.FOLLOW_UP_QUESTION

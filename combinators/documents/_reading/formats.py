@@ -77,9 +77,9 @@ def read(paths: Sequence[Path], how: Reading) -> list[tuple[File, Content]]:
             data = gunzip(file.name, data) if data.startswith(GZIP) else data
             used += check_zip(file.name, data) if data.startswith(ZIP) else len(data)
             if room(used) >= 0:
-                contents = _contents(file, data, how)
-                found += [(file, content) for content in contents]
                 format = _format(file, data, how)
+                contents = _contents(file.name, data, format, how)
+                found += [(file, content) for content in contents]
                 has_workbook |= format == "excel"
                 if format == "parquet":
                     used += sum(len(str(row.value)) for row in contents[0].segments)
@@ -97,16 +97,15 @@ def read(paths: Sequence[Path], how: Reading) -> list[tuple[File, Content]]:
     return found
 
 
-def _contents(file: File, data: bytes, how: Reading) -> list[Content]:
-    if data and (reader := _PACKED_READERS.get(_format(file, data, how))):
-        tables = reader(file.name, data, how)
+def _contents(name: str, data: bytes, format: Format, how: Reading) -> list[Content]:
+    if data and (reader := _PACKED_READERS.get(format)):
+        tables = reader(name, data, how)
         return [_select(one, how.columns, how.note) for one in tables] if how.columns else tables
-    return [_parse(file, data, how)]
+    return [_parse(name, data, format, how)]
 
 
-def _parse(file: File, data: bytes, how: Reading) -> Content:
+def _parse(name: str, data: bytes, format: Format, how: Reading) -> Content:
     """Raises InputError, naming the file, unless there is something to work on."""
-    name, format = file.name, _format(file, data, how)
     if not data:
         raise InputError(f"{name} is empty.")
     if format == "pdf":

@@ -91,9 +91,20 @@ class _Job:
     recipe: Recipe
 
     @cached_property
+    def digests(self) -> list[str]:
+        return list(map(digest, self.texts))
+
+    @cached_property
+    def first_items(self) -> dict[str, int]:
+        """The first item that holds each piece."""
+        backwards = reversed(list(enumerate(self.texts)))
+        return {piece: index for index, text in backwards for piece in _pieces(text)}
+
+    @cached_property
     def repeats(self) -> Counter[str]:
         """Each text that the model reads, and how often it stands in the input. None is blank."""
-        new = (text for text in self.texts if text and digest(text) not in self.earlier.names)
+        keyed = zip(self.texts, self.digests, strict=True)
+        new = (text for text, key in keyed if text and key not in self.earlier.names)
         return Counter(piece for text in new for piece in _pieces(text))
 
     async def run(self) -> Themes:
@@ -157,15 +168,12 @@ class _Job:
         return pmap_for(self._numbers(subjects), shown, leaf, name="assign themes")
 
     def _numbers(self, pieces: Iterable[str]) -> list[int]:
-        """The first item that holds each piece."""
-        backwards = reversed(list(enumerate(self.texts)))
-        first = {piece: index for index, text in backwards for piece in _pieces(text)}
-        return [first[piece] for piece in pieces]
+        return [self.first_items[piece] for piece in pieces]
 
     def _count(self, new: list[Label], names: dict[str, str]) -> Themes:
-        labels, digests = [*self.earlier.labels, *new], list(map(digest, self.texts))
+        labels = [*self.earlier.labels, *new]
         members: dict[str, list[int]] = {label.name: [] for label in (*labels, OTHER)}
-        for index, (text, key) in enumerate(zip(self.texts, digests, strict=True)):
+        for index, (text, key) in enumerate(zip(self.texts, self.digests, strict=True)):
             known = key in self.earlier.names
             members[self.earlier.names[key] if known else _theme_of(text, names)].append(index)
 
@@ -179,7 +187,7 @@ class _Job:
             themes=[theme(label) for label in (*ranked, OTHER) if members[label.name]],
             unused=[theme(label) for label in self.earlier.labels if not members[label.name]],
             by=self.by,
-            digests=digests,
+            digests=self.digests,
         )
 
 
