@@ -170,23 +170,26 @@ def of_tool(call: ToolCall) -> Iterator[Callable[[str], str]]:
 def _span(
     operation: str, name: str, attributes: Mapping[str, Any], kind: SpanKind = SpanKind.INTERNAL
 ) -> Iterator[Span]:
-    # The SDK's own recording of an exception would copy rejected input into the span.
-    with _tracer().start_as_current_span(
+    # `start_as_current_span` would copy an exception, with any rejected input, into the span. It
+    # also holds three more generators for as long as a request waits.
+    span = _tracer().start_span(
         f"{operation} {name}",
         kind=kind,
         attributes={"gen_ai.operation.name": operation, **attributes},
-        record_exception=False,
-        set_status_on_exception=False,
-    ) as span:
-        try:
-            yield span
-        except asyncio.CancelledError:
-            span.set_attribute("agent_turn.cancelled", True)
-            raise
-        except BaseException as error:
-            span.set_attribute("error.type", type(error).__name__)
-            span.set_status(StatusCode.ERROR, str(error) if _captures_content() else None)
-            raise
+    )
+    token = context.attach(trace.set_span_in_context(span))
+    try:
+        yield span
+    except asyncio.CancelledError:
+        span.set_attribute("agent_turn.cancelled", True)
+        raise
+    except BaseException as error:
+        span.set_attribute("error.type", type(error).__name__)
+        span.set_status(StatusCode.ERROR, str(error) if _captures_content() else None)
+        raise
+    finally:
+        context.detach(token)
+        span.end()
 
 
 def _is_reask(request: Request) -> bool:

@@ -15,6 +15,7 @@ _QUIET = {"LITELLM_OFFLINE_MODE": "true", "LITELLM_MODE": "PRODUCTION"}
 _API = re.compile(r"(?<=/)(converse|invoke|responses)/")
 
 
+@functools.cache
 def _configure() -> None:
     for name, value in _QUIET.items():
         os.environ.setdefault(name, value)

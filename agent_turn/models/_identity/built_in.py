@@ -1,5 +1,6 @@
 """What decides the replies of our own models, worked out without importing litellm."""
 
+import functools
 import hashlib
 import os
 import sys
@@ -59,6 +60,7 @@ def subclass_settings(model: object, inherited: Collection[str]) -> list[object]
     return [] if is_ours else [settings_of(model, besides=inherited)]
 
 
+@functools.lru_cache(maxsize=64)
 def public_url(url: str) -> str:
     """Without a user, a password or a key in the query."""
     parts = urlsplit(url)
