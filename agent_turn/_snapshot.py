@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, TypeVar
 
+import pydantic_core
+
 T = TypeVar("T")
 
 Status = Literal["pending", "running", "succeeded", "failed", "cancelled"]
@@ -59,6 +61,14 @@ class Snapshot:
     """The mean share of their parts' facts that audited merges kept, if there were any."""
     waiting_for: tuple[str, ...] = ()
     """The names of the models whose outage the run is waiting out."""
+
+    def to_json(self) -> str:
+        """This state as one line of JSON, such as the data of a server-sent event.
+
+        It has every field but `partial`, which is content that nothing has validated yet. To
+        stream an answer to a client, send the parts of `partial` that the client may see.
+        """
+        return pydantic_core.to_json(self, exclude={"partial"}, inf_nan_mode="null").decode()
 
 
 @dataclass(frozen=True)

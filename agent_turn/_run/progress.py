@@ -1,5 +1,6 @@
 """A run's changing state, which rolls up to its parents and goes out to listeners."""
 
+import asyncio
 import itertools
 import logging
 import threading
@@ -11,6 +12,7 @@ from typing import Any
 
 from agent_turn._run.journal import Journal
 from agent_turn._snapshot import Snapshot, Status, Usage
+from agent_turn._threads import signal
 
 Listener = Callable[[Snapshot], object]
 
@@ -52,6 +54,20 @@ class Progress:
             self._listeners[key] = listener
             _tell(listener, self.snapshot())
         return unsubscribe
+
+    async def changed_since(self, seen: Snapshot) -> None:
+        """Return once there is a later snapshot than `seen`. It listens only while it waits."""
+        changed = signal()
+
+        def notice(now: Snapshot) -> None:
+            if now.seq > seen.seq and not changed.done():
+                changed.set_result(None)
+
+        unsubscribe = self.subscribe(notice)
+        try:
+            await asyncio.wrap_future(changed)
+        finally:
+            unsubscribe()
 
     def begin_under(self, parent: "Progress") -> None:
         self.parent, self._depth_before = parent, parent._depth_of_ended

@@ -4,7 +4,7 @@ import asyncio
 import inspect
 import threading
 import warnings
-from collections.abc import Awaitable, Callable, Coroutine, Generator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Generator, Sequence
 from concurrent import futures
 from contextvars import ContextVar
 from dataclasses import replace
@@ -146,6 +146,27 @@ class Run(Coroutine[Any, Any, T]):
     def snapshot(self) -> Snapshot:
         """The latest state."""
         return self._progress.snapshot()
+
+    async def snapshots(self) -> AsyncIterator[Snapshot]:
+        """Start the run if it has not started, and yield its state each time that it has changed.
+
+            async for snapshot in run.snapshots():
+                print(snapshot.done, "of", snapshot.total)
+            report = await run
+
+        Nothing is queued: a slow reader gets the latest state and misses those in between. The
+        last snapshot is the final state. A failure or a cancellation shows in its `status` and is
+        not raised, so await the run afterwards for its value or its error.
+
+        Any number of readers may follow one run, from any event loop. A reader that leaves early
+        does not stop the run: call `cancel()` for that.
+        """
+        self.start()
+        while (now := self.snapshot()).status in ("pending", "running"):
+            yield now
+            await self._progress.changed_since(now)
+        await asyncio.wrap_future(self._ended)  # Another thread may still be closing the run.
+        yield self.snapshot()
 
     def subscribe(self, listener: Listener) -> Callable[[], None]:
         """Call `listener` with the current snapshot, then with each later one, in order.
