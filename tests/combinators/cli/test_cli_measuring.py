@@ -95,6 +95,21 @@ def test_a_refused_check_is_named_and_widens_the_interval(server):
     assert "failed on 1 item: t.txt:8" in err
 
 
+def test_the_check_is_told_what_the_earlier_themes_were_about(server):
+    checking(server)
+    Path("old.json").write_text(server.cli("themes", "t.txt", "--by", "the cause", "--json").out)
+    assert server.cli(*CHECK, "--start", "old.json").code == 0
+    asked = [json.dumps(body) for body in server.requests if body["model"] == "checker"]
+    assert ["about this: the cause" in text for text in asked] == [True] * 10
+
+
+def test_the_plan_counts_the_check_as_a_step_after_the_themes(server):
+    plain = server.cli("themes", "t.txt", "--plan", "--json").json
+    checked = server.cli(*CHECK, "--plan", "--json").json
+    assert (plain["depth"], checked["depth"]) == (3, 4)
+    assert checked["requests"] == plain["requests"] + 10
+
+
 def test_a_sample_needs_a_check(cli):
     assert "Pass --check" in cli("themes", "t.txt", "--sample", "5").error
 
