@@ -150,9 +150,15 @@ def _revalidate(parts: list[Any]) -> None:
 def to_data(value: object, validator: TypeAdapter[Any] | None = None) -> Any:
     """`value` as JSON data that is the same in every process, so with its sets sorted.
 
-    `validator` writes it as a declared type; without one, its own type decides. An image or a PDF
-    becomes its name, a string that still carries the bytes when it is given to a turn. Raises
-    InputError if the value cannot be written.
+    An image or a PDF becomes its name, a string that still carries the bytes when it is given to a
+    turn.
+
+    Args:
+        value: Anything that Pydantic can write as JSON.
+        validator: The adapter of the type to write it as. Without one, its own type decides.
+
+    Raises:
+        InputError: The value cannot be written.
     """
     found: dict[str, Media] = {}
     token = named.set(found)

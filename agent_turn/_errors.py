@@ -13,10 +13,13 @@ _MOST_PROBLEMS = 10
 
 
 class AgentTurnError(Exception):
-    """The base of the library's errors, to catch them all at once."""
+    """The base of the library's errors, to catch them all at once.
+
+    Attributes:
+        telemetry: The last snapshot of the outermost run that this error ended, with its usage.
+    """
 
     telemetry: Snapshot = Snapshot()
-    """The last snapshot of the outermost run that this error ended."""
 
 
 class UsageError(AgentTurnError):
@@ -45,9 +48,12 @@ class ProviderError(AgentTurnError):
 
     Attributes:
         status: The HTTP status, if the server answered.
-        transient: Whether the same request may succeed later. Only then is it retried.
-        fatal: Whether no request will succeed, as with a bad key, an unknown model or an empty
-            account. Such an error is never skipped.
+        transient: Whether the same request may succeed later. Only then is it retried. That holds
+            for the statuses 408, 409, 429 and 5xx, a timeout, a broken connection, and a reply
+            that is empty, unreadable or ends early.
+        fatal: Whether no request will succeed, as with a bad key, an unknown model, an empty
+            account, a used-up daily quota or an option that the model does not take. Such an
+            error is never skipped.
         retry_after: The seconds that the server asked to wait before a retry.
     """
 
@@ -100,7 +106,13 @@ class RunCancelled(AgentTurnError):
 
 
 def require_count(name: str, value: object, least: int) -> None:
-    """Raise UsageError unless the option `name` has a whole `value` of at least `least`."""
+    """Check an option that must be a whole number, and raise UsageError if it is not.
+
+    Args:
+        name: The option's name, for the message.
+        value: What the caller gave. True and False do not count as numbers.
+        least: The smallest value that is allowed.
+    """
     if isinstance(value, bool) or not isinstance(value, int) or value < least:
         raise UsageError(f"{name} must be a whole number of at least {least}, not {value!r}.")
 

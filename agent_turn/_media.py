@@ -61,7 +61,13 @@ class Media(BaseModel):
 
     @property
     def name(self) -> str:
-        """What stands for it in prompts, spans and reports. It follows from the bytes alone."""
+        """Such as "<image 3fa9c2d1e0b47a65>". It follows from the bytes alone.
+
+        The name takes the place of the image or PDF in the input's JSON, and the model is shown the
+        thing itself before that JSON, under the same name. Equal ones in one input are sent once.
+        Spans, reports, `repr` and compaction's notes hold only the name. Cache keys cover the
+        bytes, so a renamed file hits and an edited one misses.
+        """
         return f"<{self.kind} {hashlib.sha256(self.data).hexdigest()[:16]}>"
 
     def __repr_args__(self) -> Iterator[tuple[str, Any]]:
@@ -98,9 +104,19 @@ class Image(Media):
 
         claim = Claim(note="The left door.", photo=Image.of_file("door.jpg"))
 
+    Only `of_file` opens anything: a string that looks like a path or a URL stays a string. The
+    picture is never scaled down. A model cannot write one, so an `Image` in an output type or in a
+    tool's parameters is a UsageError. `model_dump_json()` writes the bytes as base64, and so do a
+    cluster and a choreography, for which you declare the type as for any value that they send.
+
+    instructor's `Image` and `PDF` work too, if they hold their data and not only a `source`.
+
     Args:
         data: The bytes of a PNG, JPEG, GIF or WebP file. A string is read as base64.
         media_type: Such as "image/png". The bytes decide it, since providers refuse a wrong one.
+
+    Raises:
+        ValidationError: `data` is in another format.
     """
 
     kind: ClassVar[str] = "image"
@@ -126,8 +142,15 @@ class Image(Media):
 class Pdf(Media):
     """A PDF whose pages the model sees, with their layout and pictures. Needs the pdf extra.
 
+    It can stand wherever an `Image` can, under the same rules. To chunk and cite a PDF's text, use
+    `combinators.documents.read` instead.
+
     Args:
         data: The bytes of the file, which `Pdf.of_file(path)` reads. A string is read as base64.
+        media_type: Always "application/pdf".
+
+    Raises:
+        ValidationError: `data` is not a PDF that opens without a password.
     """
 
     kind: ClassVar[str] = "pdf"

@@ -3,6 +3,14 @@
 Writing to a provider's cache costs more than plain input, and nothing can be read from it until
 the reply to the writing request has begun. So a prefix is marked only once a second request has
 it, and one request writes it while the others wait.
+
+The tools and instructions are marked when another turn with the same ones is under way in this
+process, or was answered within the provider's lifetime. A retry or a re-ask is no such repeat. The
+whole prompt is marked from the third request of one turn or conversation. The input of a first
+request is never marked, and nor is a prefix under the model's least size.
+
+A request that waits holds no slot, and if the writer fails, the next one writes. Each model of a
+`Fallback` has its own marks, and each worker of a cluster notices repeats by itself.
 """
 
 import asyncio

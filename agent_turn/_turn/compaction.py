@@ -3,6 +3,9 @@
 `Fitting` stands below the cache and returns `TooLong` for a request that does not fit.
 `Compacting` stands above the cache and acts on that. So the cache records each decision, and a
 replay repeats it without the token counts and the overflows that led to it.
+
+A request's size is estimated from its bytes, corrected by the provider's count for the one before.
+The requests that write notes count toward usage and limits, but not as steps.
 """
 
 import json

@@ -81,8 +81,16 @@ class Conversation(Generic[In, Out]):
         await chat("And the second finding?")
         saved = chat.dump()
 
-    It keeps the inputs, the answers, the tools' results and the model's thinking. A call that
-    fails or is cancelled adds nothing.
+    It keeps the inputs with their images and PDFs, the answers, the tools' results and the model's
+    thinking. Earlier tools do not run again. A call that fails or is cancelled adds nothing: what
+    its tools did is not undone, and the model will not know of it.
+
+    Each call is an ordinary turn, with its own `max_steps` and `reasks`, and its run counts only
+    its own usage. Its `plan()` counts the next request with the history as it stands, and no
+    compaction. With a cache, the same calls in the same order come from it, also after a `dump()`.
+
+    When the history grows too long for the turn's `compact` option, the model's notes replace it,
+    in the dump too. Notes lose detail, and keep no thinking, images or PDFs.
     """
 
     def __init__(
@@ -99,5 +107,15 @@ class Conversation(Generic[In, Out]):
         return self._start(input, self._memory)
 
     def dump(self) -> str:
-        """The calls that have succeeded, as JSON text from which `Turn.conversation` goes on."""
+        """The calls that have succeeded, as JSON text from which `Turn.conversation` goes on.
+
+        The text is ASCII and has a format version, so later releases will still open it. It holds
+        all that the model has read and written, with images and PDFs as base64. It holds no
+        instructions, tools, address or key, but names which model of a `Fallback` wrote each reply.
+
+        It is neither encrypted nor signed, so whoever can change it can forge a tool's result.
+        Loading it runs no code, and opens no file or address.
+
+        While a call is going, this gives the history before that call.
+        """
         return dump(self._memory.past)

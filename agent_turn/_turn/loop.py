@@ -1,4 +1,8 @@
-"""The turn loop: ask, run the tools that are called, and re-ask until one answer is valid."""
+"""The turn loop: ask, run the tools that are called, and re-ask until one answer is valid.
+
+instructor has a loop of its own. Ours is needed to check the name of the tool that was called, and
+to send thinking blocks back.
+"""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace

@@ -38,22 +38,29 @@ class Steps:
 class Recipe:
     """Makes one resumable run of a job that is built from combinators and turns.
 
-    `name` names the run. `options` are those that your recipe's caller gave: `name` and `on_event`
-    go to the whole run, and the others become `self.options`, for you to pass to every turn.
-    `self.merge_options` are the same with `merge_model`, if one is given, for the turns that
-    combine what others have read.
-
         def shorten_all(texts, **options):
             recipe = Recipe("shorten", options)
             shorten = Turn(str, str, instructions="Halve this text.", **recipe.options)
 
             async def body():
-                return "\\n".join(await recipe.step("shorten", lambda: pmap(texts, shorten)))
+                return "\n".join(await recipe.step("shorten", lambda: pmap(texts, shorten)))
 
             return recipe.as_run(body)
 
     `run.resume()` calls the body again. There `step(key, start)` gives back each run that has
     finished, and resumes the one that has not, so give every paid step a key of its own.
+
+    Args:
+        name: Names the run, unless `options` has a name.
+        options: The `TurnOptions` that your recipe's caller gave. `name` and `on_event` go to the
+            whole run.
+        merge_model: The model for the turns that combine what others have read, if the caller
+            wants another one for those.
+
+    Attributes:
+        options: The caller's other options, for you to pass to every turn.
+        merge_options: The same, with `merge_model` as the model if one was given.
+        step: Call it as `step(key, start)`, where `start()` makes a `Run`, and await what it gives.
     """
 
     def __init__(
@@ -75,7 +82,12 @@ class Recipe:
     def as_run(
         self, body: Callable[[], Awaitable[T]], plan: Callable[[], Plan] | None = None
     ) -> Run[T]:
-        """The run of `body()`. `plan()` says what it will spend, and must spend nothing itself."""
+        """The run that your recipe returns to its caller.
+
+        Args:
+            body: An async function with no parameters, which does the job and returns its value.
+            plan: Says what the job will spend, for `run.plan()`. It must spend nothing itself.
+        """
         return Run(spans.workflow(self._name), _Stepwise(body, plan, self.step), self._on_event)
 
 

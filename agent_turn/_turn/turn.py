@@ -52,11 +52,17 @@ class Turn(Generic[In, Out]):
 
     Args:
         input_type: Any type that Pydantic validates. Each input is checked before any request.
-        output_type: Likewise. The model is shown its schema, and an answer must validate as it.
+        output_type: Any type that Pydantic validates. The model is shown its schema, and an answer
+            must validate as it, in JSON mode and with no unknown key. A type that is not an
+            object travels under the key "value", and you get it back unwrapped.
         instructions: What the model is to do. The input follows as JSON, so this is no template.
         validate: A further check, called as `validate(input, output)`, which may be async. A
             ValueError from it goes back to the model as a re-ask. What it returns is ignored.
         **options: The model, tools, limits and the rest. `TurnOptions` explains each.
+
+    Raises:
+        UsageError: An option is not valid, a function cannot be a tool, two tools have one name,
+            or a skill is missing or malformed.
     """
 
     def __init__(
@@ -90,15 +96,25 @@ class Turn(Generic[In, Out]):
             self._tools, self._guides = equip(functions, self._settings)
 
     def __call__(self, input: In | dict[str, Any]) -> Run[Out]:
-        """Check `input` now, raising InputError, and return the run that will answer it."""
+        """Check `input` now, raising InputError, and return the run that will answer it.
+
+        Args:
+            input: An instance of the input type, or data to validate as one. An unknown key is
+                refused, unless its Pydantic model has `extra="allow"`. So is an instance that was
+                changed into an invalid one after it was built.
+        """
         return self._run(input, self._answer, lambda _, prompt: self._request(prompt))
 
     def conversation(self, saved: str | bytes | None = None) -> "Conversation[In, Out]":
         """A way to call this turn in which each call sees the ones before it.
 
         Args:
-            saved: The text of an earlier conversation's `dump()`, to go on from there. Any other
-                text raises InputError.
+            saved: The text of an earlier conversation's `dump()`, to go on from there. The model,
+                instructions and tools are this turn's. Providers sign thinking for those three, so
+                if any has changed, the earlier calls are retold as plain text without the thinking.
+
+        Raises:
+            InputError: `saved` is not a dump, is damaged, or has a newer format.
         """
         from agent_turn._turn.conversation import Conversation
 
@@ -266,8 +282,13 @@ def agent_turn(
 ) -> Run[Out]:
     """Make a `Turn` and call it once, for a question that is not asked again.
 
-    `input` is an instance of `input_type`, or data to validate as one. The other parameters are
-    those of `Turn`.
+    Args:
+        input: An instance of `input_type`, or data to validate as one.
+        input_type: The type of the input, as for `Turn`.
+        output_type: The type of the answer, as for `Turn`.
+        instructions: What the model is to do.
+        validate: A further check of the answer, as for `Turn`.
+        **options: The model, tools, limits and the rest. `TurnOptions` explains each.
     """
     turn = Turn(input_type, output_type, instructions=instructions, validate=validate, **options)
     return turn(cast(In, input))

@@ -1,4 +1,8 @@
-"""How many tokens a provider counts for an image or a PDF. Where it varies, this errs high."""
+"""How many tokens a provider counts for an image or a PDF. Where it varies, this errs high.
+
+`max_cost`, `tpm`, plans, batches and compaction go by these figures. None was checked against a
+hosted model. `Usage` has the provider's own count.
+"""
 
 import re
 from math import ceil
@@ -25,7 +29,11 @@ def media_tokens(model: str, media: Media) -> int:
 
 
 def _image(name: str, width: int, height: int) -> int:
-    """Each provider shrinks a large image, which caps its count."""
+    """Each provider shrinks a large image, which caps its count.
+
+    Claude counts squares of 28 pixels, and so do we for an unknown family. Gemini 2 counts tiles,
+    and later Geminis a flat amount. OpenAI counts squares of 32 pixels or tiles of 512, by model.
+    """
 
     def squares(side: float) -> int:
         return ceil(width / side) * ceil(height / side)

@@ -2,6 +2,9 @@
 
 Where the turn has no tools, the text is the answer. Otherwise it is one step, which is a call of
 one tool or of the output tool: {"plan": ..., "call": {"name": ..., "arguments": ...}}.
+
+The schema of a step ties each name to that tool's parameters, and after `max_steps` it allows only
+the output tool.
 """
 
 import json

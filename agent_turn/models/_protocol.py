@@ -39,6 +39,7 @@ class ToolSpec:
     """A tool as the model sees it."""
 
     name: str
+    """The name by which the model calls it."""
     description: str
     """Tells the model what the tool does."""
     parameters: Mapping[str, Any]
@@ -151,7 +152,16 @@ class Reply:
 
 
 class Model(Protocol):
-    """Anything that can answer a request. Retries, limits, the cache and tracing wrap it."""
+    """Anything that can answer a request. Retries, limits, the cache and tracing wrap it.
+
+    The cache tells such a model from others by its class's name and its attributes, with slots,
+    class attributes, closures and the objects that it holds. What the model changes in itself while
+    it answers, such as a count or a log, is left out. An attribute that cannot be read, such as an
+    HTTP client, or that holds over 5,000 values, stands for that one object. The model's replies
+    are then found only in the same process, and a logged warning says so.
+
+    To replace all of that, define `identity()`, as `ModelBase.identity` describes.
+    """
 
     async def request(self, request: Request) -> Reply:
         """Make one request, with no retry. Raise ProviderError if it fails."""
@@ -220,7 +230,14 @@ class ModelBase:
         """Load what `sees` and `prompt_cache` would otherwise stall the event loop for."""
 
     def identity(self) -> object:
-        """JSON data with all that decides this model's replies, for cache keys."""
+        """JSON data with all that decides this model's replies, for cache keys.
+
+        By default these are its name and its attributes, as `Model` describes. Define this if it
+        holds something that cannot be read, such as an HTTP client.
+
+        The cache does not see the code of your class, the constants and environment variables that
+        it reads, or new weights behind an old name. When those change, put a new version in here.
+        """
         labels = {"name", "provider"} - vars(self).keys()
         return [self.name, settings_of(self, besides=labels)]
 

@@ -25,7 +25,7 @@ class FunctionModel(ModelBase):
     """A fake model that answers with a function of yours. `requests` lists what it was sent.
 
     Tokens are counted as four characters each, and cost nothing. Under `stream=True` the answer
-    arrives a token at a time.
+    arrives a token at a time. The cache knows it by the function's code and the values it uses.
 
     Args:
         respond: Takes the `Request`, and may be async. A `Reply` that it returns is sent as it
@@ -91,6 +91,8 @@ class ScriptedModel(FunctionModel):
 
 class RandomModel(FunctionModel):
     """A fake model that invents answers within the schema, to run a whole program for nothing.
+
+    It does not match a string's `pattern`, and knows nothing of your validators.
 
     Args:
         seed: Chooses the answers. One seed and one request always give the same answer.

@@ -1,4 +1,8 @@
-"""A typed function as a tool: its signature as a schema, and a call's JSON as its arguments."""
+"""A typed function as a tool: its signature as a schema, and a call's JSON as its arguments.
+
+Only the types of the parameters that the model fills in must exist at run time. The others may be
+imported under TYPE_CHECKING.
+"""
 
 import inspect
 from collections.abc import Callable

@@ -32,10 +32,29 @@ async def mcp_tools(client: "mcp.Client", *, prefix: str = "", timeout: float = 
             review = Turn(str, Review, instructions=..., tools=await mcp_tools(client))
             await review("Review this change.")
 
+    A name that providers would refuse is changed, so "files.read" becomes "files_read". One that is
+    too long, or would be the same as another, ends in a hash. The server checks the arguments.
+
+    The model gets a result's text, images and PDFs, and its structured content if there is no text.
+    It gets a link without its target, and a line in place of audio or other bytes. It reads an
+    error or a timeout and goes on. The server is told to cancel a call that times out, or whose
+    turn is cancelled.
+
+    If the server dies or closes the connection, the turn raises a fatal ProviderError, so that the
+    model does not answer without its tools. The call is not sent again. If a server cannot be
+    reached over HTTP, the SDK cancels the whole `async with` block and raises an ExceptionGroup.
+
+    The server's prompts, resources and instructions are not used. Add `client.instructions` to your
+    own if you want them.
+
     Args:
         client: An open client. The tools work while it stays open, and on its event loop.
         prefix: Goes before each name, to tell apart the tools of two servers.
         timeout: Seconds to wait for the list. The turn's own `timeout` bounds each call.
+
+    Raises:
+        UsageError: The mcp extra is not installed, or the client is not open.
+        ProviderError: The server did not list its tools.
     """
     try:
         import mcp

@@ -1,4 +1,7 @@
-"""The output tool: a type as a tool schema, and a call's arguments as a value of that type."""
+"""The output tool: a type as a tool schema, and a call's arguments as a value of that type.
+
+Pydantic builds the schema, which is the same that instructor would build.
+"""
 
 import functools
 import json

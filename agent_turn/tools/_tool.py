@@ -29,7 +29,11 @@ class Tool:
         function: Takes the arguments as one dict, and may be async. What it returns or raises
             reaches the model as from any other tool.
         check: Whether arguments must fit the schema before `function` is called. Turn it off
-            only if `function` checks them itself.
+            only if `function` checks them itself. The check fills in no `default`, and ignores
+            `format`. A `$ref` must point into the schema itself, and is never fetched.
+
+    Raises:
+        UsageError: The name or the schema is not valid, or `function` does not take one dict.
     """
 
     def __init__(
@@ -60,6 +64,7 @@ class Tool:
         except ValueError as error:
             raise UsageError(f"The parameters of the tool {name} are not valid: {error}.") from None
         self.name = name
+        """The name by which the model calls it."""
         self.spec = ToolSpec(name, description.strip() or name, shown)
         """The tool as the model sees it."""
         self.is_async = inspect.iscoroutinefunction(code_of(function))

@@ -29,6 +29,13 @@ class ToolError(Exception):
 
 
 class Toolbox:
+    """A turn's tools. The model reads a failed call's error, unless no other call could mend it.
+
+    If the turn is cancelled, async calls are cancelled and awaited, and calls that have not begun
+    never do. A plain function runs in a thread of its own, which cannot be stopped: its result is
+    dropped, and the process waits for it at exit.
+    """
+
     def __init__(
         self, functions: Iterable[Callable[..., object] | Tool], output_tool: str, timeout: float
     ) -> None:

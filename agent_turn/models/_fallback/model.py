@@ -17,9 +17,29 @@ class Fallback(ModelBase):
         with scope(model=Fallback("anthropic/claude-haiku-4-5", "openai/gpt-4.1-mini")):
             report = await fold(tickets, Report)
 
-    It moves on when a model is down, has no credit left or finds the prompt too long. The whole
-    run leaves a model that is down alone for a while, and waits only when no other can answer.
-    Price, budget, span and cache key are those of the model that answered.
+    A request moves on after a transient or a fatal ProviderError, or if the prompt is too long. A
+    rejected request, an invalid answer and a refusal fail or are re-asked as with one model. If no
+    model answers, that is one failure for `retries`, and the error gives each model's cause. It is
+    transient if any cause is, and otherwise a ContextOverflow if any is.
+
+    A model is left alone for any Retry-After, and is down after a fatal error or five transient
+    ones in a row. The whole combinator, recipe or workflow then avoids it, and one warning is
+    logged. One request at a time tries it again, at intervals that grow to two minutes, and the
+    first answer brings it back. The job waits only when no other model can answer.
+
+    A turn stays with the model that last answered it, while that one works. After a switch no tool
+    runs again, and the next model is told the earlier calls and results as text, without the
+    thinking. A turn with tools, or a conversation, compacts to fit its model before it moves on.
+
+    Price, budget, span and cache key are those of the model that is asked. A stored reply of any of
+    the models is a hit, so a rerun keeps the second model's answers even when the first is back.
+    A plan gives the first model's price, and batches are sized for the smallest known context.
+
+    Every model must suit the turn. One that cannot see its images, cannot reason as it asks, or has
+    no price under `max_cost` is a UsageError before the first request.
+
+    Put a wrapper of your own around each model, and not around the `Fallback`. Behind a wrapper it
+    only tries each model in turn, and remembers no outage.
 
     Args:
         *models: Models or their names, the preferred one first.

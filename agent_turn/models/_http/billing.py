@@ -1,4 +1,8 @@
-"""What a request has cost, where it failed or the server says so itself."""
+"""What a request has cost, where it failed or the server says so itself.
+
+A reply that is empty, malformed or from a cut prompt is still paid for. `max_cost` is charged its
+cost, or its whole reservation if it has no usage, as for a gateway's timeout.
+"""
 
 import math
 
@@ -27,7 +31,10 @@ def cost_of(error: ProviderError) -> float | None:
 
 
 def reported_cost(usage: object) -> float | None:
-    """What OpenRouter says that it charged, with the provider's charge to a user's own key."""
+    """What OpenRouter says that it charged, with the provider's charge to a user's own key.
+
+    It replaces the cost that we would work out, even from the user's own prices.
+    """
     cost, parts = getattr(usage, "cost", None), getattr(usage, "cost_details", None)
     is_own_key = getattr(usage, "is_byok", None)
     # Only these two fields show that the unit is OpenRouter's, the dollar.

@@ -1,4 +1,13 @@
-"""Noticing that a server answered from only a part of the prompt."""
+"""Noticing that a server answered from only a part of the prompt.
+
+Only the server's count of tokens can show that. It is compared with the least that the text can
+hold, and with the sizes that contexts have: the given window or half of it, a power of two, or a
+multiple of 256 or 500.
+
+Without a window, or on a server that keeps half of it, a cut can be missed if it is smaller than
+the gap between that least and the true count. So can dropped messages without a window, and any
+cut on a server that reports no usage.
+"""
 
 import re
 

@@ -1,4 +1,8 @@
-"""From a client library's exception to one line that names the cause and the fix."""
+"""From a client library's exception to one line that names the cause and the fix.
+
+A message leaves out API keys, passwords in URLs, and the values of parameters and headers whose
+names mark them as credentials.
+"""
 
 import json
 import math

@@ -1,4 +1,14 @@
-"""What this process has found out about how to get a call from each server."""
+"""What this process has found out about how to get a call from each server.
+
+If a server rejects `tool_choice`, the request goes again without it. Some models refuse it only
+while they think, so that is remembered separately with and without thinking.
+
+With some models, llama-server answers even a forced call in text. So a reply with no call is
+re-asked as in json_schema mode, and once that gives JSON, later turns begin that way. If the server
+rejects the schema, the request goes again as a forced call, and no schema is tried again.
+
+A server that rejects its own model's reply, as Groq does, heeds forcing, and so stays forced.
+"""
 
 import functools
 from dataclasses import dataclass, field

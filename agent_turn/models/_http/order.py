@@ -2,6 +2,8 @@
 
 litellm puts a message's calls last, but joins neighbouring messages of the model. So a reply that
 goes on after a call is sent back as several messages, cut at each such place.
+
+The order is not assured on Bedrock, or with `litellm.modify_params`.
 """
 
 from dataclasses import asdict, dataclass

@@ -1,4 +1,8 @@
-"""What a request through litellm costs, whichever model answers it and at whichever rate."""
+"""What a request through litellm costs, whichever model answers it and at whichever rate.
+
+A tier or a speed with no listed price, a model that searches, and a router such as openrouter/auto
+have no known cost, unless the user gives prices or the reply states its charge.
+"""
 
 import re
 from collections.abc import Mapping

@@ -1,4 +1,7 @@
-"""Groq checks what its model wrote, and gives an error where other servers give the reply."""
+"""Groq checks what its model wrote, and gives an error where other servers give the reply.
+
+What the model wrote is judged like any other reply. The error has no usage, so its cost is unknown.
+"""
 
 import re
 from typing import Any

@@ -1,4 +1,8 @@
-"""Which models have a prompt cache that takes marks, and how each protocol writes them."""
+"""Which models have a prompt cache that takes marks, and how each protocol writes them.
+
+Claude keeps only what a request marks. OpenAI's models from GPT-5.6 on take marks too. Earlier ones
+and Gemini cache by themselves, so they are sent nothing.
+"""
 
 from collections.abc import Mapping
 from typing import Any

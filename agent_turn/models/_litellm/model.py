@@ -45,20 +45,41 @@ _stand_ins: dict[tuple[str, str | None], frozenset[str]] = {}
 class LiteLLM(Remote):
     """A model of any provider that litellm knows. A bare name as a model means `LiteLLM(name)`.
 
+    litellm is imported at the first request, off the event loop. Unless you have set them, that
+    sets LITELLM_OFFLINE_MODE=true and LITELLM_MODE=PRODUCTION, so that litellm downloads no price
+    list and loads no .env file. Its own retries are turned off.
+
+    A turn's `reasoning` becomes the nearest level that the model has. So "off" is the lowest level
+    of a model that always thinks, except that such a Claude model gives a ProviderError. If litellm
+    lists the model as unable to reason, any level but "off" is a UsageError. A model that is not
+    listed is sent the level, and its refusal is a ProviderError.
+
     Args:
-        name: As litellm spells it, such as "anthropic/claude-haiku-4-5".
+        name: As litellm spells it, such as "anthropic/claude-haiku-4-5". At OpenAI's own address,
+            litellm sends gpt-5.6 and later to the Responses API. Behind a gateway, ask for that
+            with a name such as "openai/responses/gpt-5.6".
         api_base: The server's URL, if it is not the provider's own.
         api_key: By default litellm reads the provider's variable, such as ANTHROPIC_API_KEY.
         mode: "tools", or "json_schema" to have the server hold the text of each reply to a
             schema, for a model that makes no calls of its own.
             By default $AGENT_TURN_MODE, and then "tools".
         prices: US dollars for a million input and a million output tokens. By default those in
-            litellm's bundled list.
+            litellm's bundled list, where a zero counts as unknown. Give (0, 0) for a server that
+            costs you nothing. Writes and reads of the prompt cache are scaled as the listed prices
+            are. For a model that is not listed, a write costs 1.25 times the input price, and a
+            read the full price.
         context_window: How many tokens a prompt may hold, which compaction goes by. By default
-            `num_ctx`, and then the figure in litellm's list.
-        sees: Whether it takes images and PDFs. By default litellm's list decides.
+            `num_ctx`, and then the figure in litellm's list, which is not used for Ollama.
+        sees: Whether it takes images and PDFs. By default litellm's list decides. A model that is
+            not listed is taken to see both on the routes anthropic, azure, gemini, litellm_proxy,
+            openai and openrouter, and only images on Ollama, hosted_vllm and lm_studio. On other
+            routes it sees neither, since litellm drops them in silence on some.
         prompt_cache: Whether a long prefix that is sent again is marked for the provider's cache.
-        **params: Go to litellm with every request, such as `temperature`.
+            Nothing is marked if you pass `cache_control_injection_points` or
+            `prompt_cache_options`, or use litellm's own `fallbacks`.
+        **params: Go to litellm with every request. Give `base_model` for a deployment whose name
+            hides which model it is. The newest models of Anthropic and OpenAI refuse a
+            `temperature`.
     """
 
     def __init__(
@@ -91,6 +112,10 @@ class LiteLLM(Remote):
         yield
 
     def identity(self) -> object:
+        """Its name, address, mode and parameters, and litellm's aliases, fallbacks and headers.
+
+        Credentials and trace ids are left out, so the cache still hits with a new API key.
+        """
         ambient = ambient_settings(self.name)
         return [super().identity(), *ambient] if ambient else super().identity()
 
@@ -104,6 +129,21 @@ class LiteLLM(Remote):
         return dearest([each.price(input_tokens, output_tokens) for each in self._tariffs()])
 
     def highest_price(self, input_tokens: int, output_tokens: int) -> float | None:
+        """What `max_cost` reserves: the price of the dearest model that may answer.
+
+        That covers litellm's `fallbacks`, `context_window_fallback_dict`, `model_fallbacks` and
+        `model_alias_map`. Your `prices` apply to the first model only, so the others must be
+        listed. It also covers a dearer listed model that a gateway has answered with, from its
+        first reply on. Requests that were sent before that reply can pass the limit.
+
+        It is the price at the `service_tier`, `speed` and `inference_geo` that you ask for. If you
+        ask for none, it allows for OpenAI's priority tier and Claude's US rate, since an account
+        can make them its default.
+
+        Raises:
+            UsageError: A fallback has no listed price, or an option such as `web_search_options`
+                or `model_list` means that tokens do not decide the cost.
+        """
         first, *others = self._tariffs()
         for other in others:
             if other.listed_name != first.listed_name and other.price(1, 1) is None:

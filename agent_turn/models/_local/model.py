@@ -19,15 +19,32 @@ from agent_turn.models._protocol import ModelBase, Reply, Request
 class Local(ModelBase):
     """A chat model that runs in this process, with no key and no server. Needs the local extra.
 
-    Decoding is constrained to a schema: the output's, or that of one call of a tool. The weights
-    load at the first request, once for the process, and answer one request at a time.
+    Decoding is constrained to a schema: the output's, or that of one call of a tool. Keywords that
+    the grammar lacks, such as `uniqueItems`, are left to validation and re-asks, and a pattern with
+    look-around is an error. An answer stops at the turn's `max_output_tokens`, or else at 2,048
+    tokens. The model sees no images or PDFs, and ignores `reasoning`.
+
+    The weights load at the first request, once for the process, and other threads stand still
+    meanwhile. Downloading, quantizing and loading do not count toward `timeout`, and are reported
+    on standard error if that is a terminal. RUST_LOG=off and HF_HUB_DISABLE_TELEMETRY=1 are set
+    then, unless you have set them.
+
+    Requests are answered one at a time. A cancelled one returns at once, and the engine stops at
+    its next token. A prefix that requests share is read once, and counts as `cached_tokens`. On a
+    CPU, mistralrs never frees what it has read, so the model is loaded afresh after 65,536 tokens,
+    or sooner if they would take half of the free memory.
 
     Args:
-        repo_or_folder: A Hugging Face repository, which is downloaded once, or a folder with
-            config.json, a tokenizer and safetensors weights.
-        temperature: How freely tokens are sampled. At 0 the likeliest is always taken.
+        repo_or_folder: A Hugging Face repository, or a folder with config.json, a tokenizer and
+            safetensors weights. A repository is downloaded once, and then needs no network.
+        temperature: How freely tokens are sampled. At 0 the likeliest is always taken. There is no
+            seed, because mistralrs refuses one on a CPU.
         bits: The size of each weight: 4 or 8 to quantize, and 32 not to. By default 4 for a model
-            of over 500 million parameters. Quantized weights are made once, and kept on disk.
+            of over 500 million parameters. Quantized weights are made once, and kept under models/
+            in $AGENT_TURN_CACHE_DIR, or else in your user's cache folder. They are safe to delete.
+            Besides 0.5 GB, each billion parameters take 1.25, 2.25 or 4 GB of memory to run in 4,
+            8 or 32 bits, and 2.5 or 3 GB while they are quantized to 4 or 8. On Linux, a start
+            that would not fit raises ProviderError.
     """
 
     provider = "mistralrs"
@@ -59,6 +76,10 @@ class Local(ModelBase):
     def identity(self) -> object:
         # The default follows from the model's size. It is not worked out here, because a replay
         # must find its keys on a machine that has never downloaded the weights.
+        """The temperature, any `bits`, and the repository's name or the folder's model files.
+
+        A file is known by its size and time. New weights in a repository are not noticed.
+        """
         chosen = [{"bits": self._bits}] if self._bits else []
         added = subclass_settings(self, {"name", "temperature", "_bits", "_source"})
         found = files(self._source)

@@ -2,6 +2,7 @@
 
 A copy is written under a lock and a temporary name, and renamed once it is whole. Its name is a
 hash of the original's files, so changed weights get a new copy, which replaces the old one.
+Each version of mistralrs makes a copy of its own.
 """
 
 import hashlib

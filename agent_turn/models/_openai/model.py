@@ -20,7 +20,13 @@ _SDK = "agent_turn.models._openai.sdk"
 class OpenAIServer(Remote):
     """A model on vLLM, llama.cpp or another server that speaks OpenAI's chat protocol.
 
-    It takes less CPU for a request than `LiteLLM`. No key or address comes from the environment.
+    It takes less CPU for a request than `LiteLLM`, and never imports litellm. No key or address
+    comes from the environment, not even OPENAI_API_KEY. All instances share one pool of 1,000
+    connections, whatever the event loop.
+
+    A turn's `reasoning` is sent unchanged as `reasoning_effort`, with "off" as "none". The model is
+    taken to see images and PDFs, unless a subclass overrides `sees`. The cache knows it by its
+    name, address, mode and parameters, without credentials or trace ids.
 
     Args:
         name: The model's name on that server.
@@ -33,6 +39,8 @@ class OpenAIServer(Remote):
             cost is unknown, and `max_cost` refuses the model.
         context_window: How many tokens a prompt may hold, which compaction goes by.
         **params: Go into the JSON body of every request, but `extra_headers` go as headers.
+            An output limit is sent as `max_tokens`. For a server that wants
+            `max_completion_tokens`, give that parameter a value.
     """
 
     provider = "openai"

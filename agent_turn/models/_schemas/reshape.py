@@ -60,6 +60,10 @@ def closed(schema: Schema) -> Schema:
 
     A dict becomes a list of key and value entries. What cannot be said even so, such as `Any` or
     the depths of a recursive type, becomes a string that holds JSON.
+
+    A dict cannot stay as it is: these providers know no open objects, so {} would come back and
+    validate. The further fields of a model with extra="allow" would be left out for the same
+    reason, so they become such a list too, in the field `other_fields`.
     """
     if not schema.get("properties"):
         return schema

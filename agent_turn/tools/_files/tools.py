@@ -1,4 +1,8 @@
-"""read, grep, find and ls. The model reads their docstrings."""
+"""read, grep, find and ls. The model reads their docstrings.
+
+Each says when it stops at a limit, and a search names what it was not allowed to read. read and
+grep skip binary files, whose names find and ls still show. Pipes and devices are left out.
+"""
 
 import re
 from collections import deque
