@@ -1,6 +1,7 @@
 """fold_by: one fold for each key."""
 
 import inspect
+import sys
 from collections.abc import Awaitable, Callable, Hashable, Iterable, Mapping
 from numbers import Number
 from typing import Any, TypedDict, TypeVar, Unpack, overload
@@ -162,6 +163,7 @@ def _checked(key: Hashable) -> Hashable:
         raise InputError(
             f"A {type(key).__name__} cannot be a key. Return a string, a number or a tuple."
         ) from None
-    if isinstance(key, Number) and key != key:
+    numpy = sys.modules.get("numpy")
+    if (isinstance(key, Number) or (numpy and isinstance(key, numpy.datetime64))) and key != key:
         raise InputError(f"{key!r} cannot be a key, since it equals nothing. Return None instead.")
     return key

@@ -78,6 +78,8 @@ def _plain(cell: Any) -> Any:
     numpy, pandas = sys.modules.get("numpy"), sys.modules.get("pandas")
     if numpy and isinstance(cell, numpy.integer | numpy.floating | numpy.bool_):
         cell = cell.item()
+    if numpy and isinstance(cell, numpy.datetime64) and numpy.isnat(cell):
+        return None
     if pandas and isinstance(cell, pandas.Period | pandas.Interval):
         return str(cell)  # As `to_period` and `cut` make them. Nothing else can write them.
     is_blank = pandas and (cell is pandas.NA or cell is pandas.NaT)

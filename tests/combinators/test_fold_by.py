@@ -3,6 +3,8 @@
 import operator
 from typing import Annotated
 
+import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -133,6 +135,17 @@ async def test_an_item_with_no_key_is_skipped_without_being_read():
     assert "nan cannot be a key" in str(result.missing[3])
     with pytest.raises(KeyError, match="key of item 1"):
         fold_by(rows, operator.add, **options)
+
+
+@pytest.mark.parametrize("kind", [np.datetime64, np.timedelta64])
+async def test_numpy_s_nat_is_a_blank_as_nan_is(kind):
+    keys = [kind("NaT", "D"), kind(3, "D"), kind("NaT", "D")]
+    options = {"key": lambda key: key, "leaf": lambda _: 1}
+    for items in (keys, [(1, key) for key in keys]):
+        with pytest.raises(InputError, match=r"NaT.* cannot be a key"):
+            fold_by(items, operator.add, **options)
+    counts = await fold_by(pd.Series(keys, dtype=object), operator.add, **options)
+    assert (counts[None], len(counts)) == (2, 2)
 
 
 def test_misuse_is_refused_before_anything_runs():
