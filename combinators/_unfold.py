@@ -129,7 +129,7 @@ def _growth(seed: Any, decompose: Any, max_depth: int | None, max_nodes: int) ->
     if max_depth is not None:
         require_count("max_depth", max_depth, 0)
     if not isinstance(decompose, Expander):
-        step = as_step("decompose", decompose)
+        step = as_step("decompose", decompose, "expander")
         return Growth(seed, lambda seed: step.apply(seed.value), max_depth, max_nodes, None)
 
     def expand(seed: Seed) -> Any:

@@ -4,6 +4,8 @@ import inspect
 from collections.abc import Awaitable, Callable, Hashable, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
+from pydantic import BaseModel
+
 from agent_turn import Plan, Run, Turn, UsageError
 from agent_turn._signature import signature
 from agent_turn._turn.batch import Answer, Member
@@ -105,8 +107,17 @@ class Step:
         return None
 
 
-def as_step(name: str, function: Any) -> Step:
-    return function if isinstance(function, Step) else Step(name, function)
+def as_step(name: str, function: Any, wrapper: str = "extractor") -> Step:
+    """`wrapper` names what would make such a function from a Pydantic model."""
+    try:
+        return function if isinstance(function, Step) else Step(name, function)
+    except UsageError:
+        if not (isinstance(function, type) and issubclass(function, BaseModel)):
+            raise
+        raise UsageError(
+            f"{name} must be a function of one argument, and {function.__name__} is a Pydantic "
+            f"class. To have a model write it, pass {wrapper}({function.__name__})."
+        ) from None
 
 
 class Merge:

@@ -5,10 +5,11 @@ import asyncio
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from pydantic import BaseModel, RootModel
 
 from agent_turn import Incomplete, LimitExceeded, ProviderError, Turn, UsageError, scope
 from agent_turn.testing import FunctionModel
-from combinators import pmap
+from combinators import fold, pmap, unfold
 
 
 @given(st.lists(st.tuples(st.booleans(), st.integers(0, 4)), max_size=30), st.integers(1, 5))
@@ -66,3 +67,16 @@ async def test_it_stops_early_when_every_request_fails():
 def test_an_unknown_on_error_is_refused():
     with pytest.raises(UsageError, match='"raise" or "skip"'):
         pmap([1], str, on_error="ignore")
+
+
+def test_a_class_in_place_of_a_function_names_what_to_wrap_it_in():
+    class Label(BaseModel):
+        topic: str
+
+    with pytest.raises(UsageError, match=r"extractor\(Label\)"):
+        pmap(["Where is my card?"], Label)
+    with pytest.raises(UsageError, match=r"extractor\(Label\)"):
+        fold(["Where is my card?"], Label, leaf=Label)
+    with pytest.raises(UsageError, match=r"expander\(Label\)"):
+        unfold(Label(topic="cards"), Label)
+    assert pmap([1], RootModel[int]).wait() == [RootModel[int](1)]  # This one takes an argument.
