@@ -6,13 +6,14 @@ from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Any, Literal, NamedTuple, get_origin
 
-from agent_turn import Plan, Run, Usage, UsageError, scope
+from agent_turn import Plan, Run, UsageError, scope
 from agent_turn._run.scope import rerun
 from combinators._pmap import pmap_for
 from combinators._typed.distance import ROUNDING, distances, fields
 from combinators._typed.extractor import Extractor
 from combinators._typed.prose import prose_fields
 from combinators.laws._shares import share_in
+from combinators.laws._spending import Spending, first_spent, without_own_cache
 from combinators.laws._subset import answers
 from combinators.laws._tuning import BatchRow
 
@@ -40,8 +41,7 @@ def how_many(sizes: Sequence[int], samples: int, calls: int, copies: int) -> int
 
 class _Reading(NamedTuple):
     answers: dict[int, Any]
-    spent: Usage
-    resent: int
+    spent: Spending
 
 
 @dataclass(frozen=True)
@@ -87,10 +87,13 @@ class BatchTrial:
             numbers = list(self.samples)
             with rerun(draw):
                 run = self._reading(size, numbers)
-            planned = run.plan().requests
-            found, _ = await answers(run, numbers)
-            spent = run.snapshot().usage
-            self._read[size, draw] = _Reading(found, spent, max(0, spent.requests - planned))
+                planned = run.plan().requests
+                found, _ = await answers(run, numbers)
+                now = Spending.of(run.snapshot().usage, planned)
+                spent = first_spent(
+                    self.extract.with_batch(size), map(self.samples.get, found), now
+                )
+            self._read[size, draw] = _Reading(found, spent)
         return self._read[size, draw]
 
     def _reading(self, size: int, numbers: Sequence[int]) -> Run[list[Any]]:
@@ -98,26 +101,26 @@ class BatchTrial:
         return pmap_for(numbers, items, extract, on_error="skip", name=f"batch={size}")
 
     def _priced(self, row: BatchRow, reading: _Reading) -> BatchRow:
-        """From a plan of full batches, and not from what was spent, which a cache makes 0.
+        """From a plan of full batches, or from what the reading spent if that was more.
 
-        But a batch that fails is sent again in pieces, which no plan foresees. Its answers are
-        then good, and only what it spent shows the fault.
+        A batch that fails is sent again in pieces, which no plan foresees. Its answers are then
+        good, and only what it spent shows the fault.
         """
         count = len(self.samples) // row.batch * row.batch
+        uncached = replace(self, extract=without_own_cache(self.extract))
         with scope(cache=False):
-            plan = self._reading(row.batch, list(self.samples)[:count]).plan()
-        seen: list[tuple[Plan | Usage, float]] = [(plan, self.items / count)]
-        if reading.resent:
+            plan = uncached._reading(row.batch, list(self.samples)[:count]).plan()
+        planned = Spending(plan.requests, 0, plan.input_tokens + plan.output_tokens, plan.cost)
+        seen = [(planned, self.items / count)]
+        if resent := round(reading.spent.resent):
             seen.append((reading.spent, self.items / len(self.samples)))
         costs = [times * one.cost for one, times in seen if one.cost is not None]
         return replace(
             row,
             calls=max(math.ceil(round(times * one.requests, 6)) for one, times in seen),
-            tokens=max(
-                round(times * (one.input_tokens + one.output_tokens)) for one, times in seen
-            ),
+            tokens=max(round(times * one.tokens) for one, times in seen),
             cost=max(costs, default=None),
-            resent=reading.resent,
+            resent=resent,
         )
 
 

@@ -22,6 +22,7 @@ from combinators._typed.prose import distance_given
 from combinators.laws._growth import Growth, growth
 from combinators.laws._probes import Design, Probe, Term, merges_in, samples_in
 from combinators.laws._shares import Estimate, product, share_in
+from combinators.laws._spending import without_own_cache
 from combinators.laws._tuning import FanInRow
 
 Nodes = dict[Term, Node[Any]]
@@ -133,8 +134,9 @@ class FanInTrial:
         return replace(row, tokens=round(read + written), cost=cost)
 
     def _plan_of(self, merge: Node[Any]) -> Plan:
+        parts = [part.value for part in merge.children]
         with scope(cache=False):
-            plan = self.merge.plan([part.value for part in merge.children], len(merge.children))
+            plan = without_own_cache(self.merge).plan(parts, len(parts))
         if not (self.model and plan.requests):
             return plan
         written = sum(map(len, merge.facts)) or plan.output_tokens * CHARACTERS_PER_TOKEN

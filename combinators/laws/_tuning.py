@@ -63,7 +63,7 @@ class BatchRow(_Row):
     resent: int = 0
     """The requests beyond the plan: re-asks, retries and the pieces of batches that failed.
 
-    They count towards the cost. Answers that came from the cache show none.
+    They count towards the cost, also in a rerun that the cache answers.
     """
 
 

@@ -8,9 +8,9 @@ from lossy_models import FAKES, Lossy, Topic, each_fact, joined, labeller, notes
 from planted import Notes
 from pydantic import BaseModel
 
-from agent_turn import InputError, OutputError, ProviderError, Reply, Turn, UsageError, scope
+from agent_turn import Cache, InputError, OutputError, ProviderError, Reply, Turn, UsageError, scope
 from agent_turn.testing import FunctionModel, RandomModel
-from combinators import Sum, combiner, extractor, fold
+from combinators import Sum, combiner, extractor, fold, pmap
 from combinators.laws import tune
 from combinators.laws._probes import designs, samples_in
 from combinators.laws._shares import share_in
@@ -236,17 +236,52 @@ async def test_an_item_that_fails_only_here_disagrees():
     assert (table[0].agreement, table[0].failed) == (0.9, 1)
 
 
-async def test_batches_that_only_work_in_pieces_are_not_cheap():
+def five_at_most():
     good = labeller()._respond
 
     def respond(request):
         is_long = isinstance(request.input, dict) and len(request.input["items"]) > 5
         return {"answers": []} if is_long else good(request)
 
-    with scope(model=FunctionModel(respond)):
+    return FunctionModel(respond)
+
+
+async def test_batches_that_only_work_in_pieces_are_not_cheap():
+    with scope(model=five_at_most()):
         table = await tune(extractor(Topic), tickets(40), batch=[5, 20])
     assert [(row.agreement, row.calls, row.resent) for row in table] == [(1, 8, 0), (1, 14, 12)]
     assert table.best(min_agreement=0.9).batch == 5
+
+
+async def test_a_cached_rerun_still_knows_which_batches_went_in_pieces(tmp_path):
+    def tuning(rows=40):
+        return tune(extractor(Topic), tickets(rows), batch=[5, 20])
+
+    with scope(model=five_at_most()):
+        fresh = await tuning()
+        with scope(cache=tmp_path / "replies.db"):
+            assert await tuning() == fresh
+            again, fewer = await tuning().result(), await tuning(20).result()
+        with scope(cache=Cache(tmp_path / "replies.db", mode="replay")):
+            replayed = await tuning()
+    assert again.telemetry.usage.requests == fewer.telemetry.usage.requests == 0
+    assert again.value.best(min_agreement=0.9).batch == 5
+    assert again.value == replayed == fresh
+    assert [(row.calls, row.resent) for row in fewer.value] == [(4, 0), (7, 6)]
+
+
+async def test_a_combiner_s_own_cache_makes_no_row_free(tmp_path):
+    options = {"fan_in": [2, 4], "max_calls": 60, "models": [Lossy(each_fact(0.1))]}
+    fresh = await tune(Notes, PARTS[:16], **options)
+    assert await tune(combiner(Notes, cache=tmp_path / "own.db"), PARTS[:16], **options) == fresh
+
+
+async def test_an_extractor_s_own_cache_makes_no_row_free(tmp_path):
+    extract = extractor(Topic, cache=tmp_path / "own.db")
+    with scope(model=labeller()):
+        fresh = await tune(extractor(Topic), tickets(20), batch=[1, 10])
+        await pmap(tickets(20), extract)
+        assert await tune(extract, tickets(20), batch=[1, 10]) == fresh
 
 
 @pytest.mark.parametrize(
