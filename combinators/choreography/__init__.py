@@ -1,4 +1,9 @@
-"""Typed protocols among roles: one program, run in one process or across machines."""
+"""Typed protocols among roles: one program, run in one process or across machines.
+
+The design follows HasChor and MultiChor. The *census* is the set of roles that run a piece of a
+choreography, and `_projection` says what each of them does at each operator. One choreography calls
+another as a plain function, so it can also take one as an argument.
+"""
 
 from combinators.choreography._derived import gather, parallel, scatter
 from combinators.choreography._diagram import sequence_diagram

@@ -94,6 +94,13 @@ class Choreo(Endpoint, Including[Census, Census]):
 
         async def greet(c: Choreo[Buyer | Seller], name: Located[str, Buyer]) -> str:
             return await buyer.broadcast(c, name)
+
+    You may `asyncio.gather` operators. To run longer pieces of protocol at once, make each a
+    conclave or use `each`, because two tasks that share one `c` raise an error.
+
+    Type checkers reject a step outside the census, or a value used at a role that does not hold
+    it. Both are checked at run time too, as is what types cannot see: the use of `.value`, and
+    which of several roles of one kind holds a value.
     """
 
     def naked(self, located: Located[T, Census]) -> T:
@@ -314,10 +321,12 @@ class Role(Roles[L]):
 
         Args:
             c: The current Choreo, whose census includes this role.
-            f: A function, sync or async, or a Turn. A sync function runs in a thread of its own.
-                It must not change its arguments.
+            f: A function, sync or async, or a Turn. A sync function runs in a thread of its own,
+                which neither a cancellation nor the program's exit waits for. `f` may return a
+                fold. It must not change its arguments: return new state instead.
             held: Located or faceted values that this role holds. `f` gets them as plain values.
-            returns: The result's type, in place of the return annotation of `f`.
+            returns: The result's type, in place of the return annotation of `f`. The result is
+                stored as JSON of this type, within the limits given for `send`.
         """
         schema = result_type(f) if returns is ABSENT else returns
         require_schema(schema, f"what {name_of(f)} returns")
@@ -330,6 +339,10 @@ class Role(Roles[L]):
         self, c: Including[L, R], x: Located[T, L] | Faceted[T, L], *, to: Roles[R]
     ) -> Pending[Located[T, L | R]]:
         """Send a value to other roles. The result is located at the receivers and the sender.
+
+        The value crosses as Pydantic JSON of up to 256 MiB, under the type declared where it was
+        made. One that would not arrive equal is refused before it is sent. Equal is not identical:
+        a time zone arrives as its offset.
 
         Args:
             c: The current Choreo, whose census includes the sender and the receivers.

@@ -34,7 +34,8 @@ class NatsTransport:
     Args:
         server: A URL, or a connected nats-py client with your own authentication and TLS. A
             client that you pass is left open.
-        stream: The name of the stream that holds all runs. It is created if it is missing.
+        stream: The name of the stream that holds all runs. It is created if it is missing. Whoever
+            may read it can read every value, including those of a conclave.
         patience: How many seconds a request waits for a server that has gone away, before it
             raises TransportError.
         keep_finished: How many seconds a finished run can still be replayed. After that it is

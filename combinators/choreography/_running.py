@@ -42,6 +42,13 @@ def project(
 
     The run gives what the choreography returns at this role, once every role has ended.
 
+    Every message and every result of `role.run` is written once to a journal. A role that is killed
+    and restarted within `deadline` replays it, and repeats only the steps that were under way. If
+    two processes play one role, both may run a step, but the first write stands.
+
+    With tracing set up in each process, the run is one trace. Set `OTEL_SERVICE_NAME` to give each
+    role a service of its own.
+
     Args:
         choreography: An async function, called as `choreography(c, *args)`.
         census: All the roles, in the same order in every process.
@@ -50,13 +57,20 @@ def project(
         me: The role to play.
         transport: The store that the roles share, such as a `NatsTransport`.
         run_id: The name under which the roles meet: up to 64 ASCII letters, digits, _ and -.
-            Using it again resumes the run from its journal.
-        deadline: How many seconds a peer may send no heartbeat. A slow step is not silence.
+            Using it again resumes the run from its journal, or replays the result if it had ended.
+        deadline: How many seconds a peer may send no heartbeat. Heartbeats go on during a slow
+            step, unless it is async and blocks the event loop.
         on_event: A listener for the run's progress.
 
     Raises:
-        PeerFailed: Another role raised, was cancelled or was silent for `deadline`.
-        ProtocolError: The roles disagree about the program or a message.
+        PeerFailed: Another role raised, was cancelled or was silent for `deadline`. An error is
+            noticed within about a second. A role that starts after it first waits out the
+            deadline, in case the failed role is being restarted.
+        ProtocolError: The roles run different code, or a message does not fit its type. Roles that
+            all wait for each other raise this after one and a half deadlines.
+        TransportError: The transport's server stayed away for too long.
+        UsageError: `run_id` was started with another choreography, census or arguments. Functions,
+            and objects that are not data, are compared by name.
     """
     require_safe("run id", run_id)
     play = _Play.of(choreography, census, args, deadline)

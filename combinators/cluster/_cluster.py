@@ -24,13 +24,37 @@ from combinators.cluster._submission import Submission
 class Cluster:
     """Workers that share the PostgreSQL database at `url`.
 
-    Pass it to `fold` as `on=`. The process that calls `fold` hands out subtrees and collects them.
+    Pass it to `fold` as `on=`, and name the combiner and the leaf as in "jobs.py:Report". The
+    process that calls `fold` is the coordinator: it hands out subtrees and collects their values.
+    Usage rolls up to it, `cancel()` reaches the workers, and with tracing set up in each process
+    the run is one trace.
+
+    A worker looks each name up in its own copy of the file, and refuses a run whose file or model
+    differs from its own. Keys stay on the workers, and a model with settings belongs in the file,
+    as the combiner's `model=`. Items are sent as JSON. Pydantic items arrive as their own class,
+    which the file must define or import. Others arrive as the type of the leaf's parameter, or else
+    as plain data. A combiner that is a plain function needs a return annotation.
+
+    A worker asks the coordinator before each request, so the scope's limits hold over all workers,
+    and a 429 pauses them all. If no scope sets a concurrency, only each worker's `--concurrency`
+    bounds it. Each worker waits out a model's outage, or moves to a `Fallback`, by itself.
+
+    A failure, a spent budget or a cancellation stops all workers. `run.resume()` then goes on from
+    the finished subtrees, with or without a `run_id`. If the database is away for over a minute,
+    the fold raises and the run stays there until you reattach or purge it, so name a long run.
+    After a long outage, a worker can take 90 seconds to find work again.
 
     Args:
-        url: As in postgresql://user@host/name.
+        url: The database, as in postgresql://user@host/name.
         run_id: Names the run, so that the same fold reattaches to it after a restart. A named run
-            is kept until `purge`, and one with no name is deleted when it ends.
-        unit: About how many items a worker takes at a time.
+            is kept until `purge`, and one with no name is deleted when it ends. Other items or
+            options under the same id raise UsageError. After an edit of the jobs file, the run
+            merges again, and reuses the stored replies whose prompts are unchanged. A budget counts
+            what the id spent before, with requests that were cut off charged in full, but `rpm`
+            and `tpm` start afresh. A second coordinator with the same id takes the run over, and
+            the first raises UsageError.
+        unit: About how many items a worker takes at a time. An extractor's batch stays within
+            them, so make this several times the batch size.
         patience: The fold raises after so many seconds with no live worker.
     """
 

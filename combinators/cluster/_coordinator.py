@@ -1,4 +1,8 @@
-"""The coordinator: queues each subtree once its inputs are known, and collects the values."""
+"""The coordinator: queues each subtree once its inputs are known, and collects the values.
+
+If it is killed, the requests in flight finish and are stored, and no more go out. When its lease
+ends, the workers turn to other runs. A coordinator that reattaches waits for those requests first.
+"""
 
 import asyncio
 import logging

@@ -16,7 +16,7 @@ from agent_turn import UsageError
 T = TypeVar("T")
 
 FORMAT = 1
-"""Of schema.sql and of the messages."""
+"""The version of schema.sql and of the messages. The database holds it in `agent_turn.format`."""
 
 APPLICATION = "agent-turn"
 LEASE = "now() + interval '15 seconds'"

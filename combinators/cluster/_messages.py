@@ -12,7 +12,11 @@ ADMITTED = "admitted"
 
 
 class WorkerError(AgentTurnError):
-    """Your own code raised on a worker, and the message names the class; or it killed workers."""
+    """Your own code raised an error on a worker, or three workers died on the same subtree.
+
+    The message names the error's class, or the subtree's items. An error of this library is not
+    wrapped: it comes back under its own class.
+    """
 
 
 class Names(BaseModel):

@@ -16,9 +16,24 @@ PASSAGE_SIZE = 1500
 
 
 class KeywordIndex:
-    """Call it with a query for the `k` passages that match best. Safe to share among threads.
+    """A retriever that ranks passages of your own documents by BM25, with no model.
 
-    `language` chooses the stemmer and the stop words; with None, words match as they are spelt.
+    Call it with a query to get the best passages, as excerpts of up to 1,500 characters. The index
+    is in memory, and is safe to share among threads.
+
+        index = KeywordIndex([Document(text="Puffins nest in burrows.", source="birds")])
+        [excerpt] = index("nesting puffin")
+
+    Case, ligatures, decomposed accents, soft hyphens and the vowel marks of Arabic and Hebrew make
+    no difference to a match. Scripts that join their words are matched in pieces: Chinese and
+    Japanese by character; Korean, Thai, Lao, Khmer and Burmese by pairs; Arabic and Hebrew by
+    threes. The rows of a Markdown table are also found by its header.
+
+    Args:
+        documents: A string, a `Document`, or several of either. Each needs a source of its own.
+        k: The most passages for one query.
+        language: The language of the stemmer and the stop words, such as "german". With None,
+            neither is used.
     """
 
     def __init__(
@@ -34,7 +49,7 @@ class KeywordIndex:
         self._k = k
         self._analyzer = analyzer(language)
         self.documents = {one.source: one for one in check_documents(documents)}
-        """By source, so that `documents[citation.source].locate(citation)` gives a page."""
+        """The documents by source. `documents[citation.source].locate(citation)` gives a page."""
         self._passages = excerpts(self.documents.values(), PASSAGE_SIZE)
         fields = tantivy.SchemaBuilder().add_integer_field("number", stored=True)
         self._schema = fields.add_text_field("text", tokenizer_name="terms").build()
@@ -61,7 +76,13 @@ class KeywordIndex:
         """Index the files under `folder` as the command would, each cited by its path from there.
 
         Credentials are left out, and so is what git ignores unless `gitignore` is False. Whatever
-        is left out is logged as a warning. `options` are those of `read`.
+        is left out is logged as a warning.
+
+        Args:
+            folder: The folder to read, with its subfolders.
+            k: The most passages for one query.
+            language: The language of the stemmer and the stop words, or None for neither.
+            options: The options of `combinators.documents.read`.
         """
         root = Path(folder).absolute()
         if not root.is_dir():

@@ -49,14 +49,29 @@ def research(
 ) -> Run[Answer]:
     """Answer `question` from what `retrieve(query)` returns, and cite only that.
 
+    The model splits the question into narrower queries, and each query is searched, the question
+    too. Queries that differ only in case, spacing or closing punctuation are searched once. The
+    model notes findings in the results, and merges those that make the same claim. A last request
+    writes the summary, and compares up to four quotes of each finding for agreement and conflict.
+
+    `plan()` estimates a full tree with one read for each search, and cannot see the cache. It gives
+    a cost only with a `KeywordIndex`, since another retriever may return any amount of text.
+
     Args:
-        question: Up to 4,000 characters.
-        retrieve: A function from a query to results, best first, such as a `KeywordIndex`.
+        question: What to find out, in up to 4,000 characters.
+        retrieve: A function from a query to results, best first, such as a `KeywordIndex`. It may
+            be async or a generator, and a plain function runs in a thread. Several calls can be
+            under way at once, and an error in one fails the run. A `Document` that it returns is
+            cited by its source, an `Excerpt` by its place in the whole document, and a string as
+            "text" and a hash of it.
         breadth: The most searches into which the question, or a search, is split.
-        depth: How often to split. With 0, only the question itself is searched.
-        max_results: How many results of each search are read, each in full.
+        depth: How often to split. With 0, only the question itself is searched. A `breadth` and
+            `depth` that could make over 1,000 searches are refused.
+        max_results: How many results of each search are read. Each is read in full, at up to
+            8,000 characters a request.
         max_findings: The most findings in the answer.
-        merge_model: Splits the question, merges and concludes. `model` then only reads results.
+        merge_model: A stronger model that splits the question, merges and concludes. `model` then
+            only reads the results.
         options: A turn's options, for every turn. `name` and `on_event` go to the whole run.
     """
     if not isinstance(question, str) or not question.strip():

@@ -1,4 +1,10 @@
-"""Search by reading: every passage is shown to the model, and a fold keeps the best few."""
+"""Search by reading: every passage is shown to the model, and a fold keeps the best few.
+
+One request reads each batch of passages, and says what the best of them give in answer. An answer
+that is not in its passage's words may come from the model's memory, so a short request reads a few
+passages again. If that pick is doubtful too, a last request scores the passage alone. Each merge
+then ranks its parts' picks, as `sort` ranks a window.
+"""
 
 import asyncio
 from collections.abc import Iterable, Sequence
@@ -35,7 +41,9 @@ class Match(Span):
     """A passage that bears on the query. `quote` is `text[start:end]`; `why` is the model's."""
 
     quote: str
+    """The passage, copied from the source by code."""
     why: str
+    """What the model says that the passage gives in answer. It can be partly invented."""
 
 
 def search(
@@ -49,14 +57,22 @@ def search(
 ) -> Run[list[Match]]:
     """The `k` passages that best answer `query`, best first; fewer if fewer are relevant.
 
-    There is no index: the model reads every passage, and code copies the quotes.
+    There is no index: the model reads every passage, and code copies the quotes. One request
+    reads up to 24 passages and 8,000 characters. With the cache on, an edit repeats only the
+    requests near it and the merges above them.
+
+    `plan()` counts a request for every merge, though some need none. It leaves out the one or two
+    short requests that check a doubtful pick.
 
     Args:
-        documents: A string, a `Document`, or several of either.
+        documents: A string, a `Document`, or several of either. Each needs a source of its own.
+            If there is no text, the result is empty and no request is made.
         query: What to look for.
-        k: The most matches.
-        passage_size: The longest passage, in characters. A passage is whole sentences.
-        merge_model: Ranks the passages that were picked. `model` then only reads and picks.
+        k: The most matches. A merge may show `2 * k` passages or more, and raises
+            ContextOverflow if they do not fit the model's context.
+        passage_size: The longest passage, in characters. A passage is whole sentences, unless one
+            is too long. Merges see it without its neighbours, so raise this for more context.
+        merge_model: A stronger model that ranks the picks. `model` then only reads and picks.
         options: A turn's options, for every turn. `name` and `on_event` go to the whole run.
     """
     checked = check_documents(documents)

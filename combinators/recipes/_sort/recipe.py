@@ -45,20 +45,34 @@ def sort(
     merge_model: Model | str | None = None,
     **options: Unpack[TurnOptions],
 ) -> Run[list[T]]:
-    """The items themselves, each once, best first.
+    """Put items in order, best first. The result holds the items themselves, each exactly once.
 
-    The order is exact if the verdicts are consistent.
+    The model, or your `judge`, orders a window of items at a time, and the windows of a round are
+    judged in parallel. If the verdicts are consistent, the order is exact. If they conflict, it is
+    fitted to all of them, after about 2 + 3 log(items) / log(window) rounds.
+
+    The same items, options and verdicts make the same requests, so a rerun resumes from the cache.
+    `plan()` follows the cached verdicts, and past them assumes a judge that errs. A snapshot's
+    `total` includes the rounds still expected, and falls if the order is settled sooner.
 
     Args:
-        items: Anything that can be written as JSON, or the rows of a frame.
+        items: Up to 1,000,000 values, or the rows of a frame. They may be equal or unhashable. A
+            model sees them as JSON. Fewer than two make no request.
         by: The criterion by which a model ranks them, such as "most urgent".
         judge: In place of `by`, a function that takes a list and returns it in order. It may be
-            async.
-        window: The most items in one call. With 1, a model scores each item alone and compares
-            none, which suits a small model.
+            async, and may return equal copies. A plan cannot see its requests, so gives no cost.
+        window: The most items in one call. Items are never cut: the window shrinks until the
+            longest fit the model's context together, and if a request still overflows, the
+            ranking starts again with half the window. With 1, a model scores each item alone from
+            0 to 100, and equal scores keep the input's order. That suits a small model.
         seed: Decides which items meet, and in what order they are shown.
-        merge_model: Judges every round but the first, in which `model` sees each item.
+        merge_model: A stronger model for every round but the first, in which `model` sees each
+            item. It cannot be used with `judge` or with `window=1`.
         options: A turn's options, for every turn. `name` and `on_event` go to the whole run.
+
+    Raises:
+        UsageError: `judge` returned something other than its items, each once.
+        ContextOverflow: Not even two items fit the model's context.
     """
     return _rank("sort", items, None, by, judge, window, seed, merge_model, options)
 
@@ -76,8 +90,16 @@ def top_k(
 ) -> Run[list[T]]:
     """The best `k` items, best first, or all if there are fewer.
 
-    Up to half of `window`, this takes far fewer calls than sorting. The other parameters are as
-    for `sort`.
+    Args:
+        items: As for `sort`.
+        k: How many items to return. Up to half of `window`, a knockout keeps the best `k` of each
+            window, which takes far fewer calls than sorting. A larger `k` takes a whole sort.
+        by: The criterion by which a model ranks the items, such as "most urgent".
+        judge: In place of `by`, a function that takes a list and returns it in order.
+        window: The most items in one call, as for `sort`.
+        seed: Decides which items meet, and in what order they are shown.
+        merge_model: A stronger model for every round but the first, as for `sort`.
+        options: A turn's options, for every turn. `name` and `on_event` go to the whole run.
     """
     require_count("k", k, 0)
     return _rank("top_k", items, k, by, judge, window, seed, merge_model, options)

@@ -1,4 +1,9 @@
-"""Summaries in the model's own words. The read and the merge are just a type and its rules."""
+"""Summaries in the model's own words. The read and the merge are just a type and its rules.
+
+The model reads a chunk with its context, writes a few points and cites sentences by number. In a
+merge it sets trivia aside, groups the other points and words each group. Code sees that every point
+joins exactly one group or goes to `minor`, and unites the citations.
+"""
 
 import functools
 from dataclasses import replace

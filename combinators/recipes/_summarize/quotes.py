@@ -1,4 +1,9 @@
-"""Summaries made only of the source's sentences. The model chooses, and writes nothing."""
+"""Summaries made only of the source's sentences. The model chooses, and writes nothing.
+
+For each chunk, code shortlists the sentences that can stand alone and share most words with the
+rest, and the model chooses one. In a merge the model chooses the overview and, if there are too
+many points, one from each run of neighbours.
+"""
 
 import re
 from collections.abc import Callable, Mapping, Sequence

@@ -30,19 +30,39 @@ def summarize(
     merge_model: Model | str | None = None,
     **options: Unpack[TurnOptions],
 ) -> Run[Summary]:
-    """One summary of all the documents, in which every point cites spans of them.
+    """Summarize any amount of text as an overview and a few points that cite their sentences.
+
+    One request reads each chunk, and a fold merges the results, so no prompt grows with the text.
+    In prose, a last request for each point chooses its quotes and words it again from them, and
+    one more writes the overview. The points in `Summary.minor` get no such check.
+
+    Prompts hold no offsets or file names. With the cache on, an edit therefore repeats only the
+    chunks near it (or all those under a heading that it changes), the merges above them and the
+    points that change.
+
+    `plan()` counts the reads and merges, and sees which are cached. Until all of them are, it
+    allows a last request for as many points as there can be. It cannot foresee the second request
+    that a prose merge makes if the model leaves a group without wording.
 
     Args:
-        documents: A string, a `Document`, or several of either. No text is an InputError.
-        focus: A subject or a question. Only what bears on it is summarized, and if nothing does,
-            the summary has no points and says so.
-        quotes: The model only chooses: the overview and each point are sentences of the source.
-            This suits small models.
+        documents: A string, a `Document`, or several of either. Each needs a source of its own.
+        focus: A subject or a question, of up to 4,000 characters. The whole text is still read,
+            but only what bears on the focus is summarized. If nothing does, the summary has no
+            points and its overview says so.
+        quotes: If true, the model chooses sentences and writes nothing. Each point is a sentence
+            of the source, and the overview is one of the points. This suits small models.
         max_points: The most points in the summary.
-        chunk_size: How many characters one request reads.
+        chunk_size: The most characters that one request reads. The default is 3,000. With
+            `quotes` it is 1,500 for a text of up to 15,000, because a chunk gives only one point.
         keep: Hold every partial summary, so that `Result.tree` can say `why` and what was `lost`.
-        merge_model: Merges, checks the points and writes the overview. `model` then only reads.
+            The tree's items are the chunks, and it holds the points as they were before their
+            last request.
+        merge_model: A stronger model that merges, checks the points and writes the overview.
+            `model` then only reads the chunks.
         options: A turn's options, for every turn. `name` and `on_event` go to the whole run.
+
+    Raises:
+        InputError: There is no text, or two documents have the same source.
     """
     checked = check_documents(documents)
     if not any(document.text.strip() for document in checked):

@@ -1,4 +1,10 @@
-"""The last step of prose: choose each point's quotes, and word it again from them alone."""
+"""The last step of prose: choose each point's quotes, and word it again from them alone.
+
+Citations pass whole through every merge, so a point can gather hundreds. Code offers the model a
+few of them, and the model chooses among those and writes the point. Code then adds any offered
+sentence that supplies a missing figure or two missing words. If a figure is still in no quote, the
+nearest quote replaces the wording.
+"""
 
 import asyncio
 import functools

@@ -55,14 +55,27 @@ def themes(
 ) -> Run[Themes]:
     """Sort `items` into at most `max` themes and "other". Code counts, whatever the model says.
 
+    The model gives each item a subject of a few words, in batches of 25. It names the themes from
+    the commonest subjects (ten for each theme allowed, and at least 200), so a rarer subject gets
+    no theme of its own. It then reads the items again and assigns them. An item that it misses is
+    asked about again. A request that fails for good fails the run: its items never become "other".
+
+    `plan()` counts two requests for each batch and one for the names. Without `start`, one new
+    item can change the names, and then every item is assigned again in spite of the cache.
+
     Args:
-        items: Strings, the rows of a frame, or anything that can be written as JSON.
+        items: Strings, the rows of a frame, or anything that can be written as JSON. A blank,
+            None or NaN goes to "other" with no request. Items that differ only in white space are
+            read once, and each is counted. An item of over 8,000 characters is read in pieces and
+            gets the theme that covers most of it, or "other" if no piece fits a theme.
         max: The most themes that this run names, not counting "other" or those of `start`.
+            Themes are as specific as this allows, so lower it for broader ones.
         by: What the themes are to be about, as in "the cause of the complaint". With `start`,
-            it is that run's.
+            that run's `by` carries over, and a different one is refused.
         start: An earlier result. Its names stay, and an item that it had keeps its theme and is
-            not read. A new theme is named only where at least five new items fit none.
-        merge_model: Names the themes. `model` then only describes and assigns the items.
+            not read, even with no cache. Other items are offered the earlier themes, which you
+            may reword first. A new theme is kept only if it gets five items that fit none of them.
+        merge_model: A stronger model that names the themes. `model` then only reads the items.
         options: A turn's options, for every turn. `name` and `on_event` go to the whole run.
     """
     require_count("max", max, 1)
