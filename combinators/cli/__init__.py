@@ -24,8 +24,12 @@ __all__ = ["main"]
 
 app = typer.Typer(
     help="Put a language model to work on more text than its context holds.",
-    epilog="Results go to standard output and progress to standard error. Replies are cached, so "
-    "a command that was stopped resumes when you run it again.",
+    epilog="Run agent-turn COMMAND --help for a command's options and an example.\n\n"
+    "Results go to standard output, and progress goes to standard error. Replies are cached, so a "
+    "command that was stopped resumes when you run it again. Set AGENT_TURN_CACHE_DIR to choose "
+    "the cache's folder.\n\n"
+    "The exit status is 1 after an error, 2 for wrong usage and 130 after Ctrl-C. Set "
+    "AGENT_TURN_TRACEBACK=1 to see an error's Python traceback.",
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,

@@ -30,18 +30,43 @@ def extract(
         str,
         typer.Argument(
             metavar="MODEL",
-            help="FILE.py:NAME of a Pydantic model with the fields to fill in, or of an extractor.",
+            help="FILE.py:NAME of a Pydantic model that has the fields to fill in, or of an "
+            "extractor. The file is imported, so its code runs.",
         ),
     ],
     files: Files,
     *,
     batch: BatchOption = None,
-    as_csv: Annotated[bool, flag("Output", "--csv", "Print CSV instead of JSON Lines.")] = False,
+    as_csv: Annotated[
+        bool,
+        flag(
+            "Output",
+            "--csv",
+            "Print CSV in UTF-8 instead of JSON Lines. Null becomes an empty cell, and a list "
+            "or an object becomes JSON. So that a spreadsheet runs nothing, an apostrophe is "
+            "put before a cell that starts like a formula, with =, +, -, @, a tab or a carriage "
+            "return, unless it is a negative number.",
+        ),
+    ] = False,
     each: EachOption = None,
     reader: Reader,
     runner: Runner,
 ) -> None:
-    """Print each row with new fields that the model fills in."""
+    """Print each row with new fields that the model fills in.
+
+    When all rows have been read, they are printed in order as JSON Lines, or as one array with
+    --json. A row has its own cells, then the new fields, then "error". --column chooses what the
+    model sees, and the output still has every column. If a column already has a new field's name,
+    the new field gets "new_" before its name. An item that is not a row is printed under "place"
+    and "text".
+
+    A row that fails, or has nothing under --column, gets null fields and an error, and the exit
+    status is 3. Run the command again to retry only the rows that failed. If a limit is reached,
+    the API key is wrong or every row fails, no rows are printed.
+
+    \b
+    agent-turn extract fields.py:Triage tickets.csv --column text --csv
+    """
     if as_csv and runner.json and not runner.plan:
         raise UsageError("Pass --csv or --json, not both.")
     rows, read = reader.rows(files, runner, each), as_extractor(load(fields), batch, "MODEL")

@@ -21,7 +21,8 @@ CombinerName = Annotated[
     str,
     typer.Argument(
         metavar="COMBINER",
-        help="FILE.py:NAME of a Pydantic model, a combiner, or a function of two values.",
+        help="FILE.py:NAME of a Pydantic model, a combiner, or a function that merges two "
+        "values. The file is imported, so its code runs.",
     ),
 ]
 
@@ -35,28 +36,63 @@ def fold(
         flag(
             None,
             "--leaf FILE.py:NAME",
-            "Turns each item into a part: a function, an extractor, or a Pydantic model for the "
-            "model to fill in. Without it, the items are the parts.",
+            "What turns each item into a part that the combiner can merge: a function, an "
+            "extractor, or a Pydantic model for the language model to fill in. Without it, the "
+            "items themselves are merged.",
         ),
     ] = None,
     batch: BatchOption = None,
     by: Annotated[
         list[str] | None,
-        flag(None, "--by COLUMN", "Give one value for each value of this column. Repeatable."),
+        flag(
+            None,
+            "--by COLUMN",
+            "Merge the rows separately for each value of this column or top-level JSON field. "
+            'Repeat it for several. The result is a list of entries with a "key" and a "value", '
+            "in order of first appearance. A blank cell is a key like any other, and the "
+            "column need not be under --column.",
+        ),
     ] = None,
-    fan_in: Annotated[int | None, flag(None, "--fan-in N", "Parts in one merge.")] = None,
+    fan_in: Annotated[
+        int | None,
+        flag(
+            None,
+            "--fan-in N",
+            "The most parts in one merge. By default it is 8, or 2 for a function.",
+        ),
+    ] = None,
     shape: Annotated[
         Literal["stable", "balanced", "left"],
-        flag(None, "--shape NAME", "The tree: stable, balanced or left."),
+        flag(
+            None,
+            "--shape NAME",
+            "How the merges are grouped. With stable, an edit to the input repeats few merges. "
+            "With balanced, there are the fewest levels. With left, the parts are merged one "
+            "after another.",
+        ),
     ] = "stable",
     audit: Annotated[
-        float, flag(None, "--audit SHARE", "Regroup this share of merges, to measure drift.")
+        float,
+        flag(
+            None,
+            "--audit SHARE",
+            "Repeat this share of the merges, from 0 to 1, in another grouping, to measure how "
+            "much the grouping matters and how much is lost. The figures are in the last line "
+            "on standard error, and the result does not change.",
+        ),
     ] = 0.0,
     each: EachOption = None,
     reader: Reader,
     runner: FoldRunner,
 ) -> None:
-    """Merge items into one value, or one for each key, with your own combiner."""
+    """Merge items into one value with your own combiner.
+
+    The value is printed as YAML, or as it is if it is plain text. --model is not needed if code
+    does all the work. Whatever your own code prints goes to standard error.
+
+    \b
+    agent-turn fold jobs.py:Report tickets.csv --leaf jobs.py:Report
+    """
     rows = _with_values(reader.rows(files, runner, each, by)) if by else []
     items = rows or reader.items(files, runner, each)
     merge, step = load(combiner), None if leaf is None else load(leaf)

@@ -32,7 +32,7 @@ Files = Annotated[
     typer.Argument(
         metavar="FILE...",
         readable=False,
-        help=f"Files, folders, or - for standard input. Up to {MAX_MEGABYTES} MB in all.",
+        help=f"Files, folders, or - for standard input, up to {MAX_MEGABYTES} MB in all.",
     ),
 ]
 Folders = Annotated[
@@ -40,7 +40,7 @@ Folders = Annotated[
     typer.Argument(
         metavar="FOLDER...",
         readable=False,
-        help=f"Folders or files to search. Up to {MAX_MEGABYTES} MB in all.",
+        help=f"The folders or files to search, up to {MAX_MEGABYTES} MB in all.",
     ),
 ]
 EachOption = Annotated[
@@ -48,8 +48,10 @@ EachOption = Annotated[
     flag(
         "Input",
         "--each UNIT",
-        "What makes one item of a text: line, paragraph, chunk or file. By default a line, or "
-        "each file of a folder.",
+        "What counts as one item of a text or a PDF: line, paragraph, chunk (up to 3,000 "
+        "characters) or file. By default it is a line of a text or a page of a PDF, but a "
+        "file that is found in a folder is one item. In a table, each row is always one "
+        "item.",
     ),
 ]
 
@@ -83,15 +85,22 @@ class InputRow(NamedTuple):
 class Reader:
     columns: Annotated[
         list[str] | None,
-        flag("Input", "--column NAME", "Use only this column or JSON field. Repeatable."),
+        flag(
+            "Input",
+            "--column NAME",
+            "Read only this column of a table, or this top-level field of JSON. Repeat it for "
+            "several. One column gives bare values, and several give a dict for each row. By "
+            "default the whole row is read.",
+        ),
     ] = None
     header: Annotated[
         bool | None,
         flag(
             "Input",
             "--header/--no-header",
-            "Whether a table names its columns; if not, they are 1, 2, ... By default, as its "
-            "rows show.",
+            "Whether a table has a row that names its columns. Without one, the columns are "
+            "called 1, 2 and so on. By default the first full row is the header, unless it is "
+            "plainly data.",
             show_default=False,
         ),
     ] = None
@@ -100,8 +109,9 @@ class Reader:
         flag(
             "Input",
             "--quoting/--no-quoting",
-            "Whether quotation marks enclose CSV fields, or are text. By default they enclose, "
-            "unless that could merge rows.",
+            "Whether quotation marks in a CSV file enclose cells, or are ordinary text. By "
+            "default they enclose cells, but the command stops and asks if the lines between "
+            "two marks look like rows.",
             show_default=False,
         ),
     ] = None
@@ -110,36 +120,57 @@ class Reader:
         flag(
             "Input",
             "--skip-odd-rows/--keep-odd-rows",
-            "What to do with rows that look like totals, units or a footer.",
+            "Whether to leave out rows that look like totals, units or a footer. By default a "
+            "command that takes each row as an item stops and asks, and the others keep such "
+            "rows.",
             show_default=False,
         ),
     ] = None
     sheet: Annotated[
-        str | None, flag("Input", "--sheet NAME", "Read only this sheet of a workbook.")
+        str | None,
+        flag(
+            "Input",
+            "--sheet NAME",
+            "Read only this sheet of a workbook. By default, the sheets that are not hidden are "
+            "read.",
+        ),
     ] = None
     format: Annotated[
         Format | None,
         flag(
             "Input",
             "--format NAME",
-            f"One of {', '.join(get_args(Format))}. By default, by the suffix.",
+            f"Read the files in this format: one of {', '.join(get_args(Format))}. By default each "
+            "file's suffix decides, and standard input is taken as text.",
         ),
     ] = None
     encoding: Annotated[
         str | None,
-        flag("Input", "--encoding NAME", "Of every file, such as cp1252. By default, Unicode."),
+        flag(
+            "Input",
+            "--encoding NAME",
+            "The encoding of the files, such as cp1252. It is needed for text that is not in "
+            "UTF-8, UTF-16 or UTF-32.",
+        ),
     ] = None
     gitignore: Annotated[
         bool,
         flag(
             "Input",
             "--gitignore/--no-gitignore",
-            "Whether to skip the files of a folder that git ignores. By default they are skipped.",
+            "Whether to skip the files in a folder that git ignores. By default they are skipped.",
             show_default=False,
         ),
     ] = True
     ocr: Annotated[
-        str | None, flag("Input", "--ocr MODEL", "A model that can see, to read scanned pages.")
+        str | None,
+        flag(
+            "Input",
+            "--ocr MODEL",
+            "Have this model, which must be able to see images, read scanned pages and "
+            "pictures. Without it they are not read. Its requests are cached and count towards "
+            "--max-cost, but no plan or report shows them.",
+        ),
     ] = None
 
     def contents(

@@ -23,8 +23,8 @@ def laws(
         str,
         typer.Argument(
             metavar="SAMPLES",
-            help="A file of parts, or FILE.py:NAME for a list, a Hypothesis strategy, or a "
-            "function that returns one.",
+            help="The parts to merge. Give a file of them, or FILE.py:NAME of a list, a "
+            "Hypothesis strategy, or a function that returns either.",
         ),
     ],
     *,
@@ -33,26 +33,55 @@ def laws(
         flag(
             None,
             "--law NAME",
-            "associative, retains, commutative, idempotent or identity. Repeatable. By default, "
-            "the first two.",
+            "A law to test: associative (the grouping does not matter), retains (a merge keeps "
+            "the facts of its parts), commutative (the order does not matter), idempotent "
+            "(merging a part with itself changes nothing) or identity (merging with --empty "
+            "changes nothing). Repeat it for several. By default the first two are tested.",
         ),
     ] = None,
     empty: Annotated[
-        str | None, flag(None, "--empty FILE.py:NAME", "The value that identity tests.")
+        str | None,
+        flag(
+            None,
+            "--empty FILE.py:NAME",
+            "The value that should change nothing in a merge. The identity law needs it.",
+        ),
     ] = None,
-    max_calls: Annotated[int, flag(None, "--max-calls N", "The most merges in all.")] = 400,
+    max_calls: Annotated[
+        int, flag(None, "--max-calls N", "The most merges that all the laws together may make.")
+    ] = 400,
     tolerance: Annotated[
-        float | None, flag(None, "--tolerance DRIFT", "How far drift may exceed noise.")
+        float | None,
+        flag(
+            None,
+            "--tolerance DRIFT",
+            "How much more the two sides of a law may differ (drift) than two runs of the same "
+            "merges do (noise). By default it is 0.02, or 0.15 for prose, and only a rounding "
+            "error if runs agree exactly.",
+        ),
     ] = None,
     min_retention: Annotated[
-        float, flag(None, "--min-retention SHARE", "More than this share of facts must survive.")
+        float,
+        flag(
+            None,
+            "--min-retention SHARE",
+            "The retains law is violated unless more than this share of the facts survives a "
+            "merge.",
+        ),
     ] = 0.5,
-    seed: Annotated[int, flag(None, "--seed N", "Chooses the trials.")] = 0,
+    seed: Annotated[int, flag(None, "--seed N", "Decides which samples are drawn.")] = 0,
     each: EachOption = None,
     reader: Reader,
     runner: Runner,
 ) -> None:
-    """Test a combiner of your own. Exits with 3 unless all its laws hold."""
+    """Test whether your own combiner can be trusted in a fold.
+
+    It merges samples in different ways, and prints a verdict on each law. The exit status is 3 if
+    any law is violated or inconclusive.
+
+    \b
+    agent-turn laws jobs.py:Report parts.jsonl --law associative
+    """
     merge = load(combiner)
     parts, places = read_samples(samples, each, reader, runner)
     options: dict[str, Any] = {"max_calls": max_calls, "tolerance": tolerance, "seed": seed}

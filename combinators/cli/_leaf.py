@@ -13,7 +13,9 @@ BatchOption = Annotated[
     flag(
         None,
         "--batch N",
-        "Read up to N items in one request. That costs less, but they can sway each other.",
+        "Have the model read up to N items in one request. That costs less, but items in "
+        "one request can sway each other's answers. By default it is the extractor's own "
+        "batch size, or 1.",
         min=1,
     ),
 ]

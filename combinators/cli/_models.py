@@ -22,30 +22,50 @@ class ModelFlags:
         flag(
             "Model",
             "--model NAME",
-            "A litellm name such as anthropic/claude-haiku-4-5, local/REPO, or NAME@URL for a "
-            "server that speaks OpenAI's protocol. With A,B, B answers when A cannot.",
+            "The model to use: a litellm name such as anthropic/claude-haiku-4-5, NAME@URL for "
+            "a server that speaks OpenAI's protocol, or local/REPO to run a Hugging Face model "
+            "in this process. With several names, as in A,B, B answers when A cannot. Every "
+            "option that takes a model accepts these forms.",
             envvar="AGENT_TURN_MODEL",
             show_default=False,
         ),
     ] = ""
     api_base: Annotated[
-        str | None, flag("Model", "--api-base URL", "The server for a litellm name.")
+        str | None,
+        flag(
+            "Model",
+            "--api-base URL",
+            "Send the requests for a litellm name to this server. Like --api-key-env and "
+            "--mode, it applies to the first model of --model, and to any other model with the "
+            "same provider or URL.",
+        ),
     ] = None
     api_key_env: Annotated[
         str | None,
-        flag("Model", "--api-key-env NAME", "The environment variable that holds the key."),
+        flag(
+            "Model",
+            "--api-key-env NAME",
+            "The name of the environment variable that holds the API key. By default a litellm "
+            "name uses its provider's usual variable, and NAME@URL sends no key.",
+        ),
     ] = None
     mode: Annotated[
         Literal["tools", "json_schema"] | None,
-        flag("Model", "--mode NAME", "tools, or json_schema for a model that cannot call tools."),
+        flag(
+            "Model",
+            "--mode NAME",
+            "How the model gives its answer: tools, or json_schema for a model that cannot call "
+            "tools. By default it is $AGENT_TURN_MODE, or else tools.",
+        ),
     ] = None
     prices: Annotated[
         list[str] | None,
         flag(
             "Model",
             "--prices IN,OUT",
-            "Dollars for a million tokens, as in 0.25,1.25. For any model but the first, write "
-            "NAME=IN,OUT. Repeatable.",
+            "The dollars that a million input and output tokens cost, as in 0.25,1.25, for a "
+            "model whose prices litellm does not list. For any model but the first, write "
+            "NAME=IN,OUT. Repeat it for several models.",
         ),
     ] = None
     reasoning: Annotated[
@@ -53,12 +73,20 @@ class ModelFlags:
         flag(
             "Model",
             "--reasoning LEVEL",
-            "How much the model thinks: off, minimal, low, medium, high or xhigh.",
+            "How much the model thinks before it answers: off, minimal, low, medium, high or "
+            "xhigh. It also applies to the turns in your own Python files, unless they set "
+            "their own.",
         ),
     ] = None
     max_output_tokens: Annotated[
         int | None,
-        flag("Model", "--max-output-tokens N", "The most that one reply may hold.", min=1),
+        flag(
+            "Model",
+            "--max-output-tokens N",
+            "The most tokens that one reply may hold. It also applies to the turns in your own "
+            "Python files, unless they set their own.",
+            min=1,
+        ),
     ] = None
 
     def chosen_model(self) -> Model | str:
@@ -160,7 +188,8 @@ class MergeFlag:
         flag(
             "Model",
             "--merge-model NAME",
-            "A stronger model for the steps that combine what --model has read.",
+            "Use this model, usually a stronger one, for the steps that combine what --model "
+            "has read. By default --model does those too.",
         ),
     ] = None
 

@@ -12,18 +12,36 @@ def read(
     files: Files,
     *,
     items: Annotated[
-        bool, flag(None, "--items", "Show the items that sort, themes, fold and laws get.")
+        bool,
+        flag(
+            None,
+            "--items",
+            "Show the separate items that sort, themes, extract, fold, laws and tune get, "
+            "instead of each file's whole text. --each implies this.",
+        ),
     ] = False,
-    json: Annotated[bool, flag(None, "--json", "Print JSON.")] = False,
+    json: Annotated[bool, flag(None, "--json", "Print the texts or the items as JSON.")] = False,
     each: EachOption = None,
     reader: Reader,
     max_cost: MaxCost = None,
     prices: Annotated[
         list[str] | None,
-        flag("Spending", "--prices IN,OUT", "Dollars for a million tokens of the --ocr model."),
+        flag(
+            "Spending",
+            "--prices IN,OUT",
+            "The dollars that a million input and output tokens of the --ocr model cost, as in "
+            "0.25,1.25.",
+        ),
     ] = None,
 ) -> None:
-    """Show the input as the other commands see it. Only --ocr needs a model."""
+    """Show the input as the other commands see it.
+
+    Use it to check how files are read before you spend anything. It calls a model only with --ocr,
+    and then uses the API key in the provider's usual environment variable.
+
+    \b
+    agent-turn read tickets.csv --column text --items
+    """
     runner = Runner(model=reader.ocr or "", prices=prices, max_cost=max_cost)
     if items or each:
         found = reader.items(files, runner, each)

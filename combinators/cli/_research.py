@@ -20,17 +20,46 @@ def research(
     folders: Folders,
     *,
     breadth: Annotated[
-        int, flag(None, "--breadth N", "The most searches that one splits into.", min=1)
+        int,
+        flag(
+            None,
+            "--breadth N",
+            "The most searches into which the question, or one search, is split.",
+            min=1,
+        ),
     ] = 3,
-    depth: Annotated[int, flag(None, "--depth N", "How many times searches split.", min=0)] = 2,
+    depth: Annotated[
+        int,
+        flag(
+            None,
+            "--depth N",
+            "How many times searches are split again. With 0, only the question itself is "
+            "searched for.",
+            min=0,
+        ),
+    ] = 2,
     language: Annotated[
-        str, flag(None, "--language NAME", "For stemming; none matches words as they are spelt.")
+        str,
+        flag(
+            None,
+            "--language NAME",
+            "The language of the files, so that the forms of a word match each other. With "
+            "none, words match only as they are spelt.",
+        ),
     ] = "english",
     reader: Reader,
     runner: Runner,
     merge: MergeFlag,
 ) -> None:
-    """Answer a question from a folder, with sources."""
+    """Answer a question from your files, with sources.
+
+    The model splits the question into searches of a keyword (BM25) index of the files, and reads
+    only the best results. It prints an answer, the findings with their sources, and where sources
+    agree or contradict each other. Each row of a table is a source of its own.
+
+    \b
+    agent-turn research "Why did we drop the queue?" notes/
+    """
     merge_model = merge.chosen(runner)
     contents = reader.contents(folders, runner, rows_apart=True)
 

@@ -34,25 +34,55 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 MaxCost = Annotated[
-    float | None, flag("Spending", "--max-cost DOLLARS", "Stop before spending more.")
+    float | None,
+    flag(
+        "Spending",
+        "--max-cost DOLLARS",
+        "Stop with an error before spending more than this many US dollars. The model's "
+        "prices must be known.",
+    ),
 ]
 
 
 @dataclass(frozen=True)
 class Runner(ModelFlags):
     plan: Annotated[
-        bool, flag("Spending", "--plan", "Say what the run would cost, and spend nothing.")
+        bool,
+        flag(
+            "Spending",
+            "--plan",
+            "Print the calls, requests, tokens and cost that the run would take, and send "
+            "nothing. If some requests cannot be foreseen, as in research or in your own "
+            'function, it says "at least" and gives no cost.',
+        ),
     ] = False
     max_cost: MaxCost = None
     concurrency: Annotated[
-        int, flag("Spending", "--concurrency N", "The most requests under way at once.", min=1)
+        int,
+        flag(
+            "Spending", "--concurrency N", "The most requests that may be under way at once.", min=1
+        ),
     ] = 16
     no_cache: Annotated[
-        bool, flag("Spending", "--no-cache", "Neither use nor keep stored replies.")
+        bool,
+        flag(
+            "Spending",
+            "--no-cache",
+            "Do not use stored replies, and do not store new ones. A run that stops must then "
+            "start again from the beginning.",
+        ),
     ] = False
-    json: Annotated[bool, flag("Output", "--json", "Print the result as JSON.")] = False
+    json: Annotated[bool, flag("Output", "--json", "Print the result, or the plan, as JSON.")] = (
+        False
+    )
     report: Annotated[
-        Path | None, flag("Output", "--report FILE.html", "Write a page about the run.")
+        Path | None,
+        flag(
+            "Output",
+            "--report FILE.html",
+            "Write an HTML page that shows the run's steps, times and cost, even if the run "
+            "fails or is stopped.",
+        ),
     ] = None
 
     def run(
@@ -180,8 +210,9 @@ class FoldRunner(Runner):
         flag(
             "Output",
             "--content",
-            "Put the text in the --report page, to see where each sentence comes from and what "
-            "was lost.",
+            "Put the text of the results in the --report page, to show where each sentence "
+            "comes from and what was lost. The page then holds your data, and the value of "
+            "every merge stays in memory.",
         ),
     ] = False
 

@@ -14,13 +14,23 @@ from combinators.documents._reading import cite
 def search(
     files: Files,
     *,
-    query: Annotated[str, flag(None, "--query TEXT", "What to look for.")],
+    query: Annotated[
+        str, flag(None, "--query TEXT", "The question to answer, or the thing to look for.")
+    ],
     top: Annotated[int, flag(None, "--top N", "The most passages to show.", min=1)] = 5,
     reader: Reader,
     runner: Runner,
     merge: MergeFlag,
 ) -> None:
-    """Read every passage, and quote those that best answer a query."""
+    """Quote the passages that best answer a query.
+
+    The model reads every passage, so the cost grows with the size of the files. Each row of a table
+    is searched as a text of its own. With --json, a match's start and end count characters in the
+    text that `agent-turn read --json` prints, or in the text of its row.
+
+    \b
+    agent-turn search --query "Who first used a lens?" lighthouses.txt
+    """
     merge_model = merge.chosen(runner)
     contents = reader.contents(files, runner, rows_apart=True)
 

@@ -14,20 +14,39 @@ from combinators.cli._terminal import show_entry
 def sort(
     files: Files,
     *,
-    by: Annotated[str, flag(None, "--by TEXT", 'What comes first, as in "most urgent".')],
+    by: Annotated[str, flag(None, "--by TEXT", 'What should come first, as in "most urgent".')],
     top: Annotated[
-        int | None, flag(None, "--top N", "Only the best N, which takes fewer requests.", min=1)
+        int | None,
+        flag(
+            None,
+            "--top N",
+            "Find only the best N items, which takes fewer requests than sorting them all.",
+            min=1,
+        ),
     ] = None,
     window: Annotated[
         int,
-        flag(None, "--window N", "The most items in one request. 1 suits a small model.", min=1),
+        flag(
+            None,
+            "--window N",
+            "The most items that the model ranks in one request. With 1 it scores each item "
+            "alone, which suits a small model.",
+            min=1,
+        ),
     ] = 20,
     each: EachOption = None,
     reader: Reader,
     runner: Runner,
     merge: MergeFlag,
 ) -> None:
-    """Put lines, rows or files in order, best first."""
+    """Put lines, rows or files in order, best first.
+
+    The model ranks the items by the criterion that you give. Each is printed with its place in the
+    input.
+
+    \b
+    agent-turn sort --by "most urgent" --top 10 tickets.csv --column text
+    """
     merge_model = merge.chosen(runner)
     items = reader.items(files, runner, each)
     values = [item.value for item in items]

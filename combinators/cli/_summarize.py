@@ -15,16 +15,31 @@ def summarize(
     files: Files,
     *,
     focus: Annotated[
-        str | None, flag(None, "--focus TEXT", "Summarize only what bears on this.")
+        str | None,
+        flag(None, "--focus TEXT", "Summarize only what bears on this subject or question."),
     ] = None,
     quotes: Annotated[
-        bool, flag(None, "--quotes", "Use only the source's sentences. Suits small models.")
+        bool,
+        flag(
+            None,
+            "--quotes",
+            "Build the summary from the source's own sentences, so that the model only chooses "
+            "among them. This suits a small model.",
+        ),
     ] = False,
     reader: Reader,
     runner: FoldRunner,
     merge: MergeFlag,
 ) -> None:
-    """Summarize files, and say where each point comes from."""
+    """Summarize files, and say where each point comes from.
+
+    It prints an overview, and then the main points with the lines, pages or rows that they cite.
+    With --json, a span's start and end count characters in the text that `agent-turn read --json`
+    prints.
+
+    \b
+    agent-turn summarize report.pdf notes/ --focus "risks to the schedule"
+    """
     merge_model = merge.chosen(runner)
     contents = reader.contents(files, runner)
 

@@ -23,31 +23,66 @@ def themes(
     files: Files,
     *,
     by: Annotated[
-        str | None, flag(None, "--by TEXT", 'What themes are about, as in "the cause".')
+        str | None,
+        flag(
+            None,
+            "--by TEXT",
+            'What the themes should be about, as in "the cause of the complaint". With --start, '
+            "it is taken from the earlier run.",
+        ),
     ] = None,
-    most: Annotated[int, flag(None, "--max N", 'The most themes, besides "other".', min=1)] = 30,
+    most: Annotated[
+        int,
+        flag(
+            None,
+            "--max N",
+            'The most themes to name, not counting "other" or the themes of --start.',
+            min=1,
+        ),
+    ] = 30,
     start: Annotated[
         Path | None,
-        flag(None, "--start FILE", "An earlier --json result. Only new items are read."),
+        flag(
+            None,
+            "--start FILE",
+            "Continue from a file that holds the --json output of an earlier run. Its themes "
+            "keep their names, and the model reads only the items that are new.",
+        ),
     ] = None,
     check: Annotated[
         str | None,
         flag(
             None,
             "--check MODEL",
-            "Have this model place a random sample again, and give intervals for what it would "
-            "count.",
+            "Have this model assign a random sample of the items again, one in each request and "
+            "without seeing their first themes. That gives a 95% interval for what it would "
+            "count in each theme, which is right only as far as that model is. A check that "
+            "fails is named, and widens the intervals.",
         ),
     ] = None,
     sample: Annotated[
-        int | None, flag(None, "--sample N", "How many items --check reads. By default 300.", min=1)
+        int | None,
+        flag(
+            None,
+            "--sample N",
+            f"How many items --check reads. By default it reads {SAMPLE}.",
+            min=1,
+        ),
     ] = None,
     each: EachOption = None,
     reader: Reader,
     runner: Runner,
     merge: MergeFlag,
 ) -> None:
-    """Group lines, rows or files into themes, with exact counts."""
+    """Group lines, rows or files into themes, and count them.
+
+    The model names the themes and gives each item one, and code does the counting. With --json, a
+    theme's "ids" are positions, from 0, in the list that `agent-turn read --items --json` prints,
+    and the result of --check is under "check".
+
+    \b
+    agent-turn themes tickets.csv --column text --by "the cause"
+    """
     merge_model = merge.chosen(runner)
     if sample and check is None:
         raise UsageError("--sample is the size of a check. Pass --check MODEL too.")

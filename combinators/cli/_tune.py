@@ -21,45 +21,90 @@ def tune(
         str,
         typer.Argument(
             metavar="SUBJECT",
-            help="FILE.py:NAME of a combiner, an extractor, or a Pydantic model, which is taken "
-            "as an extractor with --batch and otherwise as a combiner.",
+            help="FILE.py:NAME of a combiner, an extractor or a Pydantic model. A Pydantic "
+            "model is tried as an extractor if you pass --batch, and otherwise as a "
+            "combiner. The file is imported, so its code runs.",
         ),
     ],
     samples: Annotated[
         str,
         typer.Argument(
             metavar="SAMPLES",
-            help="A file of parts to merge or of items to read, or FILE.py:NAME for a list or a "
-            "function that returns one.",
+            help="The parts to merge, or the items to read. Give a file of a hundred or more "
+            "real ones, or FILE.py:NAME of a list or of a function that returns one.",
         ),
     ],
     *,
     fan_in: Annotated[
-        str | None, flag(None, "--fan-in N,N", "The fan-ins to try. By default 2,4,8,16.")
+        str | None,
+        flag(
+            None,
+            "--fan-in N,N",
+            "For a combiner, the numbers of parts in one merge to try. By default, those of "
+            "2,4,8,16 that the samples can fill are tried.",
+        ),
     ] = None,
     batch: Annotated[
-        str | None, flag(None, "--batch N,N", "The batch sizes to try. By default 1,10,25.")
+        str | None,
+        flag(
+            None,
+            "--batch N,N",
+            "For an extractor, the numbers of items in one request to try. By default, those of "
+            "1,10,25 that the samples can fill are tried.",
+        ),
     ] = None,
     versus: Annotated[
         list[str] | None,
-        flag(None, "--versus MODEL", "Another model to try, beside --model. Repeatable."),
+        flag(
+            None, "--versus MODEL", "Another model to compare with --model. Repeat it for several."
+        ),
     ] = None,
     items: Annotated[
         int | None,
-        flag(None, "--items N", "The size of the real job. By default, that of SAMPLES.", min=2),
+        flag(
+            None,
+            "--items N",
+            "The number of items in the real job, for which the figures are worked out. By "
+            "default it is the number of samples.",
+            min=2,
+        ),
     ] = None,
     judge: Annotated[
-        str | None, flag(None, "--judge FILE.py:NAME", "Decides whether a text carries a fact.")
+        str | None,
+        flag(
+            None,
+            "--judge FILE.py:NAME",
+            "A function or a turn that decides whether a text carries a fact, in place of the "
+            'test by shared words. It takes a dict with "text" and "fact", and returns a bool.',
+        ),
     ] = None,
     max_calls: Annotated[
-        int, flag(None, "--max-calls N", "The most merges or requests in all.", min=1)
+        int,
+        flag(
+            None,
+            "--max-calls N",
+            "The most merges, or requests of an extractor, for the whole table. Calls of "
+            "--judge are not counted.",
+            min=1,
+        ),
     ] = 400,
-    seed: Annotated[int, flag(None, "--seed N", "Chooses the samples.")] = 0,
+    seed: Annotated[
+        int, flag(None, "--seed N", "Decides which samples are used, and in what order.")
+    ] = 0,
     each: EachOption = None,
     reader: Reader,
     runner: Runner,
 ) -> None:
-    """Measure what each fan-in or batch size costs, and what it loses."""
+    """Measure what each fan-in or batch size costs and loses.
+
+    It prints a table. For a combiner, a row says what share of the facts would reach the result of
+    a fold. For an extractor, it says how often an item in a batch gets the answer that it gets
+    alone.
+
+    \b
+    agent-turn tune jobs.py:Report parts.jsonl --fan-in 4,8,16 --items 10000
+    agent-turn tune jobs.py:Triage tickets.csv --column text --batch 1,10,25
+    """
     options: dict[str, Any] = {"items": items, "max_calls": max_calls, "seed": seed}
     options |= {"fan_in": _sizes("--fan-in", fan_in), "batch": _sizes("--batch", batch)}
     options["judge"] = judge and load(judge)

@@ -13,20 +13,51 @@ from combinators.cli._terminal import note
 
 
 def worker(
-    file: Annotated[str, typer.Argument(metavar="JOBS.py", help="Defines the combiners.")],
+    file: Annotated[
+        str,
+        typer.Argument(
+            metavar="JOBS.py",
+            help="The file that defines the combiners and leaves. It must be the same as the "
+            "copy of the program that starts the fold.",
+        ),
+    ],
     database: Annotated[
-        str, flag(None, "--database URL", "postgresql://...", envvar="AGENT_TURN_DATABASE")
+        str,
+        flag(
+            None,
+            "--database URL",
+            "The cluster's PostgreSQL database, as in postgresql://user@host/name. If the "
+            "address holds a password, give it in the environment variable instead.",
+            envvar="AGENT_TURN_DATABASE",
+        ),
     ],
     model: ModelFlags,
     concurrency: Annotated[
-        int, flag(None, "--concurrency N", "The most requests under way here at once.", min=1)
+        int,
+        flag(
+            None,
+            "--concurrency N",
+            "The most requests that this worker has under way at once.",
+            min=1,
+        ),
     ] = 16,
     deadline: Annotated[
         float,
-        flag(None, "--deadline SECONDS", "Others take over after so long a silence.", min=0.5),
+        flag(
+            None,
+            "--deadline SECONDS",
+            "If this worker is silent for so many seconds, other workers take over its work.",
+            min=0.5,
+        ),
     ] = 15,
 ) -> None:
-    """Do the work of folds that run on a cluster."""
+    """Do the work of folds that run on a cluster.
+
+    It runs until it is stopped, and needs the cluster extra. API keys stay on the workers.
+
+    \b
+    agent-turn worker jobs.py --database postgresql://user@host/name
+    """
     from combinators.cluster._cluster import require_usable
 
     require_usable(database)

@@ -250,6 +250,12 @@ def test_help_lists_the_commands_and_groups_the_flags(cli):
     assert re.search(r"\nSpending:\n  --plan .*--max-cost DOLLARS", cli("sort", "-h").out, re.S)
 
 
+def test_help_gives_a_default_without_the_range(cli):
+    out = " ".join(cli("sort", "-h").out.split())
+    assert "[default: 16]" in out
+    assert "x>=" not in out
+
+
 def test_help_imports_nothing_slow():
     command = [sys.executable, "-X", "importtime", *COMMAND[1:], "sort", "--help"]
     imported = subprocess.run(command, capture_output=True, text=True, check=True).stderr
