@@ -1,7 +1,9 @@
 """From files to documents, and from documents to excerpts that each fit a prompt.
 
-documents = read("contracts/")
-review = await fold(excerpts(documents), Review, leaf=extractor(Review))
+For example:
+
+    documents = read("contracts/")
+    review = await fold(excerpts(documents), Review, leaf=extractor(Review))
 """
 
 from combinators.documents._chunk import chunk, excerpts

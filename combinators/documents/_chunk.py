@@ -65,7 +65,9 @@ def excerpts(
     """Cut documents into parts that each fit a prompt, in order, where `chunk` would cut them.
 
     Each part knows its place, so what an extractor cites in it points into the whole document.
-    It also has its heading, its table's header and the sentence before it, as context.
+    It also has its heading, its table's header and the sentence before it, as context. So with a
+    cache, a change to a part's last sentence also repeats the request for the next part, and a
+    change to a heading repeats those for all the parts under it.
 
     Args:
         documents: A Document, a text, or several of either. Each needs a source of its own, and
@@ -104,7 +106,16 @@ def chunk_sentences(text: str, size: int) -> list[Sequence[Range]]:
 
 
 def sentences(text: str) -> list[Range]:
-    """Where each sentence starts and ends, without the white space around it."""
+    """Where each sentence starts and ends, without the white space around it.
+
+    A citation is a sentence, and half of one can say the opposite of the whole. So where an end is
+    in doubt, two sentences are kept as one.
+
+    sentencex finds the ends by its rules for English, and a row of a Markdown table also ends a
+    sentence. Nothing ends between quotation marks or brackets, unless the sentence would pass
+    LONGEST_SENTENCE. One that is still longer is cut at line ends, then between words, then
+    anywhere.
+    """
     return list(_sentences(text, LONGEST_SENTENCE))
 
 

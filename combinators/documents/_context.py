@@ -72,7 +72,11 @@ def _stretches(whole: Excerpt) -> Iterator[_Stretch]:
 
 
 def _heading(above: str, line: str, below: str) -> str:
-    """A line with Markdown's marks, or a short one that stands alone and ends no sentence."""
+    """A line with Markdown's marks, or a short one that stands alone and ends no sentence.
+
+    A short line has up to 80 characters, stands between blank lines, and starts with no small
+    letter.
+    """
     if marked := _MARKED.match(line):
         return marked[1].strip()
     text = line.strip()

@@ -30,8 +30,8 @@ _Layout: TypeAlias = Annotated[
 """What `read` knows of a file. No model sees it or is asked to write it."""
 
 
-# The docstrings of these two classes go into any schema that holds them, and so into cache keys.
-# Those of their fields do not.
+# The docstrings of the classes in this file go into any schema that holds them, and so into cache
+# keys. Those of their fields do not.
 class Span(BaseModel):
     """The characters `text[start:end]` of the document named `source`."""
 
@@ -55,9 +55,13 @@ class Document(BaseModel):
     source: str = "text"
     """A name such as a path or a URL. Documents that are used together each need their own."""
     pages: _Layout[tuple[int, int]] = ()
-    """For each page in order, where it starts in `text`, and its number."""
+    """For each page of a PDF in order, where it starts in `text`, and its number.
+
+    `read` sets this, `rows` and `scanned`, and `locate` uses them. They are in the document's dump
+    unless they are empty, and are never in a prompt.
+    """
     rows: _Layout[tuple[int, int]] = ()
-    """The same for each row of a table."""
+    """For each row of a table in order, where it starts in `text`, and its number."""
     scanned: _Layout[int] = ()
     """The numbers of the pages that a model read from a picture."""
 
@@ -94,7 +98,13 @@ class Document(BaseModel):
     def locate(self, span: Span) -> Location:
         """The pages, the rows or else the line of `span` in the file that this was read from.
 
-        print(document.locate(citation))  # lease.pdf p. 1, 2
+            print(document.locate(citation))  # lease.pdf p. 1, 2
+
+        Args:
+            span: Any `Span` of this document, such as a `Citation` or a search's `Match`.
+
+        Raises:
+            InputError: The span cites another document.
         """
         self._require_own(span)
         if not (starts := self.pages or self.rows):
@@ -178,20 +188,29 @@ class Excerpt(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     text: str
+    """The part itself."""
     source: str
+    """The name of the document that it is a part of."""
     start: NonNegativeInt = 0
+    """The position in the document of its first character, counted from 0."""
     heading: _Context = ""
-    """The heading that it stands under. Like the next two, it is shown but never cited."""
+    """The nearest heading above it. A retriever may set this, for example to a page's title.
+
+    This, `table_header` and `before` are context: the model sees them beside the text, but cannot
+    cite them. An extractor, `summarize` and `research` show all three. `search` and
+    `summarize(quotes=True)` leave out `before`.
+    """
     table_header: _Context = ""
-    """The header row of the table in which it begins."""
+    """The header row of the Markdown table in which it begins, up to 600 characters."""
     before: _Context = ""
-    """The sentence before it."""
+    """The sentence before it in the same section, or that sentence's last 300 characters."""
 
 
 class Citation(Span):
     """A sentence that code copied: `quote` is `text[start:end]` of the source."""
 
     quote: str
+    """The cited words, exactly as they stand in the source."""
 
 
 def context_of(excerpt: Excerpt) -> dict[str, str]:

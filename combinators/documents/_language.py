@@ -1,4 +1,10 @@
-"""Where a full stop ends no sentence in a text that is not English."""
+"""Where a full stop ends no sentence in a text that is not English.
+
+A paragraph counts as another language if its common words and its letters say so. There, a full
+stop ends nothing before a small letter, or after an initial, a number of up to two digits, or an
+abbreviation of a language in `_WITH_ABBREVIATIONS`. A paragraph of a few words may not show its
+language, and is then cut as English.
+"""
 
 import functools
 from collections.abc import Iterator

@@ -16,7 +16,9 @@ class Location:
     """Where a span stands in its file. It prints as `notes.md:12` or `lease.pdf p. 1, 2`."""
 
     file: str
+    """The file's path, with the sheet if a workbook has several, as in `sales.xlsx[May]`."""
     unit: Unit
+    """What `numbers` counts: "line", "page" or "row". Pages count from the file's first."""
     numbers: Sequence[int]
     """Each page or row that the span touches, or the line on which it starts. They count from 1."""
     by_model: bool = False

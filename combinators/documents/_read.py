@@ -23,23 +23,71 @@ class ReadOptions(TypedDict, total=False):
     """How to read files. `read`, `read_rows` and `KeywordIndex.of_folder` take these."""
 
     columns: str | Sequence[str] | None
-    """Keep only these columns of a table."""
+    """Keep only these columns of a table, or these top-level fields of JSON. By default, all.
+
+    A row with nothing in them is skipped, with a note. A column that does not exist is an
+    InputError.
+    """
     header: bool | None
-    """Whether a table names its columns. By default, as its rows show."""
+    """Whether a table has a row that names its columns.
+
+    By default the first row of full width is the header, unless it is plainly data. A row that
+    holds a name given in `columns` is taken as the header.
+
+    A column with no name gets its number, from 1, and a repeated name gets its number added, as in
+    "note 3". Where a heading spans several columns and the next line names each, the two lines are
+    joined.
+    """
     quoting: bool | None
-    """Whether quotation marks enclose CSV fields, as they do by default, or are text."""
+    """Whether quotation marks in a CSV file enclose cells, or are ordinary text.
+
+    By default they enclose cells. But two stray marks would make one cell of all the rows between
+    them, so it is an error if the lines inside a cell look like rows.
+    """
     skip_odd_rows: bool | None
-    """Whether to leave out rows that may be totals or notes. By default `read_rows` asks."""
+    """Whether to leave out rows that may be totals, a note or more of the header.
+
+    By default `read_rows` raises an error that names such rows, and `read` keeps them.
+
+    Totals are called Total, Subtotal or Sum, or their figures add up the rows above. A note fills
+    only the first column. More of the header, such as units, is words above figures, or dashes,
+    right under the header. A row of averages counts as data. So does a subtotal below 10 under
+    another label, since small numbers add up by chance. Larger ones can too, so now and then a row
+    of data is taken for totals.
+    """
     sheet: str | None
-    """Read only this sheet of a workbook. By default, all that are not hidden."""
+    """Read only this sheet of a workbook, even if it is hidden. With no workbook it is an error.
+
+    By default each sheet that is not hidden is a table, and its rows have places such as
+    "sales.xlsx[May]:12". `columns` skips the sheets that lack them. `read_rows` skips a sheet of
+    one column beside a wider and longer one, as notes, and raises an error if the other sheets have
+    different columns.
+    """
     format: Format | None
-    """The format of every file. By default, each file's suffix decides."""
+    """The format of every file. By default, each file's suffix decides.
+
+    Standard input, and a file that you name with an unknown suffix, are read as text, unless their
+    bytes show a PDF, Word, Excel or Parquet file.
+    """
     encoding: str | None
-    """The encoding of every file, such as "cp1252". By default, Unicode."""
+    """The encoding of every file, such as "cp1252".
+
+    By default a file must be in UTF-8, UTF-16 or UTF-32, unless it is HTML or e-mail that declares
+    its own. No other encoding is guessed, and a byte that does not fit is an InputError.
+    """
     gitignore: bool
-    """Whether to skip the files of a folder that git ignores, as is the default."""
+    """Whether to skip the files of a folder that git ignores. By default they are skipped."""
     ocr: Model | str | None
-    """A model that can see, to read scanned pages under the current scope. By default, none."""
+    """A model that can see, to read scanned pages and PNG, JPEG, GIF and WebP files.
+
+    It gets one request for each page, eight at a time, under the scope's cache and limits. The
+    document's source then ends with "(read by a model)" or "(partly read by a model)". By default
+    scanned pages are skipped, with a note.
+
+    A page counts as a scan if it has no text, if its fonts hide over a quarter of its letters, or
+    if pictures cover most of it and it has under 150 characters. That also catches a slide with a
+    few words on a photograph. Text that an OCR program has added to a scan is read without a model.
+    """
     on_note: Callable[[str], None] | None
     """Is called with each note on what was skipped and why, or on how a table was read.
 
@@ -48,22 +96,41 @@ class ReadOptions(TypedDict, total=False):
 
 
 class TableRow(dict[str, Any]):
-    """A row of a table, as a dict of its cells by column."""
+    """A row of a table, as a dict of its cells by column.
+
+    The cells of a CSV file or a workbook are strings, without the spaces around them. Values from
+    JSON and Parquet keep their types, but Parquet's dates and decimals are strings and its NaN is
+    None. A JSON fraction is a float whose `str` is the number as it was written.
+    """
 
     source: str
-    """Its file and its number there, as in "sales.csv:3"."""
+    """Its file and its number there, as in "sales.csv:3".
+
+    The number is the row's first line, its row in a sheet, or its position from 1 in a JSON array
+    or a Parquet file.
+    """
 
 
 def read(paths: Paths, *, rows: bool = False, **options: Unpack[ReadOptions]) -> list[Document]:
     """Read files and folders as the command does: one Document for each file, named by its path.
 
-    A folder's hidden files, links, credentials and unreadable files are skipped, and a note says
-    which and why. A file that you name yourself is read, or else it is an InputError.
+    In a folder, names that start with a dot, links, credentials, files that git ignores, `.json`
+    files, unknown suffixes and unreadable files are skipped, and a note says which and why. A file
+    that you name yourself is never skipped.
+
+    A text file's Document holds what Python's `open` would read, less the base64 of any embedded
+    file. Word, HTML and e-mail become Markdown. A table has a line such as "port: Oban" for each
+    cell, and each sheet of a workbook is a Document of its own.
 
     Args:
         paths: One or several files or folders. "-" is standard input.
         rows: Give a Document for each row of a table, named by its line, as in "sales.csv:3".
         options: See `ReadOptions`.
+
+    Raises:
+        InputError: A file that you named cannot be read, or needs an extra that is not installed;
+            no file is left to read; or the files hold more than 100 MB in all.
+        UsageError: An option is wrong.
     """
     from combinators.documents import _reading  # Most programs read no files.
 
@@ -77,12 +144,19 @@ def read_rows(paths: Paths, **options: Unpack[ReadOptions]) -> list[TableRow]:
         rows = read_rows("tickets.csv")
         report = await fold(rows, Report, leaf=extractor(Report, source=lambda row: row.source))
 
-    A row that may be totals or a note is a UsageError until `skip_odd_rows` settles it. A JSON
-    value that is no object stands under "value".
+    In JSON Lines, each line is a row. In JSON, each element of the array is a row, and the array
+    may be an object's only field. Any other JSON file is one row. A value that is not an object
+    is put in a dict, under "value".
 
     Args:
         paths: One or several files or folders. A folder's files that are not tables are skipped.
         options: See `ReadOptions`.
+
+    Raises:
+        InputError: As for `read`, and if a file that you named is not a table, or a row is wider
+            than its header.
+        UsageError: As for `read`, and if a header or a row is in doubt. The message names the line
+            and the option that settles it.
     """
     from combinators.documents import _reading
 

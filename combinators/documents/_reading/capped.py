@@ -1,4 +1,8 @@
-"""Running the unpacker, under a cap on memory and time."""
+"""Running the unpacker, under a cap on memory and time.
+
+A file is also refused if its text or cells pass the size limit. Each cell counts for at least 10
+bytes, and so does each empty one between A1 and a sheet's last row and column.
+"""
 
 import json
 import os

@@ -1,4 +1,9 @@
-"""Cutting the text of a CSV file into rows of cells."""
+"""Cutting the text of a CSV file into rows of cells.
+
+The separator is the one that cuts the most rows to one width. If a separator cuts only the first
+line, the file is one column, and that whole line is its name. A cell may be of any size, and may
+hold line breaks.
+"""
 
 import csv
 import io

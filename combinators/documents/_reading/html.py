@@ -1,4 +1,12 @@
-"""The text that a browser shows of HTML, with headings, lists and tables as Markdown."""
+"""The text that a browser shows of HTML, with headings, lists and tables as Markdown.
+
+Menus are read like any other text. An element that is hidden by its own `hidden` or `style`
+attribute is left out, but style sheets are not applied. Pictures and their `alt` text are left out.
+
+Struck text is `~~marked~~`, a raised figure follows a `^`, a form's choices follow `[x]` or `[ ]`,
+and a half in MathML is `frac(1, 2)`. A list that counts by letters, by Roman numerals or backwards
+gets bullets.
+"""
 
 import re
 from collections.abc import Iterator

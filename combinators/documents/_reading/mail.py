@@ -1,4 +1,8 @@
-"""The text of an e-mail, or of a mailbox of them, as a mail program shows it."""
+"""The text of an e-mail, or of a mailbox of them, as a mail program shows it.
+
+The main headers, the body and forwarded messages are read. Of a plain and an HTML body, the last is
+read, which is usually the HTML. Attachments are skipped, and a note names them.
+"""
 
 import email.policy
 import re

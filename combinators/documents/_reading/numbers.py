@@ -1,4 +1,9 @@
-"""JSON numbers that keep their digits, from the file to a Decimal field, a prompt or the output."""
+"""JSON numbers that keep their digits, from the file to a Decimal field, a prompt or the output.
+
+A Decimal field gets 12345678901234567.89 exactly, from JSON as from CSV, and is printed as a
+string. A user's function gets a float whose `str` is the number as written. A prompt shows a number
+in quotation marks if a float would round it.
+"""
 
 import json
 import re

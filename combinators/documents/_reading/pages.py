@@ -1,4 +1,11 @@
-"""Pages as one text, in which a sentence runs on from one page to the next."""
+"""Pages as one text, in which a sentence runs on from one page to the next.
+
+A sentence runs on unless it ends there, meets a heading, or the page's last line is very short and
+the next starts with no small letter. The running header and footer between its halves are then left
+out. These are the lines at a page's edge that stand on many pages, apart from the page number.
+Elsewhere they stay in the text. A footnote, or a header that changes with each chapter, still
+interrupts a sentence.
+"""
 
 import re
 from collections import Counter

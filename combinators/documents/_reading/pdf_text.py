@@ -1,6 +1,11 @@
 """The text of a PDF's pages, from the characters that PDFium finds on them.
 
 The unpacker runs this file, so it imports nothing of the project.
+
+A short line in larger type becomes a Markdown heading. A row of a table is a line with spaces
+between the cells, so an empty cell leaves no trace. What was filled into a form is put beside its
+label. A power or a footnote's number right after a figure follows a "^". A sign that its font does
+not name is read as U+FFFD.
 """
 
 import ctypes

@@ -36,7 +36,11 @@ def kind(cell: str) -> str:
 
 
 def signs(rows: list[Row], index: int) -> tuple[int, int]:
-    """How many cells of a row look like names for the cells below, and how many like more data."""
+    """How many cells of a row look like names for the cells below, and how many like more data.
+
+    A cell looks like data if it is a figure, date, address, code or sentence above others like it,
+    or if its column repeats it. It looks like a name if it is anything else above figures.
+    """
     below = [
         row.cells for row in rows[index + 1 : index + SAMPLE] if row.cells != rows[index].cells
     ]

@@ -13,7 +13,14 @@ from combinators.documents._reading.table import read_table, unique, without_odd
 
 
 def read_workbook(name: str, data: bytes, how: Reading) -> list[Content]:
-    """A table for each visible sheet, named as in `book.xlsx[May]` if there are several sheets."""
+    """A table for each visible sheet, named as in `book.xlsx[May]` if there are several sheets.
+
+    Each cell is a string. A date or a time is written as in "2024-03-14 09:30:00". A number is its
+    value to 15 digits without its format, so 15% is "0.15", and a 7 shown as 007 is "7". A formula
+    is its saved result or its error, and an .xlsx file that lacks the results is refused. A merged
+    cell's value stands in its first column, in each row that it spans, but in .ods only in the
+    first row. Hidden or filtered rows and columns are read.
+    """
     library("python_calamine", name)
     sheets: dict[str, list[Row]] = {}
     hidden = []

@@ -1,4 +1,4 @@
-"""What is said in SubRip or WebVTT subtitles, as running text."""
+"""What is said in SubRip or WebVTT subtitles, as running text with a paragraph for each speaker."""
 
 import html
 import re

@@ -1,4 +1,8 @@
-"""The text of a Word file, with its tracked changes accepted and its footnotes at the end."""
+"""The text of a Word file, with its tracked changes accepted and its footnotes at the end.
+
+Comments, pictures, charts, equations, page headers and footers, and the numbers that Word itself
+puts before clauses and headings are skipped, with a note. Hidden text is left out without one.
+"""
 
 import io
 import re
