@@ -1,4 +1,10 @@
-"""One worker against two, on a real PostgreSQL and a loopback model server."""
+"""One worker against two, on a real PostgreSQL and a loopback model server.
+
+Each process makes 16 requests at once. On a cluster, a request also waits for the coordinator to
+admit it through the database, so one worker is slower than no cluster. PostgreSQL runs with
+fsync=off, which leaves out the time that a commit waits for the disk. With no latency, the workers
+share the cores with the database and the server, and the ratio varies from 1.2 to 1.8 between runs.
+"""
 
 import asyncio
 import sys

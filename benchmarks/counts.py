@@ -1,8 +1,10 @@
 """How often do the intervals of estimate_counts hold the true count? The labellers are simulated.
 
-python benchmarks/counts.py [SEEDS] [banking77_train.csv]
+    python benchmarks/counts.py [SEEDS] [banking77_train.csv]
 
-With the file, the 77 labels are those of its category column.
+Each labeller, good or poor, labels about 10,000 items with 2, 30 or 77 labels. With the file, the
+77 are those of its category column. A width is the mean, as a share of the width that the checked
+sample would give alone.
 """
 
 import csv

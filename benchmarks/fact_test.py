@@ -1,7 +1,10 @@
 """How well does the test by shared words tell whether a text carries a fact?
 
+    python benchmarks/fact_test.py FILE.jsonl
+
 Each line of the file is {"summary": [lines], "facts": [{"text": ..., "coverage": ...}]}, as in the
-coverage labels of SummHay. A fact counts as there unless its coverage is "not_covered".
+coverage labels of SummHay. A fact counts as there unless its coverage is "not_covered". The test
+is scored as shipped, and with its threshold fitted on half of the summaries and scored on the rest.
 """
 
 import json

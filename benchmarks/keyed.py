@@ -1,22 +1,25 @@
 """Are fold_by and scan exact on a real table, and does their time grow in line with its rows?
 
-Usage: python benchmarks/keyed.py FILE.csv, with the columns text and category.
-The model is a fake that answers from the file's labels.
+    python benchmarks/keyed.py FILE.csv
+
+The file has the columns text and category. Each row gets a random user and date, and the model is
+a fake that answers from the file's categories. A scan of n items should make at most 2n merges, at
+a depth of at most 2 log2(n).
 """
 
 import csv
 import math
 import operator
 import random
-import statistics
 import sys
-import time
 from collections import Counter
 from datetime import date, timedelta
+from functools import partial
 from itertools import accumulate
 from typing import Annotated
 
 from pydantic import BaseModel
+from scale import growth
 
 from agent_turn import scope
 from agent_turn.testing import FunctionModel
@@ -110,12 +113,14 @@ JOBS = {
 }
 
 
-def seconds(job, labelled):
-    rows, model = with_users_and_dates(labelled)
-    began = time.process_time()
-    with scope(model=model):
-        job(rows).wait()
-    return time.process_time() - began
+def prepared(job, labelled, count):
+    rows, model = with_users_and_dates(labelled * (count // len(labelled)))
+
+    def work():
+        with scope(model=model):
+            job(rows).wait()
+
+    return work
 
 
 if __name__ == "__main__":
@@ -123,9 +128,5 @@ if __name__ == "__main__":
         labelled = list(csv.DictReader(file))
     for name, figure in (counted(labelled) | scanned(labelled)).items():
         print(f"{name:34}{figure!s:>8}")
-    print(f"\n{'CPU seconds':34}{len(labelled):>8,}{10 * len(labelled):>9,}  ratio")
     for name, job in JOBS.items():
-        # Short runs stand on both sides of the long one, since a machine's speed drifts.
-        before, large, after = (seconds(job, labelled * times) for times in (1, 10, 1))
-        small = statistics.mean([before, after])
-        print(f"{name:34}{small:8.2f}{large:9.2f}{large / small:7.1f}")
+        growth(name, partial(prepared, job, labelled), len(labelled))

@@ -1,6 +1,15 @@
 """How often does a check reach the right verdict on combiners whose truth is known?
 
-python benchmarks/laws.py [SEEDS] [numbers | prose]
+    python benchmarks/laws.py [SEEDS] [numbers | prose]
+
+The numbers are floats from 0 to 1, with Gaussian noise of 0.05, checked with 400 calls and a
+tolerance of 0.01. A check that neither holds nor is violated is inconclusive.
+
+The prose is 24 sentences, checked with every default. The merges are fakes, and their wordings are
+model-written. A rewording uses synonyms, inflections and changes of voice, and fuses sentences. A
+free paraphrase shares next to no words with its fact. The good merges keep every fact, so what
+their retention lacks is the error of the fact test. That error sets the tolerance for prose at
+0.15: at 0.1, the deterministic rewording passes only 15 of 20 seeds.
 """
 
 import sys

@@ -1,14 +1,16 @@
-"""Do `lost` and `why` find what a fake model drops and makes up, and how does their time grow?
+"""Do `lost` and `why` find what a fake model drops and makes up?
 
-With a CSV file that has a `text` column, such as BANKING77's, its messages are the facts too.
+    python benchmarks/lineage.py [FILE.csv]
+
+Each of five folds has 1,000 facts, and the fake drops 5% of them at each merge. A find counts only
+if it names the right merge. The facts share no words, or are the `text` column of the file. Many of
+BANKING77's messages say nearly the same, so one can be taken for another that was dropped.
 """
 
 import csv
 import random
 import re
-import statistics
 import sys
-import time
 from pathlib import Path
 
 sys.path.append(str(Path(__file__).parent.parent / "tests" / "support"))
@@ -40,14 +42,6 @@ def score(name, texts, **options):
         )
 
 
-def seconds(count):
-    facts = unrelated_facts(count, random.Random(count + time.time_ns()))  # New to every cache.
-    tree = Planted(facts, [], invent=0).tree
-    began = time.process_time()
-    tree.lost()
-    return time.process_time() - began
-
-
 if __name__ == "__main__":
     score("unrelated facts, reordered", unrelated_facts)
     if sys.argv[1:]:
@@ -59,6 +53,3 @@ if __name__ == "__main__":
 
         score("messages, word for word", sample, reword=lambda fact, rng: fact)
         score("messages, shortened at each merge", sample, reword=shortened)
-    times = [seconds(count) for count in [1000, 1000, 10_000] * 3]
-    large, small = statistics.median(times[2::3]), statistics.median(times[::3] + times[1::3])
-    print(f"lost() on 10,000 items: {large:.2f} s, {large / small:.1f} times that on 1,000")

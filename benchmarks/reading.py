@@ -1,6 +1,9 @@
-"""Does the time to read a file grow in line with its size? Exits with 1 if it does not.
+"""Does the time to read a file, or to chunk a text, grow in line with its size?
 
-Name suffixes to measure only those: python benchmarks/reading.py .pdf .html
+    python benchmarks/reading.py [.pdf .html spaces no-spaces ...]
+
+It exits with 1 if ten times the size takes over 13 times the CPU time. Name suffixes to read only
+those. `spaces` and `no-spaces` chunk 100,000 characters of English and of Japanese.
 """
 
 import gzip
@@ -17,12 +20,13 @@ from pathlib import Path
 import openpyxl
 import pyarrow.parquet
 
-from combinators.documents import read
+from combinators.documents import chunk, read
 
 sys.path.append(str(Path(__file__).parent.parent / "tests" / "support"))
 from sample_documents import docx, lines, paragraph, pdf, table
 
 MOST = 13
+SENTENCES = {"spaces": "The lamp was lit at dusk. ", "no-spaces": "東京の灯台。"}
 ROWS = [["Town", "Boats"], *([f"Harbour {n}", str(n)] for n in range(5))]
 
 
@@ -102,20 +106,27 @@ def cpu_seconds():
     return time.process_time() + os.times().children_user + os.times().children_system
 
 
-def timed(suffix, data):
+def fastest(work):
+    return min(timeit.repeat(work, timer=cpu_seconds, repeat=5, number=1))
+
+
+def reading(suffix, factor):
+    make, usual = MAKERS[suffix]
     with tempfile.TemporaryDirectory() as folder:
-        (path := Path(folder, f"sample{suffix}")).write_bytes(data)
-        timer = timeit.Timer(
-            lambda: read(path, skip_odd_rows=True, on_note=lambda _: None), timer=cpu_seconds
-        )
-        return min(timer.repeat(repeat=5, number=1))
+        (path := Path(folder, f"sample{suffix}")).write_bytes(make(factor * usual))
+        return fastest(lambda: read(path, skip_odd_rows=True, on_note=lambda _: None))
+
+
+def chunking(kind, factor):
+    text = SENTENCES[kind] * (factor * 100_000 // len(SENTENCES[kind]))
+    return fastest(lambda: chunk(text))
 
 
 if __name__ == "__main__":
     ratios = []
-    for suffix in sys.argv[1:] or MAKERS:
-        make, usual = MAKERS[suffix]
-        small, large = timed(suffix, make(usual)), timed(suffix, make(10 * usual))
+    for kind in sys.argv[1:] or [*MAKERS, *SENTENCES]:
+        timed = reading if kind in MAKERS else chunking
+        small, large = timed(kind, 1), timed(kind, 10)
         ratios.append(large / small)
-        print(f"{suffix:9} {small:6.3f} s, ten times the file {large:6.3f} s: {large / small:.1f}")
+        print(f"{kind:9} {small:6.3f} s, ten times the size {large:6.3f} s: {large / small:.1f}")
     sys.exit(max(ratios) > MOST)

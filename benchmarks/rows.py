@@ -1,23 +1,32 @@
-"""What does a table of short texts cost in batches: at first, the next night, and with bad rows?
+"""What does a table of short texts cost in batches, and is every row accounted for?
 
-Usage: python benchmarks/rows.py FILE.csv, with the columns text and category.
+    python benchmarks/rows.py FILE.csv
+
+The file has the columns text and category. The labels come from a fake that hashes each text. The
+report is that of the tickets example, on a fake that answers at random within the schema, and so
+leaves some groups without wording, which costs follow-up requests. The report is made at two sizes
+to show that its longest prompt does not grow with the number of tickets.
 """
 
+import json
 import random
+import runpy
 import sys
 import tempfile
-import time
 import zlib
 from collections import Counter
 from pathlib import Path
 from typing import Literal, get_args
 
 from pydantic import BaseModel
-from tickets import characters, example
+from scale import growth
 
 from agent_turn import ProviderError, scope
 from agent_turn.testing import FunctionModel, RandomModel
 from combinators import extractor, fold, pmap
+from combinators.recipes import themes
+
+example = runpy.run_path(str(Path(__file__).parent.parent / "examples" / "04_tickets.py"))
 
 Topic = Literal[
     "card delivery",
@@ -38,6 +47,14 @@ class Label(BaseModel):
 
 
 label = extractor(Label, instructions="Label this message from a bank's customer.", batch=25)
+
+
+def characters(requests):
+    """All that the requests send: their messages, and their schemas as JSON."""
+    return sum(
+        request.characters() + sum(len(json.dumps(vars(tool))) for tool in request.tools)
+        for request in requests
+    )
 
 
 def topic_of(text):
@@ -85,6 +102,33 @@ def refused_rows(texts):
     }
 
 
+def report_on(tickets):
+    model = RandomModel()
+    with scope(model=model):
+        run = fold(tickets, example["Report"], leaf=example["read"], fan_in=25)
+    plan = run.plan()
+    report, seen = run.wait(), run.snapshot()
+    ids = sorted(id for theme in report.themes for id in theme.ids)
+    text = sum(len(ticket.text) for ticket in tickets)
+    return {
+        "total exact": report.total == len(tickets),
+        "category counts exact": report.by_category == Counter(t.category for t in tickets),
+        "each id in one theme": ids == [ticket.id for ticket in tickets],
+        "theme counts exact": all(theme.count == len(theme.ids) for theme in report.themes),
+        "requests, planned": plan.requests,
+        "requests, made": seen.usage.requests,
+        "of those, to word groups": sum("groups" in request.input for request in model.requests),
+        "characters for each of text": round(characters(model.requests) / text, 2),
+        "depth, planned": plan.depth,
+        "depth, reached": seen.depth,
+        "longest prompt, characters": max(request.characters() for request in model.requests),
+    }
+
+
+def planned_themes(texts):
+    return {"requests, planned": themes(texts, model=RandomModel()).plan().requests}
+
+
 def changed(tickets, added, edited, removed):
     rng, tickets = random.Random(0), list(tickets)
     first_id = len(tickets)
@@ -127,19 +171,17 @@ def next_night(tickets, added=300, edited=20, removed=5):
     }
 
 
-def ten_times(texts):
-    def seconds(copies):
-        items = [f"{text} ({copy})" for copy in range(copies) for text in texts]
-        with tempfile.TemporaryDirectory() as folder:
-            began = time.process_time()
-            with scope(model=labeller(), cache=Path(folder, "cache")):
-                fold(items, lambda first, _: first, leaf=label).wait()
-            return time.process_time() - began
+def cached_labels(texts, count):
+    items = [f"{text} ({copy})" for copy in range(count // len(texts)) for text in texts]
 
-    # Short runs stand on both sides of the long one, since a machine's speed drifts.
-    before, large, after = seconds(1), seconds(10), seconds(1)
-    small = (before + after) / 2
-    return {"CPU seconds": (round(small, 1), round(large, 1)), "ratio": round(large / small, 1)}
+    def work():
+        with (
+            tempfile.TemporaryDirectory() as folder,
+            scope(model=labeller(), cache=Path(folder, "cache")),
+        ):
+            fold(items, lambda first, _: first, leaf=label).wait()
+
+    return work
 
 
 if __name__ == "__main__":
@@ -148,9 +190,12 @@ if __name__ == "__main__":
     for title, measure, data in [
         (f"Ten labels for {len(texts):,} rows", ten_labels, texts),
         ("Ten rows are always refused", refused_rows, texts),
+        ("Themes", planned_themes, texts),
+        ("A report on 512 tickets", report_on, tickets[:512]),
+        ("A report on all the tickets", report_on, tickets),
         ("The next night", next_night, tickets),
-        ("Ten times the rows, with a cache", ten_times, texts),
     ]:
         print(title)
         for name, figure in measure(data).items():
             print(f"  {name:32}{figure}", flush=True)
+    growth("Ten labels, with a cache", lambda count: cached_labels(texts, count), len(texts))

@@ -1,48 +1,113 @@
-"""Does the time of a fold grow in line with its items?"""
+"""Does ten times the work take about ten times as long? Exits with 1 if it takes over 13 times.
+
+    python benchmarks/scale.py
+
+The time is the CPU's, and leaves out the making of the input. A machine's speed drifts, so two
+short runs stand on each side of the long one, and their median is compared with it. The folds of
+plain functions also check that they hold at most two tasks more than their cap of 16.
+"""
 
 import asyncio
 import itertools
+import random
 import statistics
+import sys
 import time
+from functools import partial
+from pathlib import Path
+from typing import Annotated
 
-from combinators import fold, unfold
+from pydantic import BaseModel
+
+from agent_turn.testing import RandomModel
+from combinators import Concat, Distinct, fold, unfold
+from combinators.recipes import sort, top_k
+
+sys.path.append(str(Path(__file__).parent.parent / "tests" / "support"))
+from planted import Planted, unrelated_facts
+
+TARGET = 13
+MOST_TASKS = 18
 
 
-async def folded(count, shape):
-    calls, tasks = itertools.count(), []
+def growth(name, prepare, size):
+    """Print and return the ratio. `prepare(size)` makes the input, and returns what to time."""
+
+    def seconds(size):
+        work = prepare(size)
+        began = time.process_time()
+        work()
+        return time.process_time() - began
+
+    times = [seconds(size * factor) for factor in (1, 1, 10, 1, 1)]
+    large, small = times.pop(2), statistics.median(times)
+    print(f"{name:36}{size:8,}: {small:5.2f} s; ten times that: {large:5.2f} s", end="; ")
+    print(f"ratio {large / small:.1f}", flush=True)
+    return large / small
+
+
+def check_tasks(call):
+    if call % 1000 == 0:
+        assert len(asyncio.all_tasks()) <= MOST_TASKS
+
+
+def summed(count, shape):
+    calls = itertools.count()
 
     def add(a, b):
-        if next(calls) % 1000 == 0:
-            tasks.append(len(asyncio.all_tasks()))
+        check_tasks(next(calls))
         return a + b
 
-    assert await fold(range(count), add, shape=shape) == count * (count - 1) // 2
-    return max(tasks)
+    async def work():
+        assert await fold(range(count), add, shape=shape) == count * (count - 1) // 2
+
+    return lambda: asyncio.run(work())
 
 
-async def unfolded(count, shape):
-    tasks = []
-
+def unfolded_chain(count):
     def next_link(n):
-        if n % 1000 == 0:
-            tasks.append(len(asyncio.all_tasks()))
+        check_tasks(n)
         return [n - 1] if n else None
 
-    assert await unfold(count - 1, next_link, max_nodes=count) == [0]
-    return max(tasks)
+    async def work():
+        assert await unfold(count - 1, next_link, max_nodes=count) == [0]
+
+    return lambda: asyncio.run(work())
 
 
-def timed(work, count, shape):
-    began = time.perf_counter()
-    tasks = asyncio.run(work(count, shape))
-    return time.perf_counter() - began, tasks
+class Seen(BaseModel):
+    ids: Annotated[list[int], Distinct]
+    lines: Annotated[list[str], Concat]
 
+
+def growing_lists(count):
+    parts = [Seen(ids=[n], lines=[str(n)]) for n in range(count)]
+
+    def work():
+        assert fold(parts, Seen, shape="left").wait().ids == list(range(count))
+
+    return work
+
+
+def planned(recipe, count):
+    rows = [{"id": str(n), "text": f"Ticket {n}: my payment failed."} for n in range(count)]
+    return lambda: recipe(rows, by="most urgent", model=RandomModel()).plan()
+
+
+def lost_facts(count):
+    facts = unrelated_facts(count, random.Random())  # Unseeded, so that no cache has met them.
+    return Planted(facts, [], invent=0).tree.lost
+
+
+CASES = {
+    "a balanced fold": (partial(summed, shape="balanced"), 100_000),
+    "a left fold": (partial(summed, shape="left"), 100_000),
+    "an unfold in a chain": (unfolded_chain, 100_000),
+    "a left fold of Distinct and Concat": (growing_lists, 3_000),
+    "the plan of a sort": (partial(planned, sort), 5_300),
+    "the plan of a top 10": (partial(planned, partial(top_k, k=10)), 5_300),
+    "lost()": (lost_facts, 1_000),
+}
 
 if __name__ == "__main__":
-    print("shape     100,000 items  1,000,000 items  ratio  tasks at most (cap 16)")
-    for work, shape in [(folded, "balanced"), (folded, "left"), (unfolded, "chain")]:
-        # Short runs stand on both sides of the long one, since a machine's speed drifts.
-        runs = [timed(work, count, shape) for count in [100_000] * 3 + [1_000_000] + [100_000] * 3]
-        large, tasks = runs.pop(3)
-        small = statistics.median(seconds for seconds, _ in runs)
-        print(f"{shape:9} {small:11.2f} s {large:14.2f} s {large / small:6.1f} {tasks:6}")
+    sys.exit(max(growth(name, *case) for name, case in CASES.items()) > TARGET)

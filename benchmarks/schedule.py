@@ -1,4 +1,8 @@
-"""How close is a fold to the best possible time? Every call sleeps for a log-normal time."""
+"""How close is a fold to the best possible time? Every call sleeps for a log-normal time.
+
+The fold is binary, and is compared with one that waits for each whole level. The best possible
+time is the critical path, or the sum of all the calls divided by the cap if that is longer.
+"""
 
 import asyncio
 import itertools

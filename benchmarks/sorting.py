@@ -1,52 +1,22 @@
 """Calls, depth and accuracy of sort and top_k under synthetic judges, beside pairwise methods.
 
-The items are their own true places. No model is involved, and a judge's errors are independent
-from call to call, which a model's are not. With --plans, it times plans instead.
+    python benchmarks/sorting.py [SEEDS]
+
+The items are their own true places, the window is 20, and no model is involved. The noisy judge
+adds Gaussian noise of 5% of the number of items to each place. It does so afresh in every call,
+whereas a model tends to repeat its mistakes. The biased judge also favours the first item shown
+over the last, by twice that noise. The echoing judge returns what it is given.
 """
 
-import argparse
 import statistics
 import sys
-import time
 from pathlib import Path
 
-from agent_turn.testing import RandomModel
-from combinators.recipes import sort, top_k
-
 sys.path.append(str(Path(__file__).parent.parent / "tests" / "support"))
-from known_judges import (
-    METHODS,
-    K,
-    judges,
-    trial,
-)
-
-
-def time_plans():
-    """Processor time to plan 5,300 rows and ten times as many, for a fake model."""
-    sort(["warm", "up"], "best", model=RandomModel()).plan()
-    for name, recipe in {
-        "sort": sort,
-        "top_k": lambda rows, **more: top_k(rows, K, **more),
-    }.items():
-        seconds = []
-        for count in (5_300, 53_000):
-            rows = [{"id": str(n), "text": f"Ticket {n}: my payment failed."} for n in range(count)]
-            start = time.process_time()
-            plan = recipe(rows, by="most urgent", model=RandomModel()).plan()
-            seconds.append(time.process_time() - start)
-            print(f"{name:6}{count:7,} rows {plan.requests:7,} requests {seconds[-1]:6.2f} s")
-        print(f"{name:6} ten times the rows take {seconds[1] / seconds[0]:.1f} times as long")
-
+from known_judges import METHODS, judges, trial
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=20)
-    parser.add_argument("--plans", action="store_true")
-    options = parser.parse_args()
-    if options.plans:
-        raise SystemExit(time_plans())
-    seeds = range(options.seeds)
+    seeds = range(int(sys.argv[1]) if sys.argv[1:] else 20)
     print("Synthetic judges. Means, with the worst seed in brackets.")
     for method, (count, _, accuracy) in METHODS.items():
         for judge in judges(count, 0):

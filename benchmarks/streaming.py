@@ -8,7 +8,6 @@ import sys
 import time
 from pathlib import Path
 
-from instructor import Partial
 from pydantic import BaseModel
 
 from agent_turn import Turn
@@ -35,11 +34,6 @@ def ours(text: str) -> None:
     preview.end()
 
 
-def on_every_chunk(text: str) -> None:
-    for _ in Partial[Survey].model_from_chunks(pieces(text)):
-        pass
-
-
 def whole_turn(text: str) -> None:
     """Through litellm and HTTP; the server's time is included."""
     with OpenAIProtocol(lambda body: completion(call("answer", text))) as server:
@@ -53,7 +47,6 @@ def answer(entries: int) -> str:
 def main() -> None:
     for way, sizes in [
         (ours, (250, 500, 1000, 2000, 4000)),
-        (on_every_chunk, (125, 250, 500)),
         (whole_turn, (250, 500, 1000, 2000)),
     ]:
         way(answer(5))

@@ -1,10 +1,9 @@
-"""The counts of rows.py and tickets.py, on a small table with texts as short as BANKING77's."""
+"""The counts of rows.py, on a small table with texts as short as BANKING77's."""
 
 import random
 
 import pytest
 import rows
-import tickets
 
 WORDS = [
     "card",
@@ -27,7 +26,7 @@ WORDS = [
 
 @pytest.fixture(scope="module")
 def table():
-    rng, ticket = random.Random(0), tickets.example["Ticket"]
+    rng, ticket = random.Random(0), rows.example["Ticket"]
     return [
         ticket(id=id, text=" ".join(rng.choices(WORDS, k=12)), category=rng.choice("abcde"))
         for id in range(625)
@@ -48,7 +47,7 @@ def test_refused_rows(table):
 
 
 def test_the_tickets_example(table):
-    found = tickets.measure(table)
+    found = rows.report_on(table)
     exact = ["total exact", "category counts exact", "each id in one theme", "theme counts exact"]
     assert all(found[name] for name in exact)
     assert found["requests, made"] <= len(table) / 10

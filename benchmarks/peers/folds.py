@@ -1,4 +1,13 @@
-"""One fold in each library: from a URL and limits to an async function that joins many notes."""
+"""One fold in each library: from a URL and limits to an async function that joins many notes.
+
+The leaves are values, and each merge is one request. The folds written by hand validate nothing.
+In LangGraph each level is a superstep, with no checkpointer. DocETL runs its parallel plan, which
+uses threads over litellm and merges results in the order in which they finish.
+
+What our fold gains is the time that the others spend waiting for each level's slowest request. It
+grows with --sigma and with the depth of the tree. With --sigma 0 there is no gain, and going
+leftmost first to keep few values alive can be slower than going by level.
+"""
 
 import asyncio
 import math

@@ -2,6 +2,8 @@
 
 `POST /round` with a median, a sigma and a seed sets the latency, and returns what was counted
 since the last one. The server stops when its standard input closes.
+
+Every contender meets the same latencies only where the trees match, at a fan-in of 2, 4, 8 or 16.
 """
 
 import asyncio

@@ -1,6 +1,8 @@
 """One turn in each library: from a URL to an async function that joins notes.
 
-Each imports only its own library, and runs in its own process.
+Each imports only its own library, and runs in its own process. The bare clients validate nothing.
+instructor and pydantic-ai validate the answer, and use their default transports. Ours validates
+the input too.
 """
 
 import json

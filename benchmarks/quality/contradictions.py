@@ -1,6 +1,7 @@
 """`research` on two short texts: does it report that they disagree on a date, and only then?
 
 The texts are invented, and model-written. Each pair is also run with the dates made the same.
+A contradiction counts only if it quotes one date on each side.
 """
 
 from typing import NamedTuple

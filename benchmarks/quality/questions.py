@@ -1,4 +1,8 @@
-"""`search` on an example document, with questions that it answers and others that it does not."""
+"""`search` on an example document, with questions that it answers and others that it does not.
+
+The questions are model-labelled. For ten of them the first match must be the passage that answers,
+and for the other ten there must be no match.
+"""
 
 import json
 from pathlib import Path

@@ -1,5 +1,8 @@
 """Ranking on NovelEval: 21 queries, each with 20 passages that people graded from 0 to 2.
 
+The passages are whole and shuffled. The score is nDCG@10, with the grade as the gain. BM25 takes
+its word counts from the passages of all the queries.
+
 The file is JSON Lines: {"query": "...", "candidates": [{"text": "...", "grade": 2}, ...]}.
 """
 

@@ -49,16 +49,23 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m benchmarks.quality", description=__doc__)
     add = parser.add_argument
     add("--model", help="a litellm name or local/REPO; default $AGENT_TURN_MODEL")
-    add("--api-base", help="a server of OpenAI's protocol, on which --model is the name")
+    add(
+        "--api-base",
+        help="a server of OpenAI's protocol, on which --model is the name; no key is sent",
+    )
     add("--mode", choices=["tools", "json_schema"], help="how the model gives its answer")
     add("--temperature", type=float, help="default: the model's own")
     add("--data", type=Path, help="the folder with the data sets")
-    add("--tasks", nargs="+", choices=list(TASKS), help="default: all")
-    add("--short", action="store_true", help="only a few cases of each task")
-    add("--seed", type=int, default=0, help="decides samples and shuffles")
-    add("--cache", default=".tools/quality.db", help="replies, from which a rerun resumes")
+    add("--tasks", nargs="+", choices=list(TASKS), help="the tasks to run; default: all")
+    add("--short", action="store_true", help="run only a few cases of each task")
+    add("--seed", type=int, default=0, help="decides samples and shuffles; default: 0")
+    add(
+        "--cache",
+        default=".tools/quality.db",
+        help="the file of replies, from which a rerun resumes; default: %(default)s",
+    )
     add("--concurrency", type=int, help="the most requests in flight")
-    add("--max-cost", type=float, help="in US dollars, for the whole run")
+    add("--max-cost", type=float, help="the most that the whole run may cost, in US dollars")
     args = parser.parse_args(arguments)
     if not args.model and (args.api_base or args.mode or args.temperature is not None):
         parser.error("--api-base, --mode and --temperature need --model")

@@ -4,6 +4,8 @@ This is not SummHay's official score, in which a large model judges coverage and
 citations are scored apart. Here the fact test judges coverage, and the documents that the whole
 summary cites are compared with those that hold any of the query's insights.
 
+It takes two queries of each haystack, or with --short one query on 20 documents.
+
 The file has a line for each haystack:
 {"subtopics": [{"query": "...", "insights": [{"id": "a", "text": "..."}]}],
  "documents": [{"id": "1", "text": "...", "insights": ["a"]}]}

@@ -1,4 +1,9 @@
-"""`themes` on samples of BANKING77, against the categories that people gave its messages."""
+"""`themes` on samples of BANKING77, against the categories that people gave its messages.
+
+Purity is the share of messages that are of their theme's commonest category, and splitting themes
+raises it. Inverse purity is the share that are in their category's commonest theme, and joining
+themes raises it. "other" counts as a theme. Chance is the same themes against shuffled categories.
+"""
 
 import csv
 import random
