@@ -32,6 +32,8 @@ class Workers(Protocol):
 
 
 class FoldOptions(TypedDict, total=False):
+    """The options that every form of `fold` takes. Its docstring explains them."""
+
     fan_in: int | None
     shape: tree.Shape
     on_error: Literal["raise", "skip"]
@@ -113,26 +115,51 @@ def fold(
 
         total = await fold(tickets, Report, leaf=extractor(Report))
 
-    A failure cancels the rest and raises the original error. `run.parts` then holds the subtrees
-    that had finished, and `run.resume()` does only the others.
+    Each merge starts as soon as its own parts are ready. One item is its own result, with no merge.
+    Any callback may return an awaitable. A plain function runs on the event loop, so hand blocking
+    work to `asyncio.to_thread`.
+
+    A failure cancels the rest and raises the original error, with a note of the items that it
+    covered. `run.parts` then holds the subtrees that had finished, and `run.resume()` does only the
+    others. A resumed run starts each interrupted call again. It also tries a skipped item again,
+    unless a merge has already gone past it.
 
     Args:
-        items: Any ordered iterable. A data frame is its rows, and a column is its values.
-        combine: A function of two values, a Pydantic model or a `combiner`.
+        items: Any ordered iterable of up to 10,000,000 items. A pandas, Polars or Arrow frame gives
+            its rows as dicts, and a column gives its values. A blank cell (null, NaN, NA or NaT)
+            becomes None. A pandas index is part of each row, unless it is whole numbers with no
+            name.
+        combine: A function of two values, a Pydantic model or a `combiner`. A function must not
+            change its arguments, or a resumed run would merge the changed ones.
         leaf: Turns each item into a value first. Without it, the items are the values.
         on: A `Cluster` whose workers do the work. `combine` and `leaf` are then given by name, as
             in "jobs.py:Report".
-        empty: The result for no items. Without it, they are an InputError.
-        fan_in: The most parts in one merge: by default 8 for a combiner, and 2 for a function.
-        shape: "balanced" has the least depth. "stable" follows the content, so that with a cache
-            an edit repeats few merges. "left" is the sequential fold.
+        empty: The result if there are no items, or if every item was skipped.
+        fan_in: The most parts in one merge. A combiner takes 8 by default. A function takes 2,
+            unless it accepts `*parts` and you ask for more.
+        shape: "balanced" gives the tree with the least depth. "stable" cuts the tree by a hash of
+            each item's JSON, so that under a cache an insert or an edit repeats only the merges
+            above it. "left" is the sequential fold, in which each merge takes the value so far and
+            the next items, and so copies any collection that has grown so far. A combiner with only
+            built-in rules gives the same value in any tree, so it runs balanced even under "left".
         on_error: With "skip", the fold goes on past an item whose leaf fails, and names it in
-            `Result.missing`. A bare `await` then raises Incomplete.
-        audit: The share of merges to repeat in another grouping, which measures drift and
-            retention. It never changes the value.
-        keep: Hold every node's value, so that `Result.tree` has the whole tree.
-        name: Of the run and its span. By default it is the combiner's.
+            `Result.missing`. A bare `await` then raises Incomplete. A failed merge, a limit, a
+            UsageError and a fatal ProviderError are never skipped. While leaves are spending
+            requests and none has succeeded, 20 items from across the input are tried first. If they
+            all fail too, the fold raises the first error, even with `empty`.
+        audit: The share of the merges over three or more items to measure. Each is repeated, and is
+            also done in another grouping, which takes three extra calls from the budget. The run's
+            snapshot then has the mean `drift`, `noise` and `retention`. The regrouped value passes
+            through two merges and the repeat through one, so these are a gauge and not a verdict.
+            An audit never changes the value, and one that fails is only logged.
+        keep: Hold every node's value, so that `Result.tree` has the whole tree. Memory then grows
+            with the input.
+        name: The name of the run and its span. By default it is the combiner's.
         on_event: Called with each new `Snapshot`.
+
+    Raises:
+        InputError: If there are no items and no `empty`, or if `items` is a bare string, a set, a
+            dict, a lazy frame or a frame that repeats a column name.
     """
     job_names = combine, leaf
     if on is not None:

@@ -28,6 +28,8 @@ P = TypeVar("P", bound=BaseModel | Mapping[str, Any])
 
 
 class FoldByOptions(TypedDict, total=False):
+    """The options that every form of `fold_by` takes. Its docstring explains them."""
+
     fan_in: int | None
     shape: Shape
     on_error: OnError
@@ -95,22 +97,39 @@ def fold_by(
     name: str | None = None,
     on_event: Listener | None = None,
 ) -> Run[dict[Any, Any]]:
-    """Fold the items of each key apart, and give a dict in order of first appearance.
+    """Fold the items of each key separately, and give a dict in order of first appearance.
 
         reports = await fold_by(tickets, Report, key=lambda row: row["product"], leaf=read)
 
-    Each key gets the value that `fold` gives for its items. All the items are read first, in their
-    own order, so a batch holds items of any key. No items give an empty dict. The parameters that
-    are not listed here are as for `fold`.
+    Each key gets the tree and the value that `fold` would give its items alone. No items give an
+    empty dict.
+
+    It reads all the items first, in their own order, and merges afterwards. So a batch is full even
+    if each key has one item, but every leaf's value is held until the run ends. A run that stopped
+    while reading has its `parts` in input order, and tries skipped items again when it resumes. One
+    that stopped while merging has them key by key, and tries skipped keys again. The critical path
+    in a report covers only the merges.
 
     Args:
+        items: Any ordered iterable, read as `fold` reads it.
+        combine: A function of two values, a Pydantic model or a `combiner`.
         key: A plain function from an item, as it was given, to a dict key. It is called before
-            `fold_by` returns, once for each item and in order.
-        on: Refused, because a cluster runs only `fold`.
+            `fold_by` returns, once for each item and in order. A list, NaN and NumPy's NaT are
+            refused as keys, so return None for a blank.
+        leaf: Turns each item into a value first. Without it, the items are the values.
+        on: Refused, because a cluster runs only one tree with one value.
+        fan_in: The most parts in one merge, as for `fold`.
+        shape: The shape of each key's tree, as for `fold`.
         on_error: With "skip", the run goes on past an item whose key or leaf fails, and past a key
-            whose merge fails. A key with no value is left out, and `Result.missing` has the error
-            of each item that is in no value. A bare `await` then raises Incomplete.
-        keep: Hold every node's value. `Result.tree.children` is then the tree of each key.
+            whose merge fails. A key with no value is left out. `Result.missing` has the error of
+            each item that is in no value, by its position in the input, and a bare `await` raises
+            Incomplete.
+        audit: The share of merges to measure, as for `fold`. They are picked from all the keys.
+        keep: Hold every node's value. `Result.tree.children` is then the tree of each key, in the
+            dict's order. A node's `items` are positions in the input. These have gaps, so for a
+            merge they are a sequence with `start` and `stop`, and not a `range`.
+        name: The name of the run and its span. By default it is the combiner's.
+        on_event: Called with each new `Snapshot`.
     """
     if on is not None:
         raise UsageError(

@@ -59,17 +59,22 @@ def pmap(
     name: str = "pmap",
     on_event: Listener | None = None,
 ) -> Run[list[Any]]:
-    """`function` of each item, in the items' order, with the scope's concurrency.
+    """Call `function` on each item, in parallel, and give the results in the items' order.
 
-    A failure cancels the rest and raises. `run.parts` then holds a node for each finished item,
-    and `run.resume()` does only the others.
+        labels = await pmap(tickets, extractor(Label, batch=25))
+
+    The scope's concurrency bounds the calls. A failure cancels the rest and raises, with a note of
+    the item's index. `run.parts` then holds a node for each finished item, and `run.resume()` does
+    only the others.
 
     Args:
-        items: Any ordered iterable. A data frame is its rows, and a column is its values.
+        items: Any ordered iterable, read as `fold` reads it.
         function: Takes one item. It may be async, a `Turn` or an `extractor`.
-        on_error: With "skip", an item that fails gets None, and `Result.missing` has its error.
-            A bare `await` then raises Incomplete.
-        name: Of the run and its span.
+        on_error: With "skip", an item that fails gets None, and `Result.missing` has its error. A
+            bare `await` then raises Incomplete. As in `fold`, an error that every item would meet
+            is never skipped, and the run stops if 20 items from across the input spend requests and
+            all fail. Short of that, every item may end up missing.
+        name: The name of the run and its span.
         on_event: Called with each new `Snapshot`.
     """
     step, skip = as_step("function", function), skips(on_error)

@@ -20,6 +20,8 @@ M = TypeVar("M", bound=BaseModel)
 
 
 class ScanOptions(TypedDict, total=False):
+    """The options that every form of `scan` takes. Its docstring explains them."""
+
     audit: float
     keep: bool
     name: str | None
@@ -123,18 +125,32 @@ def scan(
     name: str | None = None,
     on_event: Listener | None = None,
 ) -> Run[list[Any]]:
-    """For each item, the fold of that item and all before it.
+    """Give a list that holds, for each item, the fold of that item and all before it.
 
         so_far = await scan(days, Report)
 
-    It takes fewer than two merges for each item, in parallel, and each has two parts. A value goes
-    into several merges, so `combine` must not change its arguments. No items give an empty list.
-    The parameters that are not listed here are as for `fold`.
+    For n items it makes fewer than 2n merges of two parts, in chains of at most 2 log2 n. The
+    result equals the sequential one if `combine` is associative. A model's wording may differ
+    between neighbouring values, because one is not always made from the other. No merge depends on
+    later items, so under a cache a new last item costs two merges on average. No items give an
+    empty list.
+
+    Like `fold_by`, it reads every item before it merges any. `Result.tree`, `run.parts` and `audit`
+    cover only the merges that the last value rests on.
 
     Args:
-        on_error: With "skip", an item whose leaf fails repeats the value before it, or gets None
-            if there is none. `Result.missing` names it, and a bare `await` raises Incomplete.
-        keep: Hold every node's value. `Result.tree` is that of the last prefix.
+        items: Any ordered iterable, read as `fold` reads it.
+        combine: A function of two values, a Pydantic model or a `combiner`. A value goes into
+            several merges, so a function must not change its arguments. One that does raises
+            UsageError, if the change shows in how a value prints after a merge of up to four items.
+        leaf: Turns each item into a value first. Without it, the items are the values.
+        on_error: With "skip", an item whose leaf fails repeats the value before it, or gets None if
+            there is none. `Result.missing` names it, and a bare `await` raises Incomplete. A failed
+            merge always ends the run.
+        audit: The share of merges to measure, as for `fold`.
+        keep: Hold every node's value, so that `Result.tree` has the whole tree.
+        name: The name of the run and its span. By default it is the combiner's.
+        on_event: Called with each new `Snapshot`.
     """
     whole = folding(items, combine, leaf, on_error=on_error, audit=audit, keep=keep)
     if len(whole.items) > 1:

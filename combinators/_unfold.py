@@ -27,6 +27,8 @@ MAX_NODES = 10_000
 
 
 class HyloOptions(TypedDict, total=False):
+    """The options that every form of `hylo` takes. Its docstring explains them."""
+
     fan_in: int | None
     max_depth: int | None
     max_nodes: int
@@ -43,15 +45,18 @@ def unfold(
     name: str = "unfold",
     on_event: Listener | None = None,
 ) -> Run[list[A]]:
-    """The leaves under `seed`, left to right.
+    """Split `seed` again and again, in parallel, and give the leaves from left to right.
+
+        questions = await unfold(Question(text="Why do puffins migrate?"), expander(Question))
 
     Args:
         seed: The value to start from.
-        decompose: Gives the children of a value, or None for a leaf. It may be async, or an
+        decompose: Gives the children of a value, or None for a leaf. An empty list is a branch with
+            no leaves, but a generator that yields nothing is a leaf. It may be async, or an
             `expander`.
-        max_depth: Values at this depth are leaves, which `Result.truncated` counts.
-        max_nodes: A larger tree raises LimitExceeded.
-        name: Of the run and its span.
+        max_depth: Values at this depth are taken as leaves, and `Result.truncated` counts them.
+        max_nodes: A tree with more nodes than this raises LimitExceeded.
+        name: The name of the run and its span.
         on_event: Called with each new `Snapshot`.
     """
     return Run(spans.workflow(name), _growth(seed, decompose, max_depth, max_nodes), on_event)
@@ -111,8 +116,22 @@ def hylo(
 ) -> Run[Any]:
     """Unfold `seed`, solve each leaf, and fold each subtree as soon as it is solved.
 
-    A typed combiner also sees the value whose children it merges. `seed`, `decompose`, `max_depth`
-    and `max_nodes` are as for `unfold`, and the other parameters as for `fold`.
+        answer = await hylo(question, expander(Question), Answer, leaf=extractor(Answer))
+
+    In `run.parts`, a node's `items` number the leaves that have finished, from left to right.
+
+    Args:
+        seed: The value to start from.
+        decompose: Gives the children of a value, or None for a leaf, as for `unfold`.
+        combine: A function of two values, a Pydantic model or a `combiner`. The last two also show
+            the model the value whose children are being merged.
+        leaf: Solves one leaf. Without it, the leaves themselves are merged.
+        empty: The result if the tree has no leaves.
+        fan_in: The most parts in one merge, as for `fold`.
+        max_depth: Values at this depth are taken as leaves, and `Result.truncated` counts them.
+        max_nodes: A tree with more nodes than this raises LimitExceeded.
+        name: The name of the run and its span.
+        on_event: Called with each new `Snapshot`.
     """
     if fan_in is not None:
         require_count("fan_in", fan_in, 2)

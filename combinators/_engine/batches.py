@@ -1,4 +1,20 @@
-"""Leaves that share requests: which go together, and what becomes of a batch that fails."""
+"""Leaves that share requests: which go together, and what becomes of a batch that fails.
+
+An item is done once it has exactly one answer, and that answer is valid. The others go again in
+batches of half the size or less, until an item stands alone and is an ordinary turn with re-asks.
+
+- If the reply is cut off, the items from its last answer on go again.
+- If an answer has the number 0, or has an unknown number while some item has no answer, the model
+  may have shifted every answer. Then all the items go again.
+- They also all go again if the request is rejected, refused or too long, or the reply cannot be
+  read. So one bad item among 25 costs about ten more requests.
+- A transient error is retried with the same batch. If it outlasts the retries, see `_probe`.
+- A limit, a bad key or a misuse ends the run, which keeps every answer so far for `resume()`.
+
+A batch has one span, which reaches from its first item to its last. So it may take in items that
+the cache answered, which have no span. A batch that splits shows as a failed turn, although the run
+goes on. A run's `done`, `total` and `cache_hits` count items, and its usage counts requests.
+"""
 
 from collections import deque
 from collections.abc import Awaitable, Callable, Hashable, Sequence

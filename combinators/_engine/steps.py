@@ -99,6 +99,7 @@ class Step:
         return self._function(item)
 
     def plan(self, item: Any) -> Plan:
+        """What `apply` would spend on this item. It must spend nothing itself."""
         is_turn = isinstance(self._function, Turn)
         return self._function(item).plan() if is_turn else _opaque(self.name)
 

@@ -1,4 +1,8 @@
-"""Following facts through a fold: up from the leaves to where they vanish, and down to sources."""
+"""Following facts through a fold: up from the leaves to where they vanish, and down to sources.
+
+The test for a fact is applied from each part to its merge, and not from the leaves to the root. So
+a wording may drift a little at each level and still be followed.
+"""
 
 import itertools
 from collections import Counter, defaultdict
@@ -39,6 +43,7 @@ class Loss(Generic[N]):
     """A fact of a leaf that the root lacks."""
 
     text: str
+    """The fact, as its leaf worded it."""
     item: int
     """The number of the item whose leaf had it."""
     node: N
@@ -52,6 +57,7 @@ class Origin(Generic[N]):
     """Where one sentence comes from."""
 
     text: str
+    """The sentence that was asked about."""
     items: list[int]
     """The numbers of the items that carry it. With none, no source was found."""
     node: N | None

@@ -2,6 +2,16 @@
 
 The test counts shared words, so it misses a thorough paraphrase and can be fooled by a near miss.
 It flags and compares, and never certifies. docs/evidence.md has its measured error rates.
+
+- One sentence must have THRESHOLD of the fact's words. Words are compared by their stems, without
+  the stop words of English, German, French and Spanish. Sentences are found by English rules, and
+  text with no spaces is compared by pairs of characters.
+- A sentence that lacks one of the fact's figures and has another does not carry the fact, unless it
+  gives the total of such facts.
+- Nor does a sentence that denies what the fact affirms, or the reverse. Negations are found by
+  their words, so "failed to sail" is taken for the opposite of "did not sail".
+- Where several facts resemble one sentence, each needs the words that set it apart from the closest
+  of them.
 """
 
 import functools

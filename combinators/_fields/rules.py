@@ -1,6 +1,7 @@
 """The marks that say how a field merges, as in `total: Annotated[int, Sum]`.
 
-A mark that needs no arguments may be written without parentheses.
+A mark that needs no arguments may be written without parentheses. It counts anywhere in an
+annotation: inside `... | None`, on a dict's values, or in an alias.
 """
 
 from collections.abc import Callable
@@ -23,27 +24,31 @@ class FieldRule(Mark):
 class Sum(FieldRule):
     """Adds numbers or durations, or a dict's values key by key.
 
-    Floats add as the decimals that they print as, so 0.1 + 0.2 is 0.3. NaN is refused.
+    Floats add as the decimals that they print as, so 0.1 + 0.2 is 0.3, and the grouping does not
+    matter while every sum fits in 15 digits. Beyond that, each merge rounds its sum to a float, and
+    large values that cancel can swallow small ones. A Decimal is never rounded. NaN is refused.
     """
 
 
 @dataclass(frozen=True)
 class Min(FieldRule):
-    """Keeps the least of the parts' values.
+    """Keeps the least of the parts' values, or of a dict's values key by key.
 
-    Fits numbers, strings, dates, durations and booleans, and refuses NaN. A Literal or an Enum
-    with no order of its own is ordered as declared, least first. On a dict, it applies to the
-    values of each key.
+    It fits numbers, strings, dates, durations, booleans, a Literal and an Enum, and refuses NaN. A
+    Literal of numbers goes by their size, and an IntEnum or an Enum with `__lt__` by its own order.
+    Any other goes by the order of declaration, least first. That includes a StrEnum, since low,
+    medium and high are not meant alphabetically.
     """
 
 
 @dataclass(frozen=True)
 class Max(FieldRule):
-    """Keeps the greatest of the parts' values.
+    """Keeps the greatest of the parts' values, or of a dict's values key by key.
 
-    Fits numbers, strings, dates, durations and booleans, and refuses NaN. A Literal or an Enum
-    with no order of its own is ordered as declared, least first. On a dict, it applies to the
-    values of each key.
+    It fits numbers, strings, dates, durations, booleans, a Literal and an Enum, and refuses NaN. A
+    Literal of numbers goes by their size, and an IntEnum or an Enum with `__lt__` by its own order.
+    Any other goes by the order of declaration, least first. That includes a StrEnum, since low,
+    medium and high are not meant alphabetically.
     """
 
 
@@ -103,9 +108,10 @@ class Top(FieldRule):
 class ByKey(FieldRule):
     """Joins lists of models into one entry for each key.
 
-    Entries with equal keys merge field by field, under their own class's rules.
-
         products: Annotated[list[Product], ByKey("sku")]
+
+    Entries with equal keys merge field by field, under their own class's rules. If they have fields
+    with no rule, the model is asked only about the keys that occur more than once.
 
     Args:
         field: The name of the entries' field that is the key.
@@ -150,18 +156,30 @@ class Rule(FieldRule):
 class Group(FieldRule):
     """Merges the entries of a list of models that are about the same thing.
 
-    The model says which entries belong together, and writes the fields that have no rule. Code
-    puts each entry in exactly one group and merges the other fields, so totals and ids are
-    conserved whatever the model says.
-
         themes: Annotated[list[Theme], Group(max=30)]
+
+    The model says which entries belong together, and writes the fields that have no rule. Code puts
+    each entry in exactly one group and merges the other fields, so totals, ids and citations are
+    conserved whatever the model says. Groups stand in the order of their first entries.
+
+    An entry that the model lists twice goes into the first of those groups. One that it leaves out
+    stands alone or, if `max` leaves no room, joins the group whose words are most like its own.
+
+    An entry that stands alone is kept as it is. The model words each other group about as briefly
+    as one entry, so keep the details that matter in fields with rules. A wording is not used if it
+    has the words of an entry outside its group, as happens when a small model loses count. If a
+    group of differing entries has no usable wording, or has two, one more request asks for just
+    those groups. A plan does not count that request.
 
     Args:
         max: The most groups that a merge may leave. Set it in a large fold, because one request
             must show all the entries of its parts.
         rest: The name of a list of the same model in the same class, which has no rule. The model
-            may then set a minor entry aside: it moves there unchanged, and no later prompt shows
-            it. Totals and ids are conserved over the two lists together.
+            may then set a minor entry aside, so say in the instructions what is minor. The entry
+            moves there unchanged and for good, unless the answer also lists it in a group. No later
+            prompt shows it, and `max` does not count it. Totals, ids and citations are conserved
+            over the two lists together, and `Count` works on either. An extractor leaves this list
+            empty.
     """
 
     max: int | None = None
@@ -178,10 +196,16 @@ class Group(FieldRule):
 class Grounded(Mark):
     """Keeps made-up figures out of a text that the model writes, or a collection of texts.
 
-    Each figure must stand in what the model was shown: the parts, the merged fields, a hylo's
-    subject or an extractor's item. For any other, the model is asked again.
-
         verdict: Annotated[str, Grounded]
+
+    Each figure must stand in what the model was shown: the parts, the merged fields (for a group,
+    its own too), a hylo's subject or an extractor's item. For any other, the model is asked again.
+    Figures in the instructions or in hidden fields do not count, so a total that the text should
+    state needs a field with `Sum`.
+
+    1,200, 1200 and 1.2 thousand are one number, as are 0.25 and 25%. Only figures in digits are
+    checked, and only for being there: a sign, a unit or what a figure is said of can still be
+    wrong. The mark fits a field with no rule, at any depth. Only combiners and extractors check it.
     """
 
 
@@ -197,7 +221,8 @@ class Judged(Mark):
 class Shown(Mark):
     """Shows the model a collection or a `Concat` string that code merges.
 
-    By default these stay out of the prompt, so that it does not grow with them.
+    By default these stay out of the prompt, so that it does not grow with them. The field is still
+    left out if something inside it is `Hidden`.
     """
 
 

@@ -10,10 +10,16 @@ T = TypeVar("T")
 def runs(
     pieces: Sequence[T], strength: Callable[[int], Any], fits: Callable[[int, int], bool]
 ) -> list[Sequence[T]]:
-    """Close gaps, weakest first, wherever the joined run `fits(first, last)`.
+    """Cut `pieces` into runs of neighbours, so that an edit changes only the runs near it.
 
-    `strength(n)` is that of the gap before piece `n`. If it depends only on the pieces beside the
-    gap, nothing is counted from the start, and an edit stays local.
+    Each piece starts as a run of its own. The gaps between them then close, weakest first, wherever
+    the joined run would fit.
+
+    Args:
+        pieces: What to cut, in order.
+        strength: Gives a sort key for the gap before piece `n`. An edit stays local if this depends
+            only on the pieces beside the gap, and not on their position.
+        fits: Says whether the pieces from `first` to `last`, both included, may be one run.
     """
     far_end = list(range(len(pieces)))  # Kept true for the first and last piece of each run.
     cuts = {0, len(pieces)}

@@ -60,7 +60,19 @@ def docstring(cls: type[BaseModel]) -> str:
 
 
 class Combiner(Merge, Generic[M]):
-    """Merges values of one Pydantic model. Make one with `combiner`."""
+    """Merges values of one Pydantic model. Make one with `combiner`.
+
+    If a prompt overflows the context or its answer is cut off, the merge splits until it fits.
+    First, the keys of a dict or of `ByKey` are asked about in halves, at any depth. A `Group` is
+    asked only which entries belong together, and then for the wordings, in halves. The other fields
+    come last. If that is not enough, the parts merge in halves. Two parts that still do not fit
+    raise ContextOverflow, or OutputError if the answer is cut off.
+
+    Attributes:
+        type: The Pydantic model of the parts and of the result.
+        name: The name of its runs and spans. By default it is the class's.
+        instructions: What the model is told to do.
+    """
 
     def __init__(
         self, cls: type[M], instructions: str | None, fan_in: int, options: TurnOptions
@@ -100,6 +112,16 @@ class Combiner(Merge, Generic[M]):
             resolve_model(self._options.get("model"))
 
     def check(self, value: Any, what: str) -> M:
+        """Validate `value` as a part. It may be an instance or its dump.
+
+        A dump's computed fields are worked out again. `what` names the part in an error.
+
+        Raises:
+            InputError: If the part is not valid, or holds something that a merge would lose: a
+                field that the class does not declare, or a private attribute that differs from what
+                the class gives it. One that the class makes anew for each value, such as a lock, is
+                fine.
+        """
         part: M = check_input(adapter(self.type), value, f"{what} ({self.type.__name__})")
         try:
             return cast(M, self._record.tidy(part))
@@ -223,9 +245,9 @@ def combiner(
 ) -> Combiner[M]:
     """Make the merge for a fold from a Pydantic model.
 
-    Code merges each field that has a rule, such as `Sum`, and the model is asked to write the
-    rest. If every field has a rule, no request is made. `fold` also takes the class itself, so
-    call this to set an option, or to merge values outside a fold.
+    Code merges each field that has a rule, such as `Sum`, and the model is asked to write the rest.
+    If every field has a rule, no request is made. `fold` also takes the class itself, so call this
+    to set an option, or to merge values outside a fold.
 
         class Report(BaseModel):
             total: Annotated[int, Sum]
@@ -234,15 +256,31 @@ def combiner(
         merge = combiner(Report, instructions="Merge reports on support tickets.")
         both = await merge(monday, tuesday)
 
+    The merged value is validated with `cls`. If a field that the model wrote or a model validator
+    fails, the model is asked again. If a field with a rule fails, or a validator alters one, that
+    is a UsageError.
+
+    No prompt holds more than the class's own dump shows. Exclusions, secrets, serializers and an
+    overridden `model_dump` or `model_dump_json` all apply, and a re-ask has "(hidden)" where a
+    validator's message quotes a hidden value. But the model must see what it merges, so a field
+    with no rule raises UsageError once a part's dump lacks a word or a number that the field holds.
+    A serializer may still sort, join, change case, round a fraction, drop what is empty or the
+    default, and write a date or a choice in any way that tells different values apart.
+
     Args:
         cls: The Pydantic model of the parts and of the result.
         instructions: What the model is told to do. By default, the docstring of `cls`.
         fan_in: The most parts that a fold merges in one request, unless the fold sets its own.
-        options: The options of each request, such as `model` and `retries`; see `TurnOptions`.
-            In place of `validate`, put validators on the class.
+        options: The options of each request, such as `model` and `retries`; see `TurnOptions`. In
+            place of `validate`, put validators on the class.
 
     Raises:
-        UsageError: If merging `cls` could not be trusted, as when a number has no rule.
+        UsageError: If merging `cls` could not be trusted. The message names the field and the fix.
+            The causes are a number with no rule; an excluded or secret field that the model would
+            have to see; a rule that does not fit its type, or sits in a list with no rule; an upper
+            bound on a field that only grows; rules that are not associative together; a `Group`, or
+            keyed entries that the model words, inside a `Group`; and a recursive model that holds
+            rules.
     """
     return Combiner(cls, instructions, fan_in, options)
 

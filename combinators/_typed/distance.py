@@ -88,13 +88,24 @@ def distances(a: object, b: object, scales: Mapping[str, float] | None = None) -
 
 
 def distance(a: object, b: object) -> float:
-    """How different `a` and `b` are, from 0 for equal to 1.
+    """Measure how different `a` and `b` are, from 0 for equal to 1.
 
-    Texts are compared by their words and not their meaning, numbers by their relative
-    difference, and collections by their elements. Models are as far apart as their most different
-    field, so that many equal fields cannot hide one that differs.
+    Models are as far apart as their most different field, so that many equal fields cannot hide one
+    that differs. Each field is compared by its kind:
 
-    `check_laws` uses this, except that it knows the parts, and compares prose by their facts.
+    - Numbers: their difference, relative to the larger of them or to 1.
+    - Texts: the share of their words and neighbouring word pairs that differ. A paraphrase is far.
+    - Sets: the share of their union that is not in both.
+    - Lists and tuples: the edit distance, in which a replacement costs the elements' own distance.
+    - Dicts: the worst of their keys, as sets, and their values.
+    - A `Group`: of the pairs of ids that share a group on either side, the share that do on only
+      one. The groups' names are ignored.
+    - Any other field with a rule, and anything else: 0 if they are equal, and otherwise 1.
+
+    `check_laws` also knows the parts that were merged, and uses them in two ways. A number that is
+    not in a dict or a tuple counts relative to the range of the parts' numbers. Prose, there and in
+    an audit, counts by the share of the parts' facts, flipped facts and new figures that only one
+    side has. Two texts that carry none of the facts are still compared by their words.
     """
     return max(distances(a, b).values())
 

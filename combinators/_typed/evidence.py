@@ -52,8 +52,29 @@ Cited: TypeAlias = Annotated[list[Citation], rules.Distinct(), Cites()]
         evidence: Cited
 
 An `extractor` fills it: the model names sentences by number, and code copies them. It must name at
-least one, unless the field has a default or may be None. A merge unites the citations of its parts,
-and shows none of them to the model.
+least one, unless the field has a default or may be None, or the item has no text. A number that was
+not shown is a re-ask. A merge unites the citations of its parts, and shows none to the model.
+
+It may stand in nested models, lists and dicts, but not in a dataclass, a recursive class or a union
+other than `| None`. A `Turn` and an `expander` refuse it, because the model would write the quotes
+itself. A leaf of your own may build `Citation`s, and must then get them right.
+
+What a citation's offsets count in depends on the item:
+
+- For a Document or a string it is their text, and for an Excerpt it is the whole document.
+- For a row (a dict or a model) it is `Document.of(row).text`, which has a line such as
+  "customer.name: Ann" for each value. A quote is a sentence of one value. What the row's dump hides
+  is in no prompt, quote or source.
+- In a dict or a list that holds Documents or Excerpts, only those can be cited. Its other values
+  are shown as context.
+
+Equal strings share a source, so a merge keeps their common citation once. To tell them apart, pass
+`excerpts(strings)`, which numbers them.
+
+No prompt holds an offset or a file name, and `shape="stable"` looks only at an excerpt's text. So
+under a cache, an edit or a new file name repeats only the requests whose words changed, and the
+citations get their new places. On a cluster, import Excerpt or Document in the jobs file, where the
+workers look for the items' class.
 """
 
 

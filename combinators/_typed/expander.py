@@ -22,7 +22,15 @@ _GUIDE = (
 
 
 class Expander(Generic[M]):
-    """Decomposes values of one Pydantic model. Make one with `expander`."""
+    """Splits values of one Pydantic model into smaller ones. Make one with `expander`.
+
+    Attributes:
+        type: The Pydantic model of a value and of its children.
+        name: The name of its runs and spans.
+        instructions: What the model is told to do.
+        max_children: The most children that one value may have.
+        max_depth: The depth at which values become leaves without a request.
+    """
 
     def __init__(
         self,

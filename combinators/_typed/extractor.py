@@ -30,7 +30,14 @@ Given = Mapping[str, Any]
 
 
 class Extractor(Step, Generic[M]):
-    """Reads one item into a Pydantic model. Make one with `extractor`."""
+    """Reads one item into a Pydantic model. Make one with `extractor`.
+
+    Attributes:
+        type: The Pydantic model that each item becomes.
+        batch: The most items that a combinator puts into one request.
+        name: The name of its runs and spans.
+        instructions: What the model is told to do.
+    """
 
     def __init__(
         self,
@@ -56,7 +63,6 @@ class Extractor(Step, Generic[M]):
             require_function("source", source, 1)
         self.type = cls
         self.batch = batch
-        """The most items that a combinator puts into one request."""
         self.name = settings.name or f"extract {cls.__name__}"
         self.instructions = instructions or _default_instructions(cls)
         self._given = given
@@ -71,7 +77,24 @@ class Extractor(Step, Generic[M]):
         return workflow(self.name, ask.answer, plan=ask.plan)
 
     def with_batch(self, batch: int) -> "Extractor[M]":
-        """The same extractor with another size of batch."""
+        """The same extractor with another size of batch.
+
+        A batch holds fewer items where more would not fit the model's context, at three bytes a
+        token, or where their answers would pass `max_output_tokens` or the model's own limit. The
+        answers' length is guessed from the schema, so a `max_length` on a text helps. Items share a
+        batch only if `given` returns the same fields for them, and excerpts with context go apart
+        from those without. In a `hylo`, a batch does not wait for leaves that are still to be
+        found. On a cluster it holds the items of one subtree, so make `unit` several times `batch`.
+
+        A batch takes one slot of the scope's concurrency, and does not stream. `timeout` covers the
+        whole request, so raise it for a slow model. A question made from the fields' names follows
+        the items. If the model writes one field, and its description holds a question, that is
+        used.
+
+        Each size has its own answers in the cache. Equal items all get the first answer that
+        arrives, though a plan counts each of them. An item that failed is not stored, so it spoils
+        a batch again in the next run.
+        """
         return Extractor(
             self.type, self._given, self._source, self.instructions, self._options, batch
         )
@@ -134,28 +157,34 @@ def extractor(
 ) -> Extractor[M]:
     """Make a leaf for a fold: a function that reads one item into a Pydantic model.
 
-    Code supplies the fields that `given` returns and computes each `Count`. The model writes
-    every other field from the item, numbers included. For a `Cited` field it sees the item as
-    numbered sentences, with no offsets or file name, and code copies those that it names.
-
         read = extractor(Report, given=lambda ticket: {"total": 1, "themes.ids": {ticket["id"]}})
         report = await fold(tickets, Report, leaf=read)
 
+    Code supplies the fields that `given` returns and computes each `Count`. The model writes every
+    other field from the item, numbers included. So a number that it reads can be wrong, and a rule
+    such as `Sum` makes only the merging exact. Put every number that code knows in `given`.
+
+    For a `Cited` field the model sees the item as numbered sentences, with no offsets or file name,
+    and code copies the sentences that it names.
+
     Args:
         cls: The Pydantic model that each item becomes.
-        given: A function from an item to the fields that code knows, as a dict by path. A path
-            into a list, such as "themes.ids", makes that list hold exactly one entry, so the
-            item is counted exactly once.
-        source: A function that names a string or a row in its citations, as in
-            `lambda row: f"ticket {row['id']}"`. By default the name is `Document.of(item).source`,
-            which equal items share. A Document or an Excerpt has its own.
-        instructions: What the model is told to do. By default it is told to write a `cls` for
-            the item, and is shown the docstring of `cls`.
+        given: A function from an item to the fields that code knows, as a dict by path. A path into
+            a list, such as "themes.ids", makes that list hold exactly one entry, so the item is
+            counted exactly once.
+        source: A function that names a string or a row in its citations, as in `lambda row:
+            f"ticket {row['id']}"`. By default the name is `Document.of(item).source`, a hash that
+            equal items share, as do rows that differ only in hidden fields. A Document or an
+            Excerpt has its own.
+        instructions: What the model is told to do. By default it is told to write a `cls` for the
+            item, and is shown the docstring of `cls`.
         batch: The most items that `fold`, `pmap` and the other combinators put into one request.
-            Each item's answer is still checked and cached by itself. Items in one request can
-            sway each other's answers.
-        options: The options of each request, such as `model` and `retries`; see `TurnOptions`.
-            In place of `validate`, put validators on the class.
+            Items in one request can sway each other's answers. Each answer is still checked and
+            cached by itself, so an item cannot cite its neighbour's sentence or ground a figure in
+            it. An extractor with `tools`, `skills` or `cwd` cannot have a batch.
+            `Extractor.with_batch` says how batches are cut.
+        options: The options of each request, such as `model` and `retries`; see `TurnOptions`. In
+            place of `validate`, put validators on the class.
     """
     return Extractor(cls, given, source, instructions, options, batch)
 

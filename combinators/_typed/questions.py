@@ -20,9 +20,13 @@ T = TypeVar("T")
 
 @dataclass(frozen=True, eq=False)
 class Question:
-    """An annotation that hashes by identity, so that the forms built from it can be cached."""
+    """The type that an `Ask` has the model write, as in `Question(Label)`.
+
+    It hashes by identity, so that the forms built from it can be cached. Make each one only once.
+    """
 
     annotation: Any
+    """Any type that a turn can have as its output."""
 
 
 def question_for(field: FieldInfo, *more: Any) -> Question:
@@ -49,10 +53,12 @@ def form(name: str, fields: tuple[tuple[str, Question], ...]) -> Question | None
 
 @dataclass(frozen=True)
 class Ask(Generic[T]):
-    """A value that is at most one turn away."""
+    """A request that has not been sent, with the code that makes a value from its answer."""
 
     instructions: str
+    """What the model is told to do."""
     options: TurnOptions
+    """The options of the turn, such as its model."""
     data: object
     """The turn's input."""
     question: Question | None
@@ -60,17 +66,20 @@ class Ask(Generic[T]):
     finish: Callable[[Any], T]
     """Makes the value from the answer, or from ABSENT if none is needed. A ValueError re-asks."""
     batch: int = 1
-    """With how many it may share a request, itself included. Only an extractor sets it."""
+    """The most items in its request, itself included. Only an extractor sets it."""
 
     async def answer(self) -> T:
+        """Send the request, if one is needed, and give the finished value."""
         return self.unasked() if self.question is None else await self._run(self.question)
 
     def plan(self) -> Plan:
+        """What `answer` would spend."""
         if self.question is None:
             return Plan(calls=1, depth=1, known=(self.unasked(),))
         return self._run(self.question).plan()
 
     def unasked(self) -> T:
+        """The value that code makes when there is no question."""
         try:
             return self.finish(ABSENT)
         except ValueError as error:
@@ -100,7 +109,12 @@ class Ask(Generic[T]):
 
 
 class Asking(Step):
-    """A leaf whose function gives an `Ask`. That spends nothing, so a plan may call it."""
+    """A leaf that a plan can count and look up in the cache.
+
+    Args:
+        name: What error messages call it.
+        function: Takes an item and gives an `Ask`. A plan calls it too, so it must spend nothing.
+    """
 
     async def apply(self, item: Any) -> Any:
         return await self._function(item).answer()

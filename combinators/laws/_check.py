@@ -30,6 +30,8 @@ PROSE_TOLERANCE = 0.15
 
 
 class LawOptions(TypedDict, total=False):
+    """The options of `assert_laws`. The docstring of `check_laws` explains them."""
+
     laws: Sequence[str]
     max_calls: int
     seed: int
@@ -59,33 +61,62 @@ def check_laws(
 ) -> Run[LawReport]:
     """Test whether a combiner can be trusted in a fold, and return a `Run` of the `LawReport`.
 
-    A model answers the same question differently each time, so results are not compared for
-    equality. Noise is the distance between reruns of the same merges, and drift is the distance
-    between the two sides of a law. A law is violated when drift exceeds noise by more than
-    `tolerance`. Prose is compared by which of the parts' facts it carries, not by its wording.
-
         report = await check_laws(Report, samples)
         print(report)
 
+    A model answers the same question differently each time, so results are not compared for
+    equality. Noise is the distance between reruns of the same merges, and drift is the distance
+    between the two sides of a law. A law is violated when drift exceeds noise by more than
+    `tolerance`. Where reruns agree exactly, the check searches for a counterexample instead, and
+    "holds" means that it found none.
+
+    Prose is compared by which of the parts' facts it carries, and not by its wording. A text field
+    with no rule, or a list or set of texts, is prose if at least half of its samples have three or
+    more words. In a script without spaces, characters count as words.
+
+    "retains" leaves out the fields under a built-in rule, except for the wording of `Group` and
+    `ByKey` entries. It is violated in any of these cases:
+
+    - Elements of a set, list or dict do not come through, exactly or reworded.
+    - A field stays the same when either part is replaced, or entries always get one wording.
+    - Too few facts survive two levels of merges. A label that the merge chooses, and `Group` names
+      of one or two words, are not counted. Entries set aside with `rest=` count as kept.
+    - A merge flips a negation.
+    - A merge writes a figure, in digits, that is not in its parts. It may write a total of their
+      figures, a number from another field of the result, or numbers that count things off.
+    - Most merges put unlike entries of a `Group` into a single one, unless it has `max=1`.
+
+    A full field may drop things: a text over three quarters of its `max_length`, a list at its
+    `max_length`, or a `Group` at its `max`. Fields that the class's dump hides are checked too. The
+    report's text has "(hidden)" for them, and its `counterexample` has the values themselves.
+
     Args:
-        combine: Anything that `fold` takes to merge with. It is given two parts at a time.
-        samples: The parts to merge, as a list or a Hypothesis strategy. At least three must
-            differ, and twenty or more realistic ones give a meaningful verdict.
-        laws: Which to check, of "associative", "retains" (a merge keeps what its parts hold),
-            "commutative", "identity" and "idempotent".
-        max_calls: The most merges that all the laws together may make.
-        seed: Decides which samples are drawn.
-        tolerance: How far drift may exceed noise. By default 0.02, and 0.15 for prose, or no
-            more than a rounding error where reruns agree exactly.
+        combine: Anything that `fold` takes to merge with. It is given two parts at a time. If it
+            raises, so does the check.
+        samples: The parts to merge, as a list or a Hypothesis strategy. At least three must differ,
+            and twenty or more realistic ones on several topics give a meaningful verdict.
+        laws: Which to check, of "associative", "retains", "commutative", "identity" and
+            "idempotent".
+        max_calls: The most merges that all the laws together may make, including those that shrink
+            a counterexample.
+        seed: Decides which samples are drawn. With a deterministic combiner, it decides the report.
+        tolerance: How far drift may exceed noise. By default 0.02, and 0.15 for prose, or no more
+            than a rounding error where reruns agree exactly. A value that you pass applies to all
+            three cases.
         max_noise: A field that is noisier than this gets an inconclusive verdict.
-        min_retention: "retains" is violated if no more than this share of the facts survives in
-            a field that has room for more.
-        judge: Decides whether a text carries a fact, in place of the test by shared words. It
-            takes `{"text": ..., "fact": ...}` and gives a bool, as a `Turn` can.
-        distance: Replaces the default distance. Either a function of two values, which may be
-            async, or a dict of such functions by field, in which None leaves a field out.
+        min_retention: "retains" is violated if no more than this share of the facts survives in a
+            field that has room for more.
+        judge: Decides whether a text carries a fact, in place of the test by shared words. It takes
+            `{"text": ..., "fact": ...}` and gives a bool, as a `Turn` can. It is asked about each
+            fact that a text does not hold word for word, outside `max_calls`, and never sees a
+            hidden field.
+        distance: Replaces the default `distance`, for instance with embeddings or a turn. Give a
+            function of two values, or a dict of such functions by field, in which None leaves a
+            field out. A function may be async, and must give a finite number. It is called up to 28
+            times in a trial, outside `max_calls`, so bound a turn with `scope(max_requests=)`. A
+            hidden field cannot have a distance of its own, which might send it to a model.
         empty: The value that should change nothing in a merge. "identity" needs it.
-        on_event: Is called with a `Snapshot` whenever the run's progress changes.
+        on_event: Called with each new `Snapshot`.
     """
     require_count("max_calls", max_calls, 1)
     if isinstance(laws, str) or not laws or not set(laws) <= _SHARES.keys():

@@ -1,8 +1,18 @@
 """Testing that two ways of merging agree.
 
-While reruns agree exactly, hunt for a counterexample, confirm it and shrink it. Once they do not,
-take one number from each trial: the mean distance across the two sides less the mean within them.
-Pairs of runs from one trial are not independent, so they never count as separate evidence.
+While reruns agree exactly, hunt for a counterexample, confirm it and shrink it. One draw of prose
+is a counterexample only if its texts use no new words, since the test for facts misses paraphrases.
+Otherwise the mean drift is judged, and those misses count as drift.
+
+Once reruns differ, each trial draws fresh samples, runs each side several times, and gives one
+number for each field: the mean distance across the two sides less the mean within them. Pairs of
+runs from one trial are not independent, so they never count as separate evidence. One-sided 95%
+bounds on the mean of those numbers are compared with the tolerance, and the noisy fields share the
+5% risk of a false alarm.
+
+The check looks every four trials, and stops once it is settled. Repeated looks add up their risks,
+so an early "violated" needs 99.95% bounds, and an early "holds" needs 99.8% bounds and twelve
+trials.
 """
 
 import itertools

@@ -33,6 +33,9 @@ class Part(NamedTuple):
 def count_in(given: Part, others: Part) -> Estimate:
     """How many items have a label, from those that were `given` it and all the `others`.
 
+    Each of the two parts gets a Clopper-Pearson interval, and they are added by MOVER. Each label
+    is estimated by itself, so the estimates of all labels need not sum to the number of items.
+
     A check may fail because of what the item is. So the lower bound takes no failed check to have
     the label, and the upper bound takes all of them to have it.
     """

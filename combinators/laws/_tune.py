@@ -83,8 +83,18 @@ def tune(
         print(table)
         row = table.best(min_retention=0.8)
 
-    A combiner's rows say what share of the facts would reach the root of a fold of `items`. An
-    extractor's rows say how often an item in a batch gets the answer that it gets alone.
+    For a combiner it gives a `FanInTable`, whose rows say what share of the facts would reach the
+    root of a balanced fold of `items`. The samples are merged into layers of ever larger parts.
+    Each level of the real fold is matched with merges from the nearest layer, and what the levels
+    keep is multiplied. Above the largest merge that was run, a value is taken to grow as it did
+    until a `max_length` or a `Group`'s `max` is full. The interval covers chance in the merges that
+    were run, and not that step beyond them. The costs leave out the fold's leaves.
+
+    For an extractor it gives a `BatchTable`, whose rows say how often an item in a batch gets the
+    answer that it gets alone. The samples are read alone, alone again, and at each size. Prose
+    agrees by degree, according to its `distance`, and any other field is equal or not.
+
+    Under a cache, a rerun gives the same figures, and sends only the requests that had failed.
 
     Args:
         subject: Anything that `fold` takes to merge with, or an `extractor`.
@@ -92,12 +102,15 @@ def tune(
             or more real ones.
         fan_in: The fan-ins to try. By default, those of 2, 4, 8 and 16 that the samples can fill.
         batch: The batch sizes to try. By default, those of 1, 10 and 25 that the samples can fill.
-        models: The models to try, each in the place of the scope's.
+        models: The models to try, each in the place of the scope's. The subject must then not name
+            a model of its own.
         items: The size of the job that the figures are for. By default, the number of samples.
-        judge: Decides whether a text carries a fact, in place of the test by shared words. It
-            takes `{"text": ..., "fact": ...}` and gives a bool. Its calls are outside `max_calls`.
-        max_calls: The most merges, or requests of an extractor, for all the rows together.
-            Re-asks and the pieces of a request that had to be split are not counted.
+        judge: Decides whether a text carries a fact, in place of the test by shared words. It takes
+            `{"text": ..., "fact": ...}` and gives a bool. One model judges every row, and its calls
+            are outside `max_calls`.
+        max_calls: The most merges, or requests of an extractor, for all the rows together. With
+            more, more samples are used: by default an extractor reads up to 186. Re-asks and the
+            pieces of a request that had to be split are not counted.
         seed: Decides which samples are used, and in what order.
         on_event: Called with each new `Snapshot`.
     """
