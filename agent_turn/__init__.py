@@ -19,7 +19,7 @@ from agent_turn._run.cache import Cache
 from agent_turn._run.limits import Limiter
 from agent_turn._run.plan import Plan
 from agent_turn._run.run import Run, workflow
-from agent_turn._run.scope import scope
+from agent_turn._run.scope import scope, set_default_model
 from agent_turn._snapshot import Result, Snapshot, Usage
 from agent_turn._turn.settings import TurnOptions
 from agent_turn._turn.turn import Turn, agent_turn
@@ -83,5 +83,6 @@ __all__ = [
     "UsageError",
     "agent_turn",
     "scope",
+    "set_default_model",
     "workflow",
 ]

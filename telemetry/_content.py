@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
 from agent_turn import InputError
+from agent_turn._display.format import item_range, printable
 from agent_turn.extend import to_data
-from telemetry._format import item_range, printable
 from telemetry._marks import Marks, Node, top_down
 
 ROOM = 3_000_000

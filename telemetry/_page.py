@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 from jinja2 import Environment, FunctionLoader, StrictUndefined
 
+from agent_turn._display.format import counted, dollars, duration, item_range, printable
 from agent_turn._run.journal import ELSEWHERE, TOP_LEVEL, Entry, Place, Tally
 from agent_turn.extend import Account
 from telemetry._content import Content
-from telemetry._format import counted, dollars, duration, item_range, printable
 from telemetry._outline import Outline
 
 MOST_LISTED = 200

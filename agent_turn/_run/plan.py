@@ -1,10 +1,11 @@
 """What a run would spend, worked out without spending."""
 
 import json
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from agent_turn._display import Displayed
 from agent_turn._errors import UsageError
 from agent_turn._media import Media
 from agent_turn._run.planned_prefixes import Prefix, Prefixes, meet
@@ -16,7 +17,7 @@ CHARACTERS_PER_TOKEN = 4
 
 
 @dataclass(frozen=True)
-class Plan:
+class Plan(Displayed):
     """What a run would spend, from `run.plan()`, which sends nothing.
 
     Calls, depth and requests are counted. Tokens and cost are estimated.
@@ -75,6 +76,26 @@ class Plan:
             cache_write_tokens=self.cache_write_tokens + other.cache_write_tokens + met.written,
             prefixes=met.prefixes,
         )
+
+    def _blocks(self) -> Iterator[str]:
+        from agent_turn._display import html
+        from agent_turn._display.format import dollars
+
+        floor = "at least " if self.at_least else ""
+        about = floor or "about "
+        rows = {
+            "Calls": f"{floor}{self.calls:,} ({self.cached_calls:,} cached), {self.depth:,} deep",
+            "Requests": f"{floor}{self.requests:,}",
+            "Tokens": f"{about}{self.input_tokens:,} in, {self.output_tokens:,} out",
+            "Cost": "unknown" if self.cost is None else about + dollars(self.cost),
+        }
+        if self.cached_tokens or self.cache_write_tokens:
+            rows["Prompt cache"] = (
+                f"{self.cached_tokens:,} tokens read, {self.cache_write_tokens:,} written"
+            )
+        yield html.heading("Plan")
+        yield html.table([], rows, lambda name: [html.dim(name), rows[name]])
+        yield html.each(self.unknown, html.note)
 
 
 def plan_request(model: ModelBase, read: int, written: int) -> Plan:

@@ -35,6 +35,8 @@ class Scope:
     reasoning: Reasoning | None = None
     max_output_tokens: int | None = None
     """These two are for turns that set none of their own."""
+    default_model: Model | str | None = None
+    """What `set_default_model` had set when the outermost run was created."""
 
     def limited_by(self, other: "Scope") -> "Scope":
         return replace(
@@ -49,6 +51,7 @@ class Scope:
             budgets=self.budgets | other.budgets,
             default_limiter=other.default_limiter or Limiter(concurrency=DEFAULT_CONCURRENCY),
             healths=other.healths,
+            default_model=_first(self.default_model, other.default_model),
         )
 
     def limits(self, health: Health | None = None) -> Limits:
@@ -63,14 +66,39 @@ current_scope: ContextVar[Scope] = ContextVar("agent_turn.scope", default=Scope(
 _script_blocks: dict[object, Scope] = {}
 """The blocks that are open on the main thread, outside any event loop."""
 
+_default_model: Model | str | None = None
+"""No context variable: a notebook need not run two of its cells in one context."""
+
 
 def scope_here() -> Scope:
-    """The current scope. A new thread has none, so the limits of the script are added to it."""
+    """The current scope. Outside any run, the script's limits and default model are added to it."""
     here = current_scope.get()
-    if here.default_limiter is None:  # Inside a run, the limits are those that it started with.
+    if here.default_limiter is None:  # Inside a run, they are those that it started with.
         for block in _script_blocks.copy().values():
             here = here.limited_by(block)
+        if here.default_model is None and _default_model is not None:
+            here = replace(here, default_model=_default_model)
     return here
+
+
+def set_default_model(model: Model | str | None) -> None:
+    """Set the model for all later runs of this process, such as those in a notebook's later cells.
+
+        set_default_model("anthropic/claude-haiku-4-5")
+
+    It takes the place of $AGENT_TURN_MODEL. A turn's own `model=` and `scope(model=)` still come
+    first. A run that was created under another default keeps that one, until it is resumed.
+
+    Args:
+        model: A model or its name, or None to go back to $AGENT_TURN_MODEL.
+
+    Raises:
+        UsageError: If `model` is none of these. The default then stays as it was.
+    """
+    global _default_model
+    if model is not None:
+        as_model(model)
+    _default_model = model
 
 
 def concurrency() -> int:
@@ -135,17 +163,22 @@ def scope(
 
 
 def resolve_model(model: Model | str | None = None) -> ModelBase:
-    """The model that a turn would use here: `model`, else the scope's, else $AGENT_TURN_MODEL.
+    """The model that a turn would use here.
 
+    That is `model`, else the scope's, else that of `set_default_model`, else $AGENT_TURN_MODEL.
     Raises UsageError if there is none, so call it early to fail before anything is paid for.
     """
-    return as_model(current_scope.get().model if model is None else model)
+    return as_model(scope_choices()[0] if model is None else model)
 
 
 def scope_choices() -> tuple[Model | str | None, Cache | None]:
-    """The model and the cache that the enclosing blocks name."""
-    here = current_scope.get()
-    return here.model, here.cache
+    """The model and the cache that the program has named for this place."""
+    here = scope_here()
+    return _first(here.model, here.default_model), here.cache
+
+
+def _first(model: Model | str | None, other: Model | str | None) -> Model | str | None:
+    return other if model is None else model
 
 
 def scope_limits() -> Limits:

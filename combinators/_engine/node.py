@@ -1,11 +1,12 @@
 """A finished subtree of a fold, as a value."""
 
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar, overload
 
 from agent_turn import Run, UsageError, workflow
+from agent_turn._display import Displayed
 from combinators._engine.steps import ABSENT
 
 if TYPE_CHECKING:
@@ -20,7 +21,7 @@ Gaps: TypeAlias = "tuple[Mapping[int, Exception] | Gaps, ...]"
 
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
-class Node(Generic[T]):
+class Node(Displayed, Generic[T]):
     """A leaf or a merge that has finished. `run.parts` and `result.tree` give these."""
 
     value: T
@@ -119,6 +120,11 @@ class Node(Generic[T]):
             search(lineage.by_words).send(None)  # Without a judge, nothing in it waits.
         except StopIteration as end:
             return end.value
+
+    def _blocks(self) -> Iterable[str]:
+        from combinators._engine import node_view
+
+        return node_view.blocks(self)
 
     def __repr__(self) -> str:
         return f"<Node of items {self.items.start} to {self.items.stop - 1}>"

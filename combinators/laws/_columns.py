@@ -1,22 +1,43 @@
-"""A table as plain text."""
+"""A result that is a table, as plain text and in a notebook."""
 
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
+from agent_turn._display import Displayed, html
 from combinators.laws._report import show
 
 WIDTH = 88
 
 
-def table(rows: Sequence[Sequence[str]], notes: Iterable[str]) -> str:
-    """The first column stands to the left and the others to the right, with `notes` below."""
-    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-    lines = (
-        "  ".join([name.ljust(first), *map(str.rjust, cells, widths)]).rstrip()
-        for name, *cells in rows
-    )
-    wrapped = (textwrap.fill(note, WIDTH, break_on_hyphens=False) for note in notes)
-    return "\n".join([*lines, "", *wrapped])
+class Columns(NamedTuple):
+    """The first column holds names and the others figures. `notes` stand below them."""
+
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    notes: Sequence[str]
+
+
+class Tabular(Displayed):
+    """Prints and displays as its `_columns`."""
+
+    def _columns(self) -> Columns:
+        raise NotImplementedError
+
+    def __str__(self) -> str:
+        header, rows, notes = self._columns()
+        first, *widths = (max(map(len, column)) for column in zip(header, *rows, strict=True))
+        lines = (
+            "  ".join([name.ljust(first), *map(str.rjust, cells, widths)]).rstrip()
+            for name, *cells in (header, *rows)
+        )
+        wrapped = (textwrap.fill(note, WIDTH, break_on_hyphens=False) for note in notes)
+        return "\n".join([*lines, "", *wrapped])
+
+    def _blocks(self) -> Iterator[str]:
+        header, rows, notes = self._columns()
+        yield html.table(header, rows, iter, figures=range(1, len(header)))
+        yield html.each(notes, html.note)
 
 
 def cell(value: object) -> str:

@@ -15,7 +15,7 @@ from combinators._engine.steps import as_step
 from combinators._items.listing import listed
 from combinators._options import OnError, skips
 from combinators._pmap import pmap_for
-from combinators.laws._columns import cell, table
+from combinators.laws._columns import Columns, Tabular, cell
 from combinators.laws._shares import Part, count_in
 from combinators.laws._subset import answers, shuffled
 
@@ -39,7 +39,7 @@ class LabelCount:
 
 
 @dataclass(frozen=True)
-class Counts(Mapping[Any, LabelCount]):
+class Counts(Tabular, Mapping[Any, LabelCount]):
     """What `estimate_counts` found: a `LabelCount` for each label, the largest first.
 
     It has the labels that were given, and those that only a check gave. Print it for a table.
@@ -65,7 +65,7 @@ class Counts(Mapping[Any, LabelCount]):
     def __len__(self) -> int:
         return len(self.labels)
 
-    def __str__(self) -> str:
+    def _columns(self) -> Columns:
         rows = [
             [cell(label), f"{one.raw:,}", f"{one.count:,}", f"{one.low:,}", f"{one.high:,}"]
             for label, one in self.items()
@@ -80,7 +80,7 @@ class Counts(Mapping[Any, LabelCount]):
                 f"The check failed on {len(self.failed):,} more, first on item {min(self.failed)}. "
                 "The intervals allow for any label there."
             )
-        return table([["label", "raw", "count", "low", "high"], *rows], notes)
+        return Columns(["label", "raw", "count", "low", "high"], rows, notes)
 
 
 def estimate_counts(

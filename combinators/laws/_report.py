@@ -1,4 +1,4 @@
-"""What a check found, as data and as text."""
+"""What a check found, as data, as text and in a notebook."""
 
 import dataclasses
 import itertools
@@ -9,12 +9,14 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from agent_turn import InputError
+from agent_turn._display import Displayed, html
 from agent_turn.extend import to_data
 from combinators._fields.dumps import hidden_values
 from combinators._typed.distance import WHOLE, shown
 
 Verdict = Literal["holds", "violated", "inconclusive"]
 
+_TONES: dict[Verdict, html.Tone] = {"holds": "good", "violated": "bad", "inconclusive": "unsure"}
 _COLUMN = 44
 _LONGEST_VALUE = 600
 _MOST_LOST = 5
@@ -48,7 +50,7 @@ class Counterexample:
 
 
 @dataclass(frozen=True)
-class LawResult:
+class LawResult(Displayed):
     """What a check found for one law. The figures are those of the field that did worst."""
 
     law: str
@@ -84,23 +86,49 @@ class LawResult:
     """
 
     def __str__(self) -> str:
-        field = "the value" if self.field in (None, WHOLE) else f"`{self.field}`"
-        headline = f"{self.law}: {self.verdict} ({self.trials} trials, {self.calls} calls)"
-        lines = [f"In {field}, {self.cause}."] if self.cause else [self._figures(field)]
-        if self.retention is not None and self.verdict == "holds":
-            lines = [f"In {field}, {self.retention:.0%} of the facts survive."]
-        elif self.retention is not None:
-            lines.append(f"{self.retention:.0%} of the facts survive.")
+        lines = self._findings()
         if self.counterexample:
-            lines += ["", *_example(self.counterexample, self.field), ""]
-        if self.verdict == "violated":
-            lines += textwrap.wrap(f"Try {_ADVICE[self.law].format(field)}.", 2 * _COLUMN)
-        elif self.more_calls is not None:
-            lines.append(f"About {_roughly(self.more_calls)} more calls would settle it.")
-        elif self.verdict == "inconclusive":
-            lines.append("Reruns differ too much for more calls to help. Lower the temperature,")
-            lines.append("give the field a rule, or pass a judge= or distance= that sees meaning.")
+            lines += ["", *_example_lines(self.counterexample, self.field), ""]
+        for sentence in self._advice():
+            lines += textwrap.wrap(sentence, 2 * _COLUMN)
+        headline = f"{self.law}: {self.verdict} ({self._effort})"
         return "\n".join([headline, *(f"  {line}".rstrip() for line in lines)])
+
+    def _blocks(self) -> Iterator[str]:
+        verdict = html.badge(self.verdict, _TONES[self.verdict])
+        yield html.heading(html.joined(f"{self.law} ", verdict), self._effort)
+        yield html.paragraph(" ".join(self._findings()))
+        if self.counterexample:
+            yield from _example_blocks(self.counterexample, self.field)
+        yield html.paragraph(" ".join(self._advice()))
+
+    @property
+    def _effort(self) -> str:
+        return f"{self.trials} trials, {self.calls} calls"
+
+    @property
+    def _place(self) -> str:
+        return "the value" if self.field in (None, WHOLE) else f"`{self.field}`"
+
+    def _findings(self) -> list[str]:
+        if self.retention is not None and self.verdict == "holds":
+            return [f"In {self._place}, {self.retention:.0%} of the facts survive."]
+        lines = [f"In {self._place}, {self.cause}." if self.cause else self._figures(self._place)]
+        if self.retention is not None:
+            lines.append(f"{self.retention:.0%} of the facts survive.")
+        return lines
+
+    def _advice(self) -> list[str]:
+        if self.verdict == "violated":
+            return [f"Try {_ADVICE[self.law].format(self._place)}."]
+        if self.more_calls is not None:
+            return [f"About {_roughly(self.more_calls)} more calls would settle it."]
+        if self.verdict == "inconclusive":
+            return [
+                "Reruns differ too much for more calls to help. Lower the temperature,",
+                "give the field a rule, or pass a judge= or distance= that sees meaning.",
+            ]
+        return []
 
     def _figures(self, field: str) -> str:
         if not self.trials:
@@ -112,7 +140,7 @@ class LawResult:
 
 
 @dataclass(frozen=True)
-class LawReport(Mapping[str, LawResult]):
+class LawReport(Displayed, Mapping[str, LawResult]):
     """What `check_laws` found: a mapping from each law's name to its `LawResult`.
 
     Print it to see the verdicts, with a counterexample and advice for each violation.
@@ -147,10 +175,17 @@ class LawReport(Mapping[str, LawResult]):
         return len(self.results)
 
     def __str__(self) -> str:
+        return "\n\n".join([*map(str, self.results), self._footer()])
+
+    def _blocks(self) -> Iterator[str]:
+        for result in self.results:
+            yield from result._blocks()
+        yield html.note(self._footer())
+
+    def _footer(self) -> str:
         is_same = self.prose_tolerance in (None, self.tolerance)
         prose = "" if is_same else f" ({self.prose_tolerance:g} for prose)"
-        footer = f"Tolerance {self.tolerance:g}{prose}, seed {self.seed}."
-        return "\n\n".join([*map(str, self.results), footer])
+        return f"Tolerance {self.tolerance:g}{prose}, seed {self.seed}."
 
 
 def worst(results: Sequence[LawResult]) -> LawResult:
@@ -187,26 +222,35 @@ def _escaped(character: str) -> str:
     return character if character.isprintable() else ascii(character)[1:-1]
 
 
-def _example(example: Counterexample, path: str | None) -> Iterator[str]:
+def _field_text(value: Any, path: str | None) -> str:
     """Only the field at fault is shown; the Counterexample itself has the whole values."""
+    text = show(shown(value, path or WHOLE))
+    return text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]} ..."
 
-    def lines(value: Any, width: int) -> list[str]:
-        text = show(shown(value, path or WHOLE))
-        cut = text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]} ..."
-        return textwrap.wrap(cut, width)
 
+def _example_lines(example: Counterexample, path: str | None) -> Iterator[str]:
     for name, part in example.parts.items():
-        first, *rest = lines(part, 2 * _COLUMN - 4)
+        first, *rest = textwrap.wrap(_field_text(part, path), 2 * _COLUMN - 4)
         yield from (f"{name} = {first}", *(f"    {line}" for line in rest))
     yield ""
     sides = zip(example.labels, (example.left, example.right), strict=True)
-    columns = [[label, *lines(value, _COLUMN)] for label, value in sides]
+    columns = [[label, *textwrap.wrap(_field_text(value, path), _COLUMN)] for label, value in sides]
     width = max(map(len, columns[0]))
     for left, right in itertools.zip_longest(*columns, fillvalue=""):
         yield f"{left:{width}} | {right}"
     if example.lost:
-        yield ""
-        yield from (f"Lost: {show(fact[:200])}" for fact in example.lost[:_MOST_LOST])
+        yield from ("", *_losses(example))
+
+
+def _example_blocks(example: Counterexample, path: str | None) -> Iterator[str]:
+    parts, sides = example.parts, (example.left, example.right)
+    yield html.table([], parts, lambda name: [html.dim(name), _field_text(parts[name], path)])
+    yield html.table(example.labels, [sides], lambda both: (_field_text(v, path) for v in both))
+    yield from map(html.paragraph, _losses(example))
+
+
+def _losses(example: Counterexample) -> Iterator[str]:
+    yield from (f"Lost: {show(fact[:200])}" for fact in example.lost[:_MOST_LOST])
     if len(example.lost) > _MOST_LOST:
         yield f"and {len(example.lost) - _MOST_LOST} more"
 

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, Generic, TypeVar
 
 from agent_turn import Model, UsageError
-from combinators.laws._columns import cell, table
+from combinators.laws._columns import Columns, Tabular, cell
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,7 +71,7 @@ R = TypeVar("R", bound=_Row)
 
 
 @dataclass(frozen=True)
-class _Table(Generic[R]):
+class _Table(Tabular, Generic[R]):
     rows: Sequence[R]
     """For each model in turn, one for each size."""
     items: int
@@ -104,7 +104,7 @@ class _Table(Generic[R]):
 
         return min(good, key=price)[0]
 
-    def _text(self, size: str, columns: dict[str, Callable[[R], str]], notes: list[str]) -> str:
+    def _with(self, size: str, columns: dict[str, Callable[[R], str]], notes: list[str]) -> Columns:
         every: dict[str, Callable[[R], str]] = {
             "model": lambda row: cell(row.model_name or "-"),
             size: lambda row: str(getattr(row, size)),
@@ -124,7 +124,7 @@ class _Table(Generic[R]):
             for row in self
             if row.error
         ]
-        return table([[*every, *figures], *rows], notes + failures)
+        return Columns([*every, *figures], rows, notes + failures)
 
 
 @dataclass(frozen=True)
@@ -142,7 +142,7 @@ class FanInTable(_Table[FanInRow]):
         fix = "Give the fields rules or more room, or try another model."
         return self._cheapest("retention", lambda row: row.retention, min_retention, fix)
 
-    def __str__(self) -> str:
+    def _columns(self) -> Columns:
         notes = [
             f"The figures are for the merges of a fold of {self.items:,} items, from "
             f"{self.samples:,} samples."
@@ -167,7 +167,7 @@ class FanInTable(_Table[FanInRow]):
             "noise": lambda row: _figure(row.noise),
             "merges": lambda row: f"{row.calls:,}",
         }
-        return self._text("fan_in", columns, notes)
+        return self._with("fan_in", columns, notes)
 
 
 @dataclass(frozen=True)
@@ -193,7 +193,7 @@ class BatchTable(_Table[BatchRow]):
         fix = "Expect no more than 1 minus the noise, or pass field= to go by one field."
         return self._cheapest("agreement", agreement, min_agreement, fix)
 
-    def __str__(self) -> str:
+    def _columns(self) -> Columns:
         notes = [
             f"Agreement is with the answers for {self.samples:,} items read alone, so it is not "
             "accuracy. A batch that does no harm has about 1 minus the noise. Requests, tokens and "
@@ -215,7 +215,7 @@ class BatchTable(_Table[BatchRow]):
         if any(row.resent for row in self):
             columns["resent"] = lambda row: f"{row.resent:,}"
             notes.append("Requests that had to be sent again, whole or in pieces, are in the cost.")
-        return self._text("batch", columns | {"requests": lambda row: f"{row.calls:,}"}, notes)
+        return self._with("batch", columns | {"requests": lambda row: f"{row.calls:,}"}, notes)
 
 
 def _figure(value: Any, form: str = "{:.2f}") -> str:

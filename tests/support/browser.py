@@ -32,7 +32,7 @@ def browse(tmp_path):
         page = browser.new_page(offline=True)
         page.on("pageerror", lambda error: trouble.append(error))
         page.on("console", lambda message: trouble.append(message.text))
-        open_report.trouble = trouble
+        open_report.trouble, open_report.page = trouble, page
         yield open_report
         browser.close()
     assert not trouble

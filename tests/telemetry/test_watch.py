@@ -13,10 +13,10 @@ import pytest
 
 import telemetry
 from agent_turn import ProviderError, Snapshot, Turn, UsageError, workflow
+from agent_turn._display.format import clock, dollars, printable
 from agent_turn.extend import progress
 from agent_turn.testing import FunctionModel, ScriptedModel
 from combinators import pmap
-from telemetry._format import clock, dollars, printable
 from telemetry._pace import Pace
 
 pty = pytest.importorskip("pty", reason="needs a pseudo-terminal")

@@ -1,28 +1,39 @@
 """What `themes` returns, and what a later run takes from it."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from hashlib import blake2b
 
 from pydantic import BaseModel, Field
 
 from agent_turn import InputError
+from agent_turn._display import Displayed, html
+from agent_turn._display.format import counted
 from combinators.recipes._themes.labels import OTHER, Label
+
+_MOST_IDS = 5
 
 
 class Theme(BaseModel):
     """`ids` are the positions of its items in the input, ascending, and `count` is their number."""
 
     name: str
+    """A few words, which no other theme has."""
     description: str
+    """What belongs in the theme."""
     count: int
+    """How many items it has. Code counts them."""
     ids: list[int]
+    """The positions of those items in the input, counted from 0."""
 
 
-class Themes(BaseModel):
+class Themes(BaseModel, Displayed):
     """Each of `total` items is in exactly one theme. The largest is first, and "other" last."""
 
     total: int
+    """The number of items, which is the sum of the themes' counts."""
     themes: list[Theme]
+    """The themes that have any items."""
     shortened: list[int] = []
     """Always empty: the model reads all of every item."""
     unused: list[Theme] = []
@@ -31,6 +42,20 @@ class Themes(BaseModel):
     """What the themes were to be about. A later run keeps to it."""
     digests: list[str] = Field(default=[], repr=False)
     """A hash of each item, by which a run that starts from this result knows it again."""
+
+    def _blocks(self) -> Iterator[str]:
+        def cells(theme: Theme) -> list[str]:
+            share = theme.count / (self.total or 1)
+            ids = [*map(str, theme.ids[:_MOST_IDS]), *(["…"] if len(theme.ids) > _MOST_IDS else [])]
+            figures = [f"{theme.count:,}", html.joined(f"{share:.1%} ", html.bar(share))]
+            return [theme.name, *figures, theme.description, html.dim(", ".join(ids))]
+
+        about = f", by {self.by}" if self.by else ""
+        yield html.heading("Themes", counted(self.total, "item") + about)
+        header = ["theme", "count", "share", "description", "ids"]
+        yield html.table(header, self.themes, cells, figures=[1, 2])
+        if self.unused:
+            yield html.note(f"No item now has: {', '.join(theme.name for theme in self.unused)}")
 
 
 def digest(text: str) -> str:

@@ -1,4 +1,4 @@
-"""Figures and foreign text, as the live view and the report show them."""
+"""Figures and foreign text, as the live view, the report and a notebook show them."""
 
 import math
 import unicodedata
