@@ -2,82 +2,73 @@
 
 import asyncio
 import inspect
-import threading
 import warnings
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Generator, Sequence
 from concurrent import futures
-from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any, Self, TypeVar, cast
 
 from agent_turn._errors import AgentTurnError, Incomplete, RunCancelled, UsageError
 from agent_turn._run import spans
-from agent_turn._run.job import Call, Job, Outcome
-from agent_turn._run.journal import Account, current_position
-from agent_turn._run.outage import Healths
+from agent_turn._run.job import Call, Job
+from agent_turn._run.journal import Account
+from agent_turn._run.lifecycle import Lifecycle, current_run
 from agent_turn._run.plan import Plan
 from agent_turn._run.progress import Listener, Progress, log
-from agent_turn._run.scope import Scope, current_scope, entered, scope_here
-from agent_turn._snapshot import Result, Snapshot, Status
-from agent_turn._threads import background_loop, outlast, running_loop, signal
+from agent_turn._run.scope import current_scope, entered
+from agent_turn._snapshot import Result, Snapshot
+from agent_turn._threads import background_loop, running_loop
 
 T = TypeVar("T")
 
-_current: ContextVar["Run[Any] | None"] = ContextVar("agent_turn.run", default=None)
-_family = threading.RLock()  # Guards who has started and whose child it is.
 
-
-class Run(Coroutine[Any, Any, T]):
+class Run(Lifecycle[T], Coroutine[Any, Any, T]):
     """Work that begins when it is first awaited or started, and happens once.
+
+    Turns, combinators and recipes all return one. `await run` gives its value or raises its error,
+    and `asyncio.run`, `gather`, `create_task` and `wait_for` all take it. Cancelling a task that
+    awaits it cancels the run. A run that is never started warns, and an error that nobody asks for
+    is logged.
 
     A run started inside another is its child: its usage rolls up, its spans nest, and it is
     cancelled if it is still going when its parent ends.
     """
 
     def __init__(
-        self,
-        operation: spans.Operation,
-        job: Job[T],
-        on_event: Listener | None = None,
+        self, operation: spans.Operation, job: Job[T], on_event: Listener | None = None
     ) -> None:
-        self._operation = operation
-        self._job: Job[T] | None = job
+        super().__init__(operation, job)
         self._on_event = on_event
-        self._scope = scope_here()
-        self._progress = Progress(operation.name)
-        self._parent: Run[Any] | None = None
-        self._children: set[Run[Any]] = set()
-        self._loop: asyncio.AbstractEventLoop | None = None
-        self._task: asyncio.Task[None] | None = None
         self._drivers: dict[object, Generator[Any, None, T]] = {}
-        self._ended = signal()
-        self._outcome: Outcome[Any] = Outcome(None)
-        self._error: BaseException | None = None
-        self._closed = False  # It takes no more children and cannot start.
-        self._cancelling = False
-        self._noticed = False  # Its outcome reached the caller.
         self._planned = False
         if on_event is not None:
             self.subscribe(on_event)
 
     @property
     def name(self) -> str:
-        """As in its span."""
+        """The name that its span, the live view and the report show."""
         return self._operation.name
 
     def start(self) -> Self:
-        """Begin on the running event loop, or on a background loop if there is none."""
+        """Begin the work without waiting for it, and return this run.
+
+        It runs on the current event loop, or on a background loop if there is none.
+        """
         self._start(running_loop() or background_loop())
         return self
 
     def wait(self) -> T:
-        """`await`, for synchronous code and notebooks. Ctrl-C cancels the run."""
+        """`await`, for synchronous code and notebooks. Ctrl-C cancels the run.
+
+        Raises:
+            UsageError: If waiting would block the event loop that the run needs.
+        """
         self.wait_result()
         return self._whole_value()
 
     def wait_result(self) -> Result[T]:
         """`await run.result()`, for synchronous code and notebooks. Ctrl-C cancels the run."""
-        here, parent = running_loop(), _current.get()
+        here, parent = running_loop(), current_run.get()
         needed = (self._loop or background_loop(), parent and parent._loop)
         if here and here in needed and not self._ended.done():
             self._noticed = True
@@ -144,7 +135,7 @@ class Run(Coroutine[Any, Any, T]):
         return rest
 
     def snapshot(self) -> Snapshot:
-        """The latest state."""
+        """The latest state: how far the run has come, and what it has spent."""
         return self._progress.snapshot()
 
     async def snapshots(self) -> AsyncIterator[Snapshot]:
@@ -171,134 +162,15 @@ class Run(Coroutine[Any, Any, T]):
     def subscribe(self, listener: Listener) -> Callable[[], None]:
         """Call `listener` with the current snapshot, then with each later one, in order.
 
-        It is called on the thread that made the change, so it must not block. Returns the
-        function that unsubscribes.
+        It is called on the thread that made the change, so it must not block. Its errors are
+        logged and never break the run. Returns the function that unsubscribes.
         """
         if not callable(listener) or inspect.iscoroutinefunction(listener):
             self._noticed = True
             raise UsageError("A listener must be a plain function that takes a Snapshot.")
         return self._progress.subscribe(listener)
 
-    # The life of a run.
-
-    def _start(self, loop: asyncio.AbstractEventLoop) -> None:
-        parent = _current.get()
-        with _family:
-            if self._loop or self._closed:
-                return
-            if parent and parent._closed:
-                self._noticed = True
-                raise UsageError(
-                    f"{self._operation.name} would outlive {parent._operation.name}, the run it "
-                    "was started in. Await it before that run returns."
-                )
-            if parent:
-                parent._children.add(self)
-                self._parent = parent
-                self._progress.begin_under(parent._progress)
-            above = parent._progress.journal if parent else None
-            self._progress.journal.open(above, current_position.get())
-            self._loop = loop
-            schedule = loop.call_soon if loop is running_loop() else loop.call_soon_threadsafe
-            schedule(self._launch, self._scope.started_in(scope_here()))
-
-    def _launch(self, scope: Scope) -> None:
-        _current.set(self)
-        current_position.set(None)
-        if not (scope.healths or self._operation.is_turn):
-            scope = replace(scope, healths=Healths())
-        current_scope.set(scope)
-        self._task = asyncio.create_task(self._main(), name=self._operation.name)
-        self._task.add_done_callback(lambda task: self._finish(task.cancelled()))
-
-    async def _main(self) -> None:
-        job = self._job
-        assert job
-        self._progress.set_status("running")
-        try:
-            with spans.of_run(self._operation, self._progress, lambda: self._outcome):
-                try:
-                    self._outcome = await job.run()
-                except BaseException:
-                    self._outcome = job.so_far()
-                    raise
-                finally:
-                    await self._end_children()
-        except asyncio.CancelledError as error:
-            if self._task and self._task.cancelling():
-                raise
-            self._error = RunCancelled(
-                f"Something that {self._operation.name} awaited was cancelled."
-            )
-            self._error.__cause__ = error
-        except BaseException as error:  # SystemExit too: it belongs to the awaiter, not the loop.
-            self._error = error
-
-    async def _end_children(self) -> None:
-        with _family:
-            self._closed = True
-            children = list(self._children)
-        for child in children:
-            child._request_cancel()
-        for child in children:
-            await outlast(child._ended)
-
-    def _request_cancel(self) -> None:
-        with _family:
-            if self._cancelling or self._closed:
-                return
-            self._cancelling = True
-            if self._loop:
-                self._loop.call_soon_threadsafe(lambda: self._task and self._task.cancel())
-                return
-            self._closed = True
-        self._finish(cancelled=True)
-
-    def _finish(self, cancelled: bool) -> None:
-        failed = self._error is not None
-        status: Status = "failed" if failed else "cancelled" if cancelled else "succeeded"
-        # While the parent still waits for us.
-        self._progress.close(status, self._error, len(self._outcome.missing))
-        with _family:
-            self._closed = True
-            if self._parent:
-                self._parent._children.discard(self)
-        self._task = None
-        if status == "succeeded" or isinstance(self._job, Call):
-            self._job = None  # A kept handle must not keep the input alive for nothing.
-        if cancelled:
-            self._outcome = replace(self._outcome, value=None)
-        self._progress.set_status(status)
-        if self._error is not None and not (self._parent or self._operation.is_turn):
-            self._note_paid_work(self._error)
-        if isinstance(self._error, AgentTurnError):
-            self._error.telemetry = self.snapshot()
-        self._ended.set_result(None)
-
-    def _note_paid_work(self, error: BaseException) -> None:
-        """Tell whoever reads the error how not to pay for the finished turns again."""
-        now, cache = self.snapshot(), self._scope.cache
-        if not (now.done and now.usage.output_tokens and isinstance(error, Exception)):
-            return
-        where = f"They are in {cache!r}" if cache else "Under scope(cache=...) they would be stored"
-        resume = " run.parts holds them, and run.resume() does the rest." if self._job else ""
-        error.add_note(
-            f"{now.done:,} of {now.total:,} calls had finished.{resume} {where}, so that a rerun "
-            "pays only for the rest."
-        )
-
-    async def _join(self) -> None:
-        self.start()
-        try:
-            await asyncio.wrap_future(self._ended)
-        except asyncio.CancelledError:
-            await self._abandon()
-            raise
-
-    async def _abandon(self) -> None:
-        self._noticed = True
-        self._request_cancel()
-        await outlast(self._ended)
+    # What the caller gets.
 
     def _result(self) -> Result[T]:
         self._noticed = True
@@ -377,8 +249,11 @@ def workflow(
 ) -> Run[T]:
     """Make one run of your own steps, with one span, one usage total and one handle to cancel.
 
+    A workflow cannot be resumed, since nothing says which of its steps are done. An
+    `agent_turn.extend.Recipe` can.
+
     Args:
-        name: Of the run and its span.
+        name: The name of the run and of its span.
         body: An async function of no arguments. Each run that it starts becomes a child.
         plan: Says what the run will spend, for `run.plan()`. It must spend nothing itself.
         on_event: Called with each new `Snapshot`.
@@ -406,6 +281,6 @@ def account(run: Run[Any]) -> Account:
 
 def progress() -> Progress:
     """The `Progress` of the run that this code is in, on which a combinator counts its calls."""
-    if (run := _current.get()) is None:
+    if (run := current_run.get()) is None:
         raise UsageError("This works only inside a run: wrap the code in workflow().")
     return run._progress
