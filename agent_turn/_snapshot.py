@@ -13,17 +13,22 @@ Status = Literal["pending", "running", "succeeded", "failed", "cancelled"]
 
 @dataclass(frozen=True, slots=True)
 class Usage:
-    """What requests consumed. Input includes cached tokens; output includes reasoning tokens."""
+    """What requests consumed. Two of these can be added."""
 
     requests: int = 0
+    """The requests that were sent, with those that failed."""
     input_tokens: int = 0
+    """The tokens that the model read, with `cached_tokens` and `cache_write_tokens`."""
     output_tokens: int = 0
+    """The tokens that it wrote, with `reasoning_tokens`."""
     cached_tokens: int = 0
+    """Those of the input that the provider read from its prompt cache."""
     reasoning_tokens: int = 0
+    """Those of the output that the model spent on thinking."""
     cost: float | None = 0.0
     """In US dollars, or None once any request had an unknown price."""
     cache_write_tokens: int = 0
-    """Those of the input that the provider wrote to its prompt cache. `cached_tokens` were read."""
+    """Those of the input that the provider wrote to its prompt cache."""
 
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(
@@ -39,20 +44,29 @@ class Usage:
 
 @dataclass(frozen=True, slots=True)
 class Snapshot:
-    """A run at one moment. `seq` grows with every change."""
+    """A run at one moment. It never changes, so it is safe to keep."""
 
     seq: int = 0
+    """A number that grows with every change of the run."""
     status: Status = "pending"
+    """One of "pending", "running", "succeeded", "failed" and "cancelled"."""
     usage: Usage = Usage()
     """Summed over the run and everything under it."""
     cache_hits: int = 0
+    """The requests that the cache answered. They are not in `usage`."""
     done: int = 0
+    """The calls that have finished, such as the leaves and merges of a fold."""
     total: int = 0
     """Calls known so far. It grows while an unfold discovers its tree."""
     depth: int = 0
-    """The longest chain of finished calls."""
+    """The longest chain of finished calls.
+
+    In a `workflow`, a step counts as following those that had ended when it began.
+    """
     elapsed: float = 0.0
+    """The seconds from the start of the run to this change."""
     partial: Any = None
+    """The answer so far of a turn that has `stream=True`. It has not been validated."""
     drift: float | None = None
     """The mean distance between audited merges and the same parts in another grouping."""
     noise: float | None = None
@@ -73,10 +87,12 @@ class Snapshot:
 
 @dataclass(frozen=True)
 class Result(Generic[T]):
-    """How a run ended. `value` is None after a cancellation."""
+    """How a run ended, from `await run.result()` or `run.wait_result()`."""
 
     value: T | None
+    """What the run gave, or None after a cancellation."""
     telemetry: Snapshot
+    """The run's final state, with its usage."""
     missing: Mapping[int, Exception] = field(default_factory=dict)
     """The error of each item that `on_error="skip"` went past, by index."""
     truncated: int = 0

@@ -1,4 +1,9 @@
-"""A run's entries as the tree that a reader thinks in, and the critical path through it."""
+"""A run's entries as the tree that a reader thinks in, and the critical path through it.
+
+In a fold, the path goes from the top merge to the input that it got last, and so on down to a leaf.
+In a hylo or an unfold it also passes through each decomposition on the way. A workflow records no
+dependencies, so a run there is taken to depend on the last one that ended before it began.
+"""
 
 import math
 from bisect import bisect_right

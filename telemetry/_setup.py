@@ -20,6 +20,21 @@ def setup(exporter: "SpanExporter | None" = None) -> None:
     variables never alter a provider that is already in place, so a second call is harmless. What
     is still queued is sent when the program exits, or on `flush()`.
 
+    The SDK reads its variables as usual, such as those for headers and sampling. These matter most:
+
+    - OTEL_EXPORTER_OTLP_ENDPOINT turns on traces over OTLP. Metrics stay off, since Jaeger takes
+      none.
+    - OTEL_EXPORTER_OTLP_TRACES_ENDPOINT and OTEL_EXPORTER_OTLP_METRICS_ENDPOINT each give the full
+      URL for one signal, and turn that signal on.
+    - OTEL_TRACES_EXPORTER and OTEL_METRICS_EXPORTER list, with commas, "otlp", "console" (which
+      writes to standard error), "none" or any installed exporter, such as "zipkin_json".
+    - OTEL_EXPORTER_OTLP_PROTOCOL is "http/protobuf" by default. "grpc" needs the package
+      opentelemetry-exporter-otlp-proto-grpc.
+    - OTEL_EXPORTER_OTLP_TIMEOUT is the seconds for one export with its retries, by default 5. A
+      collector that cannot be reached delays the exit by about that much for each signal.
+    - OTEL_SERVICE_NAME is "agent-turn" by default.
+    - OTEL_BSP_MAX_QUEUE_SIZE is how many spans can wait for export, by default 131,072.
+
     Args:
         exporter: Where to send spans. It is added to the application's tracer provider, if there
             is one. By default, spans go wherever the standard OTEL_* variables say.

@@ -55,10 +55,31 @@ class Cache:
 
     Give it to `scope(cache=)` or to a turn. A plain path there means `Cache(path)`.
 
+    A reply is found by a hash of the model's settings, the messages and the tool schemas. A hit is
+    validated again, counts in `cache_hits` and uses no budget. Tools still run. Identical requests
+    in flight share one reply.
+
+    A turn that is killed, cancelled, or stopped by a budget or an outage keeps the steps that it
+    had finished. A turn that fails for another reason keeps none of its new replies. Stored replies
+    that are no longer valid, as under a stricter validator, are deleted, except in replay mode.
+
+    The file has mode 0600. It holds replies as JSON, and no prompts, API keys or pickles. It is
+    never pruned, so delete it to start afresh. Copy it only after its `with` blocks have ended:
+    until then, recent replies are in a file beside it whose name ends in "-wal".
+
+    If the file is locked for over a quarter of a second, or a write fails, the run goes on with one
+    logged warning. Its replies wait in memory, where they still hit, and are lost if the file has
+    not taken them when the process ends. While the file cannot be read, a request is a miss, or in
+    replay mode a UsageError.
+
     Args:
-        path: The SQLite file, which is created if needed. Several processes may share it.
+        path: The SQLite file, which is created if needed. Processes on one machine may share it.
         mode: "record" sends a request that is not in the file, and stores its reply. "replay"
             only reads the file, and such a request raises UsageError, so nothing is paid.
+
+    Raises:
+        UsageError: If the file is damaged, is not a cache, or has a newer format than 1. It is
+            left as it is.
     """
 
     def __init__(

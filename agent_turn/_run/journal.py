@@ -66,7 +66,9 @@ class Tally(NamedTuple):
     """NaN once any price was unknown."""
     cache_hits: int = 0
     reasks: int = 0
+    """Requests that were sent after a rejected answer."""
     retries: int = 0
+    """Requests that were sent after a failed request."""
     failures: int = 0
     """Each error counts where it arose, and not again in the runs that it passed through."""
     skipped: int = 0
@@ -102,15 +104,25 @@ class Entry(NamedTuple):
 
 @dataclass(frozen=True)
 class Account:
-    """An ended run and what ran under it."""
+    """An ended run and what ran under it: the data that `telemetry.report` shows.
+
+    A tree of runs keeps at most 12,000 entries, for as long as you hold its `Run`. Beyond that it
+    drops the earliest runs of the lowest levels, but keeps the first 1,000 failures.
+    """
 
     run: Entry
+    """The run's own name, times and totals."""
     children: Mapping[int, list[Entry]]
     """By their parent's id, in the order they began. A large run keeps only some."""
     places: Mapping[Place, Tally]
-    """Exact, however many entries were dropped."""
+    """What each level of each step spent. This is exact, however many entries were dropped.
+
+    Levels from 40 up share a row, as do all steps after the first 200 rows.
+    """
     error: BaseException | None
+    """What the run raised, if it failed."""
     missing: Mapping[int, Exception]
+    """The error of each item that it skipped, by the item's number."""
 
 
 @dataclass(slots=True)

@@ -52,7 +52,10 @@ class Limiter:
     Args:
         rpm: The most requests in any minute.
         tpm: The most tokens, read and written, in any minute. A request is entered with an
-            estimate, and corrected when it ends. One that can never fit raises LimitExceeded.
+            estimate, and corrected when it ends. The first request with each turn's instructions
+            goes alone, and later ones are estimated by the longest of that turn's last 100
+            answers. Only `max_output_tokens` can bound an answer that is longer still. A request
+            that can never fit raises LimitExceeded.
         concurrency: The most requests in flight at once.
     """
 

@@ -1,4 +1,9 @@
-"""Telling a model's outage from one request's failure, so that a long job can wait it out."""
+"""Telling a model's outage from one request's failure, so that a long job can wait it out.
+
+A failure uses up none of a request's retries while the model is down, or if the server says that it
+is busy. A request that keeps failing while others are answered is no outage, and has only its
+retries. With no other request to compare it to, as for the top merge, it is taken for one.
+"""
 
 import math
 import threading

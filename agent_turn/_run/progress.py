@@ -39,6 +39,7 @@ class Progress:
         self._lock = threading.RLock()
 
     def snapshot(self) -> Snapshot:
+        """The run's latest state."""
         with self._lock:
             elapsed = self._changed - self._began if self._began else 0.0
             return Snapshot(seq=self._seq, elapsed=elapsed, **self._state)

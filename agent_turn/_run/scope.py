@@ -124,21 +124,39 @@ def scope(
         with scope(model="anthropic/claude-haiku-4-5", max_cost=2, cache="runs.db"):
             report = await fold(tickets, Report)
 
-    An inner block can change the model and the cache, but can only tighten a limit. Limits that
-    the main thread sets outside any event loop also bind the runs of every other thread.
+    A run takes its model and its cache from where it was created. It obeys the limits both of that
+    place and of where it starts, so an inner block can only tighten a limit.
+
+    Tasks and `asyncio.to_thread` inherit the whole scope. Other threads obey the limits of each
+    block that is open on the main thread outside any event loop, so a block around a thread pool
+    or a web server bounds all of it. A block in a coroutine or in another thread binds no other
+    thread. To give a thread the model and the cache too, create its runs in the block, or run it
+    with `contextvars.copy_context().run`.
+
+    A 429 pauses every request to that model, in each block that the request was in, for as long as
+    the server asks. In a `Fallback`, requests go to the next model meanwhile.
 
     Args:
         model: A model or its name, for the runs created here that name none.
         concurrency: The most requests in flight and, separately, the most calls that each
-            combinator has under way. Where no block sets it, each tree of runs gets 16.
+            combinator has under way, so a parent that waits never blocks its children. Where no
+            block sets it, each tree of runs gets 16.
         rpm: The most requests in any minute.
-        tpm: The most tokens in any minute.
+        tpm: The most tokens in any minute. `Limiter` says how they are estimated.
         limiter: The same three limits, shared with every other block that has this `Limiter`.
-        max_requests: The most requests in all, with re-asks and retries. One more raises
-            LimitExceeded.
-        max_cost: The most US dollars in all. A request that could pass it is not sent, and
-            raises LimitExceeded. The model's price must be known.
+        max_requests: The most requests in all, with re-asks and retries.
+        max_cost: The most US dollars in all. Before it goes out, a request reserves the most that
+            it could cost: a token for each byte of its prompt, 1,000 more for what a provider adds,
+            and its whole output limit. A turn with no `max_output_tokens` is given 8,192, or 32,768
+            if its model thinks, adjusted to the model's own limits. Requests wait while others hold
+            the rest of the budget. One that times out, breaks off, is cancelled or reports no usage
+            is charged its whole reservation, and one whose connection is refused is free.
         cache: A `Cache` or its path, False for none, or None to keep that of the outer block.
+
+    Raises:
+        LimitExceeded: From a run, when its next request does not fit a budget and the requests in
+            flight have ended.
+        UsageError: From a run under `max_cost`, if the price of its model is not known.
     """
     if not isinstance(limiter, Limiter | None):
         raise UsageError(f"limiter must be a Limiter, not {limiter!r}.")

@@ -35,6 +35,7 @@ class Node(Displayed, Generic[T]):
     depth: int = 0
     """The longest chain of calls that led to the value."""
     gaps: Gaps = ()
+    """The skipped items under it, in an inner form. Read them from `missing`."""
 
     @property
     def missing(self) -> dict[int, Exception]:

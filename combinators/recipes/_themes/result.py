@@ -18,7 +18,7 @@ class Theme(BaseModel):
     """`ids` are the positions of its items in the input, ascending, and `count` is their number."""
 
     name: str
-    """A few words, which no other theme has."""
+    """What the items are about, in a few words."""
     description: str
     """What belongs in the theme."""
     count: int
