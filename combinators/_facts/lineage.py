@@ -161,9 +161,7 @@ async def _sources(
     """
     holders = [_holders(node) for node, _ in merges]
     wordings = [list(dict.fromkeys(wording for _, wording, _ in sought)) for _, sought in merges]
-    texts = [
-        [*mine, *facts_of(node.value)] for mine, (node, _) in zip(wordings, merges, strict=True)
-    ]
+    texts = [_as_sought(node, sought) for node, sought in merges]
     upward = await test([(list(facts), text) for facts, text in zip(holders, texts, strict=True)])
     links = [[(sentence, fact) for fact, sentence in found.items()] for found in upward]
     unsourced = [
@@ -178,6 +176,16 @@ async def _sources(
             sources[wording] += [(part, fact) for part in parts_of[fact]]
         results.append(dict(sources))
     return results
+
+
+def _as_sought(merge: Tree, sought: list[tuple[int, str, str]]) -> list[str]:
+    """The merge's text, with each wording in place of the sentence that it was found in.
+
+    A longer sentence would otherwise take the facts that the wording carries too.
+    """
+    replaced = {sentence for _, _, sentence in sought}
+    others = [fact for fact in facts_of(merge.value) if fact not in replaced]
+    return [*(wording for _, wording, _ in sought), *others]
 
 
 def _holders(merge: Tree) -> dict[str, list[int]]:

@@ -4,6 +4,7 @@ import random
 
 from pydantic import BaseModel
 
+from agent_turn import scope
 from agent_turn.testing import FunctionModel
 from combinators import combiner, fold
 
@@ -59,7 +60,8 @@ class Planted:
         covers.update({(fact,): range(n, n + 1) for n, fact in enumerate(facts)})
         merge = combiner(Notes, model=FunctionModel(respond))
         leaves = [Notes(facts=[fact]) for fact in facts]
-        self.tree = fold(leaves, merge, keep=True).wait_result().tree
+        with scope(concurrency=1):  # So that a seed gives the same choices in every run.
+            self.tree = fold(leaves, merge, keep=True).wait_result().tree
         self.true_losses = {
             (f, items) for f, items in self.dropped.items() if f not in self.invented
         }

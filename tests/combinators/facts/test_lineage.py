@@ -65,6 +65,14 @@ def test_a_fact_is_lost_when_the_sentence_that_it_shared_goes_on_without_it():
     assert origins(tree.why()) == [([1], range(1, 2)), ([2], range(2, 3))]
 
 
+def test_a_shortened_sentence_keeps_each_of_its_sources():
+    items = ["Checkout went down.", "The cause was an expired certificate on the gateway.", "Rain."]
+    fused = "Checkout went down due to an expired certificate on the gateway."
+    shortened = "Checkout went down due to an expired certificate. Rain."
+    tree = tree_of(items, fused, shortened, shape="left")
+    assert [origin.items for origin in tree.why()] == [[0, 1], [2]]
+
+
 def test_a_wording_may_drift_a_little_at_each_merge():
     items = ["Puffins nest on cliffs.", "Rain fell.", "Fog came."]
     first = "Puffins nest on ledges. Rain fell."
