@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, Protocol, Self, TypeAlias, TypeVar
 
 from combinators._facts.matching import carriers
-from combinators._facts.values import facts_of
+from combinators._facts.values import facts_at_stake, facts_of
 from combinators._facts.words import words
 
 Comparison: TypeAlias = tuple[Sequence[str], Sequence[str]]
@@ -87,7 +87,7 @@ async def lost(root: N, test: FactTest) -> list[Loss[N]]:
     for nodes in _by_level(root):
         merges = [node for node in nodes if node.children]
         for leaf in (node for node in nodes if not node.children):
-            item, facts = leaf.items.start, enumerate(facts_of(leaf.value))
+            item, facts = leaf.items.start, enumerate(facts_at_stake(leaf.value, root.value))
             alive[id(leaf)] = [_Traveller([(item, n, fact)], fact, fact) for n, fact in facts]
         arriving = [[one for part in m.children for one in alive.pop(id(part))] for m in merges]
         comparisons = [

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from combinators._facts.figures import figures, numbers_in
 from combinators._facts.matching import THRESHOLD, Sentences, carriers, is_flipped, overlap
-from combinators._facts.values import facts_of
+from combinators._facts.values import facts_at_stake, facts_of
 from combinators._facts.words import words
 
 
@@ -67,7 +67,7 @@ def unread(parts: Sequence[object], merged: object) -> Reading:
 
     Joined texts can run together, so that their facts would not be found one by one.
     """
-    facts = list(dict.fromkeys(fact for part in parts for fact in facts_of(part)))
+    facts = list(dict.fromkeys(fact for part in parts for fact in facts_at_stake(part, merged)))
     if is_joined(parts, merged):
         return Reading(facts, facts, {fact: fact for fact in facts})
     return Reading(facts, facts_of(merged), {})

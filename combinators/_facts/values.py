@@ -3,7 +3,7 @@
 import dataclasses
 import enum
 import functools
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Iterable, Iterator, Mapping, Set
 from typing import Any, Literal, get_origin
 
 from pydantic import BaseModel
@@ -17,7 +17,24 @@ from combinators.documents._document import Span
 
 def facts_of(value: object) -> list[str]:
     """Each once, in order, and on one line. What code merges is exact, so it has no facts."""
-    return list(dict.fromkeys(filter(None, (" ".join(fact.split()) for fact in _facts(value)))))
+    return _tidy(_facts(value))
+
+
+def facts_at_stake(part: object, merged: object) -> list[str]:
+    """The facts of a part that its merge could lose.
+
+    A part of a subclass is merged by the rules of the merged value's class. So a field that is
+    free only in the subclass is safe.
+    """
+    cls = type(merged)
+    if issubclass(cls, BaseModel) and isinstance(part, cls) and type(part) is not cls:
+        safe = cls.model_fields.keys() - dict(_free_fields(cls))
+        return _tidy(_model_facts(part, besides=safe))
+    return facts_of(part)
+
+
+def _tidy(facts: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(filter(None, (" ".join(fact.split()) for fact in facts))))
 
 
 def _facts(value: Any, has_entries: bool = False) -> Iterator[str]:
@@ -29,11 +46,7 @@ def _facts(value: Any, has_entries: bool = False) -> Iterator[str]:
             line = line.encode(errors="replace").decode()  # JSON can hold half of an emoji.
             yield from (line[start:end] for start, end in sentences(line))
     elif isinstance(value, BaseModel):
-        masked = _masked(value)
-        for name, entries in _free_fields(type(value)):
-            yield from () if name in masked else _facts(getattr(value, name), entries)
-        if value.model_extra and isinstance(dump := value.model_dump(warnings=False), dict):
-            yield from _facts({name: dump.get(name) for name in value.model_extra})
+        yield from _model_facts(value)
     elif dataclasses.is_dataclass(value) and not isinstance(value, type):
         names = (field.name for field in dataclasses.fields(value))
         hidden = hidden_fields(type(value))
@@ -45,6 +58,14 @@ def _facts(value: Any, has_entries: bool = False) -> Iterator[str]:
         found = ([one] if type(one) is str else list(_facts(one, has_entries)) for one in value)
         for facts in sorted(found) if isinstance(value, Set) else found:
             yield from facts if has_entries else [" ".join(facts)]
+
+
+def _model_facts(model: BaseModel, besides: Iterable[str] = ()) -> Iterator[str]:
+    left_out = [*_masked(model), *besides]
+    for name, entries in _free_fields(type(model)):
+        yield from () if name in left_out else _facts(getattr(model, name), entries)
+    if model.model_extra and isinstance(dump := model.model_dump(warnings=False), dict):
+        yield from _facts({name: dump.get(name) for name in model.model_extra})
 
 
 def _masked(model: BaseModel) -> list[str]:

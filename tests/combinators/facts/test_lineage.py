@@ -1,14 +1,17 @@
 """`why` and `lost` on the tree of a fold."""
 
 import random
+from typing import Annotated
 
 import pytest
 from planted import Planted, unrelated_facts
+from pydantic import BaseModel, Field
 
-from agent_turn import Turn, UsageError
+from agent_turn import Turn, UsageError, scope
 from agent_turn.testing import FunctionModel
-from combinators import fold
+from combinators import Concat, fold
 from combinators._facts import lineage
+from combinators._facts.reading import unread
 
 DAYS = [
     "Puffins are nesting on the cliff.",
@@ -130,3 +133,20 @@ async def test_a_fact_that_many_items_repeat_is_looked_for_once_in_each_merge():
     found = await lineage.lost((await run.result()).tree, counting)
     assert losses(found) == [("Rain fell.", item, range(301)) for item in range(300)]
     assert len(asked) <= 2 * 300
+
+
+def test_what_code_merges_is_not_lost_from_a_leaf_whose_subclass_drops_the_rule():
+    class Log(BaseModel):
+        notes: Annotated[list[str], Concat]
+        summary: str
+
+    class Day(Log):
+        notes: Annotated[list[str], Field(max_length=1)]
+
+    days = [Day(notes=[DAYS[0]], summary=DAYS[1]), Day(notes=[DAYS[2]], summary=DAYS[3])]
+    model = FunctionModel(lambda request: {"summary": DAYS[1]})
+    with scope(model=model):
+        tree = fold(days, Log, keep=True).wait_result().tree
+    assert tree.value.notes == [DAYS[0], DAYS[2]]
+    assert losses(tree.lost()) == [(DAYS[3], 1, range(2))]
+    assert unread(days, tree.value).facts == [DAYS[1], DAYS[3]]  # as laws and audits read it
