@@ -9,7 +9,7 @@ demo: $(READY)
 	$(BIN)/agent-turn summarize examples/lighthouses.txt --quotes --model "$${AGENT_TURN_MODEL:-$(EMBEDDED)}"
 
 test: $(READY)
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: $(READY)
 	$(BIN)/ruff check .

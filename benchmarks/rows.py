@@ -26,7 +26,7 @@ from agent_turn.testing import FunctionModel, RandomModel
 from combinators import extractor, fold, pmap
 from combinators.recipes import themes
 
-example = runpy.run_path(str(Path(__file__).parent.parent / "examples" / "04_tickets.py"))
+example = runpy.run_path(str(Path(__file__).parent.parent / "examples" / "tickets.py"))
 
 Topic = Literal[
     "card delivery",

@@ -19,7 +19,8 @@ class TurnOptions(TypedDict, total=False):
     """The keyword options of a `Turn`, which everything built on turns accepts too."""
 
     model: Model | str | None
-    """A model or its name. By default the scope's, and then $AGENT_TURN_MODEL."""
+    """A model or its name. By default the scope's, then that of `set_default_model`, and then
+    $AGENT_TURN_MODEL."""
     name: str | None
     """Names the turn's span, and the turn as a tool. By default the output type's name."""
     output_tool: str

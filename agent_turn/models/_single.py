@@ -8,7 +8,7 @@ from agent_turn.models._identity.describe import own_identity
 from agent_turn.models._protocol import Model, ModelBase, Reply, Request
 
 NO_MODEL = """\
-No model is named. Pass model=, create the run inside scope(model=...), or set one of these:
+No model is named. Pass model=, use scope(model=...) or set_default_model(...), or set one of these:
   export AGENT_TURN_MODEL=anthropic/claude-haiku-4-5                 # hosted: needs its API key
   export AGENT_TURN_MODEL=ollama_chat/qwen3                          # Ollama, on this machine
   export AGENT_TURN_MODEL=local/HuggingFaceTB/SmolLM2-135M-Instruct  # embedded: the local extra"""

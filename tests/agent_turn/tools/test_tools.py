@@ -318,7 +318,7 @@ async def test_tools_run_on_a_replay_and_a_changed_result_misses_the_cache(tmp_p
 
 
 def test_the_example(tmp_path, capsys):
-    example = runpy.run_path(ROOT / "examples" / "07_tools.py")
+    example = runpy.run_path(ROOT / "examples" / "tools.py")
     (tmp_path / "log.txt").write_text("Lamp lit.\nLens cleaned on 2024-03-01.\n")
     steps = call("grep", pattern="Lens"), call("days_between", start="2024-03-01", end="2024-03-11")
     made_up, real = ({"answer": "10", "path": path} for path in ("no.txt", "log.txt"))

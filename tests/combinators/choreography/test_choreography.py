@@ -313,16 +313,16 @@ async def test_the_ralph_loop_makes_one_fresh_turn_each_round(capsys):
         return {"files": {**files, f"{len(files)}.py": ["pass"]}}
 
     with scope(model=(model := FunctionModel(respond))):
-        await runpy.run_path(ROOT / "examples" / "11_ralph.py")["main"]()
+        await runpy.run_path(ROOT / "examples" / "ralph.py")["main"]()
     assert json.loads(capsys.readouterr().out) == {"files": {"0.py": ["pass"], "1.py": ["pass"]}}
     shapes = [(len(request.messages), request.output_tool) for request in model.requests]
     assert shapes == [(2, "deliver_work_state")] * 2
 
 
 def test_the_panel_counts_every_vote_and_the_manual_shows_its_diagram(capsys, monkeypatch):
-    monkeypatch.setattr("sys.argv", ["12_panel.py", "2"])
+    monkeypatch.setattr("sys.argv", ["panel.py", "2"])
     with scope(model=RandomModel()):
-        runpy.run_path(str(ROOT / "examples" / "12_panel.py"), run_name="__main__")
+        runpy.run_path(str(ROOT / "examples" / "panel.py"), run_name="__main__")
     verdict, title, diagram = capsys.readouterr().out.partition("sequenceDiagram")
     assert sum(json.loads(verdict)["votes"].values()) == 2
     assert title + diagram.rstrip() in (ROOT / "docs" / "choreographies.md").read_text()

@@ -179,7 +179,7 @@ async def test_a_server_that_cannot_serve_is_named(tmp_path):
 
 
 def test_ralph_in_two_terminals_is_one_trace_with_a_service_for_each_role(stage, jaeger):  # noqa: F811
-    example = ROOT / "examples" / "11_ralph.py"
+    example = ROOT / "examples" / "ralph.py"
     states = [{"files": {"add.py": [line]}} for line in ("first draft", "second draft")]
     replies = (completion(call("deliver_work_state", state)) for state in states)
     with OpenAIProtocol(script(*replies)) as server:

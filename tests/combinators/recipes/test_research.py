@@ -258,7 +258,7 @@ def test_the_web_example(monkeypatch, capsys):
         threading.Thread(target=server.handle_request, daemon=True).start()
         monkeypatch.setenv("SEARXNG_URL", f"http://127.0.0.1:{server.server_port}")
         monkeypatch.setattr("sys.argv", ["example", QUESTION])
-        example = ROOT / "examples" / "10_web_research.py"
+        example = ROOT / "examples" / "web_research.py"
         runpy.run_path(str(example), run_name="__main__")
     [finding] = json.loads(capsys.readouterr().out)["findings"]
     [citation] = finding["citations"]

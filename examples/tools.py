@@ -1,4 +1,4 @@
-"""Answer a question from the files in a folder: python 07_tools.py FOLDER QUESTION"""
+"""Answer a question from the files in a folder: python tools.py FOLDER QUESTION"""
 
 import sys
 from datetime import date

@@ -1,6 +1,6 @@
 """Research a question on the web. A retriever is any function from a query to documents.
 
-    SEARXNG_URL=http://localhost:8080 python examples/10_web_research.py "Why do puffins migrate?"
+    SEARXNG_URL=http://localhost:8080 python examples/web_research.py "Why do puffins migrate?"
 
 This one asks your own SearXNG server, with `json` among its `search.formats`. For another search
 API, change the request and the three field names.

@@ -1,8 +1,8 @@
 """The Ralph loop: a manager hands a worker the same todo again and again, with the work so far.
 
-In one process:    python examples/11_ralph.py
-In two terminals:  python examples/11_ralph.py manager RUN_ID
-                   python examples/11_ralph.py worker RUN_ID
+In one process:    python examples/ralph.py
+In two terminals:  python examples/ralph.py manager RUN_ID
+                   python examples/ralph.py worker RUN_ID
 with `nats-server -js -a 127.0.0.1` running, or NATS_URL set. The worker needs AGENT_TURN_MODEL.
 """
 

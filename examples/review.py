@@ -1,6 +1,6 @@
 """A code review, file by file, merged into one verdict. No merge can soften or drop a finding.
 
-Pass the files to review, or nothing to review the first two examples.
+Pass the files to review, or nothing to review two of the other examples.
 """
 
 import sys
@@ -49,7 +49,8 @@ review_file = extractor(
 )
 
 if __name__ == "__main__":
-    paths = [Path(name) for name in sys.argv[1:]] or sorted(Path(__file__).parent.glob("0[12]*.py"))
+    examples = [Path(__file__).with_name(name) for name in ("sorting.py", "tools.py")]
+    paths = [Path(name) for name in sys.argv[1:]] or examples
     sources = [Source(path=str(path), code=path.read_text(encoding="utf-8")) for path in paths]
     result = fold(sources, Review, leaf=review_file).wait()
     print(result.model_dump_json(indent=2))
