@@ -1,0 +1,147 @@
+"""The guides to a nightly report, a combiner and a recipe, run on fakes as a reader runs them."""
+
+import ast
+import re
+import runpy
+import shutil
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from paths import ROOT
+
+from agent_turn import scope
+from agent_turn.testing import RandomModel
+
+TICKETS = Path("examples/data/invented_tickets.csv")
+
+
+def blocks(guide, language="python"):
+    text = (ROOT / "docs" / "guides" / f"{guide}.md").read_text("utf-8")
+    return re.findall(rf"^```{language}\n(.*?)^```", text, re.M | re.S)
+
+
+def block_with(guide, words):
+    (block,) = [block for block in blocks(guide) if words in block]
+    return block
+
+
+@pytest.fixture(autouse=True)
+def _clone(tmp_path, monkeypatch):
+    shutil.copytree(ROOT / "examples" / "data", tmp_path / "examples" / "data")
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def script(monkeypatch, capsys):
+    """`script(code, *arguments)` runs the code as `python` would, and gives what it printed."""
+
+    def run(code, *arguments, model=None):
+        Path("script.py").write_text(code, "utf-8")
+        monkeypatch.setattr(sys, "argv", ["script.py", *arguments])
+        with scope(model=model or RandomModel()):
+            runpy.run_path("script.py", run_name="__main__")
+        return capsys.readouterr().out
+
+    return run
+
+
+def names_in(*code):
+    names = {"__name__": __name__}
+    exec("\n".join(code), names)
+    return names
+
+
+def requests_in(printed):
+    return int(re.search(r"^(\d+) requests, \d+ tokens", printed, re.M)[1])
+
+
+def exact_part_of(printed):
+    """What a night prints on any model: totals, each product's ids, failures and requests."""
+    found = []
+    for line in printed.splitlines()[:-1]:
+        if not line.startswith(" "):
+            found.append((line, ids := []))
+        elif topic := re.fullmatch(r"  \w+: (\d+) (\[.*\])", line):
+            own = ast.literal_eval(topic[2])
+            assert int(topic[1]) == len(own)
+            ids += own
+    return {line: sorted(ids) for line, ids in found}, requests_in(printed)
+
+
+def test_each_night_counts_its_week_as_the_guide_shows(script):
+    program = blocks("nightly-report")[0]
+    first, second = script(program), script(program, "2026-03-09")
+    assert exact_part_of(second) == (
+        {
+            "bikes: 8 tickets in the week to 2026-03-09": [103, 105, 107, 109, 111, 113, 115, 116],
+            "scooters: 5 tickets in the week to 2026-03-09": [104, 106, 110, 112, 114],
+            "Ticket 108 is in no report: it has no text": [],
+        },
+        3,
+    )
+    shown = blocks("nightly-report", "text")
+    assert [exact_part_of(first), exact_part_of(second)] == list(map(exact_part_of, shown))
+
+    again = script(program, "2026-03-09")
+    assert again.splitlines()[:-1] == second.splitlines()[:-1]
+    assert requests_in(again) == 0
+
+
+def test_a_week_without_tickets_costs_nothing(script):
+    assert script(blocks("nightly-report")[0], "2020-01-01").startswith("0 requests")
+
+
+def test_a_later_night_pays_for_a_small_part_of_a_larger_table(script):
+    rows = [(n, f"2026-03-{2 + n // 40:02}", "bikes", f"Ticket {n}.") for n in range(320)]
+    pd.DataFrame(rows, columns=["id", "day", "product", "text"]).to_csv(TICKETS, index=False)
+    program = blocks("nightly-report")[0]
+    first, second = script(program), script(program, "2026-03-09")
+    assert "bikes: 280 tickets" in second
+    assert requests_in(second) < requests_in(first) / 3
+
+
+def test_other_windows_and_corrected_counts_cover_every_ticket():
+    guide = names_in(*blocks("nightly-report"))
+    with scope(model=RandomModel()):
+        last_three, so_far = guide["windows"]("bikes")
+        counts = guide["corrected_counts"](RandomModel(seed=1))
+    assert sorted(id for topic in last_three.topics for id in topic.ids) == [111, 113, 115, 116]
+    assert [report.total for report in so_far.values()] == [1, 2, 3, 4, 5, 6, 7, 9]
+    assert sum(one.raw for one in counts.values()) == 15
+    assert sum(one.count for one in counts.values()) == 15
+    assert counts.agreement < 1
+
+
+def test_the_recipe_prints_each_report_once_for_the_planned_requests(script):
+    def reports_in(printed):
+        return sorted(line[2:] for line in printed.splitlines()[1:-1])
+
+    printed = script(program := blocks("recipe")[0])
+    for output in (printed, blocks("recipe", "text")[0]):
+        assert output.startswith("Planned: 18 requests\n")
+        assert requests_in(output) == 18
+        assert reports_in(output) == sorted(names_in(program)["REPORTS"])
+
+
+def test_the_recipe_resumes_and_pays_for_nothing_twice(script):
+    printed = script(blocks("recipe")[0] + block_with("recipe", "run.resume()"))
+    assert printed.endswith("\n8 requests, and then 10\n")
+
+
+def test_the_recipe_has_the_spans_that_the_guide_draws(script, spans):
+    script(blocks("recipe")[0])
+    by_id = {span.context.span_id: span for span in spans()}
+
+    def indent(span):
+        return "  " + indent(by_id[span.parent.span_id]) if span.parent else ""
+
+    drawn = re.sub(r" +one for .*", "", blocks("recipe", "text")[1]).replace("MODEL", "random")
+    assert {indent(span) + span.name for span in spans()} == set(drawn.splitlines())
+
+
+def test_the_recipes_own_tests_pass():
+    guide = names_in(blocks("recipe")[0], block_with("recipe", "def test_"))
+    guide["test_every_report_is_in_one_group_and_the_plan_is_right"]()
+    guide["test_only_reports_that_are_rated_alike_are_grouped"]()
