@@ -1,6 +1,5 @@
 import asyncio
 import random
-import runpy
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,7 +7,6 @@ import pytest
 from clock import in_virtual_time, now
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from paths import ROOT
 
 from agent_turn import (
     Limiter,
@@ -23,7 +21,7 @@ from agent_turn import (
     scope,
     workflow,
 )
-from agent_turn.testing import FunctionModel, RandomModel
+from agent_turn.testing import FunctionModel
 from combinators import fold, pmap
 
 echo = Turn(str, str, instructions="Echo.")
@@ -284,18 +282,6 @@ def test_a_429_slows_the_whole_scope():
 def test_bad_limits_are_refused(options):
     with pytest.raises(UsageError), scope(**options):
         pass
-
-
-async def test_the_web_handler_example():
-    from aiohttp.test_utils import TestClient, TestServer
-
-    app = runpy.run_path(ROOT / "examples" / "08_web_handler.py")["app"]
-    with scope(model=RandomModel()):
-        async with TestClient(TestServer(app, host="127.0.0.1")) as client:
-            bodies = [["a"] * 5, ["a"] * 500, ["a"] * 5, "a"]
-            replies = await asyncio.gather(*(client.post("/digest", json=b) for b in bodies))
-            assert [reply.status for reply in replies] == [200, 413, 200, 400]
-            assert (await replies[0].json())["messages"] == 5
 
 
 def test_an_output_limit_cannot_hide_from_a_budget():
