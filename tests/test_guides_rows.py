@@ -1,18 +1,21 @@
 """The guides to a nightly report, a combiner and a recipe, run on fakes as a reader runs them."""
 
 import ast
+import json
 import re
 import runpy
 import shutil
 import sys
+import types
 from pathlib import Path
 
 import pandas as pd
 import pytest
 from paths import ROOT
 
-from agent_turn import scope
-from agent_turn.testing import RandomModel
+import agent_turn
+from agent_turn import UsageError, scope
+from agent_turn.testing import FunctionModel, RandomModel
 
 TICKETS = Path("examples/data/invented_tickets.csv")
 
@@ -112,6 +115,71 @@ def test_other_windows_and_corrected_counts_cover_every_ticket():
     assert sum(one.raw for one in counts.values()) == 15
     assert sum(one.count for one in counts.values()) == 15
     assert counts.agreement < 1
+
+
+def faithful(request):
+    return {"notes": " ".join(part["notes"] for part in request.input["parts"])[:400]}
+
+
+def forgetful(request):
+    return {"notes": request.input["parts"][0]["notes"]}
+
+
+@pytest.fixture
+def save_handover(monkeypatch):
+    """Makes a program importable as `handover`. At first that is the guide's own."""
+
+    def save(program):
+        module = types.ModuleType("handover")
+        exec(program, vars(module))
+        monkeypatch.setitem(sys.modules, "handover", module)
+
+    save(blocks("combiner")[0])
+    return save
+
+
+def test_the_handover_is_exact_and_names_what_a_model_loses(script):
+    program, shown = blocks("combiner")[0], blocks("combiner", "text")[0]
+    kept = script(program, model=FunctionModel(faithful))
+    assert kept.splitlines()[:-1] == shown.splitlines()[:-1]
+    assert requests_in(kept) == requests_in(shown)
+
+    lossy = script(program, model=FunctionModel(forgetful))
+    assert json.JSONDecoder().raw_decode(lossy)[0]["minutes_lost"] == 210
+    assert re.findall(r"Lost from shift (\d)", lossy) == list("1234567")
+
+
+def test_the_laws_replay_until_the_instructions_change(save_handover, monkeypatch):
+    tests, model = block_with("combiner", "def test_"), FunctionModel(faithful)
+    names_in(tests)["test_the_exact_fields_are_right_whatever_the_model_says"]()
+    with scope(model=model):
+        with monkeypatch.context() as recording:
+            recording.setenv("RECORD", "1")
+            names_in(tests)["test_the_model_keeps_the_laws"]()
+        names_in(tests)["test_the_model_keeps_the_laws"]()
+
+        save_handover(blocks("combiner")[0].replace("in few words", "briefly"))
+        with pytest.raises(UsageError, match="has changed since the recording"):
+            names_in(tests)["test_the_model_keeps_the_laws"]()
+
+
+def test_the_failing_report_is_the_one_shown(capsys):
+    names_in(blocks("combiner")[0], block_with("combiner", "forgetful"))
+    assert capsys.readouterr().out in blocks("combiner", "text")
+
+
+@pytest.mark.usefixtures("save_handover")
+def test_tune_picks_the_faithful_model_and_refuses_a_job_that_cannot_fit(script, monkeypatch):
+    monkeypatch.setattr(agent_turn, "OpenAIServer", lambda *_, **__: FunctionModel(faithful))
+    monkeypatch.setattr(agent_turn, "Local", lambda _: FunctionModel(forgetful))
+    program = block_with("combiner", "tune(")
+    printed = script(program)
+    retentions = [float(line.split()[2]) for line in printed.splitlines()[1:7]]
+    assert retentions[:3] == [1, 1, 1]
+    assert max(retentions[3:]) < 0.5
+    assert printed.endswith("with fan_in=8.\n")
+    with pytest.raises(UsageError, match="No row's retention"):
+        script(program.replace("items=12", "items=1000"))
 
 
 def test_the_recipe_prints_each_report_once_for_the_planned_requests(script):
