@@ -60,7 +60,7 @@ class Plan(Displayed):
         return cls(calls=calls, depth=depth, cost=None, unknown=(note,), at_least=True)
 
     def __add__(self, other: "Plan") -> "Plan":
-        """Both plans, side by side."""
+        """Both plans, side by side. For steps that follow each other, use `then`."""
         met = meet(self.prefixes, other.prefixes)
         return Plan(
             self.calls + other.calls,
@@ -76,6 +76,10 @@ class Plan(Displayed):
             cache_write_tokens=self.cache_write_tokens + other.cache_write_tokens + met.written,
             prefixes=met.prefixes,
         )
+
+    def then(self, other: "Plan") -> "Plan":
+        """Both plans, one after the other, so that their depths add up."""
+        return replace(self + other, depth=self.depth + other.depth, known=other.known)
 
     def _blocks(self) -> Iterator[str]:
         from agent_turn._display import html

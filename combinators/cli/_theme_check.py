@@ -11,7 +11,6 @@ from combinators.documents._reading import count
 from combinators.documents._reading.notes import some
 from combinators.laws import Counts, estimate_counts
 from combinators.recipes import Theme, Themes
-from combinators.recipes._shared.plans import then
 from combinators.recipes._themes.labels import OTHER, Label, stand_ins
 
 
@@ -51,7 +50,7 @@ def checked(
     def plan() -> Plan:
         checks = estimate(stand_ins(min(most, len(items))), [OTHER.name] * len(items))
         guessed = Plan(unknown=("The checks are counted as if none were in the cache.",))
-        return then(finding.plan(), checks.plan() + guessed)
+        return finding.plan().then(checks.plan() + guessed)
 
     return workflow("themes and their check", run, plan=plan)
 

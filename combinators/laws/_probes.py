@@ -92,7 +92,7 @@ def designs(
     found = [_design(own, count, spare, random.Random(seed)) for own in levels]
     if (needed := sum(design.calls for design in found)) > budget:
         raise UsageError(
-            f"max_calls={calls} is too few for {len(fan_ins) * copies} rows. Allow at least "
+            f"max_calls={calls} is too few for {len(fan_ins) * copies} rows. Raise it to "
             f"{2 * needed * copies}, or try fewer fan-ins or models."
         )
     return found, count

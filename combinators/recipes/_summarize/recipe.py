@@ -10,7 +10,6 @@ from agent_turn.extend import Recipe, require_count
 from combinators import fold
 from combinators.documents._chunk import CHUNK_SIZE, excerpts
 from combinators.documents._document import Document, Excerpt, check_document, check_documents
-from combinators.recipes._shared.plans import then
 from combinators.recipes._summarize.prose import Prose
 from combinators.recipes._summarize.quotes import Quotes
 from combinators.recipes._summarize.summary import Summary
@@ -103,8 +102,8 @@ def summarize(
             return plan
         support = Support(chunks, max_points, recipe.merge_options)
         if plan.known:
-            return then(plan, support.plan(plan.known[0]))
-        return then(plan, support.guess(min(max_points, style.per_chunk * len(chunks))))
+            return plan.then(support.plan(plan.known[0]))
+        return plan.then(support.guess(min(max_points, style.per_chunk * len(chunks))))
 
     return recipe.as_run(body, plan)
 

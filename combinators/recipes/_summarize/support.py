@@ -28,7 +28,6 @@ from combinators._facts.words import words
 from combinators.documents import Citation, Excerpt, Span
 from combinators.documents._chunk import cited_sentences
 from combinators.documents._lines import one_line
-from combinators.recipes._shared.plans import then
 from combinators.recipes._shared.wording import Overview, Statement
 from combinators.recipes._summarize.leading import leading
 from combinators.recipes._summarize.summary import Point, Summary, nothing_found
@@ -97,13 +96,13 @@ class Support:
         checks = [self._check.plan(brief) for brief in map(_brief, claims, quotes)]
         plan = sum(checks, Plan())
         if not all(check.known for check in checks):
-            return then(plan, self._guess_overview(len(claims)))
+            return plan.then(self._guess_overview(len(claims)))
         points = list(map(self._supported, quotes, (check.known[0] for check in checks)))
         texts = [point.text for point in points]
         known = texts[:1]
         if len(texts) > 1:
             last = self._overview(texts).plan()
-            plan, known = then(plan, last), [gist.overview for gist in last.known]
+            plan, known = plan.then(last), [gist.overview for gist in last.known]
         rest = self._unchecked(minor)
         summaries = (Summary(overview=one, points=points, minor=rest) for one in known)
         return replace(plan, known=tuple(summaries))
@@ -111,7 +110,7 @@ class Support:
     def guess(self, points: int) -> Plan:
         """The plan for so many points, whose wording is not known yet."""
         one = plan_request(resolve_model(self._options.get("model")), _REQUEST, _POINT)
-        return then(sum([one] * points, Plan(unknown=(_UNPLANNED,))), self._guess_overview(points))
+        return sum([one] * points, Plan(unknown=(_UNPLANNED,))).then(self._guess_overview(points))
 
     def _guess_overview(self, points: int) -> Plan:
         model = resolve_model(self._options.get("model"))

@@ -18,7 +18,6 @@ from combinators._pmap import pmap_for
 from combinators.documents._lines import one_line
 from combinators.extend import listed
 from combinators.recipes._shared.items import as_data
-from combinators.recipes._shared.plans import then
 from combinators.recipes._themes.labels import (
     OTHER,
     Label,
@@ -153,12 +152,12 @@ class _Job:
         describing, subjects = self._describe().plan(), self._planned_subjects()
         if self.earlier.labels:
             assigning = self._assign(self.earlier.labels, subjects).plan()
-            return then(describing, assigning + Plan(unknown=(_NEW_THEMES,)))
+            return describing.then(assigning + Plan(unknown=(_NEW_THEMES,)))
         naming = self._name(subjects, self.most).plan()
         guessed = stand_ins(min(self.most, len(set(subjects.values()))))
         labels = distinct(naming.known[0], []) if naming.known else guessed
         assigning = self._assign(labels, subjects).plan() if labels else Plan()
-        return then(then(describing, naming), assigning)
+        return describing.then(naming).then(assigning)
 
     def _planned_subjects(self) -> Subjects:
         """Those in the cache, up to the first that is not, and then stand-ins."""
