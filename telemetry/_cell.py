@@ -50,10 +50,14 @@ def updating(run: Run[Any]) -> Iterator[None]:
 def _view(name: str, now: Snapshot, pace: Pace) -> dict[str, str]:
     """The output in each of its media types."""
     steps, times = steps_and_time(now, pace)
-    status, spent = f"{steps} · {times}", " · ".join(spending(now))
+    ending = _ENDINGS.get(now.status)
+    # With no calls to count, `steps` is the status, which the badge of an ended run repeats.
+    status = times if ending and not now.total else f"{steps} · {times}"
+    spent = " · ".join(spending(now))
     top: list[str] = [html.bar(now.done / (now.total or 1), width=240), f" {status} "]
-    if ending := _ENDINGS.get(now.status):
+    if ending:
         top.append(html.badge(now.status, ending))
+        status += f" · {now.status}"
     blocks = [html.heading(name), html.paragraph(*top), html.note(spent)]
     blocks += (html.paragraph(html.badge(notice, "unsure")) for notice in notices(now))
     # The preview of a class has the fields that its dump hides, and a notebook is saved.

@@ -182,3 +182,18 @@ def test_the_core_imports_no_html_until_something_is_shown():
         "print([name for name in sys.modules if 'html' in name or name.endswith('node_view')])"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[]\n"
+
+
+def test_a_long_word_wraps_and_leaves_the_other_columns_in_view(browse):  # noqa: F811
+    browse.page.set_viewport_size({"width": 900, "height": 600})
+    shown = displays(f"https://example.com/{'a' * 300}")
+    del shown["batches"]  # It has the text as a field's name, among the figures, which never wrap.
+    for name, value in shown.items():
+        browse.page.set_content(value._repr_html_())
+        assert browse.page.eval_on_selector("body > *", "e => e.scrollWidth") <= 900, name
+
+
+def test_what_is_empty_or_single_is_said_so():
+    assert words(leaf("")) == 'Node of item 0 leaf ""'
+    assert repr(pmap([], abs).wait_result().tree) == "<Node of no items>"
+    assert "1 trial, 1 call " in words(LawResult("identity", "holds", trials=1, calls=1))

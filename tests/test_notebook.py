@@ -128,5 +128,6 @@ def test_watch_previews_only_text_and_only_while_the_run_lasts(ran):
 def test_watch_shows_a_failure_lets_it_through_and_ends_its_thread(ran):
     view, error = outputs(ran, "failed")
     assert ">failed</span>" in view.data["text/html"]
+    assert view.data["text/plain"].splitlines()[0].endswith(" · failed")
     assert error.ename == "KeyError"
     assert value(ran, "threads") == "[]"

@@ -5,6 +5,7 @@ takes its colour from the page and everything else is translucent, so one look s
 """
 
 import html
+import re
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Literal, TypeVar
 
@@ -22,6 +23,7 @@ Tone = Literal["good", "bad", "unsure"]
 _TONES = {"good": "46,160,67", "bad": "248,81,73", "unsure": "210,153,34"}
 _RULE = "1px solid rgba(128,128,128,0.3)"
 _CELL = f"padding:3px 10px;vertical-align:baseline;border-bottom:{_RULE};max-width:none"
+_LONG_WORD = re.compile(r"\S{40,}")
 
 
 class Html(str):
@@ -114,4 +116,8 @@ def _tag(name: str, style: str, *children: str) -> Html:
 
 
 def _escaped(text: str) -> str:
-    return text if isinstance(text, Html) else html.escape(printable(text, LONGEST_TEXT))
+    """Only a long word, such as a URL, may break anywhere, or narrow columns would split theirs."""
+    if isinstance(text, Html):
+        return text
+    escaped = html.escape(printable(text, LONGEST_TEXT))
+    return _LONG_WORD.sub(r'<span style="overflow-wrap:anywhere">\g<0></span>', escaped)

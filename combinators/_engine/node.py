@@ -128,4 +128,6 @@ class Node(Displayed, Generic[T]):
         return node_view.blocks(self)
 
     def __repr__(self) -> str:
+        if not self.items:
+            return "<Node of no items>"
         return f"<Node of items {self.items.start} to {self.items.stop - 1}>"

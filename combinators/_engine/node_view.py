@@ -90,4 +90,5 @@ def _field(data: Any) -> str:
 
 
 def _line(data: Any, most: int) -> str:
-    return printable(data if isinstance(data, str) else json.dumps(data, ensure_ascii=False), most)
+    is_text = isinstance(data, str) and data.strip()  # A blank one shows only in quotation marks.
+    return printable(data if is_text else json.dumps(data, ensure_ascii=False), most)

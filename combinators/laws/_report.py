@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 from agent_turn import InputError
 from agent_turn._display import Displayed, html
+from agent_turn._display.format import counted
 from agent_turn.extend import to_data
 from combinators._fields.dumps import hidden_values
 from combinators._typed.distance import WHOLE, shown
@@ -104,7 +105,7 @@ class LawResult(Displayed):
 
     @property
     def _effort(self) -> str:
-        return f"{self.trials} trials, {self.calls} calls"
+        return f"{counted(self.trials, 'trial')}, {counted(self.calls, 'call')}"
 
     @property
     def _place(self) -> str:
