@@ -74,7 +74,10 @@ class ProviderError(AgentTurnError):
 
 
 class ContextOverflow(ProviderError):
-    """The prompt does not fit the model's context. Send less, or use a larger model."""
+    """The prompt does not fit the model's context. Send less, or use a larger model.
+
+    It has the attributes of a `ProviderError`.
+    """
 
 
 class LimitExceeded(AgentTurnError):

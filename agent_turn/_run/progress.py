@@ -20,7 +20,11 @@ log = logging.getLogger("agent_turn")
 
 
 class Progress:
-    """What the body of a run reports to. Safe to use from any thread."""
+    """What the body of a run reports to. `progress()` gives it, and any thread may use it.
+
+    Code that schedules its own calls counts them with `advance` and `expect`, so that snapshots
+    and the live view show them. The library calls the other methods.
+    """
 
     def __init__(self, name: str = "") -> None:
         self.journal = Journal(name)
@@ -102,7 +106,7 @@ class Progress:
                 run._publish(cache_hits=run._state["cache_hits"] + 1)
 
     def preview(self, partial: object) -> None:
-        """Show the answer so far."""
+        """Show `partial`, the answer so far, in the run's snapshots."""
         with self._lock:
             self._publish(partial=partial)
 

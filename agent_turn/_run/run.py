@@ -32,6 +32,8 @@ class Run(Lifecycle[T], Coroutine[Any, Any, T]):
 
     A run started inside another is its child: its usage rolls up, its spans nest, and it is
     cancelled if it is still going when its parent ends.
+
+    Do not call this class. To make a run of your own steps, use `workflow`.
     """
 
     def __init__(
@@ -61,7 +63,8 @@ class Run(Lifecycle[T], Coroutine[Any, Any, T]):
         """`await`, for synchronous code and notebooks. Ctrl-C cancels the run.
 
         Raises:
-            UsageError: If waiting would block the event loop that the run needs.
+            UsageError: If waiting would block the event loop that the run needs. That is so for a
+                run that was started or awaited on this loop, as by `start()` in a notebook's cell.
         """
         self.wait_result()
         return self._whole_value()

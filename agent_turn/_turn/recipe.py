@@ -43,7 +43,7 @@ class Recipe:
             shorten = Turn(str, str, instructions="Halve this text.", **recipe.options)
 
             async def body():
-                return "\n".join(await recipe.step("shorten", lambda: pmap(texts, shorten)))
+                return " ".join(await recipe.step("shorten", lambda: pmap(texts, shorten)))
 
             return recipe.as_run(body)
 

@@ -16,67 +16,74 @@ from agent_turn.tools._tool import Tool
 
 
 class TurnOptions(TypedDict, total=False):
-    """The keyword options of a `Turn`, which everything built on turns accepts too."""
+    """The keyword options of a `Turn`, and of every combiner, extractor, expander and recipe.
+
+    Attributes:
+        model: A model or its name. By default the scope's, then that of `set_default_model`, and
+            then $AGENT_TURN_MODEL.
+        name: Names the turn's span, and the turn as a tool. By default the output type's name.
+        output_tool: The name of the tool that carries the answer. By default "answer". It may have
+            up to 64 ASCII letters, digits, `_` and `-`, and must start with a letter or `_`.
+        tools: Typed functions, other turns or `Tool`s that the model may call before it answers.
+            The model is shown a function's name, its docstring and a schema of its parameters.
+        cwd: A folder that the model may read and search, but not change. `Folder` says what is
+            hidden.
+        skills: Folders of instructions that the model reads when it needs them. Each is a skill or
+            a folder of skills. A skill is a folder with a SKILL.md, whose YAML front matter gives a
+            `name` of up to 64 characters and a `description` of up to 1,024.
+        compact: When the model's notes replace its earlier steps, or a conversation's earlier
+            calls.
+
+            With True, the default, they do when a prompt would pass 75% of the model's context
+            window, where that is known. A number, at least 1,000, gives that size in tokens
+            instead. Either way, they also do when the provider reports an overflow. With False, an
+            overflow raises ContextOverflow.
+        max_steps: How many replies may call tools before the model is asked for its answer. By
+            default 20. A turn takes at most `max_steps + reasks + 1` replies, apart from those that
+            write notes.
+        reasks: How often a wrong answer goes back to the model with what was wrong. By default 2.
+        retries: How often a request is sent again after a transient error. By default 4, and a
+            combinator or workflow then also waits out an outage.
+
+            The pause starts at up to 0.5 s and doubles up to 30 s, or is the server's Retry-After
+            where that is longer. A Retry-After of over five minutes raises the error instead,
+            unless the job is waiting out an outage.
+        max_output_tokens: The most that the model may write in one reply. An answer cut off there
+            is an error. By default the provider's limit applies, or one that `max_cost` sets. For
+            Claude it must be more than the thinking budget, or the turn raises UsageError.
+        timeout: Seconds for one request or tool call, without any wait under limits. By default
+            300. A `Run` that a tool returns is bound only by its own timeouts.
+        reasoning: How much the model thinks: "off", "minimal", "low", "medium", "high" or "xhigh".
+            By default the provider decides. `LiteLLM` and `OpenAIServer` say what they send for a
+            level, and `Local` ignores it.
+        stream: Whether `snapshot().partial` shows the answer as it arrives. By default it does not.
+
+            A preview is made each time that the text has grown by a tenth. It is not validated, and
+            has None for whatever has not arrived. A Pydantic model in it is an instance of a
+            subclass that instructor's `Partial` makes, so `isinstance` works, and a union takes its
+            member once the keys or the tag tell which. Previews start again after a re-ask, a retry
+            or a switch of models. A cached answer has none, and Gemini sends its answer in one
+            piece.
+        cache: A `Cache` or its path, or False for none. By default the scope's.
+        on_event: Is called with each new snapshot of the run, as by `run.subscribe`.
+    """
 
     model: Model | str | None
-    """A model or its name. By default the scope's, then that of `set_default_model`, and then
-    $AGENT_TURN_MODEL."""
     name: str | None
-    """Names the turn's span, and the turn as a tool. By default the output type's name."""
     output_tool: str
-    """The name of the tool that carries the answer. By default "answer". It may have up to 64
-    ASCII letters, digits, `_` and `-`, and must start with a letter or `_`."""
     tools: Sequence[Callable[..., object] | Tool]
-    """Typed functions, other turns or `Tool`s that the model may call before it answers. The model
-    is shown a function's name, its docstring and a schema of its parameters."""
     cwd: str | os.PathLike[str] | Folder | None
-    """A folder that the model may read and search, but not change. `Folder` says what is hidden."""
     skills: SkillsOption
-    """Folders of instructions that the model reads when it needs them. Each is a skill or a folder
-    of skills. A skill is a folder with a SKILL.md, whose YAML front matter gives a `name` of up to
-    64 characters and a `description` of up to 1,024."""
     compact: bool | int
-    """When the model's notes replace its earlier steps, or a conversation's earlier calls.
-
-    With True, the default, they do when a prompt would pass 75% of the model's context window,
-    where that is known. A number, at least 1,000, gives that size in tokens instead. Either way,
-    they also do when the provider reports an overflow. With False, an overflow raises
-    ContextOverflow."""
     max_steps: int
-    """How many replies may call tools before the model is asked for its answer. By default 20.
-    A turn takes at most `max_steps + reasks + 1` replies, apart from those that write notes."""
     reasks: int
-    """How often a wrong answer goes back to the model with what was wrong. By default 2."""
     retries: int | None
-    """How often a request is sent again after a transient error. By default 4, and a combinator
-    or workflow then also waits out an outage.
-
-    The pause starts at up to 0.5 s and doubles up to 30 s, or is the server's Retry-After where
-    that is longer. A Retry-After of over five minutes raises the error instead, unless the job is
-    waiting out an outage."""
     max_output_tokens: int | None
-    """The most that the model may write in one reply. An answer cut off there is an error. By
-    default the provider's limit applies, or one that `max_cost` sets. For Claude it must be more
-    than the thinking budget, or the turn raises UsageError."""
     timeout: float
-    """Seconds for one request or tool call, without any wait under limits. By default 300.
-    A `Run` that a tool returns is bound only by its own timeouts."""
     reasoning: Reasoning | None
-    """How much the model thinks: "off", "minimal", "low", "medium", "high" or "xhigh". By default
-    the provider decides. `LiteLLM` and `OpenAIServer` say what they send for a level, and `Local`
-    ignores it."""
     stream: bool
-    """Whether `snapshot().partial` shows the answer as it arrives. By default it does not.
-
-    A preview is made each time that the text has grown by a tenth. It is not validated, and has
-    None for whatever has not arrived. A Pydantic model in it is an instance of a subclass that
-    instructor's `Partial` makes, so `isinstance` works, and a union takes its member once the keys
-    or the tag tell which. Previews start again after a re-ask, a retry or a switch of models. A
-    cached answer has none, and Gemini sends its answer in one piece."""
     cache: CacheOption
-    """A `Cache` or its path, or False for none. By default the scope's."""
     on_event: Listener | None
-    """Is called with each new snapshot of the run, as by `run.subscribe`."""
 
 
 @dataclass(frozen=True)

@@ -171,16 +171,18 @@ class ModelBase:
     """A base class for a model that can also say what it is, what it costs and when it is ready.
 
     A subclass needs a `name` and `request`. Everything else has a default.
+
+    Attributes:
+        name: Names the model in spans, errors and cache keys.
+        provider: Names its provider in spans.
+        address: The host of its server. Models of one name, address and port share an outage.
+        port: The port of its server.
     """
 
     name: str
-    """Names the model in spans, errors and cache keys."""
     provider: str = "custom"
-    """Names its provider in spans."""
     address: str | None = None
-    """The host of its server. Models of one name, address and port share an outage."""
     port: int | None = None
-    """The port of its server."""
 
     async def request(self, request: Request) -> Reply:
         """Make one request, with no retry. Raise ProviderError if it fails."""
@@ -191,7 +193,7 @@ class ModelBase:
         return nullcontext()
 
     def price(self, input_tokens: int, output_tokens: int) -> float | None:
-        """What a request of this size costs in US dollars, or None where that is unknown."""
+        """The US dollars for a request that reads and writes so many tokens, or None if unknown."""
         return None
 
     def highest_price(self, input_tokens: int, output_tokens: int) -> float | None:
@@ -199,7 +201,10 @@ class ModelBase:
         return self.price(input_tokens, output_tokens)
 
     def output_limit(self, wanted: int) -> int:
-        """Where the turn sets no limit on output tokens: the one for a budget, or for a batch."""
+        """The limit on output tokens for a budget or a batch, where the turn sets none.
+
+        The library proposes `wanted`. Give another number if the model cannot take that one.
+        """
         return wanted
 
     def needs_room_to_think(self, reasoning: Reasoning | None) -> bool:
@@ -215,7 +220,7 @@ class ModelBase:
         return None
 
     def sees(self, media: Media) -> bool:
-        """Whether it takes this `Image` or `Pdf`. If not, the turn raises UsageError."""
+        """Whether it takes `media`, an `Image` or a `Pdf`. If not, the turn raises UsageError."""
         return True
 
     def media_tokens(self, media: Media) -> int:

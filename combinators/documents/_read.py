@@ -20,79 +20,78 @@ Paths: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 
 class ReadOptions(TypedDict, total=False):
-    """How to read files. `read`, `read_rows` and `KeywordIndex.of_folder` take these."""
+    """How to read files. `read`, `read_rows` and `KeywordIndex.of_folder` take these.
+
+    Attributes:
+        columns: Keep only these columns of a table, or these top-level fields of JSON. By default,
+            all.
+
+            A row with nothing in them is skipped, with a note. A column that does not exist is an
+            InputError.
+        header: Whether a table has a row that names its columns.
+
+            By default the first row of full width is the header, unless it is plainly data. A row
+            that holds a name given in `columns` is taken as the header.
+
+            A column with no name gets its number, from 1, and a repeated name gets its number
+            added, as in "note 3". Where a heading spans several columns and the next line names
+            each, the two lines are joined.
+        quoting: Whether quotation marks in a CSV file enclose cells, or are ordinary text.
+
+            By default they enclose cells. But two stray marks would make one cell of all the rows
+            between them, so it is an error if the lines inside a cell look like rows.
+        skip_odd_rows: Whether to leave out rows that may be totals, a note or more of the header.
+
+            By default `read_rows` raises an error that names such rows, and `read` keeps them.
+
+            Totals are called Total, Subtotal or Sum, or their figures add up the rows above. A note
+            fills only the first column. More of the header, such as units, is words above figures,
+            or dashes, right under the header. A row of averages counts as data. So does a subtotal
+            below 10 under another label, since small numbers add up by chance. Larger ones can too,
+            so now and then a row of data is taken for totals.
+        sheet: Read only this sheet of a workbook, even if it is hidden. With no workbook it is an
+            error.
+
+            By default each sheet that is not hidden is a table, and its rows have places such as
+            "sales.xlsx[May]:12". `columns` skips the sheets that lack them. `read_rows` skips a
+            sheet of one column beside a wider and longer one, as notes, and raises an error if the
+            other sheets have different columns.
+        format: The format of every file. By default, each file's suffix decides.
+
+            Standard input, and a file that you name with an unknown suffix, are read as text,
+            unless their bytes show a PDF, Word, Excel or Parquet file.
+        encoding: The encoding of every file, such as "cp1252".
+
+            By default a file must be in UTF-8, UTF-16 or UTF-32, unless it is HTML or e-mail that
+            declares its own. No other encoding is guessed, and a byte that does not fit is an
+            InputError.
+        gitignore: Whether to skip the files of a folder that git ignores. By default they are
+            skipped.
+        ocr: A model that can see, to read scanned pages and PNG, JPEG, GIF and WebP files.
+
+            It gets one request for each page, eight at a time, under the scope's cache and limits.
+            The document's source then ends with "(read by a model)" or "(partly read by a model)".
+            By default scanned pages are skipped, with a note.
+
+            A page counts as a scan if it has no text, if its fonts hide over a quarter of its
+            letters, or if pictures cover most of it and it has under 150 characters. That also
+            catches a slide with a few words on a photograph. Text that an OCR program has added to
+            a scan is read without a model.
+        on_note: Is called with each note on what was skipped and why, or on how a table was read.
+
+            By default the notes are logged as warnings, so they appear on standard error.
+    """
 
     columns: str | Sequence[str] | None
-    """Keep only these columns of a table, or these top-level fields of JSON. By default, all.
-
-    A row with nothing in them is skipped, with a note. A column that does not exist is an
-    InputError.
-    """
     header: bool | None
-    """Whether a table has a row that names its columns.
-
-    By default the first row of full width is the header, unless it is plainly data. A row that
-    holds a name given in `columns` is taken as the header.
-
-    A column with no name gets its number, from 1, and a repeated name gets its number added, as in
-    "note 3". Where a heading spans several columns and the next line names each, the two lines are
-    joined.
-    """
     quoting: bool | None
-    """Whether quotation marks in a CSV file enclose cells, or are ordinary text.
-
-    By default they enclose cells. But two stray marks would make one cell of all the rows between
-    them, so it is an error if the lines inside a cell look like rows.
-    """
     skip_odd_rows: bool | None
-    """Whether to leave out rows that may be totals, a note or more of the header.
-
-    By default `read_rows` raises an error that names such rows, and `read` keeps them.
-
-    Totals are called Total, Subtotal or Sum, or their figures add up the rows above. A note fills
-    only the first column. More of the header, such as units, is words above figures, or dashes,
-    right under the header. A row of averages counts as data. So does a subtotal below 10 under
-    another label, since small numbers add up by chance. Larger ones can too, so now and then a row
-    of data is taken for totals.
-    """
     sheet: str | None
-    """Read only this sheet of a workbook, even if it is hidden. With no workbook it is an error.
-
-    By default each sheet that is not hidden is a table, and its rows have places such as
-    "sales.xlsx[May]:12". `columns` skips the sheets that lack them. `read_rows` skips a sheet of
-    one column beside a wider and longer one, as notes, and raises an error if the other sheets have
-    different columns.
-    """
     format: Format | None
-    """The format of every file. By default, each file's suffix decides.
-
-    Standard input, and a file that you name with an unknown suffix, are read as text, unless their
-    bytes show a PDF, Word, Excel or Parquet file.
-    """
     encoding: str | None
-    """The encoding of every file, such as "cp1252".
-
-    By default a file must be in UTF-8, UTF-16 or UTF-32, unless it is HTML or e-mail that declares
-    its own. No other encoding is guessed, and a byte that does not fit is an InputError.
-    """
     gitignore: bool
-    """Whether to skip the files of a folder that git ignores. By default they are skipped."""
     ocr: Model | str | None
-    """A model that can see, to read scanned pages and PNG, JPEG, GIF and WebP files.
-
-    It gets one request for each page, eight at a time, under the scope's cache and limits. The
-    document's source then ends with "(read by a model)" or "(partly read by a model)". By default
-    scanned pages are skipped, with a note.
-
-    A page counts as a scan if it has no text, if its fonts hide over a quarter of its letters, or
-    if pictures cover most of it and it has under 150 characters. That also catches a slide with a
-    few words on a photograph. Text that an OCR program has added to a scan is read without a model.
-    """
     on_note: Callable[[str], None] | None
-    """Is called with each note on what was skipped and why, or on how a table was read.
-
-    By default the notes are logged as warnings, so they appear on standard error.
-    """
 
 
 class TableRow(dict[str, Any]):

@@ -112,7 +112,8 @@ def estimate_counts(
             Pydantic model or a dict. One with a single field needs none.
         seed: Decides the sample. With one seed, a larger sample contains a smaller one.
         on_error: With "skip", a check that fails is named in `Counts.failed`, and the intervals
-            widen to allow for any label that it might have given.
+            widen to allow for any label that it might have given. If every check fails, the first
+            error is raised.
         on_event: Called with each new `Snapshot`.
     """
     require_count("sample", sample, 1)

@@ -138,6 +138,9 @@ class FanInTable(_Table[FanInRow]):
         """The cheapest row whose retention is at least this. Raises UsageError if there is none.
 
         Where a price is unknown, the cheapest is the one with the fewest tokens.
+
+        Args:
+            min_retention: The share of the facts that must reach the result, from 0 to 1.
         """
         fix = "Give the fields rules or more room, or try another model."
         return self._cheapest("retention", lambda row: row.retention, min_retention, fix)

@@ -82,7 +82,7 @@ class KeywordIndex:
             folder: The folder to read, with its subfolders.
             k: The most passages for one query.
             language: The language of the stemmer and the stop words, or None for neither.
-            options: The options of `combinators.documents.read`.
+            options: How to read the files. See `combinators.documents.ReadOptions`.
         """
         root = Path(folder).absolute()
         if not root.is_dir():
