@@ -25,6 +25,8 @@ from agent_turn._sending.cached import request_key
 from agent_turn._sending.meter import BUDGETED_OUTPUT
 from agent_turn._sending.sender import sender_for
 from agent_turn._turn import numbered
+from agent_turn._turn.history import with_problem
+from agent_turn._turn.loop import MUST_CALL
 from agent_turn._turn.settings import TurnOptions
 from agent_turn._turn.turn import FinishingTurn
 from agent_turn.models._fallback.model import Fallback, models_of
@@ -131,7 +133,7 @@ class Member(FinishingTurn[Out]):
             progress().advance(total=1)
             timeout, retries = self._settings.timeout, self._settings.retries
             with sender_for(self.model, timeout, retries, _uncached) as sender:
-                reply = await sender.request(request)
+                reply = await self._called(sender, request)
             author = reply.replay[AUTHOR] if isinstance(self.model, Fallback) else self.model.name
             answers = self._keep(members, numbered.answers(reply, request, len(members)), author)
             if not any(answers):
@@ -145,6 +147,14 @@ class Member(FinishingTurn[Out]):
 
         operation = spans.agent(self._name, self.model, batch=len(members))
         return Run(operation, Call(ask, plan), self._settings.on_event)
+
+    async def _called(self, sender: Model, request: Request) -> Reply:
+        """A reply in text is re-asked once. It is no item's fault, so splitting would not help."""
+        reply = await sender.request(request)
+        if reply.calls or reply.finish in ("length", "content_filter") or not self._settings.reasks:
+            return reply
+        prompt = with_problem(request.prompt, reply, MUST_CALL.format(request.output_tool))
+        return await sender.request(replace(request, prompt=prompt))
 
     def _keep(
         self, members: Sequence["Member[Out]"], texts: Sequence[str | None], author: str

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 ANSWER_NOW = "No steps are left. Call only `{}` now, with the best answer that you have."
+MUST_CALL = "The answer must be a call of the `{}` tool."
 _OUT_OF_STEPS = "No tool runs after max_steps, so the reply must be a call of `{}` alone."
 
 
@@ -82,7 +83,7 @@ async def _answer(reply: Reply, output: OutputTool, accept: Callable[[Any], Awai
         raise OutputError("The model refused to answer.", reason="refused")
     answers = [call.arguments or "{}" for call in reply.calls if call.name == name]
     if not answers:
-        raise OutputError(f"The answer must be a call of the `{name}` tool.", reason="no_call")
+        raise OutputError(MUST_CALL.format(name), reason="no_call")
     try:
         value, *others = map(output.parse, answers)
         if any(other != value for other in others):

@@ -3,6 +3,7 @@
 An item is done once it has exactly one answer, and that answer is valid. The others go again in
 batches of half the size or less, until an item stands alone and is an ordinary turn with re-asks.
 
+- A reply in text, with no call, is first re-asked once for the whole batch.
 - If the reply is cut off, the items from its last answer on go again.
 - If an answer has the number 0, or has an unknown number while some item has no answer, the model
   may have shifted every answer. Then all the items go again.

@@ -54,7 +54,7 @@ REPLIES = {
     "encoded twice": (lambda a: {"answers": json.dumps(a)}, []),
     "none": (lambda a: [], HALVES),
     "not JSON": (lambda a: raw("{]"), HALVES),
-    "only text": (lambda a: Reply(text="Sorry."), HALVES),
+    "only text": (lambda a: Reply(text="Sorry."), [range(5)]),
     "filtered": (lambda a: raw(json.dumps({"answers": a}), "content_filter"), HALVES),
     "a key twice": (lambda a: raw('{"answers": [{"item": 1, "item": 2, "words": []}]}'), HALVES),
     "cut off": (lambda a: raw(json.dumps({"answers": a[:4]})[:-8], "length"), [[3, 4]]),
@@ -66,6 +66,12 @@ async def test_good_answers_are_kept_and_only_the_others_are_asked_again(change,
     with scope(model=(model := first_reply(change))):
         assert await pmap(rows(5), READ) == shouted(rows(5))
     assert model.sent[1:] == [[f"row {n}" for n in batch] for batch in again]
+
+
+async def test_without_reasks_a_batch_that_is_answered_in_text_splits():
+    with scope(model=(model := first_reply(lambda a: Reply(text="Sorry.")))):
+        assert await pmap(rows(5), extractor(READ.type, batch=5, reasks=0)) == shouted(rows(5))
+    assert model.sizes == [5, 3, 2]
 
 
 async def test_an_item_that_stays_wrong_is_told_why_and_then_named():

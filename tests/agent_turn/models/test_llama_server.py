@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 from servers import call, completion, failure, script
 
 from agent_turn import Cache, OutputError, Turn, scope
-from combinators import Sum, combiner, fold
+from combinators import Sum, combiner, extractor, fold, pmap
 
 NOTES = "Puffins are nesting. A storm kept most birds away."
 # Recorded from build f5e6915, which said this under "required" and under a named tool alike.
@@ -50,6 +50,14 @@ async def test_a_fold_works_and_only_its_first_merge_is_asked_twice(protocol, st
     assert survey == Survey(birds=42, notes=NOTES)
     assert ways(server) == ["required", "json_schema", "json_schema"]
     assert not any("tools" in body for body in server.requests[1:])
+
+
+async def test_a_batch_is_asked_again_whole_and_later_ones_only_once(protocol):
+    answers = {"answers": [{"item": n, "notes": NOTES} for n in (1, 2, 3, 4)]}
+    held = completion(content=json.dumps(answers))
+    with protocol(script(TEXT, held, held)) as server, scope(model=server.model(), concurrency=1):
+        assert await pmap(list("abcdefgh"), extractor(Notes, batch=4)) == [Notes(notes=NOTES)] * 8
+    assert ways(server) == ["required", "json_schema", "json_schema"]
 
 
 async def test_both_requests_are_counted_and_replayed(protocol, tmp_path):
