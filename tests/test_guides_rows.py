@@ -80,12 +80,13 @@ def test_each_night_counts_its_week_as_the_guide_shows(script):
         {
             "bikes: 8 tickets in the week to 2026-03-09": [103, 105, 107, 109, 111, 113, 115, 116],
             "scooters: 5 tickets in the week to 2026-03-09": [104, 106, 110, 112, 114],
-            "Ticket 108 is in no report: it has no text": [],
+            "Ticket 108 is in no report: ValueError('it has no text')": [],
         },
         3,
     )
-    shown = blocks("nightly-report", "text")
-    assert [exact_part_of(first), exact_part_of(second)] == list(map(exact_part_of, shown))
+    (reports, requests), next_night = map(exact_part_of, blocks("nightly-report", "text"))
+    assert exact_part_of(first) == (reports, requests - 1)  # The real model had one re-ask.
+    assert exact_part_of(second) == next_night
 
     again = script(program, "2026-03-09")
     assert again.splitlines()[:-1] == second.splitlines()[:-1]
@@ -94,6 +95,22 @@ def test_each_night_counts_its_week_as_the_guide_shows(script):
 
 def test_a_week_without_tickets_costs_nothing(script):
     assert script(blocks("nightly-report")[0], "2020-01-01").startswith("0 requests")
+
+
+def test_a_time_of_day_or_a_blank_product_drops_no_ticket(script):
+    rows = [(1, "2026-03-08 09:30", "bikes", "Flat tyre."), (2, "2026-03-02 23:00", None, "Late.")]
+    pd.DataFrame(rows, columns=["id", "day", "product", "text"]).to_csv(TICKETS, index=False)
+    found, _ = exact_part_of(script(blocks("nightly-report")[0]))
+    assert {line.split(":")[0]: ids for line, ids in found.items()} == {
+        "bikes": [1],
+        "unknown": [2],
+    }
+
+
+def test_a_night_on_which_every_ticket_fails_exits_with_an_error(script):
+    pd.read_csv(TICKETS).rename(columns={"text": "body"}).to_csv(TICKETS, index=False)
+    with pytest.raises(SystemExit, match="Every ticket failed"):
+        script(blocks("nightly-report")[0])
 
 
 def test_a_later_night_pays_for_a_small_part_of_a_larger_table(script):
@@ -209,7 +226,9 @@ def test_the_recipe_has_the_spans_that_the_guide_draws(script, spans):
     assert {indent(span) + span.name for span in spans()} == set(drawn.splitlines())
 
 
-def test_the_recipes_own_tests_pass():
-    guide = names_in(blocks("recipe")[0], block_with("recipe", "def test_"))
+def test_the_recipes_own_tests_pass(monkeypatch):
+    program = types.SimpleNamespace(**names_in(blocks("recipe")[0]))
+    monkeypatch.setitem(sys.modules, "duplicates", program)
+    guide = names_in(block_with("recipe", "def test_"))
     guide["test_every_report_is_in_one_group_and_the_plan_is_right"]()
     guide["test_only_reports_that_are_rated_alike_are_grouped"]()
