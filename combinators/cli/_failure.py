@@ -15,7 +15,7 @@ from combinators._crossing.user_code import loaded
 from combinators.cli._terminal import note
 
 _AS_FLAGS = {
-    "Pass model=, create the run inside scope(model=...), or": "Pass --model, or",
+    "Pass model=, use scope(model=...) or set_default_model(...), or": "Pass --model, or",
     "LiteLLM(..., prices=), or limit the run with max_requests": "--prices IN,OUT. For any model "
     "but the first, write NAME=IN,OUT",
     "Raise it, or lower max_output_tokens.": "Raise it, and run the command again.",

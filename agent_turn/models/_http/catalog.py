@@ -29,8 +29,9 @@ async def preload_litellm() -> None:
 @functools.cache
 def litellm() -> Any:
     _configure()
-    # Pydantic says this of litellm's own types, at the first stream or request to Gemini.
-    warnings.filterwarnings("ignore", r"Items? .* on TypedDict class '(ChatCompletion|_C\w*ached)")
+    # Pydantic says this of litellm's own types, at the first stream or request to some providers.
+    theirs = r"ChatCompletion|_C\w*ached|Mistral|AzureResponses"
+    warnings.filterwarnings("ignore", rf"Items? .* on TypedDict class '({theirs})")
     module: Any = load("litellm")
     module.suppress_debug_info = True  # It would print a banner to standard output on each error.
     return module
