@@ -7,6 +7,7 @@ import typer
 from pydantic import BaseModel
 
 from agent_turn import InputError, Result, UsageError
+from agent_turn._display.format import counted
 from agent_turn.extend import to_data
 from combinators import pmap
 from combinators._crossing.user_code import load
@@ -17,7 +18,6 @@ from combinators.cli._leaf import BatchOption, as_extractor
 from combinators.cli._runner import Runner
 from combinators.cli._table import show_csv, show_json_lines
 from combinators.cli._terminal import note
-from combinators.documents._reading import count
 from combinators.extend import ABSENT
 
 SOME_FAILED = 3
@@ -88,7 +88,7 @@ def extract(
         )
     readings = zip(rows, _readings(rows, result), strict=True)
     if failed := [f"{row.place}: {one.error}" for row, one in readings if one.error]:
-        note(f"{len(failed):,} of {count(len(rows), 'row')} got no fields:")
+        note(f"{len(failed):,} of {counted(len(rows), 'row')} got no fields:")
         for line in failed[:MOST_NAMED]:
             note(f"  {line}")
         if len(failed) > MOST_NAMED:

@@ -24,11 +24,11 @@ from agent_turn import (
     UsageError,
     scope,
 )
+from agent_turn._display.format import counted
 from agent_turn._run.scope import Scope, current_scope, entered
 from combinators.cli._flags import flag
 from combinators.cli._models import ModelFlags
 from combinators.cli._terminal import note, show, show_entry, show_json
-from combinators.documents._reading import count
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -265,6 +265,6 @@ def _usage(runs: Sequence[Snapshot]) -> str:
     noise = "" if snapshot.noise is None else f", noise {snapshot.noise:.3f}"
     kept = "" if snapshot.retention is None else f", retention {snapshot.retention:.0%}"
     return (
-        f"{count(usage.requests, 'request')}{cached}, {usage.input_tokens:,} tokens in, "
+        f"{counted(usage.requests, 'request')}{cached}, {usage.input_tokens:,} tokens in, "
         f"{usage.output_tokens:,} out, {cost}, {elapsed:.1f} s{drift}{noise}{kept}"
     )

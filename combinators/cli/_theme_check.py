@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 from agent_turn import Model, Plan, Run, Turn, workflow
+from agent_turn._display.format import counted
 from agent_turn.extend import resolve_model
 from combinators.cli._input import InputItem
 from combinators.cli._terminal import note, show, wrap
-from combinators.documents._reading import count
 from combinators.documents._reading.notes import some
 from combinators.laws import Counts, estimate_counts
 from combinators.recipes import Theme, Themes
@@ -66,7 +66,7 @@ def show_check(found: Checked, items: Sequence[InputItem]) -> None:
         )
     )
     if failed := [items[number].place for number in found.counts.failed]:
-        note(f"The check failed on {count(len(failed), 'item')}: {some(failed)}.")
+        note(f"The check failed on {counted(len(failed), 'item')}: {some(failed)}.")
 
 
 def as_data(found: Checked) -> object:

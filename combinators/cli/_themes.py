@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Annotated
 
 from agent_turn import InputError, Run, UsageError
+from agent_turn._display.format import counted
 from combinators import recipes
 from combinators.cli._failure import placed
 from combinators.cli._flags import flag
@@ -13,7 +14,6 @@ from combinators.cli._models import MergeFlag
 from combinators.cli._runner import Runner
 from combinators.cli._terminal import show, show_entry
 from combinators.cli._theme_check import Checked, as_data, checked, show_check
-from combinators.documents._reading import count
 
 EXAMPLES = 2
 SAMPLE = 300
@@ -91,7 +91,7 @@ def themes(
     items = reader.items(files, runner, each)
 
     def for_people(found: recipes.Themes) -> None:
-        show(f"{count(found.total, 'item')} in {count(len(found.themes), 'theme')}")
+        show(f"{counted(found.total, 'item')} in {counted(len(found.themes), 'theme')}")
         width = len(f"{found.total:,}")
         for theme in found.themes:
             figures = f"{theme.count:>{width},} {theme.count / found.total:>6.1%}  "

@@ -3,14 +3,14 @@
 from typing import Annotated, Any
 
 import typer
-from pydantic import BaseModel
 
 from agent_turn import Run, UsageError
-from combinators import Extractor, extractor, laws
+from combinators import extractor, laws
 from combinators._crossing.user_code import load
 from combinators.cli._failure import placed
 from combinators.cli._flags import flag
 from combinators.cli._input import EachOption, Reader
+from combinators.cli._leaf import is_model
 from combinators.cli._runner import Runner
 from combinators.cli._samples import read_samples
 from combinators.cli._terminal import show
@@ -109,11 +109,10 @@ def tune(
     options |= {"fan_in": _sizes("--fan-in", fan_in), "batch": _sizes("--batch", batch)}
     options["judge"] = judge and load(judge)
     tuned = load(subject)
-    is_class = isinstance(tuned, type) and issubclass(tuned, BaseModel)
-    if is_class and batch:
+    if is_model(tuned) and batch:
         tuned = extractor(tuned)
     values, places = read_samples(samples, each, reader, runner)
-    if places and is_class and not isinstance(tuned, Extractor) and isinstance(values[0], str):
+    if places and is_model(tuned) and isinstance(values[0], str):
         raise UsageError(
             f"{places[0]} is text, not a {tuned.__name__}. To try batches of such items, pass "
             "--batch 1,10,25. To try fan-ins, give parts that are ready to merge."

@@ -3,7 +3,7 @@
 from combinators.documents._formats import Format
 from combinators.documents._reading.content import Content, Each, Segment, cite
 from combinators.documents._reading.files import MAX_MEGABYTES, File
-from combinators.documents._reading.notes import count, some
+from combinators.documents._reading.notes import some
 from combinators.documents._reading.numbers import WrittenFloat, write_json
 from combinators.documents._reading.options import Reading
 from combinators.documents._reading.reader import read, read_tables, read_texts
@@ -18,7 +18,6 @@ __all__ = [
     "Segment",
     "WrittenFloat",
     "cite",
-    "count",
     "read",
     "read_tables",
     "read_texts",

@@ -5,10 +5,6 @@ from collections.abc import Callable, Sequence
 Notify = Callable[[str], None]
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
 def some(names: Sequence[str], most: int = 10) -> str:
     """As in `a, b, c and 12 more`, on one line."""
     listed = ", ".join(names[:most]).replace("\n", " ")

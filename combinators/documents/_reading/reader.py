@@ -6,10 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from agent_turn import InputError, UsageError
+from agent_turn._display.format import counted
 from combinators.documents._reading import formats
 from combinators.documents._reading.content import Content
 from combinators.documents._reading.files import File
-from combinators.documents._reading.notes import Notify, count, some
+from combinators.documents._reading.notes import Notify, some
 from combinators.documents._reading.options import Reading
 
 _EMBEDDED = re.compile(r"(?<=;base64,)[A-Za-z0-9+/]{100,}=*")
@@ -63,5 +64,5 @@ def _without_embedded(content: Content, note: Notify) -> Content:
     [whole] = content.segments
     text, number = _EMBEDDED.subn("", whole.text)
     if number:
-        note(f"{content.name}: skipped {count(number, 'embedded file')} in base64.")
+        note(f"{content.name}: skipped {counted(number, 'embedded file')} in base64.")
     return replace(content, segments=[replace(whole, value=text)])

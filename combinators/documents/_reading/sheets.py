@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 
 from agent_turn import InputError, UsageError
+from agent_turn._display.format import counted
 from combinators.documents._reading.capped import unpack
 from combinators.documents._reading.content import Content, Segment
 from combinators.documents._reading.extras import library
-from combinators.documents._reading.notes import count, some
+from combinators.documents._reading.notes import some
 from combinators.documents._reading.options import Reading
 from combinators.documents._reading.rows import SAMPLE, Row, full_width
 from combinators.documents._reading.table import read_table, unique, without_odd_rows
@@ -70,7 +71,7 @@ def read_parquet(name: str, data: bytes, how: Reading) -> list[Content]:
     ]
     if not (kept := without_odd_rows(name, rows, how, has_header=False)):
         raise InputError(f"{name} has no rows.")
-    how.note(f"{name}: {count(len(kept), 'row')}, with the columns {some(columns)}.")
+    how.note(f"{name}: {counted(len(kept), 'row')}, with the columns {some(columns)}.")
     records = [Segment(n, dict(zip(columns, values[n - 1], strict=True))) for n, _ in kept]
     return [Content(name, "rows", records)]
 

@@ -5,8 +5,9 @@ from itertools import zip_longest
 from textwrap import shorten
 
 from agent_turn import InputError, UsageError
+from agent_turn._display.format import counted
 from combinators.documents._reading.content import Segment
-from combinators.documents._reading.notes import count, some
+from combinators.documents._reading.notes import some
 from combinators.documents._reading.options import Reading
 from combinators.documents._reading.rows import SAMPLE, Row, full_width, odd_rows, signs
 
@@ -40,7 +41,7 @@ def read_table(name: str, rows: list[Row], how: Reading) -> list[Segment]:
     columns = {n: column for n, column in enumerate(unique(header.cells)) if n in used}
     if rows:
         headless, listed = " and no header" * (start is None), some(list(columns.values()))
-        how.note(f"{name}: {count(len(rows), 'row')}{headless}, with the columns {listed}.")
+        how.note(f"{name}: {counted(len(rows), 'row')}{headless}, with the columns {listed}.")
     return [
         Segment(line, {column: cells[n] if n < len(cells) else "" for n, column in columns.items()})
         for line, cells in rows
