@@ -8,13 +8,13 @@ import os
 import resource
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Annotated
 
 from pydantic import Field
 
-from agent_turn import Local, Turn
+from agent_turn import Local, OutputError, Turn
 
 TEXT = (Path(__file__).parent.parent / "examples/lighthouses.txt").read_text("utf-8")[:1000]
 
@@ -37,7 +37,7 @@ async def main(repo="HuggingFaceTB/SmolLM3-3B"):
     model = Local(repo)
     options = {"instructions": f"Answer from this text.\n\n{TEXT}", "model": model, "timeout": 1800}
     decide = Turn(str, bool, **options)
-    write = Turn(str, Annotated[str, Field(min_length=200, max_length=200)], **options)
+    write = Turn(str, Annotated[str, Field(min_length=200, max_length=200)], reasks=0, **options)
     with timed("start"):
         async with model.ready():
             pass
@@ -48,7 +48,10 @@ async def main(repo="HuggingFaceTB/SmolLM3-3B"):
         usage = await usage_of(decide("Does it name a king?"))
     print(f"  {usage.cached_tokens} of its {usage.input_tokens} tokens were not read again")
     with timed("writing") as tokens:
-        tokens.append((await usage_of(write("Retell it."))).output_tokens)
+        run = write("Retell it.")
+        with suppress(OutputError):  # The text runs past its limit, and only the speed counts.
+            await run
+        tokens.append(run.snapshot().usage.output_tokens)
     for who, name in (resource.RUSAGE_SELF, "running"), (resource.RUSAGE_CHILDREN, "quantizing"):
         peak = resource.getrusage(who).ru_maxrss / 1e6
         print(f"peak memory while {name}, with mapped files: {peak:.1f} GB")

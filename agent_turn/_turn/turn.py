@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Awaitable, Callable
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, Unpack, cast
 
@@ -20,8 +20,7 @@ from agent_turn._run.scope import current_scope, resolve_model
 from agent_turn._sending.cached import caching
 from agent_turn._sending.sender import recorded, sender_for
 from agent_turn._threads import preload
-from agent_turn._turn.cut_text import cut_text
-from agent_turn._turn.history import NOTES_GUIDE, View, with_problem
+from agent_turn._turn.history import NOTES_GUIDE, View
 from agent_turn._turn.loop import Answered, converse
 from agent_turn._turn.preview import Preview
 from agent_turn._turn.settings import Settings, TurnOptions
@@ -270,15 +269,6 @@ class FinishingTurn(Turn[object, Out]):
 
     async def _accept(self, value: object, answer: Any) -> Out:
         return self._finish(answer)
-
-    async def _converse(self, model: Model, request: Request, value: object) -> Answered[Out]:
-        """A text that was cut is asked for once more. A weak model might never do better."""
-        end = await super()._converse(model, request, value)
-        if self._settings.reasks and (problem := cut_text(end.reply, request.output_schema)):
-            prompt = with_problem(end.request.prompt, end.reply, problem)
-            with suppress(OutputError):
-                return await super()._converse(model, replace(end.request, prompt=prompt), value)
-        return end
 
 
 def agent_turn(

@@ -56,6 +56,11 @@ class Rules:
         return not (self.is_claude or self.is_gemini)
 
     @property
+    def may_cut_texts(self) -> bool:
+        # Claude's grammar knows no maxLength. Any other server may stop a text there.
+        return not self.is_claude
+
+    @property
     def takes_user_after_tool(self) -> bool:
         # Mistral's API refuses that order, as does vLLM with Mistral's tokenizer.
         return not re.search(r"(mis|mix|magis|minis|devs|codes|pix)tral", self.name, re.I)

@@ -13,6 +13,7 @@ from agent_turn.models._http.rules import Rules
 from agent_turn.models._plain import Plain
 from agent_turn.models._prompt import ToolCall
 from agent_turn.models._protocol import Reply, Request
+from agent_turn.models._schemas.limits import loosened
 from agent_turn.models._schemas.reshape import unmarked
 from agent_turn.models._schemas.restore import Schema, restore_text
 from agent_turn.models._schemas.strict import strict_format
@@ -62,13 +63,13 @@ class Wire:
             for sent in in_order(_as_written(message), may_split=splits)
         ]
         if self.as_format:
-            schema = self.plain.schema()
+            schema = self._sent(self.plain.schema())
             held = strict_format(schema) if self.rules.is_openai else {"schema": schema}
             shape = {"type": "json_schema", "json_schema": {"name": name, **held}}
             return {"messages": self.plain.chat(messages), "response_format": shape}
         if not self.rules.takes_user_after_tool:
             messages = list(_with_results_acknowledged(messages))
-        tools = [{**vars(t), "parameters": unmarked(self.schemas[t.name])} for t in request.tools]
+        tools = [{**vars(t), "parameters": self._sent(self.schemas[t.name])} for t in request.tools]
         for tool in tools:
             if not (self.rules.takes_empty_parameters or tool["parameters"].get("properties")):
                 del tool["parameters"]
@@ -79,6 +80,9 @@ class Wire:
             "tools": [{"type": "function", "function": tool} for tool in tools],
             "tool_choice": tool_choice,
         }
+
+    def _sent(self, schema: Schema) -> dict[str, Any]:
+        return unmarked(loosened(schema) if self.rules.may_cut_texts else schema)
 
     def reply(self, message: Mapping[str, Any], finish: Any) -> Reply:
         replay = dict(message)

@@ -8,6 +8,7 @@ from agent_turn._snapshot import Usage
 from agent_turn.models._local.weights import extra
 from agent_turn.models._plain import Plain
 from agent_turn.models._protocol import Reply, Request
+from agent_turn.models._schemas.limits import loosened
 from agent_turn.models._schemas.restore import Schema
 
 MAX_OUTPUT_TOKENS = 2048
@@ -63,5 +64,5 @@ def _grammar(schema: Schema) -> str:
         has_fields = node.get("type") == "object" and "properties" in node
         return {"additionalProperties": False, **node} if has_fields else node
 
-    closed = json.loads(json.dumps(dict(schema)), object_hook=close)
+    closed = json.loads(json.dumps(loosened(schema)), object_hook=close)
     return json.dumps({**closed, "x-guidance": _GUIDANCE})

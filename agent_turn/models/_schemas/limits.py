@@ -1,4 +1,4 @@
-"""Keeping the schemas of one request within what a provider can compile into a grammar."""
+"""Limits in a schema that becomes a grammar: those it cannot hold, and those it must not."""
 
 import json
 import math
@@ -10,6 +10,29 @@ from agent_turn.models._schemas.restore import Schema
 
 _CHARACTERS_PER_VALUE = 12
 _LENGTHS = ("minItems", "maxItems")
+_LEAST_SLACK = 32
+"""Characters. A text that is cut must still be too long once its white space is stripped."""
+_LONGEST_TEXT = 2000
+"""llama.cpp refuses a grammar that counts this far."""
+
+
+def loosened(schema: Schema) -> Any:
+    """The schema with room beyond each `maxLength`, and the real limit in words.
+
+    A grammar closes a text at its limit, even within a number, and the answer would validate. With
+    this one, a text that was stopped is too long, so it is asked for again. Some limit stays, since
+    a small model can repeat itself for ever.
+    """
+
+    def loosen(node: dict[str, Any]) -> dict[str, Any]:
+        if not isinstance(node.get("maxLength"), int):
+            return node
+        real = node.pop("maxLength")
+        if (loose := real + max(real // 2, _LEAST_SLACK)) < _LONGEST_TEXT:
+            node["maxLength"] = loose
+        return noted(node, f"At most {real} characters.")
+
+    return json.loads(json.dumps(schema), object_hook=loosen)
 
 
 @dataclass

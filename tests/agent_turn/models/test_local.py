@@ -51,6 +51,11 @@ async def test_answers_fit_the_schema_and_repeat_with_true_usage(weights):
     assert usage.input_tokens > usage.output_tokens > 10
 
 
+async def test_a_text_that_the_grammar_stops_is_no_answer(weights):
+    with pytest.raises(OutputError, match="at most 3 characters"):
+        await ask(Annotated[str, Field(min_length=3, max_length=3)], reasks=0)
+
+
 async def test_a_reask_extends_the_conversation(weights):
     seen = []
 

@@ -1,62 +1,96 @@
-"""A server that decodes under the schema stops a text at its max_length, where it validates."""
+"""A server that decodes under a schema stops a text at the maxLength that it was given."""
 
+import json
 from typing import Annotated
 
 import pytest
-from pydantic import BaseModel, StringConstraints
+from dialects import OPENAI, AnthropicProtocol, GeminiProtocol
+from pydantic import BaseModel, Field, StringConstraints
+from servers import OpenAIProtocol, call, completion, subschemas
 
-from agent_turn import Turn, scope
-from agent_turn.testing import ScriptedModel
-from combinators import combiner, extractor, fold
+from agent_turn import OutputError, Turn, scope
+from combinators import extractor, fold, pmap
 
-CUT = "The dock would not release the bike, and the brake "
-SHORT = "Dock and brake failed."
+LONG = "The fee that the buyer owes on signing: USD 1500000 unless the seller defaults first. " * 3
+SHORT = "USD 1500000, unless the seller defaults."
 
 
 class Note(BaseModel):
     """Merge the notes."""
 
-    text: Annotated[str, StringConstraints(strip_whitespace=True, max_length=len(CUT))]
+    text: Annotated[str, StringConstraints(strip_whitespace=True, max_length=50)]
 
 
-PARTS = [Note(text="The dock jammed."), Note(text="The brake failed.")]
+def bounds(schema):
+    return [int(part["maxLength"]) for part in subschemas(schema) if "maxLength" in part]
 
 
-def saying(*texts):
-    return ScriptedModel(*({"text": text} for text in texts))
+def cutting(protocol, *texts):
+    """A server that means to write `texts` in turn, and then the last one again."""
+
+    def respond(body):
+        held = server.format(body)
+        schema = held or server.schema(body)
+        text = texts[min(len(server.requests), len(texts)) - 1]
+        answer = {"text": text[: min(bounds(schema), default=None)]}
+        if "answers" in schema["properties"]:
+            answer = {"answers": [{"item": number, **answer} for number in (1, 2)]}
+        return (
+            completion(content=json.dumps(answer)) if held else completion(call("answer", answer))
+        )
+
+    server = protocol(respond)
+    return server
 
 
-async def test_a_merge_asks_for_a_shorter_text_and_the_cache_keeps_both_replies(tmp_path):
-    model = saying(CUT, SHORT)
-    with scope(model=model, cache=tmp_path / "cache.db"):
-        assert await fold(PARTS, Note) == Note(text=SHORT)
-        assert f"cut off at its limit of {len(CUT)}" in model.requests[1].messages[-1]["content"]
-        again = fold(PARTS, Note)
-        assert again.plan().requests == 0
-        assert await again == Note(text=SHORT)
-    assert len(model.requests) == 2
+def note(**options):
+    return Turn(str, Note, instructions="Take a note.", **options)
 
 
-async def test_an_extractor_does_too():
-    assert await extractor(Note, model=saying(CUT, SHORT))("A ticket.") == Note(text=SHORT)
+@pytest.mark.parametrize("mode", ["tools", "json_schema"])
+@pytest.mark.parametrize("protocol", [*OPENAI, GeminiProtocol])
+async def test_a_text_that_was_stopped_is_asked_for_again(protocol, mode):
+    with cutting(protocol, LONG, SHORT) as server:
+        assert await note(model=server.model(mode=mode))("A deal.") == Note(text=SHORT)
+    assert "At most 50 characters." in json.dumps(server.requests[0])
+    assert "should have at most 50 characters" in json.dumps(server.requests[1])
 
 
-@pytest.mark.parametrize("later", [[CUT], [None, None, None]], ids=["cut again", "invalid"])
-async def test_a_model_that_does_no_better_does_not_fail_the_fold(later):
-    model = saying(CUT, *later)
-    assert await fold(PARTS, combiner(Note, model=model)) == Note(text=CUT)
-    assert len(model.requests) == 1 + len(later)
+@pytest.mark.parametrize("text", [LONG, "费用是一百五十万美元" * 20, "x" * 50 + " " * 8 + LONG])
+@pytest.mark.parametrize(
+    "ask",
+    [
+        lambda: note()("A deal."),
+        lambda: note().conversation()("A deal."),
+        lambda: fold([Note(text="A fee."), Note(text="A default.")], Note),
+        lambda: extractor(Note)("A deal."),
+        lambda: pmap(["A deal.", "Another."], extractor(Note, batch=2)),
+    ],
+    ids=["turn", "conversation", "merge", "extractor", "batch"],
+)
+async def test_no_path_accepts_a_cut_text(ask, text):
+    with (
+        cutting(OpenAIProtocol, text) as server,
+        scope(model=server.model()),
+        pytest.raises(OutputError, match="at most 50 characters"),
+    ):
+        await ask()
 
 
-@pytest.mark.parametrize("text", [CUT[:-1], CUT[:-1] + ".", "f" * len(CUT)])
-async def test_a_text_that_is_shorter_or_ends_or_is_a_code_stands(text):
-    model = saying(text)
-    assert await fold(PARTS, combiner(Note, model=model)) == Note(text=text)
-    assert len(model.requests) == 1
+async def test_a_text_that_fills_its_limit_by_itself_stands():
+    with cutting(OpenAIProtocol, LONG[:50]) as server:
+        assert await extractor(Note, model=server.model())("A deal.") == Note(text=LONG[:50])
+    assert len(server.requests) == 1
 
 
-async def test_a_plain_turn_and_a_merge_without_reasks_make_one_request():
-    model = saying(CUT, CUT)
-    await Turn(str, Note, instructions="Take a note.", model=model)("A ticket.")
-    await fold(PARTS, combiner(Note, model=model, reasks=0))
-    assert len(model.requests) == 2
+@pytest.mark.parametrize(
+    ("protocol", "limit", "sent"),
+    [(OpenAIProtocol, 1200, [1800]), (OpenAIProtocol, 1500, []), (AnthropicProtocol, 50, [50])],
+)
+async def test_the_bound_is_one_that_llama_cpp_compiles_and_claude_gets_the_real_one(
+    protocol, limit, sent
+):
+    with protocol(lambda body: completion(call("answer", {"value": "Yes."}))) as server:
+        text = Annotated[str, Field(max_length=limit)]
+        await Turn(str, text, instructions="Answer.", model=server.model())("Well?")
+    assert bounds(server.schema(server.requests[0])) == sent
