@@ -70,7 +70,7 @@ def labeller(refused=frozenset()):
         answers = [{"item": int(n), "topic": topic_of(text)} for n, text in items.items()]
         return {"answers": answers} if is_batch else {"topic": topic_of(request.input)}
 
-    return FunctionModel(respond)
+    return FunctionModel(respond, identity=["labeller", sorted(refused)])
 
 
 def labelled(texts, model):

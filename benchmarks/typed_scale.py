@@ -31,6 +31,9 @@ class Note(BaseModel):
 class Instant:
     """Keeps nothing, and gives each prompt its own answer, so that no merge hits the cache."""
 
+    def identity(self):
+        return "instant"
+
     async def request(self, request):
         answer = json.dumps({"text": str(hash(request.messages[1]["content"]))})
         return Reply((ToolCall("answer", answer),), usage=Usage(input_tokens=50, output_tokens=5))

@@ -19,10 +19,8 @@ from agent_turn._errors import LimitExceeded, OutputError, ProviderError, UsageE
 from agent_turn._run.cache import Cache
 from agent_turn._run.run import progress
 from agent_turn._threads import signal
-from agent_turn.models._identity.bookkeeping import answering
-from agent_turn.models._identity.describe import UNREADABLE, describe
+from agent_turn.models._identity import OPAQUE
 from agent_turn.models._protocol import ModelBase, Reply, Request
-from agent_turn.models._single import as_given
 
 log = logging.getLogger("agent_turn")
 
@@ -64,25 +62,29 @@ def request_key(model: ModelBase, request: Request) -> bytes:
     chosen = {name: value for name, value in options.items() if value}
     parts = [model.identity(), request.messages, tools, request.output_tool, chosen]
     text = json.dumps(parts, default=_as_data)
-    if UNREADABLE in text:
-        _warn_once(model.name, re.findall(rf"{UNREADABLE} (\w+)", text)[0])
+    if OPAQUE in text:
+        _warn_once(model.name, re.findall(rf"{OPAQUE} (\w+)", text)[0])
     return hashlib.sha256(text.encode()).digest()
 
 
 def _as_data(value: object) -> object:
-    """For what an identity() returned that is not JSON. A repr can leave a setting out."""
-    is_whole = isinstance(value, PurePath | Enum | Decimal | date | bytes)
-    return repr(value) if is_whole else describe(value)
+    """For what an identity() returned that is not JSON. Most reprs can leave a setting out."""
+    if isinstance(value, PurePath | Enum | Decimal | date | bytes):
+        return repr(value)
+    raise UsageError(
+        f"A model's identity() must return JSON data, but it holds a {type(value).__name__}. "
+        "Give that object's settings in its place, or its own identity() if it is a model."
+    )
 
 
 @functools.cache
-def _warn_once(model: str, part: str) -> None:
+def _warn_once(model: str, kind: str) -> None:
     log.warning(
-        "The cache cannot tell the model %s from others like it, because of a changing or "
-        "unreadable %s in it, so a later process will not find its replies. Give its class an "
-        "identity() method that returns, as JSON data, all that decides them.",
+        "The cache cannot read the %s among the parameters of %s, so a later process will not "
+        "find its replies. Subclass the model, with an identity() method that returns, as JSON "
+        "data, all that decides them.",
+        kind,
         model,
-        part,
     )
 
 
@@ -155,17 +157,18 @@ class Cached(Generic[Outcome]):
 
     async def _lead(self, key: bytes, request: Request, shared: Future[Reply | None]) -> Outcome:
         """Send the request for everyone who asks the same. If it fails, the next one sends."""
+        row = None
         try:
-            with answering(as_given(self._model)):
-                outcome = await self._sender.request(request)
-        except BaseException:
-            del self._store.in_flight[key]
-            shared.set_result(None)
-            raise
-        self._fresh[key] = row = outcome if isinstance(outcome, Reply) else _TOO_LONG_ROW
-        self._led.append(key)
-        shared.set_result(row)
-        return outcome
+            outcome = await self._sender.request(request)
+            # If the model has changed meanwhile, nothing says which of the two answered.
+            if request_key(self._model, request) == key:
+                self._fresh[key] = row = outcome if isinstance(outcome, Reply) else _TOO_LONG_ROW
+                self._led.append(key)
+            return outcome
+        finally:
+            if row is None:
+                del self._store.in_flight[key]
+            shared.set_result(row)
 
 
 class Recorded:

@@ -1,7 +1,7 @@
 """Several turns that ask the same question, answered by one request."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias, TypeVar, Unpack
 
@@ -30,10 +30,8 @@ from agent_turn._turn.loop import MUST_CALL
 from agent_turn._turn.settings import TurnOptions
 from agent_turn._turn.turn import FinishingTurn
 from agent_turn.models._fallback.model import Fallback, models_of
-from agent_turn.models._identity.bookkeeping import answering
 from agent_turn.models._prompt import AUTHOR, Part, ToolCall, input_parts, text_of
 from agent_turn.models._protocol import Model, ModelBase, Reply, Request
-from agent_turn.models._single import as_given
 
 Out = TypeVar("Out")
 
@@ -61,10 +59,8 @@ class Room:
         return cls(model.context_window(), limit or model.output_limit(BUDGETED_OUTPUT))
 
 
-@contextmanager
-def _uncached(sender: Model, model: ModelBase) -> Iterator[Model]:
-    with answering(as_given(model)):  # What the model changes in itself changes no key.
-        yield sender
+def _uncached(sender: Model, model: ModelBase) -> nullcontext[Model]:
+    return nullcontext(sender)
 
 
 def _media_share(media: Sequence[Media]) -> float:
@@ -172,7 +168,7 @@ class Member(FinishingTurn[Out]):
             try:
                 if not (answer := member.recall()) and text:
                     answer = member._checked(text)
-                    if answer and self._cache:
+                    if answer and self._cache and key == member._key_now(author):
                         fresh[key] = text
                 answers.append(answer or None)
             except Exception as error:
@@ -180,6 +176,10 @@ class Member(FinishingTurn[Out]):
         if self._cache and fresh:
             self._cache.store.put({key: self._as_reply(text) for key, text in fresh.items()})
         return answers
+
+    def _key_now(self, label: str) -> bytes:
+        """It differs from the one in `_keys` if the model has changed since."""
+        return request_key(models_of(self.model)[label], self._request(self._prompt))
 
     def _checked(self, text: str) -> tuple[Out] | tuple[()]:
         try:

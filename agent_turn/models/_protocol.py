@@ -10,7 +10,7 @@ from agent_turn._data import undelimit
 from agent_turn._media import Media
 from agent_turn._snapshot import Usage
 from agent_turn.models._chat import ChatMessage, from_chat, to_chat, to_chat_message
-from agent_turn.models._identity.bookkeeping import settings_of
+from agent_turn.models._identity import no_identity
 from agent_turn.models._media_tokens import media_tokens
 from agent_turn.models._prompt import ModelMessage, Prompt, ToolCall, UserMessage
 from agent_turn.models._prompt_cache import Marks, PromptCache
@@ -154,13 +154,7 @@ class Reply:
 class Model(Protocol):
     """Anything that can answer a request. Retries, limits, the cache and tracing wrap it.
 
-    The cache tells such a model from others by its class's name and its attributes, with slots,
-    class attributes, closures and the objects that it holds. What the model changes in itself while
-    it answers, such as a count or a log, is left out. An attribute that cannot be read, such as an
-    HTTP client, or that holds over 5,000 values, stands for that one object. The model's replies
-    are then found only in the same process, and a logged warning says so.
-
-    To replace all of that, define `identity()`, as `ModelBase.identity` describes.
+    To be cached, it also needs an `identity()` method, as `ModelBase.identity` describes.
     """
 
     async def request(self, request: Request) -> Reply:
@@ -170,10 +164,11 @@ class Model(Protocol):
 class ModelBase:
     """A base class for a model that can also say what it is, what it costs and when it is ready.
 
-    A subclass needs a `name` and `request`. Everything else has a default.
+    A subclass needs a `name` and `request`, and `identity` if it is to be cached. Everything else
+    has a default.
 
     Attributes:
-        name: Names the model in spans, errors and cache keys.
+        name: Names the model in spans and errors.
         provider: Names its provider in spans.
         address: The host of its server. Models of one name, address and port share an outage.
         port: The port of its server.
@@ -237,14 +232,18 @@ class ModelBase:
     def identity(self) -> object:
         """JSON data with all that decides this model's replies, for cache keys.
 
-        By default these are its name and its attributes, as `Model` describes. Define this if it
-        holds something that cannot be read, such as an HTTP client.
+        Models with equal identities share their stored replies, so give the model's name, each
+        setting, and the `identity()` of any model that it wraps. Leave out secrets, and what
+        changes with every request, such as a count. Add a version, and change it with your code
+        or with the weights behind the name. It is asked for at each request, and a reply during
+        which it changed is not stored.
 
-        The cache does not see the code of your class, the constants and environment variables that
-        it reads, or new weights behind an old name. When those change, put a new version in here.
+        A subclass of a built-in model needs its own only if it overrides `request`.
+
+        Raises:
+            UsageError: Unless a subclass defines it.
         """
-        labels = {"name", "provider"} - vars(self).keys()
-        return [self.name, settings_of(self, besides=labels)]
+        raise no_identity(self)
 
 
 class ForcingRefused(Exception):

@@ -1,10 +1,10 @@
 """From one name or object to a `ModelBase`."""
 
+import inspect
 import re
 
 from agent_turn._errors import UsageError
-from agent_turn.models._identity.bookkeeping import settings_of
-from agent_turn.models._identity.describe import own_identity
+from agent_turn.models._identity import no_identity
 from agent_turn.models._protocol import Model, ModelBase, Reply, Request
 
 NO_MODEL = """\
@@ -27,11 +27,6 @@ def single_model(model: Model | str) -> ModelBase:
             'in name = "my-model", or call super().__init__() if that sets it.'
         )
     return model
-
-
-def as_given(model: ModelBase) -> Model:
-    """The user's own object."""
-    return model._model if isinstance(model, _Custom) else model
 
 
 def split_server(text: str) -> tuple[str, str | None]:
@@ -69,8 +64,11 @@ class _Custom(ModelBase):
         self._model = model
 
     def identity(self) -> object:
-        identity = own_identity(self._model)
-        return identity() if identity else settings_of(self._model)
+        # One that a wrapper's __getattr__ borrows would know nothing of the wrapper.
+        is_own = inspect.getattr_static(self._model, "identity", None) is not None
+        if is_own and callable(identity := getattr(self._model, "identity", None)):
+            return identity()
+        raise no_identity(self._model)
 
     async def request(self, request: Request) -> Reply:
         return await self._model.request(request)

@@ -11,37 +11,40 @@ from agent_turn._data import to_data
 from agent_turn._errors import UsageError
 from agent_turn._snapshot import Usage
 from agent_turn._turn import numbered
-from agent_turn.models._identity.bookkeeping import settings_of
-from agent_turn.models._identity.built_in import subclass_settings
-from agent_turn.models._identity.describe import describe
+from agent_turn.models._identity import require_declared, token_for
 from agent_turn.models._prompt import ToolCall
 from agent_turn.models._protocol import ModelBase, Reply, Request, Stream
 from agent_turn.testing._invent import Schema, invent
-
-_INHERITED = {"requests", "_respond", "_script", "_seed"}
 
 
 class FunctionModel(ModelBase):
     """A fake model that answers with a function of yours. `requests` lists what it was sent.
 
     Tokens are counted as four characters each, and cost nothing. Under `stream=True` the answer
-    arrives a token at a time. The cache knows it by the function's code and the values it uses.
+    arrives a token at a time.
 
     Args:
         respond: Takes the `Request`, and may be async. A `Reply` that it returns is sent as it
             is. Anything else is the answer, and goes through the output tool.
+        identity: JSON data by which the cache knows it, in any process. Change it when the
+            function's answers change. Without it, the cache knows it by that very function
+            object, so only this process finds its replies.
     """
 
     name = "function"
     provider = "fake"
 
-    def __init__(self, respond: Callable[[Request], object]) -> None:
+    def __init__(self, respond: Callable[[Request], object], *, identity: object = None) -> None:
         self.requests: list[Request] = []
         """Every request so far."""
         self._respond = respond
+        self._identity, self._token = identity, token_for(respond)
 
     def identity(self) -> object:
-        return [self.name, settings_of(self, besides={"requests"})]
+        if self._identity is not None:
+            return [self.name, self._identity]
+        require_declared(self)
+        return [self.name, self._token]
 
     def price(self, input_tokens: int, output_tokens: int) -> float | None:
         return 0.0
@@ -78,7 +81,8 @@ class ScriptedModel(FunctionModel):
         self._script = script
 
     def identity(self) -> object:
-        return [self.name, describe(self._script), *subclass_settings(self, _INHERITED)]
+        require_declared(self)
+        return [self.name, _written(self._script)]
 
     def _next(self, request: Request) -> object:
         if len(self.requests) > len(self._script):
@@ -105,7 +109,8 @@ class RandomModel(FunctionModel):
         self._seed = seed
 
     def identity(self) -> object:
-        return [self.name, self._seed, *subclass_settings(self, _INHERITED)]
+        require_declared(self)
+        return [self.name, self._seed]
 
     def _invent(self, request: Request) -> Reply:
         rng = random.Random(f"{self._seed} {request.rerun} {request.messages}")
@@ -114,6 +119,17 @@ class RandomModel(FunctionModel):
         else:
             arguments = json.dumps(invent(request.output_schema, rng))
         return Reply((ToolCall(request.output_tool, arguments),), finish="tool_calls")
+
+
+def _written(step: object) -> object:
+    """A script, or a part of one, as JSON data. Stored keys depend on this form."""
+    if isinstance(step, str | int | float | BaseException | None):
+        return repr(step)
+    if isinstance(step, list | tuple):
+        return list(map(_written, step))
+    if isinstance(step, dict):
+        return {"keys": _written(list(step)), "values": _written(list(step.values()))}
+    return [type(step).__name__, to_data(step)]
 
 
 def _invent_batch(schema: Schema, count: int, rng: random.Random) -> object:

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 from agent_turn import Fallback, LiteLLM, Model, OpenAIServer, UsageError
 from agent_turn._run.scope import turn_defaults
-from agent_turn.models._identity.built_in import provider_of
+from agent_turn.models._identity import provider_of
 from agent_turn.models._protocol import Reasoning
 from agent_turn.models._resolve import names_in
 from agent_turn.models._single import split_server

@@ -1,7 +1,6 @@
 """A fold, checked and encoded for workers."""
 
 import hashlib
-from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -29,6 +28,15 @@ def describe_model(model: ModelBase) -> tuple[str, str]:
     return model.name, fingerprint(model.identity())
 
 
+def _required_model(chosen: object) -> str | None:
+    """What the workers' model must match. With none named here, their own serves."""
+    try:
+        model = resolve_model()
+    except UsageError:
+        return None
+    return model.name if isinstance(chosen, str | None) else describe_model(model)[1]
+
+
 class Submission:
     def __init__(
         self, folding: Folding, combine: str, leaf: str | None, name: str, unit: int
@@ -45,10 +53,7 @@ class Submission:
             )
         self.name, self.jobs = name, JobsFile.named_in(combine, leaf)
         self.folding, self._unit, self._source = folding, unit, self.jobs.source_hash()
-        self._model, kind = None, type(folding.items[0])
-        with suppress(UsageError):  # With none named here, the workers' own model serves.
-            by_name, whole = describe_model(resolve_model())
-            self._model = by_name if isinstance(model, str | None) else whole
+        self._model, kind = _required_model(model), type(folding.items[0])
         self._names = Names(
             combine=combine.rpartition(":")[2],
             leaf=leaf and leaf.rpartition(":")[2],

@@ -151,7 +151,8 @@ class Worker:
         if job.model and job.model not in describe_model(resolve_model()):
             raise UsageError(
                 f"The fold's model is not that of worker {self.name}, or has other settings. Start "
-                "the workers with the same --model, or give the combiner its model= in the file."
+                "the workers with the same --model, or give the combiner its model= in the file. "
+                "A FunctionModel matches only by its identity=."
             )
 
     async def _fold(self, unit: Unit) -> Node[str]:

@@ -206,6 +206,9 @@ async def test_a_model_that_counts_its_requests_keeps_its_cache_keys(tmp_path):
     class Counting:
         calls = 0
 
+        def identity(self):
+            return "counting"
+
         async def request(self, request):
             self.calls += 1
             arguments = json.dumps(answer_each(request, shout))

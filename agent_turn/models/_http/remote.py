@@ -25,17 +25,13 @@ from agent_turn.models._http.habits import habits_of
 from agent_turn.models._http.rejected import rejected_reply
 from agent_turn.models._http.rules import Rules
 from agent_turn.models._http.wire import Completion, Wire
-from agent_turn.models._identity.built_in import public, subclass_settings
-from agent_turn.models._identity.credentials import secrets
+from agent_turn.models._identity import public, require_declared, secrets
 from agent_turn.models._protocol import ForcingRefused, ModelBase, Reasoning, Reply, Request
 
 Mode = Literal["tools", "json_schema"]
 
 _OURS = {"model", "messages", "tools", "tool_choice", "response_format", "stream", "n"}
 _OURS |= {"stream_options", "max_retries", "num_retries", "retry_policy", "timeout", "logger_fn"}
-_INHERITED = {"name", "mode", "provider", "address", "_api_key", "_prices", "_window", "_params"}
-_INHERITED |= {"_public", "_rules", "_route", "_api_base", "_public_url", "_url", "_headers"}
-_INHERITED |= {"_sees", "_marks_prompts"}
 
 
 class Remote(ModelBase):
@@ -88,8 +84,8 @@ class Remote(ModelBase):
         return None
 
     def identity(self) -> object:
-        added = subclass_settings(self, _INHERITED)
-        return [self.name, self._base(), self.mode, self._public, *added]
+        require_declared(self)
+        return [self.name, self._base(), self.mode, self._public]
 
     def price(self, input_tokens: int, output_tokens: int) -> float | None:
         if self._prices is None or self._unbounded_option():

@@ -12,7 +12,7 @@ from agent_turn.models._http.catalog import litellm, preload_litellm, without_ap
 from agent_turn.models._http.prices import Tariff, dearest, tariffs, unbounded_option
 from agent_turn.models._http.remote import Mode, Remote
 from agent_turn.models._http.wire import Completion, Wire
-from agent_turn.models._identity.built_in import (
+from agent_turn.models._identity import (
     ambient_base,
     ambient_settings,
     provider_of,

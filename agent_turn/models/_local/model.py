@@ -9,7 +9,7 @@ from typing import Literal
 
 from agent_turn._errors import ContextOverflow, ProviderError, UsageError
 from agent_turn._media import Media
-from agent_turn.models._identity.built_in import subclass_settings
+from agent_turn.models._identity import require_declared
 from agent_turn.models._local.decoding import MAX_OUTPUT_TOKENS
 from agent_turn.models._local.engine import engine_for
 from agent_turn.models._local.weights import cause, files, hub
@@ -80,10 +80,10 @@ class Local(ModelBase):
 
         A file is known by its size and time. New weights in a repository are not noticed.
         """
+        require_declared(self)
         chosen = [{"bits": self._bits}] if self._bits else []
-        added = subclass_settings(self, {"name", "temperature", "_bits", "_source"})
         found = files(self._source)
-        return [self.provider, str(self._source), float(self.temperature), *chosen, *found, *added]
+        return [self.provider, str(self._source), float(self.temperature), *chosen, *found]
 
     def price(self, input_tokens: int, output_tokens: int) -> float:
         return 0.0

@@ -11,7 +11,7 @@ from agent_turn._threads import preload
 from agent_turn.models._http.prices import unbounded_option
 from agent_turn.models._http.remote import Mode, Remote
 from agent_turn.models._http.wire import Completion, Wire
-from agent_turn.models._identity.built_in import public_url
+from agent_turn.models._identity import public_url
 from agent_turn.models._protocol import Reasoning
 
 _SDK = "agent_turn.models._openai.sdk"

@@ -1,18 +1,13 @@
 """The cache never gives one model's answer for another, and still finds a model's own."""
 
 import asyncio
-import dataclasses
-import functools
 import json
-import logging
-import socket
-import threading
-from types import SimpleNamespace
 
-import pydantic
 import pytest
+from batch_models import Words, answer_each, shout
 
 from agent_turn import (
+    Fallback,
     LiteLLM,
     Local,
     ModelBase,
@@ -26,8 +21,8 @@ from agent_turn import (
 from agent_turn._run.scope import resolve_model
 from agent_turn._sending import cached
 from agent_turn.models._local.engine import engine_for
-from agent_turn.testing import FunctionModel
-from combinators import pmap
+from agent_turn.testing import FunctionModel, RandomModel, ScriptedModel
+from combinators import extractor, pmap
 
 echo = Turn(str, str, instructions="Echo.")
 URL = "http://127.0.0.1:9/v1"
@@ -37,64 +32,78 @@ def saying(word):
     return Reply((ToolCall("answer", json.dumps({"value": word})),))
 
 
-class Says:
-    def __init__(self, word):
-        self.word = word
+class Undeclared:
+    def __init__(self, word="word"):
+        self.word, self.calls = word, 0
 
     async def request(self, request):
+        self.calls += 1
         return saying(self.word)
+
+
+class Says(Undeclared):
+    def identity(self):
+        return ["says", self.word]
 
 
 class Logged:
     def __init__(self, inner):
-        self.inner, self.log, self.calls, self.seconds = inner, [], 0, 0.0
-        self.lock, self.logger = threading.Lock(), logging.getLogger("mine")
+        self.inner = inner
+
+    def identity(self):
+        return ["logged", self.inner.identity()]
 
     async def request(self, request):
-        self.log.append(request)
-        self.calls += 1
-        await asyncio.sleep(0)
-        self.seconds += 0.5
         return await self.inner.request(request)
 
 
-class Delegating(Says):
+class Borrowing(Undeclared):
     def __getattr__(self, name):
-        return getattr(LiteLLM("openai/m", api_base=URL), name)
+        return getattr(RandomModel(), name)
 
 
-class First:
-    def __init__(self, models):
-        self.models = models
-
-    async def request(self, request):
-        return await self.models[0].request(request)
+class Named(Undeclared, ModelBase):
+    name = "named"
 
 
-class Slotted:
-    __slots__ = ("word",)
-    __init__, request = Says.__init__, Says.request
+def subclass(parent, *args, method="request", **options):
+    return type("Mine", (parent,), {method: Undeclared.request})(*args, **options)
 
 
-@dataclasses.dataclass(slots=True)
-class Data:
-    word: list
-    request = Says.request
+UNDECLARED = {
+    "plain": Undeclared,
+    "a ModelBase": Named,
+    "a wrapper that borrows": Borrowing,
+    "in a wrapper": lambda: Logged(subclass(LiteLLM, "openai/m", api_base=URL)),
+    "second in a Fallback": lambda: Fallback(RandomModel(), Undeclared()),
+    "LiteLLM": lambda: subclass(LiteLLM, "openai/m", api_base=URL),
+    "OpenAIServer": lambda: subclass(OpenAIServer, "m", base_url=URL),
+    "a private method": lambda: subclass(OpenAIServer, "m", base_url=URL, method="_send"),
+    "Local": lambda: subclass(Local, "owner/name"),
+    "FunctionModel": lambda: subclass(FunctionModel, str),
+    "ScriptedModel": lambda: subclass(ScriptedModel),
+    "RandomModel": lambda: subclass(RandomModel),
+}
 
 
-class Typed(pydantic.BaseModel):
-    word: list[str]
+@pytest.mark.parametrize("kind", UNDECLARED)
+async def test_a_model_of_your_own_is_not_cached_without_an_identity(kind, tmp_path):
+    with scope(model=UNDECLARED[kind](), cache=tmp_path / "cache.db"):
+        for run in pmap(["a"], echo, on_error="skip"), pmap(["a", "b"], extractor(Words, batch=2)):
+            with pytest.raises(UsageError, match=r"def identity\(self\)"):
+                await run
+            assert run.snapshot().usage.requests == 0
 
-    async def request(self, request): ...
+
+async def test_without_a_cache_it_needs_none():
+    with scope(model=Undeclared()):
+        assert await echo("a") == "word"
 
 
-class Hidden(pydantic.BaseModel):
-    _word: str = ""
-
-    def model_post_init(self, context):
-        self._word = context
-
-    async def request(self, request): ...
+async def test_an_identity_that_is_not_data_is_refused(tmp_path):
+    refused = pytest.raises(UsageError, match="JSON data, but it holds a Client")
+    with scope(model=Says(Client()), cache=tmp_path / "cache.db"), refused:
+        await echo("a")
 
 
 class Prefixed(LiteLLM):
@@ -102,54 +111,36 @@ class Prefixed(LiteLLM):
         super().__init__("openai/m", api_base=URL)
         self.prefix = prefix
 
+    def identity(self):
+        return [super().identity(), self.prefix]
 
-class Setting:
-    def __init__(self, value):
-        self.value = value
-
-
-def by_class(given):
-    class Mine(ModelBase):
-        name, word = "mine", given
-
-    return Mine()
+    async def request(self, request): ...
 
 
-def by_closure(word):
-    class Mine:
-        async def request(self, request):
-            return saying(word)
+class Blind(OpenAIServer):
+    def __init__(self, name):
+        super().__init__(name, base_url=URL)
 
-    return Mine()
-
-
-def remote(word):
-    return LiteLLM("openai/m", api_base=URL, stop=[word])
+    def sees(self, media):
+        return False
 
 
+class Client:
+    pass
+
+
+FUNCTIONS = {"a": lambda _: "a", "b": lambda _: "b"}
+CLIENTS = {"a": Client(), "b": Client()}
 MAKERS = {
     "wrapper": lambda w: Logged(Says(w)),
-    "wrapper of ours": lambda w: Logged(remote(w)),
-    "wrapper that delegates": Delegating,
-    "list": lambda w: First([remote(w)]),
-    "tuple": lambda w: First((remote(w),)),
-    "dict": lambda w: First({0: remote(w)}),
-    "set": lambda w: Says({w, "z"}),
-    "object": lambda w: Says(Setting(w)),
-    "slots": Slotted,
-    "dataclass": lambda w: Data([w]),
-    "pydantic": lambda w: Typed(word=[w]),
-    "private": lambda w: Hidden.model_validate({}, context=w),
-    "class attribute": by_class,
-    "method's closure": by_closure,
-    "closure": lambda w: SimpleNamespace(request=lambda request: w),
-    "partial": lambda w: SimpleNamespace(request=functools.partial(print, w)),
-    "function": lambda w: FunctionModel(lambda request: w),
-    "default": lambda w: FunctionModel(lambda request, w=w: w),
-    "one line": lambda w: FunctionModel({"a": lambda _: "a", "b": lambda _: "b"}[w]),
-    "bound method": lambda w: FunctionModel(Says(w).request),
+    "wrapper of ours": lambda w: Logged(LiteLLM("openai/m", api_base=URL, stop=[w])),
+    "function": lambda w: FunctionModel(FUNCTIONS[w]),
+    "declared function": lambda w: FunctionModel(lambda request: w, identity=w),
+    "script": lambda w: ScriptedModel({"api_key": w}),
+    "script of replies": lambda w: ScriptedModel(ValueError(), saying(w)),
     "subclass": Prefixed,
-    "object in params": lambda w: LiteLLM("openai/m", api_base=URL, client=Setting(w)),
+    "subclass with only hooks": Blind,
+    "object in params": lambda w: LiteLLM("openai/m", api_base=URL, client=CLIENTS[w]),
     "provider": lambda w: OpenAIServer("m", base_url=URL, extra_headers={"x-portkey-provider": w}),
     "virtual key": lambda w: LiteLLM("openai/m", headers={"x-portkey-virtual-key": w}),
     "query": lambda w: OpenAIServer("m", base_url=f"{URL}?design={w}"),
@@ -176,63 +167,64 @@ def test_a_new_key_changes_nothing_and_what_may_be_one_is_not_shown():
     assert "hush" not in identity(wrapped("hush-1"))
 
 
-def test_plain_models_keep_the_identity_under_which_their_replies_are_stored():
-    class Named(ModelBase):
-        name, provider = "named", "mine"
-
-    model = Says({"stop": ["a"], "n": (1, None)})
-    model.log, model.lock = [], threading.Lock()
-    assert json.loads(identity(model)) == ["Says", {"word": "{'stop': ['a'], 'n': (1, None)}"}]
-    assert Named().identity() == ["named", [Named.__qualname__, {}]]
+def test_our_models_keep_the_identity_under_which_their_replies_are_stored():
     assert Local("owner/name").identity() == ["mistralrs", "owner/name", 0.0]
+    assert RandomModel(3).identity() == ["random", 3]
+    script = ["'a'", {"keys": ["'n'"], "values": [["1", "None"]]}]
+    assert ScriptedModel("a", {"n": [1, None]}).identity() == ["scripted", script]
 
 
-async def test_a_model_that_keeps_a_log_resumes(tmp_path, caplog):
-    items = [str(n) for n in range(300)]
-    first, later = Logged(Says("cheap")), Logged(Says("cheap"))
-    with scope(cache=tmp_path / "cache.db"):
-        with scope(model=first):
-            await pmap(items[:280], echo)
-            for item in items[275:290]:
-                await echo(item)
-        with scope(model=later):
-            await pmap(items, echo)
-            later.inner.word = "strong"
-            assert await echo("0") == "strong"
-    assert (first.calls, later.calls, caplog.messages) == (290, 11, [])
+def test_a_function_that_takes_the_address_of_a_freed_one_is_another_model():
+    assert len({identity(FunctionModel(lambda request: "a")) for _ in range(50)}) == 50
 
 
-async def test_a_setting_that_is_changed_during_a_request_counts(tmp_path):
-    sent, go = asyncio.Event(), asyncio.Event()
+async def test_a_changed_setting_is_another_model(tmp_path):
+    with scope(model=(model := Says("cheap")), cache=tmp_path / "cache.db"):
+        assert [await echo("a"), await echo("a")] == ["cheap", "cheap"]
+        model.word = "strong"
+        assert await echo("a") == "strong"
+    assert model.calls == 2
 
-    class Slow(Says):
+
+@pytest.mark.parametrize("batch", [1, 2])
+async def test_a_backups_reply_is_not_stored_as_the_first_models(tmp_path, batch):
+    class Switching(FunctionModel):
+        current = "first"
+
+        def identity(self):
+            return self.current
+
         async def request(self, request):
-            if request.input == "slow":
-                sent.set()
-                await go.wait()
+            await asyncio.sleep(0)
+            self.current = "backup"
             return await super().request(request)
 
-    with scope(model=(model := Slow("old")), cache=tmp_path / "cache.db"):
-        await echo("a")
-        slow = echo("slow").start()
-        await sent.wait()
-        model.word = "new"
-        assert await echo("a") == "new"
-        go.set()
-        await slow
+    for _ in range(2):
+        model = Switching(lambda request: answer_each(request, shout))
+        with scope(model=model, cache=tmp_path / "cache.db"):
+            await pmap(["a", "b"][:batch], extractor(Words, batch=batch))
+        assert len(model.requests) == 1
 
 
-async def test_what_cannot_be_read_hits_only_itself_and_says_so(tmp_path, caplog):
+async def test_a_parameter_that_is_not_data_hits_only_itself_and_says_so(tmp_path, caplog):
+    class Offline(LiteLLM):
+        def identity(self):
+            return super().identity()
+
+        def ready(self):
+            return ModelBase.ready(self)
+
+        async def request(self, request):
+            return saying("word")
+
     cached._warn_once.cache_clear()
     hits = []
-    with socket.socket() as one, socket.socket() as other, scope(cache=tmp_path / "cache.db"):
-        for connection in (one, one, other):
-            model = Says("word")
-            model.connection = connection
-            with scope(model=model):
-                hits.append((await echo("a").result()).telemetry.cache_hits)
+    for name in "aab":
+        model = Offline("openai/m", api_base=URL, client=CLIENTS[name])
+        with scope(model=model, cache=tmp_path / "cache.db"):
+            hits.append((await echo("a").result()).telemetry.cache_hits)
     assert hits == [0, 1, 0]
-    assert ["identity()" in message for message in caplog.messages] == [True]
+    assert ["the Client among" in message for message in caplog.messages] == [True]
 
 
 def test_new_weights_in_a_folder_are_another_model(tmp_path):

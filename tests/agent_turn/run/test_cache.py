@@ -88,6 +88,9 @@ async def test_two_models_of_your_own_do_not_share_answers(path):
         def __init__(self, size):
             self.size = size
 
+        def identity(self):
+            return self.size
+
         async def request(self, request):
             return Reply((ToolCall("answer", f'{{"value": "{self.size}"}}'),))
 

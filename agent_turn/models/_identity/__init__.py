@@ -1,1 +1,0 @@
-"""What tells one model from another, for the cache's keys."""
