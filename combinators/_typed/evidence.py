@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 from types import UnionType
 from typing import Annotated, Any, TypeAlias, Union, get_origin
 
@@ -16,7 +17,6 @@ from combinators._typed.exact import is_sequence
 from combinators._typed.questions import Question
 from combinators.documents._chunk import cited_sentences
 from combinators.documents._document import Citation, Document, Excerpt, as_excerpt, context_of
-from combinators.documents._lines import one_line
 from combinators.documents._rows import lines_of
 
 GUIDE = (
@@ -54,6 +54,9 @@ Cited: TypeAlias = Annotated[list[Citation], rules.Distinct(), Cites()]
 An `extractor` fills it: the model names sentences by number, and code copies them. It must name at
 least one, unless the field has a default or may be None, or the item has no text. A number that was
 not shown is a re-ask. A merge unites the citations of its parts, and shows none to the model.
+
+The model sees the item's own characters, white space included. Code, diffs and logs are cited by
+line, with the line's indent.
 
 It may stand in nested models, lists and dicts, but not in a dataclass, a recursive class or a union
 other than `| None`. A `Turn` and an `expander` refuse it, because the model would write the quotes
@@ -134,11 +137,12 @@ class Numbered:
         return [self.sentences[number - 1] for number in sorted(set(numbers))]
 
     def _text(self, excerpt: Excerpt, label: str = "") -> dict[int, str]:
-        """Each sentence is on one line, so that wrapping the text anew changes no request."""
-        shown = {}
-        for sentence in cited_sentences(excerpt):
+        """Each sentence with the white space after it, so that together they are the whole text."""
+        shown, sentences = {}, cited_sentences(excerpt)
+        cuts = [0, *(one.start - excerpt.start for one in sentences[1:]), len(excerpt.text)]
+        for sentence, (start, end) in zip(sentences, pairwise(cuts), strict=False):
             number = self._numbers.setdefault(sentence, len(self._numbers) + 1)
-            shown[number], label = label + one_line(sentence.quote), ""
+            shown[number], label = label + excerpt.text[start:end], ""
         return shown
 
     def _row(self, row: object, source: str | None) -> dict[int, str]:

@@ -17,6 +17,7 @@ from combinators.documents._document import (
     check_documents,
 )
 from combinators.documents._language import false_stops, is_foreign
+from combinators.documents._lines import code_in
 
 CHUNK_SIZE = 3000
 LONGEST_SENTENCE = 1000
@@ -25,6 +26,7 @@ LONGEST_SENTENCE = 1000
 Range = tuple[int, int]
 
 _TRIMMED = re.compile(r"\S(?:.*\S)?", re.DOTALL)
+_LINE = re.compile(r"^.*\S", re.MULTILINE)
 _UNSPACED = re.compile(r"(\S{500}\w)\w")
 _PARAGRAPH = re.compile(r"\S.*(?:\n[^\S\n]*\S.*)*")
 _MARKS = re.compile(r"""["“”„«»()\[\]]|\B['\u2018\u2019]|['\u2018\u2019]\B""")
@@ -42,8 +44,8 @@ def chunk(document: Document | str, size: int = CHUNK_SIZE) -> list[Span]:
     """Cut a long text into spans that each fit a prompt, in order.
 
     Every character but white space is in exactly one span. A span ends between paragraphs where
-    it can, else between sentences, and inside a sentence only if that is very long. The cuts
-    depend on the text around them, so after an edit most chunks are the same and stay cached.
+    it can, else between sentences or lines of code, and inside one only if that is very long. The
+    cuts depend on the text around them, so after an edit most chunks are the same and stay cached.
 
         texts = [document.quote(span) for span in chunk(document)]
 
@@ -115,12 +117,32 @@ def sentences(text: str) -> list[Range]:
     sentence. Nothing ends between quotation marks or brackets, unless the sentence would pass
     LONGEST_SENTENCE. One that is still longer is cut at line ends, then between words, then
     anywhere.
+
+    In code, a diff or a log, each line counts as a sentence, and keeps its indent.
     """
     return list(_sentences(text, LONGEST_SENTENCE))
 
 
 def _sentences(text: str, longest: int) -> Iterator[Range]:
     word = re.compile(rf"\S{{1,{longest}}}")
+    for start, end in _lines_and_sentences(text):
+        if end - start <= longest:
+            yield start, end
+        else:
+            words = [match.span() for match in word.finditer(text, start, end)]
+            yield from ((run[0][0], run[-1][1]) for run in _pack(text, words, longest))
+
+
+def _lines_and_sentences(text: str) -> Iterator[Range]:
+    done = 0
+    for start, end in [*code_in(text), (len(text), len(text))]:
+        if (prose := text[done:start]).strip():
+            yield from ((done + first, done + last) for first, last in _of_prose(prose))
+        yield from (line.span() for line in _LINE.finditer(text, start, end))
+        done = end
+
+
+def _of_prose(text: str) -> Iterator[Range]:
     # sentencex takes quadratic time over text with no spaces, such as Chinese. Offsets are kept.
     spaced = _UNSPACED.sub(r"\1 ", text)
     ends = _ends(spaced)
@@ -128,12 +150,7 @@ def _sentences(text: str, longest: int) -> Iterator[Range]:
         if end - start > LONGEST_SENTENCE:
             ends += [start + inner for inner in _ends_inside_marks(spaced[start:end])]
     for start, end in pairwise([0, *sorted(ends), len(text)]):
-        for sentence in _TRIMMED.finditer(text, start, end):
-            if len(sentence[0]) <= longest:
-                yield sentence.span()
-            else:
-                words = [match.span() for match in word.finditer(text, start, end)]
-                yield from ((run[0][0], run[-1][1]) for run in _pack(text, words, longest))
+        yield from (sentence.span() for sentence in _TRIMMED.finditer(text, start, end))
 
 
 def _ends(text: str) -> list[int]:

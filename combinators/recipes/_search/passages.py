@@ -6,7 +6,6 @@ from pydantic import BaseModel, Field
 
 from combinators.documents._chunk import excerpts
 from combinators.documents._document import Document, Excerpt, Span
-from combinators.documents._lines import one_line
 from combinators.recipes._shared import batches as _batches
 
 BATCH_CHARACTERS = 8000
@@ -19,7 +18,7 @@ class Passage(BaseModel):
     span: Span = Field(exclude=True)
     quote: str = Field(exclude=True)
     words: str
-    """The quote on one line, as a prompt shows it, after its heading and its table's header."""
+    """The quote as a prompt shows it, after its heading and its table's header."""
 
 
 def batches(documents: Sequence[Document], size: int) -> list[Sequence[Passage]]:
@@ -33,5 +32,5 @@ def batches(documents: Sequence[Document], size: int) -> list[Sequence[Passage]]
 def _passage(excerpt: Excerpt) -> Passage:
     span = Span(source=excerpt.source, start=excerpt.start, end=excerpt.start + len(excerpt.text))
     heading = excerpt.heading and f"[{excerpt.heading}]"
-    words = one_line(f"{heading} {excerpt.table_header} {excerpt.text}")
+    words = " ".join(filter(None, [heading, excerpt.table_header, excerpt.text]))
     return Passage(span=span, quote=excerpt.text, words=words)

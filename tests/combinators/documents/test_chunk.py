@@ -18,7 +18,7 @@ def pieces(text, **options):
 def test_chunks_are_bounded_and_hold_every_visible_character_once(text, size):
     spans, found = chunk(text, size), pieces(text, size=size)
     assert all(a.end <= b.start for a, b in pairwise(spans))
-    assert all(0 < len(piece) <= size and piece == piece.strip() for piece in found)
+    assert all(0 < len(piece) <= size and piece == piece.rstrip() for piece in found)
     assert "".join("".join(found).split()) == "".join(text.split())
 
 

@@ -34,6 +34,17 @@ class Note(BaseModel):
         ("# Rent\n\n```sh\n# a comment\n\nNot one\n\n```\n\n", "Rent"),
         ("# Rent\n\nA short sentence.\n\n- A bullet\n\n12\n\nA line that\nWraps\n\n", "Rent"),
         ("#hashtag\n\n", ""),
+        ("# Termination\n\nBy the Legal Team\n\n", "Termination"),
+        ("Termination\n===\n\nSome text.\n\n4. RENT\n\n", "Termination"),
+        ("By the Legal Team\n\n17 March 2024\n\nPage 3\n\n", ""),
+        (
+            "PUBLIUS\n\nFEDERALIST No. 2\n\nOn Force\n\nFor the Journal.\n\nJAY\n\n",
+            "FEDERALIST No. 2",
+        ),
+        (f"Chapter IV\n\n{BODY * 6}\n\nSchedule of Payments\n\n", ""),
+        ("Bring these.\n\n1. The keys\n\n2. The deposit\n\n", ""),
+        ("import os\n# Find the rent\nrent = os.getenv('RENT')\n\n", ""),
+        ("# Copyright the authors\n# All rights reserved\n\n", ""),
     ],
 )
 def test_the_nearest_heading_and_the_sentence_before(opening, heading, newline):

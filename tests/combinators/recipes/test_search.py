@@ -56,7 +56,7 @@ async def test_every_passage_is_seen_once_and_none_need_match():
     assert await search(documents, "gold", model=model) == []
     seen = [text for request in model.requests for text in request.input["passages"].values()]
     passages = [text[span.start : span.end] for text in documents for span in chunk(text, 500)]
-    assert sorted(seen) == sorted(" ".join(passage.split()) for passage in passages)
+    assert sorted(seen) == sorted(passages)
     assert len(model.requests) < len(passages) / 5
     assert all(request.input["query"] == "gold" for request in model.requests)
 

@@ -83,7 +83,7 @@ async def test_the_model_sees_numbered_sentences_and_no_place():
     excerpt = Excerpt(text="It rains.  It\npours. It stops.", source="diary.txt", start=7000)
     risk = await extractor(Risk, model=(model := citing(3, 2, 3)))(excerpt)
     assert model.requests[0].input == {
-        "sentences": {"1": "It rains.", "2": "It pours.", "3": "It stops."}
+        "sentences": {"1": "It rains.  ", "2": "It\npours. ", "3": "It stops."}
     }
     assert risk.evidence == [
         Citation(source="diary.txt", start=7011, end=7020, quote="It\npours."),
@@ -121,7 +121,7 @@ class Ticket(BaseModel):
 async def test_a_row_is_cited_by_its_values_and_its_hidden_fields_stay_hidden():
     ticket = Ticket(id=7, body='My "card" is lost.\nHelp me.')
     risk = await extractor(Risk, model=(model := citing(1, 2, 3, 4)))(ticket)
-    shown = ["id: 7", 'body: My "card" is lost.', "Help me.", "token: **********"]
+    shown = ["id: 7", 'body: My "card" is lost.\n', "Help me.", "token: **********"]
     assert list(model.requests[0].input["sentences"].values()) == shown
     assert [one.quote for one in risk.evidence][:3] == ["7", 'My "card" is lost.', "Help me."]
     assert Document.of(ticket) == Document.of(ticket.model_copy(update={"owner": "Trent"}))
