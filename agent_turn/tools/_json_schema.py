@@ -12,6 +12,9 @@ from referencing import Registry
 from referencing.exceptions import Unresolvable
 from referencing.jsonschema import DRAFT202012
 
+from agent_turn.models._schemas.reshape import noted
+
+BRANCHES = ("allOf", "anyOf", "oneOf")
 _NOT_SHOWN = ("$schema", "$id", "$defs", "definitions")
 _DATA = ("const", "default", "enum", "examples")
 """Keywords that hold data, in which a key called $ref is no reference."""
@@ -34,8 +37,8 @@ def portable(schema: Mapping[str, Any], *, strict: bool) -> dict[str, Any]:
     """The schema in the form that Pydantic writes, which is the one that the transports know.
 
     Every reference leads to an entry of `$defs` at the root, and the root has `properties`, which
-    OpenAI insists on. A reference that leads out of the schema or nowhere raises ValueError if
-    `strict`, and otherwise allows any value.
+    OpenAI insists on, and no branches. A reference that leads out of the schema or nowhere raises
+    ValueError if `strict`, and otherwise allows any value.
     """
     root = _root(schema)
     resolver = Registry().resolver_with_root(DRAFT202012.create_resource(root))
@@ -71,11 +74,30 @@ def portable(schema: Mapping[str, Any], *, strict: bool) -> dict[str, Any]:
             return {name: copy(part) for name, part in value.items()}
         return value if keyword in _DATA else copy(value)
 
-    shown = copy(root)
-    if reference := shown.pop("$ref", None):  # As Pydantic writes a recursive model.
-        shown = {**definitions[reference.rpartition("/")[2]], **shown}
-    shown = {"type": "object", "properties": {}, **shown}
+    shown = {"type": "object", "properties": {}, **_unbranched(copy(root), definitions)}
     return {**shown, "$defs": definitions} if definitions else shown
+
+
+def _unbranched(schema: Any, definitions: Mapping[str, Any]) -> dict[str, Any]:
+    """An object with the fields of all its branches, and with the branches in its description.
+
+    At the root, Claude and OpenAI refuse branches, and Gemini would be shown no parameters.
+    """
+    flat = dict(schema) if isinstance(schema, dict) else {}
+    if name := flat.pop("$ref", "").rpartition("/")[2]:  # As Pydantic writes a recursive model.
+        others = {key: part for key, part in definitions.items() if key != name}
+        return _unbranched(_unbranched(definitions.get(name), others) | flat, others)
+    for keyword in [key for key in BRANCHES if key in flat]:
+        branches = [_unbranched(branch, definitions) for branch in flat.pop(keyword)]
+        forms: dict[str, list[Any]] = {}
+        for branch in branches:
+            for field, form in branch.get("properties", {}).items():
+                if form not in forms.setdefault(field, []):
+                    forms[field].append(form)
+        fields = {key: {"anyOf": each} if each[1:] else each[0] for key, each in forms.items()}
+        flat["properties"] = fields | flat.get("properties", {})
+        flat = noted(flat, f"Must fit {json.dumps({keyword: branches}, ensure_ascii=False)}")
+    return flat
 
 
 def _root(schema: Mapping[str, Any]) -> dict[str, Any]:

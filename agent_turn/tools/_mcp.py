@@ -35,10 +35,10 @@ async def mcp_tools(client: "mcp.Client", *, prefix: str = "", timeout: float = 
     A name that providers would refuse is changed, so "files.read" becomes "files_read". One that is
     too long, or would be the same as another, ends in a hash. The server checks the arguments.
 
-    The model gets a result's text, images and PDFs, and its structured content if there is no text.
-    It gets a link without its target, and a line in place of audio or other bytes. It reads an
-    error or a timeout and goes on. The server is told to cancel a call that times out, or whose
-    turn is cancelled.
+    The model gets a result's text, images and PDFs, and its structured content unless the text
+    repeats that. It gets a link without its target, and a line in place of audio or other bytes. It
+    reads an error or a timeout and goes on. The server is told to cancel a call that times out, or
+    whose turn is cancelled.
 
     If the server dies or closes the connection, the turn raises a fatal ProviderError, so that the
     model does not answer without its tools. The call is not sent again. If a server cannot be
@@ -94,12 +94,14 @@ async def mcp_tools(client: "mcp.Client", *, prefix: str = "", timeout: float = 
 
 async def _list(client: "mcp.Client") -> list["types.Tool"]:
     found: dict[str, types.Tool] = {}
-    cursor = None
+    cursor, followed = None, set[str]()
     for _ in range(MOST_PAGES):
         page = await client.list_tools(cursor=cursor)
-        found |= {tool.name: tool for tool in page.tools}
-        if (cursor := page.next_cursor) is None:
+        new = {tool.name: tool for tool in page.tools if tool.name not in found}
+        found |= new
+        if (cursor := page.next_cursor) is None or (cursor in followed and not new):
             return list(found.values())
+        followed.add(cursor)
     raise ProviderError(f"The MCP server's list of tools did not end in {MOST_PAGES:,} pages.")
 
 
@@ -164,10 +166,21 @@ class _Remote:
 
 def _parts(result: "types.CallToolResult") -> tuple[Part, ...]:
     parts = tuple(map(_part, result.content))
-    # A server is meant to repeat structured content as text, so that is not shown twice.
-    if result.structured_content is None or any(block.type == "text" for block in result.content):
+    data = result.structured_content
+    texts = [block.text for block in result.content if block.type == "text"]
+    said = list(map(_parsed, texts))
+    # A server is meant to repeat its data as text. The SDK wraps what is no object in "result".
+    wrapped = [{"result": value} for value in (*said, *texts, said, texts)] if texts else []
+    if data is None or data in said + wrapped:
         return parts
-    return json.dumps(result.structured_content, ensure_ascii=False), *parts
+    return *parts, json.dumps(data, ensure_ascii=False)
+
+
+def _parsed(text: str) -> object:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return text
 
 
 def _part(block: "types.ContentBlock") -> Part:

@@ -46,7 +46,7 @@ class Tool:
         check: bool = True,
     ) -> None:
         # Only a program that makes a Tool needs jsonschema, which is slow to import.
-        from agent_turn.tools._json_schema import portable, validator
+        from agent_turn.tools._json_schema import BRANCHES, portable, validator
 
         check_tool_name(name)
         if not isinstance(description, str) or not callable(function):
@@ -63,6 +63,8 @@ class Tool:
             shown = portable(parameters, strict=check)
         except ValueError as error:
             raise UsageError(f"The parameters of the tool {name} are not valid: {error}.") from None
+        if parameters.keys() & BRANCHES:  # litellm drops a root's description on the way to Claude.
+            description += f"\nIts arguments: {shown.pop('description')}"
         self.name = name
         """The name by which the model calls it."""
         self.spec = ToolSpec(name, description.strip() or name, shown)

@@ -65,10 +65,10 @@ def closed(schema: Schema) -> Schema:
     validate. The further fields of a model with extra="allow" would be left out for the same
     reason, so they become such a list too, in the field `other_fields`.
     """
-    if not schema.get("properties"):
+    if not (schema.get("properties") or schema.get("additionalProperties")):
         return schema
     closer = _Closer(schema.get("$defs", {}))
-    root = closer.any(schema, 0)
+    root = closer.any(schema, 0, is_root=True)
     if closer.recursive:
         return noted(root, f"For JSON text, $defs is {json.dumps(closer.definitions)}")
     return root
@@ -79,7 +79,7 @@ class _Closer:
         self.definitions = definitions
         self.recursive = _recursive(definitions)
 
-    def any(self, schema: Any, depth: int) -> Schema:
+    def any(self, schema: Any, depth: int, *, is_root: bool = False) -> Schema:
         if not isinstance(schema, Mapping):
             return _text({})
         if "$ref" in schema:
@@ -96,7 +96,7 @@ class _Closer:
             options = [self.any(branch, depth) for branch in branches]
             return _union(kept, options) or _text(schema)
         match schema.get("type"):
-            case "object" if schema.get("properties"):
+            case "object" if is_root or schema.get("properties"):
                 fields = {name: self.any(f, depth) for name, f in schema["properties"].items()}
                 required = list(schema.get("required", ()))
                 if others := schema.get("additionalProperties"):

@@ -12,14 +12,15 @@ import mcp_server
 import pytest
 import pytest_asyncio
 import servers
-from dialects import PROTOCOLS
+from dialects import PROTOCOLS, GeminiProtocol
 from mcp.server.lowlevel import Server
 from mcp_server import GIF, ODD_NAMES, TOOLS, encoded
 from tool_calls import ask, call, outcome, results
 
 from agent_turn import Image, ProviderError, Reply, Turn, UsageError
+from agent_turn._data import everything
 from agent_turn.testing import ScriptedModel
-from agent_turn.tools import mcp_tools
+from agent_turn.tools import Tool, mcp_tools
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
@@ -101,7 +102,14 @@ async def test_each_provider_takes_the_schemas_and_nested_arguments_arrive(clien
         ({"content": [text("a"), text("b")]}, "a\n\nb"),
         ({"content": []}, '""'),
         ({"content": [], "structuredContent": {"n": 1}}, '{"n": 1}'),
-        ({"content": [text("n is 1")], "structuredContent": {"n": 1}}, "n is 1"),
+        (
+            {"content": [text("Found 2 boats.")], "structuredContent": {"boats": ["Ada", "Bo"]}},
+            'Found 2 boats.\n\n{"boats": ["Ada", "Bo"]}',
+        ),
+        ({"content": [text('{ "n":1 }')], "structuredContent": {"n": 1}}, '{ "n":1 }'),
+        ({"content": [text("12")], "structuredContent": {"result": "12"}}, "12"),
+        ({"content": [text("1"), text("2")], "structuredContent": {"result": [1, 2]}}, "1\n\n2"),
+        ({"content": [], "structuredContent": {"result": []}}, '{"result": []}'),
         ({"content": [text("Too steep.")], "isError": True}, "Error: Too steep."),
         ({"content": [], "isError": True}, "Error: The tool failed, and gave no reason."),
         (
@@ -208,9 +216,57 @@ async def test_a_client_that_is_closed_or_on_another_loop_is_a_usage_error():
         await turn()
 
 
+@pytest.mark.parametrize("cursors", ["aaa", "aba"])
+async def test_a_cursor_that_repeats_ends_the_list_once_it_brings_nothing_new(cursors):
+    asked = []
+
+    async def circling(context, params):
+        name, cursor = ["first", "second", "first"][len(asked)], cursors[len(asked)]
+        asked.append(cursor)
+        tool = mcp.types.Tool(name=name, input_schema={"type": "object"})
+        return mcp.types.ListToolsResult(tools=[tool], next_cursor=cursor)
+
+    async with mcp.Client(Server("test", on_list_tools=circling)) as client:
+        assert [tool.name for tool in await mcp_tools(client)] == ["first", "second"]
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+@pytest.mark.parametrize("keyword", ["oneOf", "anyOf", "allOf"])
+async def test_the_fields_of_branches_at_the_root_are_shown(protocol, keyword):
+    def by(field, kind):
+        fields = {"by": {"type": "string", "const": field}, field: {"type": kind}}
+        return {"type": "object", "properties": fields, "required": ["by", field]}
+
+    branches = [by("hull", "integer"), {"$ref": "#/$defs/named"}, {"$ref": "#"}]
+    schema = {"type": "object", keyword: branches, "$defs": {"named": by("name", "string")}}
+    tool = Tool("find", "Find a boat.", schema, dict, check=False)
+    done = servers.completion(servers.call("answer", {"value": "done"}))
+    with protocol(servers.script(done)) as provider:
+        await ask(provider.model(), tool, retries=0)
+    shown = next(
+        part
+        for part in everything(provider.requests[0]["tools"])
+        if isinstance(part, dict) and "name" in part.get("properties", ())
+    )
+    assert shown["properties"].keys() == {"by", "hull", "name"}
+    assert len(shown["properties"]["by"]["anyOf"]) >= 2
+    assert '"required": ["by", "name"]' in json.dumps(provider.requests[0]).replace("\\", "")
+
+
+async def test_gemini_can_give_parameters_that_have_no_names():
+    schema, got = {"type": "object", "additionalProperties": {"type": "integer"}}, []
+    replies = servers.script(
+        servers.completion(servers.call("tally", {"other_fields": [{"key": "Ada", "value": 2}]})),
+        servers.completion(servers.call("answer", {"value": "done"})),
+    )
+    with GeminiProtocol(replies) as provider:
+        await ask(provider.model(), Tool("tally", "Tally.", schema, got.append), retries=0)
+    assert got == [{"Ada": 2}]
+
+
 async def test_a_list_that_never_ends_or_never_comes_is_an_error(monkeypatch):
     async def endless(context, params):
-        return mcp.types.ListToolsResult(tools=[], next_cursor="again")
+        return mcp.types.ListToolsResult(tools=[], next_cursor=f"{params and params.cursor}+")
 
     async def silent(context, params):
         await anyio.sleep_forever()
