@@ -11,6 +11,7 @@ from typing import Any
 from agent_turn._media import Image, Media
 from agent_turn.models._prompt import (
     AUTHOR,
+    IGNORED_FORCING,
     Message,
     ModelMessage,
     Part,
@@ -47,6 +48,7 @@ def to_chat_message(message: Message) -> ChatMessage:
         case ModelMessage(text, calls, replay):
             said = {**replay, "role": "assistant", "content": text or None}
             said.pop(AUTHOR, None)
+            said.pop(IGNORED_FORCING, None)
             if calls:
                 said["tool_calls"] = [
                     {

@@ -12,6 +12,8 @@ Part: TypeAlias = str | Media
 
 AUTHOR = "agent_turn_author"
 """In a reply's `replay`: which model of a `Fallback` wrote it. No provider is sent this."""
+IGNORED_FORCING = "agent_turn_ignored_forcing"
+"""In a reply's `replay`: the server was forced to call, and did not. No provider is sent this."""
 
 
 def text_of(parts: tuple[Part, ...]) -> str:

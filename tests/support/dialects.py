@@ -43,8 +43,7 @@ class AnthropicProtocol(OpenAIProtocol):
         return body["tools"][-1]["input_schema"]
 
     def format(self, body):
-        held = body.get("output_format") or body.get("output_config", {}).get("format", {})
-        return held.get("schema")
+        return body.get("output_config", {}).get("format", {}).get("schema")
 
     def is_forced(self, body):
         return body.get("tool_choice", {}).get("type") in ("any", "tool")
@@ -60,6 +59,8 @@ class AnthropicProtocol(OpenAIProtocol):
         return None
 
     def objections(self, body, request):
+        if "output_format" in body:
+            yield "output_format: This field is deprecated. Use 'output_config.format' instead."
         if budget := body.get("thinking", {}).get("budget_tokens"):
             if self.is_forced(body):
                 yield "Thinking may not be enabled when tool_choice forces tool use."
@@ -111,6 +112,7 @@ class AnthropicProtocol(OpenAIProtocol):
             *({"type": "tool_use", "id": id, "name": n, "input": a} for id, n, a in calls),
         ]
         reasons = {"tool_calls": "tool_use", "length": "max_tokens", "content_filter": "refusal"}
+        reasons["schema_enforcement_failed"] = "schema_enforcement_failed"
         message = {"id": "msg_1", "type": "message", "role": "assistant", "model": body["model"]}
         message |= {"content": content, "stop_reason": reasons.get(finish, "end_turn")}
         if usage := reply["usage"]:

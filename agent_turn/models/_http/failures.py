@@ -34,7 +34,7 @@ _OVERFLOW = _any_of(
 _NO_CREDIT = _any_of(
     r"insufficient_quota",
     r"exceeded your current quota.*platform\.openai\.com",
-    r"credit balance is too low|credit_balance_exhausted",
+    r"credit balance is too low|credit_balance_exhausted|prepayment credits are depleted",
     r"(spend|usage)_limit_(exceeded|reached)|billing_hard_limit_reached",
     r"reached your (specified )?(workspace )?API usage limits",
 )

@@ -3,17 +3,18 @@
 If a server rejects `tool_choice`, the request goes again without it. Some models refuse it only
 while they think, so that is remembered separately with and without thinking.
 
-With some models, llama-server answers even a forced call in text. So a reply with no call is
-re-asked as in json_schema mode, and once that gives JSON, later turns begin that way. If the server
+With some models, llama-server answers even a forced call in text. Such a reply is marked, and is
+re-asked as in json_schema mode. Once that gives JSON, later turns begin that way. If the server
 rejects the schema, the request goes again as a forced call, and no schema is tried again.
 
-A server that rejects its own model's reply, as Groq does, heeds forcing, and so stays forced.
+Other replies with no call say nothing about forcing: those that a conversation or a handover puts
+in the history, and those that a server rejects itself, as Groq does.
 """
 
 import functools
 from dataclasses import dataclass, field
 
-from agent_turn.models._prompt import ModelMessage
+from agent_turn.models._prompt import IGNORED_FORCING, ModelMessage
 from agent_turn.models._protocol import Request
 
 
@@ -23,17 +24,15 @@ class Habits:
 
     refuses_forcing: bool = False
     refuses_schemas: bool = False
-    checks_calls: bool = False
-    """Whether the server rejects a reply with a bad call or none, and so heeds forcing."""
     needs_schema: set[bool] = field(default_factory=set)
     """Holds False if turns without tools need it, and True if turns with tools do."""
 
     def wants_schema(self, request: Request) -> bool:
         """Whether to hold the reply's text to a schema, because asking for a call does not work."""
-        if self.refuses_schemas or self.checks_calls:
+        if self.refuses_schemas:
             return False
         replies = [said for said in request.prompt.history if isinstance(said, ModelMessage)]
-        has_failed = any(not reply.calls for reply in replies)
+        has_failed = bool(replies) and IGNORED_FORCING in replies[-1].replay
         return has_failed or _has_tools(request) in self.needs_schema
 
     def schema_worked(self, request: Request) -> None:

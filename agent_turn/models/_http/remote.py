@@ -24,8 +24,9 @@ from agent_turn.models._http.failures import (
 from agent_turn.models._http.habits import habits_of
 from agent_turn.models._http.rejected import rejected_reply
 from agent_turn.models._http.rules import Rules
-from agent_turn.models._http.wire import Completion, Wire
+from agent_turn.models._http.wire import UNENFORCED, Completion, Wire
 from agent_turn.models._identity import public, require_declared, secrets
+from agent_turn.models._prompt import IGNORED_FORCING
 from agent_turn.models._protocol import ForcingRefused, ModelBase, Reasoning, Reply, Request
 
 Mode = Literal["tools", "json_schema"]
@@ -133,7 +134,6 @@ class Remote(ModelBase):
             raise
         except Exception as error:
             if rejected := rejected_reply(error):
-                habits.checks_calls = True
                 return self._reply(wire, rejected)
             if forced and refuses_forcing(error):
                 habits.refuses_forcing = True
@@ -151,7 +151,10 @@ class Remote(ModelBase):
                 habits.schema_worked(request)
             elif falls_back:  # The server ignored the schema too, so its text is no answer.
                 wire = replace(wire, as_format=False)
-            return self._reply(wire, completion)
+            reply = self._reply(wire, completion)
+            if forced and not reply.calls and self._rules.may_ignore_forcing:
+                return replace(reply, replay={**reply.replay, IGNORED_FORCING: True})
+            return reply
         # Raised outside `except`, so that the provider's error, which can quote the key, is not
         # chained to it.
         raise failure
@@ -208,6 +211,9 @@ class Remote(ModelBase):
 
     def _reply(self, wire: Wire, completion: Completion) -> Reply:
         usage = completion.usage
+        if completion.finish == UNENFORCED:
+            problem = f"{self.name} could not keep to the schema. Check that the input can fill it."
+            raise billed(ProviderError(problem, transient=True), usage)
         if completion.message is None:
             empty = ProviderError(f"{self.name} sent a reply with nothing in it.", transient=True)
             raise billed(empty, usage)

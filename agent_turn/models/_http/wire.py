@@ -20,6 +20,8 @@ from agent_turn.models._schemas.strict import strict_format
 
 AS_WRITTEN = "calls_as_written"
 """In `Reply.replay`: for each call, the fields that the provider must get back as they were."""
+UNENFORCED = "schema_enforcement_failed"
+"""Claude's stop reason for a reply that must be thrown away, however whole it looks."""
 
 
 class Completion(NamedTuple):

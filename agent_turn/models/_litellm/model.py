@@ -26,6 +26,7 @@ from agent_turn.models._prompt_cache import PromptCache
 from agent_turn.models._protocol import Reasoning
 
 _NO_TIMEOUT = 86_400.0  # litellm's timeout is per read; the turn sets the deadline.
+_RESPONSES_ROUTES = ("openai", "azure", "azure_ai", "litellm_proxy")
 
 # As OpenTelemetry's conventions spell them.
 _SPAN_PROVIDERS = {
@@ -79,7 +80,7 @@ class LiteLLM(Remote):
             `prompt_cache_options`, or use litellm's own `fallbacks`.
         **params: Go to litellm with every request. Give `base_model` for a deployment whose name
             hides which model it is. The newest models of Anthropic and OpenAI refuse a
-            `temperature`.
+            `temperature`. OpenAI's models are sent `store=False`, unless you give `store`.
     """
 
     def __init__(
@@ -204,6 +205,7 @@ class LiteLLM(Remote):
 
     def _parameters(self, level: Reasoning | None, limit: int | None) -> dict[str, Any]:
         return {
+            **({"store": False} if self._stores_unasked() else {}),
             **self._rules.options(level, limit),
             "api_base": self._api_base,
             "api_key": self._api_key,
@@ -212,9 +214,30 @@ class LiteLLM(Remote):
             "timeout": _NO_TIMEOUT,
         }
 
+    def _stores_unasked(self) -> bool:
+        """The Responses API keeps prompts by default, and litellm may choose it for any request."""
+        if "store" in {**self._params, **(self._params.get("extra_body") or {})}:
+            return False
+        is_hosted = self._rules.is_openai or self._rules.facts.get("mode") == "responses"
+        return "/responses/" in self.name or (is_hosted and self._route in _RESPONSES_ROUTES)
+
+    def _needs_sealed_reasoning(self, options: dict[str, Any]) -> bool:
+        """Azure's Responses API returns it only if asked, and the next step fails without it."""
+        may_reason = not self._rules.facts or self._rules.facts.get("supports_reasoning")
+        if not (self._route.startswith("azure") and may_reason):
+            return False
+        given = {key: options.get(key) for key in ("tools", "reasoning_effort", "api_base")}
+        name = self.name.removeprefix(f"{self._route}/")
+        api, _ = litellm().main.responses_api_bridge_check(name, self._route, **given)
+        return bool(api.get("mode") == "responses")
+
     async def _send(self, options: dict[str, Any], wire: Wire) -> Completion:
         if (wanted := wire.request.marks) is not None and (cache := self.prompt_cache()):
             options = marks.marked(options, wanted, cache)
+        if wire.as_format and self._route == "anthropic":
+            options = _with_output_config(options, self.served_name())
+        if self._needs_sealed_reasoning(options):
+            options = {"include": ["reasoning.encrypted_content"], **options}
         if shown := wire.request.stream:
             received = await collect(await litellm().acompletion(**options), wire, shown)
         else:
@@ -253,3 +276,17 @@ class LiteLLM(Remote):
             _stand_ins[key] = _stand_ins.get(key, frozenset()) | {name}
             return served
         return cost
+
+
+def _with_output_config(options: dict[str, Any], model: str) -> dict[str, Any]:
+    """litellm sends Claude's schema as `output_format`, which is deprecated.
+
+    Its new place also holds the effort, so litellm is asked what it would make of both.
+    """
+    asked = {key: options[key] for key in options.keys() & {"response_format", "reasoning_effort"}}
+    made = litellm().AnthropicConfig().map_openai_params(asked, {}, model, drop_params=True)
+    if "output_format" not in made:
+        return options
+    config = made.get("output_config", {}) | (options.get("output_config") or {})
+    config["format"] = made["output_format"]
+    return options | {"response_format": None, "output_config": config}

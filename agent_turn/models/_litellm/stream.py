@@ -32,8 +32,8 @@ async def collect(stream: Any, wire: Wire, shown: Stream) -> Received:
     response = litellm().stream_chunk_builder(chunks)
     if not tap.has_usage:
         response.usage = None
-    if tap.is_truncated:
-        response.choices[0].finish_reason = "length"
+    if tap.finish:
+        response.choices[0].finish_reason = tap.finish
     message = response.choices[0].message.model_dump(exclude_none=True, exclude={"tool_calls"})
     message |= {"tool_calls": calls, **order.fields()}
     if tap.refusal:

@@ -1,14 +1,14 @@
 """All that we use of the inside of a litellm stream, which has no public way to give it.
 
 litellm makes up a finish reason and token counts where the server sent none, and leaves out a
-refusal, Gemini's truncation and OpenRouter's charge.
+refusal, Gemini's truncation, Claude's failure to keep to a schema, and OpenRouter's charge.
 """
 
-from collections.abc import Mapping
 from typing import Any
 
 from agent_turn._errors import UsageError
 from agent_turn.models._http.billing import reported_cost
+from agent_turn.models._http.wire import UNENFORCED
 
 INTERNALS = (
     "chunk_creator",
@@ -29,7 +29,8 @@ class Tap:
                 "off could pass for a whole one. Leave out stream=True, or install litellm 1.115."
             )
         self.refusal = ""
-        self.is_truncated = False
+        self.finish: str | None = None
+        """Why the reply ended, where litellm would say that it was whole."""
         self.cost: float | None = None
         self._stream = stream
         self._convert, stream.chunk_creator = stream.chunk_creator, self._hear_chunk
@@ -51,8 +52,13 @@ class Tap:
         self._stream._restore_consumer_correlation_context = lambda **_: None
 
     def _hear_event(self, event: object) -> object:
-        if isinstance(event, Mapping) and event.get("type") == "response.refusal.delta":
-            self.refusal += event.get("delta") or ""
+        match event:
+            case {"type": "response.refusal.delta", "delta": str(text)}:
+                self.refusal += text
+            case {"type": "message_delta", "delta": {"stop_reason": reason}} if (
+                reason == UNENFORCED
+            ):
+                self.finish = reason
         return event
 
     def _hear_chunk(self, chunk: Any) -> Any:
@@ -61,5 +67,6 @@ class Tap:
         for choice in getattr(chunk, "choices", None) or ():
             self.refusal += getattr(getattr(choice, "delta", None), "refusal", None) or ""
             fields = getattr(choice, "provider_specific_fields", None) or {}
-            self.is_truncated |= fields.get("native_finish_reason") == "MAX_TOKENS"
+            if fields.get("native_finish_reason") == "MAX_TOKENS":
+                self.finish = "length"
         return self._convert(chunk=chunk)

@@ -9,6 +9,7 @@ from agent_turn.models._http.billing import reported_cost
 from agent_turn.models._http.catalog import litellm
 from agent_turn.models._http.order import Order
 from agent_turn.models._http.rules import Rules
+from agent_turn.models._http.wire import UNENFORCED
 
 
 class Received(NamedTuple):
@@ -33,6 +34,8 @@ async def complete(options: dict[str, Any], rules: Rules) -> Received:
         return Received(response, {}, cost)
     if rules.hides_truncation and any(_says_truncated(_parsed(body)) for body in bodies):
         response.choices[0].finish_reason = "length"
+    if _parsed(bodies[-1]).get("stop_reason") == UNENFORCED:
+        response.choices[0].finish_reason = UNENFORCED
     message = response.choices[0].message.model_dump(exclude_none=True)
     if rules.is_openai and _is_refusal(response, message):
         response.choices[0].finish_reason = "content_filter"

@@ -10,7 +10,7 @@ from pydantic import BaseModel, BeforeValidator
 from agent_turn._snapshot import Usage
 from agent_turn.models._http.billing import reported_cost
 from agent_turn.models._http.streamed import Deltas
-from agent_turn.models._http.wire import Completion, Wire
+from agent_turn.models._http.wire import UNENFORCED, Completion, Wire
 from agent_turn.models._protocol import Stream
 
 Price = Callable[[int, int], float | None]
@@ -98,7 +98,7 @@ def _completion(
 ) -> Completion:
     if finish in (None, "abort", "error"):  # The server stopped before the model did.
         return Completion(None, usage=_usage(body.usage, price))
-    if finish not in ("tool_calls", "length", "content_filter"):
+    if finish not in ("tool_calls", "length", "content_filter", UNENFORCED):
         finish = "stop"
     return Completion(message, finish, _usage(body.usage, price), body.id, body.model)
 

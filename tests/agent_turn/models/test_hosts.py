@@ -98,6 +98,40 @@ async def test_anthropics_spend_limit_is_fatal(status, limits):
     assert (caught.value.fatal, caught.value.transient) == (True, False)
 
 
+@streams
+async def test_geminis_spent_prepayment_is_fatal(stream):
+    spent = GeminiProtocol.failure(429, "Your prepayment credits are depleted. Go to AI Studio.")
+    with (
+        GeminiProtocol(script(spent)) as server,
+        pytest.raises(ProviderError, match="no credit") as caught,
+    ):
+        await ask(server.model(), stream=stream)
+    assert (caught.value.fatal, caught.value.transient) == (True, False)
+
+
+@streams
+@pytest.mark.parametrize("protocol", [AnthropicProtocol, DirectProtocol])
+@pytest.mark.parametrize("text", ['{"value": 1}', ""])
+async def test_a_reply_that_claude_could_not_hold_to_its_schema_is_dropped(protocol, text, stream):
+    unheld = completion(content=text, finish="schema_enforcement_failed")
+    with (
+        protocol(script(unheld)) as server,
+        pytest.raises(ProviderError, match="could not keep to the schema") as caught,
+    ):
+        await ask(server.model(mode="json_schema"), stream=stream)
+    assert caught.value.transient
+    assert caught.value.telemetry.usage.input_tokens == unheld["usage"]["prompt_tokens"]
+
+
+@pytest.mark.parametrize(("level", "effort"), [(None, None), ("off", None), ("low", "low")])
+async def test_claudes_schema_goes_beside_its_effort(level, effort):
+    with AnthropicProtocol(script(completion(content='{"value": 2}'))) as server:
+        model = server.model("anthropic/claude-sonnet-4-6", mode="json_schema")
+        assert await ask(model, reasoning=level) == 2
+    config = server.requests[0]["output_config"]
+    assert (config["format"]["schema"]["required"], config.get("effort")) == (["value"], effort)
+
+
 @pytest.mark.parametrize("protocol", OPENAI)
 async def test_vllms_overflow(protocol):
     said = "The decoder prompt (length 5951) is longer than the maximum model length of 4096."

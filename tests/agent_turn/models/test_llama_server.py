@@ -8,7 +8,7 @@ from dialects import OPENAI
 from pydantic import BaseModel, Field
 from servers import call, completion, failure, script
 
-from agent_turn import Cache, OutputError, Turn, scope
+from agent_turn import Cache, Fallback, OutputError, ProviderError, Turn, scope
 from combinators import Sum, combiner, extractor, fold, pmap
 
 NOTES = "Puffins are nesting. A storm kept most birds away."
@@ -115,3 +115,42 @@ async def test_claude_is_asked_for_the_call_again(protocol):
     with protocol(script(TEXT, CALLED)) as server:
         await ask(server.model("openai/claude-behind-a-gateway"))
     assert ways(server) == [{"type": "function", "function": {"name": "answer"}}] * 2
+
+
+async def test_a_conversation_leaves_the_mode_alone(protocol):
+    with protocol(lambda body: HELD if "response_format" in body else CALLED) as server:
+        chat = Turn(str, Notes, instructions="Take notes.", model=server.model()).conversation()
+        for said in ("puffins", "terns", "shags"):
+            await chat(said)
+        await ask(server.model())
+    assert ways(server) == ["required"] * 4
+
+
+@pytest.mark.parametrize("before", [completion(call("answer", {})), TEXT], ids=["call", "text"])
+async def test_so_does_a_handover(protocol, before):
+    with (
+        protocol(script(before, failure(503, "overloaded"))) as first,
+        protocol(lambda body: HELD if "response_format" in body else CALLED) as second,
+    ):
+        await ask(Fallback(first.model(), second.model()))
+        await ask(second.model())
+    assert ways(second) == ["required"] * 2
+
+
+async def test_so_does_text_where_no_call_was_forced(protocol):
+    refusal = failure(400, "tool_choice is not supported")
+    with protocol(script(refusal, TEXT, CALLED)) as server:
+        await ask(server.model())
+    assert all("tools" in body for body in server.requests)
+
+
+async def test_a_stored_reply_in_text_is_reasked_with_a_schema_and_its_mark_stays_here(
+    protocol, tmp_path
+):
+    replies = script(TEXT, failure(503, "overloaded"), HELD)
+    with protocol(replies) as server, scope(cache=tmp_path / "cache.db"):
+        with pytest.raises(ProviderError):
+            await ask(server.model(), retries=0)
+        await ask(server.model())
+    assert ways(server) == ["required", "json_schema", "json_schema"]
+    assert "agent_turn" not in json.dumps(server.requests)

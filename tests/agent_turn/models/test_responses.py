@@ -8,7 +8,7 @@ from dialects import OPENAI
 from jsonschema import validate
 from pydantic import BaseModel, Field, create_model
 from responses_api import SEALED, ResponsesProtocol
-from servers import call, completion, script
+from servers import OpenAIProtocol, call, completion, script
 
 from agent_turn import OutputError, Turn
 
@@ -119,3 +119,42 @@ async def test_another_server_gets_the_schema_as_it_is(protocol):
         await ask(server.model(mode="json_schema"), Nest)
     assert "strict" not in held(server.requests[0])
     assert server.format(server.requests[0])["required"] == ["eggs"]
+
+
+@streams
+@pytest.mark.parametrize("name", ["responses/gpt-5.6", "gpt-5.6", "gpt-5.5-pro"])
+@pytest.mark.parametrize(
+    ("params", "stored"),
+    [({}, False), ({"store": True}, True), ({"extra_body": {"store": True}}, True)],
+)
+async def test_a_prompt_is_stored_only_if_the_user_says_so(name, params, stored, stream):
+    with ResponsesProtocol(script(GOOD)) as server:
+        await ask(server.model(f"openai/{name}", **params), reasoning="high", stream=stream)
+    assert server.requests[0]["store"] is stored
+
+
+@pytest.mark.parametrize("protocol", OPENAI)
+async def test_another_server_is_not_told_about_storing(protocol):
+    with protocol(script(GOOD)) as server:
+        await ask(server.model("openai/qwen3"))
+    assert "store" not in server.requests[0]
+
+
+@pytest.mark.parametrize(
+    ("protocol", "name", "included"),
+    [
+        (ResponsesProtocol, "azure/gpt-5.6", ["reasoning.encrypted_content"]),
+        (ResponsesProtocol, "azure/responses/mine", ["reasoning.encrypted_content"]),
+        (OpenAIProtocol, "azure/gpt-5.2", None),
+    ],
+)
+async def test_azure_is_asked_for_the_reasoning_that_it_does_not_store(protocol, name, included):
+    class Server(protocol):
+        ROUTE = "/{path:.*}"
+
+        def authorize(self, request):
+            return None
+
+    with Server(script(GOOD)) as server:
+        await ask(server.model(name))
+    assert (server.requests[0]["store"], server.requests[0].get("include")) == (False, included)
