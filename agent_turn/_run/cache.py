@@ -30,6 +30,7 @@ _TEMPORARY = (
     sqlite3.SQLITE_IOERR,
     sqlite3.SQLITE_PROTOCOL,
 )
+_LOST = "The cache %s never took %d of this process's replies. A rerun will pay for those again."
 
 log = logging.getLogger("agent_turn")
 
@@ -69,8 +70,8 @@ class Cache:
 
     If the file is locked for over a quarter of a second, or a write fails, the run goes on with one
     logged warning. Its replies wait in memory, where they still hit, and are lost if the file has
-    not taken them when the process ends. While the file cannot be read, a request is a miss, or in
-    replay mode a UsageError.
+    not taken them when the process ends. A logged error then says how many. While the file cannot
+    be read, a request is a miss, or in replay mode a UsageError.
 
     Args:
         path: The SQLite file, which is created if needed. Processes on one machine may share it.
@@ -207,7 +208,7 @@ class CacheFile:
 
     def _set_retrying(self, retrying: bool) -> None:
         self._retrying = retrying
-        (atexit.register if retrying else atexit.unregister)(self._at_exit)
+        (atexit.register if retrying else atexit.unregister)(self.at_exit)
         if self._db and self._close.alive:
             self._db.execute(f"PRAGMA busy_timeout = {self._patience() * 1000:.0f}")
 
@@ -223,10 +224,12 @@ class CacheFile:
                     self._set_retrying(False)
                     return
 
-    def _at_exit(self) -> None:
+    def at_exit(self) -> None:
         if self.pid == os.getpid():
             with self._lock:
                 self._catch_up()
+                if lost := sum(map(bool, self._unwritten.values())):
+                    log.error(_LOST, self.path, lost)
 
     def _catch_up(self) -> None:
         with suppress(UsageError):  # It has been reported, or the next request will raise it.
@@ -276,6 +279,12 @@ def _open(path: Path, writable: bool) -> CacheFile:
     key = os.getpid(), path, found.st_ino, writable
     with _opening:
         return _files.get(key) or _files.setdefault(key, CacheFile(path, writable))
+
+
+def before_abrupt_exit() -> None:
+    """Do for every cache what a normal exit would."""
+    for file in list(_files.values()):
+        file.at_exit()
 
 
 def _close(db: sqlite3.Connection, pid: int) -> None:

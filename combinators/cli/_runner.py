@@ -25,6 +25,7 @@ from agent_turn import (
     scope,
 )
 from agent_turn._display.format import counted
+from agent_turn._run.cache import before_abrupt_exit
 from agent_turn._run.scope import Scope, current_scope, entered
 from combinators.cli._flags import flag
 from combinators.cli._models import ModelFlags
@@ -173,6 +174,7 @@ class Runner(ModelFlags):
             note("Stopped." if self.no_cache else "Stopped. Run the same command to resume.")
             # The run has ended, but a normal exit would wait for a download in another thread.
             telemetry.flush()
+            before_abrupt_exit()
             os._exit(130)
 
     @contextmanager

@@ -298,7 +298,8 @@ async def test_a_run_goes_on_when_the_disk_is_full(path, caplog):
     assert ["is full" in message for message in caplog.messages] == [True]
 
 
-def test_what_waited_is_written_at_exit(path):
+@pytest.mark.parametrize("is_freed", [True, False])
+def test_what_waited_is_written_at_exit_or_said_to_be_lost(path, is_freed):
     program = f"""
 import sqlite3
 from agent_turn import Turn, scope
@@ -309,10 +310,12 @@ with scope(model=RandomModel(), cache={str(path)!r}):
     other = sqlite3.connect({str(path)!r}, isolation_level=None)
     other.execute("BEGIN IMMEDIATE")
     Turn(str, str, instructions="Echo.")("a").wait()
-other.close()
+if {is_freed}:
+    other.close()
 """
-    subprocess.run([sys.executable, "-c", program], check=True, capture_output=True)
-    assert stored(path) == 1
+    ended = subprocess.run([sys.executable, "-c", program], check=True, capture_output=True)
+    assert stored(path) == is_freed
+    assert (b"never took 1 of this process's replies" in ended.stderr) != is_freed
 
 
 def test_a_replay_that_cannot_read_says_so(path, monkeypatch):
