@@ -8,7 +8,7 @@ import pydantic_core
 
 T = TypeVar("T")
 
-Status = Literal["pending", "running", "succeeded", "failed", "cancelled"]
+Status = Literal["pending", "running", "succeeded", "incomplete", "failed", "cancelled"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,7 +49,10 @@ class Snapshot:
     seq: int = 0
     """A number that grows with every change of the run."""
     status: Status = "pending"
-    """One of "pending", "running", "succeeded", "failed" and "cancelled"."""
+    """One of "pending", "running", "succeeded", "incomplete", "failed" and "cancelled".
+
+    A run is "incomplete" if it gave a value, but items were `skipped` on the way to it.
+    """
     usage: Usage = Usage()
     """Summed over the run and everything under it."""
     cache_hits: int = 0
@@ -75,6 +78,11 @@ class Snapshot:
     """The mean share of their parts' facts that audited merges kept, if there were any."""
     waiting_for: tuple[str, ...] = ()
     """The names of the models whose outage the run is waiting out."""
+    skipped: int = 0
+    """The items that `on_error="skip"` went past, here and in the incomplete runs under this one.
+
+    Each run's are counted when it ends.
+    """
 
     def to_json(self) -> str:
         """This state as one line of JSON, such as the data of a server-sent event.

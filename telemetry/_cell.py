@@ -11,13 +11,14 @@ from agent_turn._display import html
 from agent_turn._display.format import printable
 from agent_turn._threads import load
 from telemetry._pace import Pace
-from telemetry._status import notices, spending, steps_and_time
+from telemetry._status import notices, spending, state, steps_and_time
 
 INTERVAL = 0.25
 """The seconds between two looks at the run."""
 LONGEST_PREVIEW = 200
 
-_ENDINGS: dict[str, html.Tone] = {"succeeded": "good", "failed": "bad", "cancelled": "unsure"}
+_ENDINGS: dict[str, html.Tone] = {"succeeded": "good", "failed": "bad"}
+_ENDINGS |= {"incomplete": "unsure", "cancelled": "unsure"}
 
 
 @contextmanager
@@ -56,8 +57,8 @@ def _view(name: str, now: Snapshot, pace: Pace) -> dict[str, str]:
     spent = " · ".join(spending(now))
     top: list[str] = [html.bar(now.done / (now.total or 1), width=240), f" {status} "]
     if ending:
-        top.append(html.badge(now.status, ending))
-        status += f" · {now.status}"
+        top.append(html.badge(state(now), ending))
+        status += f" · {state(now)}"
     blocks = [html.heading(name), html.paragraph(*top), html.note(spent)]
     blocks += (html.paragraph(html.badge(notice, "unsure")) for notice in notices(now))
     # The preview of a class has the fields that its dump hides, and a notebook is saved.

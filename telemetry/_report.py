@@ -52,7 +52,7 @@ def report(
     its totals are always of the whole run.
 
     Args:
-        run: A run that has succeeded, failed or been cancelled: the `Run` itself, not its value.
+        run: A run that has ended, in whatever way: the `Run` itself, not its value.
         path: The file to write. It is replaced if it exists, and missing folders are made. Without
             a path, nothing is written.
         messages: Whether to add the messages of the run's error and of its skipped items, which

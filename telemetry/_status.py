@@ -7,6 +7,10 @@ from agent_turn._display.format import clock, counted, dollars, printable
 from telemetry._pace import Pace
 
 
+def state(now: Snapshot) -> str:
+    return f"{now.status}, {now.skipped:,} skipped" if now.skipped else now.status
+
+
 def steps_and_time(now: Snapshot, pace: Pace) -> list[str]:
     spent, left = pace.read(now, time.monotonic())
     steps = f"{now.done:,}/{now.total:,}" if now.total else now.status

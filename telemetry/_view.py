@@ -14,7 +14,7 @@ from rich.text import Text
 from agent_turn import Run
 from agent_turn._display.format import printable
 from telemetry._pace import Pace
-from telemetry._status import notices, spending, steps_and_time
+from telemetry._status import notices, spending, state, steps_and_time
 
 
 @contextmanager
@@ -47,6 +47,8 @@ class _Display:
         top.add_row(*cells)
         yield top
         yield _line("  ".join(spending(now)), options, "dim")
+        if now.skipped:
+            yield _line(state(now), options, "yellow")
         for notice in notices(now):
             yield _line(notice, options, "yellow")
         if now.partial is not None:

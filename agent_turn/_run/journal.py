@@ -72,6 +72,7 @@ class Tally(NamedTuple):
     failures: int = 0
     """Each error counts where it arose, and not again in the runs that it passed through."""
     skipped: int = 0
+    """As in the run's last snapshot. The rows of the cost table do not count these."""
 
     def plus(self, other: "Tally") -> "Tally":
         return Tally._make(map(operator.add, self, other))
@@ -199,7 +200,7 @@ class Journal:
         ended, parent = time.monotonic(), self._parent
         arose_here = int(bool(error) and error not in self._errors_below)
         spent = (self._requests, self._input, self._output, self._cost, self.cache_hits)
-        own = total = Tally(1, *spent, self._reasks, self._retries, arose_here, skipped)
+        own = total = Tally(1, *spent, self._reasks, self._retries, arose_here)
         for below in self._places.values():
             total = total.plus(below)
         self._count(self._place, own)
@@ -220,7 +221,7 @@ class Journal:
                 began=self._began or ended,
                 asked=self._asked,
                 ended=ended,
-                total=total,
+                total=total._replace(skipped=skipped),
                 drift=drift,
                 noise=noise,
                 retention=retention,

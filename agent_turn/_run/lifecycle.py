@@ -76,13 +76,14 @@ class Lifecycle(Generic[T]):
         assert job
         self._progress.set_status("running")
         try:
-            with spans.of_run(self._operation, self._progress, lambda: self._outcome):
+            with spans.of_run(self._operation, self._progress):
                 try:
                     self._outcome = await job.run()
                 except BaseException:
                     self._outcome = job.so_far()
                     raise
                 finally:
+                    self._progress.skip({self._ended: len(self._outcome.missing)})
                     await self._end_children()
         except asyncio.CancelledError as error:
             if self._task and self._task.cancelling():
@@ -115,16 +116,17 @@ class Lifecycle(Generic[T]):
         self._finish(cancelled=True)
 
     def _finish(self, cancelled: bool) -> None:
-        failed = self._error is not None
-        status: Status = "failed" if failed else "cancelled" if cancelled else "succeeded"
-        # While the parent still waits for us.
-        self._progress.close(status, self._error, len(self._outcome.missing))
+        stopped = cancelled or self._error is not None
+        status: Status = "incomplete" if self._progress.skips else "succeeded"
+        if stopped:
+            status = "cancelled" if self._error is None else "failed"
+        self._progress.close(status, self._error)  # While the parent still waits for us.
         with _family:
             self._closed = True
             if self._parent:
                 self._parent._children.discard(self)
         self._task = None
-        if status == "succeeded" or isinstance(self._job, Call):
+        if not stopped or isinstance(self._job, Call):
             self._job = None  # A kept handle must not keep the input alive for nothing.
         if cancelled:
             self._outcome = replace(self._outcome, value=None)

@@ -6,7 +6,7 @@ import logging
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -30,7 +30,7 @@ class Progress:
         self.journal = Journal(name)
         self.parent: Progress | None = None
         self._state: dict[str, Any] = {"usage": Usage(), "cache_hits": 0}
-        self._state |= {"done": 0, "total": 0, "depth": 0}
+        self._state |= {"done": 0, "total": 0, "depth": 0, "skipped": 0}
         self._seq = 0
         self._began = self._changed = 0.0
         self._counts_calls = False
@@ -39,6 +39,8 @@ class Progress:
         self._depth_of_ended = 0
         """The longest chain among the children that have ended."""
         self._waiting: Counter[str] | None = None
+        self.skips: dict[Hashable, int] = {}
+        """How many items were skipped, under a key for each run that skipped any."""
         self._listeners: dict[object, Listener] = {}
         self._lock = threading.RLock()
 
@@ -83,14 +85,23 @@ class Progress:
                 self._began = time.monotonic()
             self._publish(status=status)
 
-    def close(self, status: Status, error: BaseException | None, skipped: int) -> None:
+    def close(self, status: Status, error: BaseException | None) -> None:
         if parent := self.parent:
+            if status == "incomplete":
+                parent.skip(self.skips)
             with parent._lock:
                 depth = self._depth_before + self._state["depth"]
                 parent._depth_of_ended = max(parent._depth_of_ended, depth)
         kind = "" if error is None else type(error).__name__
         drift, noise, retention = map(self._state.get, ("drift", "noise", "retention"))
-        self.journal.close(status, kind, skipped, drift, noise, retention)
+        self.journal.close(status, kind, self._state["skipped"], drift, noise, retention)
+
+    def skip(self, skips: Mapping[Hashable, int]) -> None:
+        """Count skipped items. Those under a key that is known already do not count again."""
+        with self._lock:
+            if new := {key: n for key, n in skips.items() if n and key not in self.skips}:
+                self.skips |= new
+                self._publish(skipped=self._state["skipped"] + sum(new.values()))
 
     def spend(self, usage: Usage) -> None:
         """Add to the usage of this run and of every run above it."""

@@ -122,12 +122,12 @@ class Run(Lifecycle[T], Coroutine[Any, Any, T]):
         It takes its limits, its cache and its model from the scope in which you call this. If
         that names no model, it keeps the one that this run's scope had.
         """
-        if self._outcome.missing and not self._job:
+        if (status := self.snapshot().status) == "incomplete":
             raise UsageError(
                 f"{self.name} has finished all but its skipped items, which cannot be put back in "
                 "order. Start again; under scope(cache=...), finished turns are not paid for twice."
             )
-        if (status := self.snapshot().status) not in ("failed", "cancelled"):
+        if status not in ("failed", "cancelled"):
             state = "has succeeded" if status == "succeeded" else "has not ended"
             raise UsageError(f"{self.name} {state}, so there is nothing to resume.")
         if not (rest := rest_of(self)):
@@ -179,8 +179,11 @@ class Run(Lifecycle[T], Coroutine[Any, Any, T]):
         self._noticed = True
         if self._error is not None:
             raise self._error
-        ended = self._outcome
-        return Result(ended.value, self.snapshot(), ended.missing, ended.truncated, ended.tree)
+        ended, now = self._outcome, self.snapshot()
+        # The caller need not be the parent, if the run was started elsewhere.
+        if now.status == "incomplete" and (caller := current_run.get()) and not caller._closed:
+            caller._progress.skip(self._progress.skips)
+        return Result(ended.value, now, ended.missing, ended.truncated, ended.tree)
 
     def _whole_value(self) -> T:
         result = self._result()
@@ -230,7 +233,9 @@ class Run(Lifecycle[T], Coroutine[Any, Any, T]):
         return awaited
 
     def __repr__(self) -> str:
-        return f"<Run {self._operation.name} {self.snapshot().status}>"
+        now = self.snapshot()
+        skipped = f", {now.skipped:,} skipped" if now.skipped else ""
+        return f"<Run {self._operation.name} {now.status}{skipped}>"
 
     def __del__(self) -> None:
         if self._noticed:
@@ -272,7 +277,12 @@ def rest_of(run: Run[T]) -> Run[T] | None:
     here = current_scope.get()
     with entered(replace(here, model=run._scope.model if here.model is None else here.model)):
         rest = run._job.rest() if run._job and run._ended.done() else None
-        return Run(run._operation, rest, run._on_event) if rest else None
+        if not rest:
+            return None
+        resumed = Run(run._operation, rest, run._on_event)
+    # What its finished calls skipped stays skipped. Its own items it counts anew.
+    resumed._progress.skip({**run._progress.skips, run._ended: 0})
+    return resumed
 
 
 def account(run: Run[Any]) -> Account:

@@ -17,7 +17,6 @@ from opentelemetry import context, metrics, trace
 from opentelemetry.trace import Span, SpanKind, StatusCode
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from agent_turn._run.job import Outcome
 from agent_turn._run.journal import Journal, Position
 from agent_turn._run.progress import Progress
 from agent_turn.models._prompt import (
@@ -63,9 +62,7 @@ def answered_by(model: ModelBase) -> None:
 
 
 @contextmanager
-def of_run(
-    operation: Operation, progress: Progress, outcome: Callable[[], Outcome[Any]]
-) -> Iterator[None]:
+def of_run(operation: Operation, progress: Progress) -> Iterator[None]:
     _journal.set(progress.journal)
     if not operation.kind:
         yield
@@ -74,9 +71,11 @@ def of_run(
     with _span(operation.kind, operation.name, attributes) as span:
         try:
             yield
+            if progress.skips:
+                span.set_attribute("agent_turn.status", "incomplete")
         finally:
             if span.is_recording():
-                span.set_attributes(_totals(progress, outcome()))
+                span.set_attributes(_totals(progress))
 
 
 def traceparent() -> str:
@@ -215,7 +214,7 @@ def _position(position: Position | None) -> dict[str, Any]:
     return known
 
 
-def _totals(progress: Progress, outcome: Outcome[Any]) -> dict[str, Any]:
+def _totals(progress: Progress) -> dict[str, Any]:
     """Under our own names: back ends add up `gen_ai.usage.*` over all spans."""
     snapshot = progress.snapshot()
     return _known(
@@ -230,7 +229,7 @@ def _totals(progress: Progress, outcome: Outcome[Any]) -> dict[str, Any]:
             "agent_turn.drift": snapshot.drift,
             "agent_turn.noise": snapshot.noise,
             "agent_turn.retention": snapshot.retention,
-            "agent_turn.missing": len(outcome.missing) or None,
+            "agent_turn.missing": snapshot.skipped or None,
         }
     )
 

@@ -107,7 +107,7 @@ class _Stepwise(Job[T]):
         if self.planner:
             return self.planner()
         latest = self.steps.latest
-        rest = rest_of(latest) if latest and latest.snapshot().status != "succeeded" else None
+        rest = rest_of(latest) if latest else None
         unseen = Plan.unseen("The recipe's further steps are known only as it runs")
         return rest.plan() + unseen if rest else unseen
 

@@ -150,6 +150,7 @@ class _Coordinator(Evaluator):
             )  # It was given up, and is queued anew.
         report = progress()
         report.advance(done=outcome.calls, total=-outcome.uncalled, depth=outcome.value.depth)
+        report.skip({id: outcome.skipped_inside})
         for _ in range(outcome.cache_hits):
             report.hit_cache()
         known = (self._known.get(step) for step in piece.steps if isinstance(step, int))

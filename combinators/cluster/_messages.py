@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 import agent_turn
 from agent_turn import AgentTurnError
@@ -107,3 +107,5 @@ class Outcome(BaseModel):
     uncalled: int = 0
     """Merges that skipped leaves made needless."""
     cache_hits: int = 0
+    skipped_inside: int = Field(default=0, exclude_if=lambda count: not count)
+    """Items that the runs inside its leaves and merges skipped."""

@@ -140,6 +140,7 @@ class Worker:
             calls=seen.done,
             uncalled=-seen.total,
             cache_hits=seen.cache_hits,
+            skipped_inside=seen.skipped - len(node.missing),
         )
 
     def _require_same(self, job: Job) -> None:
@@ -166,6 +167,7 @@ class Worker:
         progress().advance()
         evaluator = Evaluator(merge, leaf, items, unit.job.skip)
         node = await evaluator.evaluate([_rebuilt(unit, value_type)], concurrency())
+        progress().skip({object(): len(node.missing)})
         if node.is_empty:
             return node
         return replace(node, value=encode(node.value, value_type, "A merged value").decode())

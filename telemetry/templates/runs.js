@@ -52,7 +52,7 @@ function tags(run) {
 }
 
 function colour(run) {
-  if (run.error) return "failed";
+  if (run.error || run.status === "incomplete") return "failed";
   if (run.critical) return "critical";
   if (run.status === "cancelled") return "cancelled";
   if (run.reasks || run.retries) return "repeated";

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 import telemetry
 from agent_turn import OpenAIServer
-from combinators import Concat, Sum, combiner, extractor, fold
+from combinators import Concat, Sum, combiner, extractor, fold, pmap
 from combinators.cluster import Cluster
 
 
@@ -41,6 +41,10 @@ def tickets(count):
 
 def bracket(*parts: str) -> str:
     return f"({' '.join(parts)})"
+
+
+async def spell_some(number: int) -> str:
+    return str((await pmap([1, number], spell, on_error="skip").result()).value)
 
 
 def spell(number: int) -> str:

@@ -295,6 +295,9 @@ def pixels(page, colour):
 
 def test_the_page_shows_what_happened(browse, tmp_path):
     class Troubled(Priced):
+        def identity(self):
+            return "troubled"
+
         async def request(self, request):
             await asyncio.sleep(0.01)
             text = str(request.messages)

@@ -162,6 +162,13 @@ async def test_the_tree_is_the_same_and_skipped_items_are_named(url, server, sha
     there = await run.result()
     assert (there.value, list(there.missing)) == (here.value, [7, 17, 27])
     assert (there.telemetry.done, there.telemetry.total) == (here.telemetry.done,) * 2
+    assert (there.telemetry.status, there.telemetry.skipped) == ("incomplete", 3)
+
+
+async def test_what_a_leaf_skips_on_a_worker_makes_the_run_incomplete(url, server):
+    run = fold([0, 7, 17], f"{JOBS}:bracket", leaf=f"{JOBS}:spell_some", on=Cluster(url, unit=2))
+    await run
+    assert (run.snapshot().status, run.snapshot().skipped) == ("incomplete", 2)
 
 
 async def test_a_skip_stops_when_items_from_across_the_input_all_fail(url, server):
