@@ -8,6 +8,7 @@ import typer
 import combinators
 from agent_turn import InputError, UsageError
 from combinators._crossing.user_code import load
+from combinators.cli._cells import as_fields, field_of
 from combinators.cli._failure import placed
 from combinators.cli._flags import flag
 from combinators.cli._input import EachOption, Files, InputRow, Reader
@@ -104,11 +105,14 @@ def fold(
             f"into one, pass --leaf {combiner}."
         )
     values = [item.value for item in items]
-    if by and leaf is None and not reader.columns:
-        values = _as_parts(rows, merge)
+    places = [item.place for item in items]
+    cls = merge.type if isinstance(merge, combinators.Combiner) else merge
+    if leaf is None and is_model(cls):
+        parts = _without_keys(rows, cls) if by and not reader.columns else values
+        values = as_fields(parts, places, cls)
     options: Any = {"leaf": step, "fan_in": fan_in, "shape": shape, "audit": audit}
     options["keep"] = runner.content
-    with placed([item.place for item in items]):
+    with placed(places):
         if not by:
             runner.run(lambda: combinators.fold(values, merge, **options), _show_value)
             return
@@ -136,16 +140,11 @@ def _groups(found: dict[_Key, Any]) -> list[dict[str, Any]]:
     return [{"key": key.cells, "value": value} for key, value in found.items()]
 
 
-def _as_parts(rows: list[InputRow], merge: Any) -> list[Any]:
+def _without_keys(rows: list[InputRow], cls: Any) -> list[Any]:
     """A Pydantic model refuses a cell that is none of its fields, so such a key is left out."""
-    cls = merge.type if isinstance(merge, combinators.Combiner) else merge
-    if not is_model(cls):
-        return [row.value for row in rows]
-    own = {*cls.model_fields, *(one.alias for one in cls.model_fields.values())}
-    return [
-        {name: cell for name, cell in row.cells.items() if name in own or name not in row.key}
-        for row in rows
-    ]
+    keys = {name for row in rows for name in row.key}
+    foreign = {name for name in keys if name not in cls.model_fields and not field_of(name, cls)}
+    return [{name: row.cells[name] for name in row.cells if name not in foreign} for row in rows]
 
 
 def _with_values(rows: list[InputRow]) -> list[InputRow]:

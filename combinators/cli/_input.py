@@ -126,6 +126,16 @@ class Reader:
             show_default=False,
         ),
     ] = None
+    repeat_merged: Annotated[
+        bool | None,
+        flag(
+            "Input",
+            "--repeat-merged/--no-repeat-merged",
+            "Whether a number in a merged cell holds for each of its rows, or counts once. By "
+            "default a command that takes each row as an item stops and asks.",
+            show_default=False,
+        ),
+    ] = None
     sheet: Annotated[
         str | None,
         flag(

@@ -27,7 +27,7 @@ class ReadOptions(TypedDict, total=False):
             all.
 
             A row with nothing in them is skipped, with a note. A column that does not exist is an
-            InputError.
+            InputError. A workbook's hidden column is read only if it is named here.
         header: Whether a table has a row that names its columns.
 
             By default the first row of full width is the header, unless it is plainly data. A row
@@ -35,7 +35,7 @@ class ReadOptions(TypedDict, total=False):
 
             A column with no name gets its number, from 1, and a repeated name gets its number
             added, as in "note 3". Where a heading spans several columns and the next line names
-            each, the two lines are joined.
+            each, the lines are joined, as in "2023 Boats" and "2023 Crew".
         quoting: Whether quotation marks in a CSV file enclose cells, or are ordinary text.
 
             By default they enclose cells. But two stray marks would make one cell of all the rows
@@ -44,11 +44,17 @@ class ReadOptions(TypedDict, total=False):
 
             By default `read_rows` raises an error that names such rows, and `read` keeps them.
 
-            Totals are called Total, Subtotal or Sum, or their figures add up the rows above. A note
+            Totals are called Total, Subtotal or Sum. Or they add up the rows above, and have a
+            label such as "North total", have no label, or are the last row and add up three or
+            more. Subtotals under other labels count only if a grand total ends the table. A note
             fills only the first column. More of the header, such as units, is words above figures,
-            or dashes, right under the header. A row of averages counts as data. So does a subtotal
-            below 10 under another label, since small numbers add up by chance. Larger ones can too,
-            so now and then a row of data is taken for totals.
+            or dashes, right under the header. A row of averages counts as data.
+
+            With False, what looks like the header of a second table is kept as data too.
+        repeat_merged: Whether a number that is merged over several rows of a sheet holds for each.
+
+            That is right for a year, and wrong for an amount. With False the first row has it, and
+            the others have "0". By default `read_rows` raises an error, and `read` shows it once.
         sheet: Read only this sheet of a workbook, even if it is hidden. With no workbook it is an
             error.
 
@@ -86,6 +92,7 @@ class ReadOptions(TypedDict, total=False):
     header: bool | None
     quoting: bool | None
     skip_odd_rows: bool | None
+    repeat_merged: bool | None
     sheet: str | None
     format: Format | None
     encoding: str | None
@@ -100,6 +107,9 @@ class TableRow(dict[str, Any]):
     The cells of a CSV file or a workbook are strings, without the spaces around them. Values from
     JSON and Parquet keep their types, but Parquet's dates and decimals are strings and its NaN is
     None. A JSON fraction is a float whose `str` is the number as it was written.
+
+    A workbook's 7.5% is the string "0.075", which suits a numeric field. A prompt that is made from
+    the row shows "7.5%".
     """
 
     source: str
@@ -181,7 +191,7 @@ def _as_reading(options: ReadOptions, *, rows_are_items: bool) -> "Reading":
         raise UsageError(f"format must be one of {', '.join(get_args(Format))}, not {format!r}.")
     if given.get("ocr") is not None:
         resolve_model(given["ocr"])  # A wrong one fails now, and not at the first scan.
-    for name in ("header", "quoting", "skip_odd_rows", "gitignore"):
+    for name in ("header", "quoting", "skip_odd_rows", "repeat_merged", "gitignore"):
         if not isinstance(given.get(name), bool | None):
             raise UsageError(f"{name} must be True or False, not {given[name]!r}.")
     if (columns := given.get("columns")) is not None:

@@ -11,7 +11,7 @@ from typing import Any, Literal
 from combinators.documents._chunk import excerpts
 from combinators.documents._document import Document, Span
 from combinators.documents._location import BY_MODEL, PARTLY_BY_MODEL, Location, Unit
-from combinators.documents._reading.numbers import write_json
+from combinators.documents._reading.numbers import as_shown, write_json
 from combinators.documents._reading.pages import Joined, join
 
 Each = Literal["line", "paragraph", "chunk", "file"]
@@ -125,4 +125,4 @@ def is_blank(value: object) -> bool:
 
 
 def _text(value: object) -> str:
-    return value if isinstance(value, str) else write_json(value, ensure_ascii=False)
+    return as_shown(value) if isinstance(value, str) else write_json(value, ensure_ascii=False)

@@ -1,4 +1,4 @@
-"""JSON numbers that keep their digits, from the file to a Decimal field, a prompt or the output.
+"""Numbers that stay as written, from the file to a numeric field, a prompt or the output.
 
 A Decimal field gets 12345678901234567.89 exactly, from JSON as from CSV, and is printed as a
 string. A user's function gets a float whose `str` is the number as written. A prompt shows a number
@@ -8,7 +8,7 @@ in quotation marks if a float would round it.
 import json
 import re
 from decimal import Decimal, InvalidOperation
-from typing import Self
+from typing import Any, Self
 
 from pydantic_core import SchemaSerializer, core_schema
 
@@ -46,6 +46,31 @@ class WrittenFloat(float):
     )
 
 
+class SheetNumber(str):
+    """A workbook's number, such as "0.075". Text and prompts have it as `shown`, such as "7.5%"."""
+
+    __slots__ = ("is_repeat", "shown")
+    shown: str
+    is_repeat: bool
+    """Whether it comes from a merged cell that begins in a row above."""
+
+    @classmethod
+    def of(cls, number: str, shown: str, is_repeat: bool = False) -> Self:
+        cell = cls(number)
+        cell.shown, cell.is_repeat = shown, is_repeat
+        return cell
+
+    __pydantic_serializer__ = SchemaSerializer(
+        core_schema.any_schema(
+            serialization=core_schema.plain_serializer_function_ser_schema(lambda cell: cell.shown)
+        )
+    )
+
+
+def as_shown(value: Any) -> Any:
+    return value.shown if isinstance(value, SheetNumber) else value
+
+
 def parse_float(text: str) -> float:
     if repr(plain := float(text)) == text:
         return plain
@@ -68,7 +93,7 @@ def write_json(data: object, *, ensure_ascii: bool, indent: int | None = None) -
             return _MARK
         if isinstance(part, dict):
             return {key: marked(value) for key, value in part.items()}
-        return list(map(marked, part)) if isinstance(part, list) else part
+        return list(map(marked, part)) if isinstance(part, list) else as_shown(part)
 
     text = json.dumps(marked(data), ensure_ascii=ensure_ascii, indent=indent)
     between = text.split(json.dumps(_MARK, ensure_ascii=ensure_ascii))

@@ -20,6 +20,7 @@ class Reading:
     header: bool | None = None
     quoting: bool | None = None
     skip_odd_rows: bool | None = None
+    repeat_merged: bool | None = None
     sheet: str | None = None
     format: Format | None = None
     encoding: str | None = None
@@ -36,4 +37,5 @@ class Reading:
         """How the user would set an option, for a message: `--no-header` or `header=False`."""
         if isinstance(value, str):
             return f"--{name} {value}" if self.has_flags else f'{name}="{value}"'
-        return f"--{'' if value else 'no-'}{name}" if self.has_flags else f"{name}={value}"
+        flag = f"--{'' if value else 'no-'}{name.replace('_', '-')}"
+        return flag if self.has_flags else f"{name}={value}"

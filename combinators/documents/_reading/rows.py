@@ -17,6 +17,10 @@ _KINDS = re.compile(
     r"|(?P<words>\D+)"
 )
 _TOTAL = re.compile(r"(?i)(grand |sub-?)?(total|sum)s?\b[\W\d]*")
+_TOTAL_WORD = re.compile(
+    r"(?i)\b((sub)?tota+l[es]*|sums?|suma|\w*summe|somme|(ins)?gesamt|(over)?all|both|combined)\b"
+    r"|итого|всего|[合总總小][计計]"
+)
 _YEAR = re.compile(r"(19|20)\d\d\b")
 
 
@@ -74,7 +78,10 @@ def odd_rows(rows: list[Row], under_header: bool) -> Iterator[Row]:
         yield row
     if record := next((row for row in rows if len(row.filled) > 1), None):
         yield from (row for row in rows if _is_note(row, record))
-    yield from _totals(rows)
+    # Subtotals under any label, such as North and South, are borne out by a grand total after them.
+    sums = list(_totals(rows, any_label=True))
+    has_subtotals = len(sums) > 2 and sums[-2:] == [row for row in rows if row.filled[1:]][-2:]
+    yield from sums if has_subtotals or not sums else _totals(rows)
 
 
 def _is_note(row: Row, record: Row) -> bool:
@@ -87,25 +94,41 @@ def _is_note(row: Row, record: Row) -> bool:
     return kind(cell) != kind(label) or (kind(cell) in ("words", "sentence") and stands_out)
 
 
-def _totals(rows: list[Row]) -> Iterator[Row]:
-    """The rows called Total, and those that add up the rows above, or those since the last such."""
+def _totals(rows: list[Row], any_label: bool = False) -> Iterator[Row]:
+    """The rows called Total, and those that add up the rows above, or those since the last such.
+
+    Rows add up by chance, as 10, 20 and 30 do. So a sum counts only if its label speaks of a total,
+    if it has no label, or if it is the last row and adds up three or more. With `any_label`, every
+    sum counts that would if it had no label.
+    """
     top = "\n".join(cell for row in rows[:SAMPLE] for cell in row.cells)
     point = "," if re.search(r"(?m)\d,\d\d?\W*$", top) else "."
+    first = min((row.cells.index(row.filled[0]) for row in rows[:SAMPLE]), default=0)
+    end = next((row for row in rows[::-1] if any(_amount(one, point) for one in row.cells)), None)
     whole, part, last = (defaultdict[int, float](float) for _ in range(3))
+    in_whole = in_part = 0
     for row in rows:
         amounts = {n: x for n, cell in enumerate(row.cells) if (x := _amount(cell, point))}
-        sums = sum(
-            x != last[n] and (math.isclose(x, whole[n]) or math.isclose(x, part[n]))
+        sums = [
+            in_whole if math.isclose(x, whole[n]) else in_part
             for n, x in amounts.items()
-            # Small numbers add up by chance, and 1, 2, 3 always does.
-            if abs(x) >= 10 or (row is rows[-1] and (x != 3 or not row.cells[0]))
-        )
+            if x != last[n] and (math.isclose(x, whole[n]) or math.isclose(x, part[n]))
+        ]
         label, *others = row.filled
-        needed = len(amounts) if 0 in amounts else len(amounts) / 2  # A figure first may be an id.
-        if sums >= max(1, needed) or (_TOTAL.fullmatch(label) and "words" not in map(kind, others)):
+        is_total = bool(_TOTAL.fullmatch(label)) and "words" not in map(kind, others)
+        # A figure first may be an id, so then every figure must add up.
+        if sums and len(sums) >= (len(amounts) if 0 in amounts else len(amounts) / 2):
+            is_large = max(map(abs, amounts.values())) >= 10
+            is_bare = is_large and len(amounts) == len(row.filled)
+            is_total |= any(map(_TOTAL_WORD.search, row.filled))
+            is_total |= (any_label or not row.cells[first]) and (is_large or row is end)
+            is_total |= row is end and (max(sums) >= 3 or is_bare)
+        if is_total:
             yield row
             part.clear()
-        else:
+            in_part = 0
+        elif amounts:
+            in_whole, in_part = in_whole + 1, in_part + 1
             for n, x in amounts.items():
                 whole[n], part[n], last[n] = whole[n] + x, part[n] + x, x
 

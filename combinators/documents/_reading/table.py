@@ -1,7 +1,8 @@
 """From rows of cells to records: the header, and the rows that may not be data."""
 
 import re
-from itertools import zip_longest
+from collections.abc import Iterator, Sequence
+from itertools import dropwhile, pairwise, zip_longest
 from textwrap import shorten
 
 from agent_turn import InputError, UsageError
@@ -13,23 +14,63 @@ from combinators.documents._reading.rows import SAMPLE, Row, full_width, odd_row
 
 
 def read_table(name: str, rows: list[Row], how: Reading) -> list[Segment]:
-    """Each row of data as a dict of its cells."""
+    """Each row of data as a dict of its cells. A second table below gets its own columns."""
     if not (filled := [row for row in rows if any(row.cells)]):
         return []
-    start = _header(name, filled, {row.line + 1 for row in rows if not any(row.cells)}, how)
+    after_gaps = {row.line + 1 for row in rows if not any(row.cells)}
+    is_one = how.header is False or how.skip_odd_rows is False
+    starts = [0] if is_one else [0, *_further_tables(filled, after_gaps)]
+    tables = [filled[start:end] for start, end in pairwise([*starts, len(filled)])]
+    wanted = [table for table in tables if mentions(table, how.columns or ())] or tables
+    if how.rows_are_items and len(wanted) > 1 and not how.columns:
+        keep = "--keep-odd-rows" if how.has_flags else "skip_odd_rows=False"
+        raise UsageError(
+            f"Line {wanted[1][0].line} of {name} could begin another table: "
+            f"{_quoted(wanted[1][0])}. Choose one table's columns with "
+            f"{'--column' if how.has_flags else 'columns='}, or pass {keep} if it is data."
+        )
+    if others := [str(table[0].line) for table in tables if table not in wanted]:
+        how.note(f"{name}: skipped tables with other columns, from line {some(others)}.")
+    return [record for table in wanted for record in _records(name, table, after_gaps, how)]
+
+
+def mentions(rows: Sequence[Row], columns: Sequence[str]) -> bool:
+    cells = {cell.casefold() for row in rows[:SAMPLE] for cell in row.cells}
+    return all(column.casefold() in cells for column in columns)
+
+
+def _further_tables(rows: list[Row], after_gaps: set[int]) -> Iterator[int]:
+    """Where a blank line is followed by a new header, with or without a title."""
+    header = _start(rows, after_gaps)
+    gaps = [n for n in range(header + 2, len(rows)) if rows[n].line in after_gaps]
+    for start, end in pairwise([*gaps, len(rows)]):
+        block = [row for row in rows[start:end][:SAMPLE] if len(row.filled) > 1]
+        if len(block) < 2 or block[0].cells == rows[header].cells:
+            continue
+        names, values = signs(block, 0)
+        above = rows[max(header + 1, start - SAMPLE) : start]
+        is_unlike = all(signs([row, *above], 0)[0] for row in block)  # Words, under figures.
+        if (names or is_unlike) and not values:
+            header = rows.index(block[0], start)
+            yield start
+
+
+def _records(name: str, filled: list[Row], after_gaps: set[int], how: Reading) -> list[Segment]:
+    start = _header(name, filled, after_gaps, how)
     if start is None:
         header, rows = Row(0, [""] * max(len(row.cells) for row in filled)), filled
     else:
-        header, rows = filled[start], filled[start + 1 :]
-        repeats = {row.line for row in rows if row.cells == header.cells and len(row.cells) > 1}
-        if skipped := [*(row.line for row in filled[:start]), *sorted(repeats)]:
+        header, *lower = tiers = _tiers(filled, start)
+        rows = filled[start + len(tiers) :]
+        names = [tier.cells for tier in tiers]
+        repeats = {row.line for row in rows if row.cells in names and len(row.cells) > 1}
+        if rows and (skipped := [*(row.line for row in filled[:start]), *sorted(repeats)]):
             lines = some(list(map(str, skipped)))
             how.note(f"{name}: skipped titles and repeated headers, on line {lines}.")
         rows = [row for row in rows if row.line not in repeats]
-        if rows and _completes(header, rows[0]):
-            how.note(f"{name}: line {rows[0].line} is the second line of the header.")
-            pairs = zip_longest(header.cells, rows.pop(0).cells, fillvalue="")
-            header = Row(header.line, [" ".join(pair).strip() for pair in pairs])
+        if lower:
+            how.note(f"{name}: the header goes on to line {lower[-1].line}.")
+            header = Row(header.line, list(_joined(names)))
     if wide := next((row for row in rows if any(row.cells[len(header.cells) :])), None):
         raise InputError(
             f"{name}, line {wide.line}, has {len(wide.cells)} fields, but the header on line "
@@ -86,7 +127,7 @@ def _header(name: str, rows: list[Row], after_gaps: set[int], how: Reading) -> i
             return index
     start = _start(rows, after_gaps)
     names, values = signs(rows, start)
-    if how.header or not values:
+    if how.header or not values or _tiers(rows, start)[1:]:
         return start
     if names and how.rows_are_items:
         raise UsageError(
@@ -107,7 +148,7 @@ def _start(rows: list[Row], after_gaps: set[int]) -> int:
     # A narrower row is a title, unless it may be a header that leaves some columns unnamed.
     names, values = signs(rows, full)
     is_apart = rows[full].line in after_gaps or 1 < len(rows[first].cells) < len(rows[full].cells)
-    is_header = (names or is_apart) and not values and not _completes(rows[first], rows[full])
+    is_header = (names or is_apart) and not values and rows[full] not in _tiers(rows, first)[1:]
     return full if is_header else first
 
 
@@ -120,11 +161,32 @@ def _is_title(row: Row, width: int) -> bool:
     return width > 1 and len(row.filled) == 1 and not (is_word or is_beside_index)
 
 
-def _completes(header: Row, row: Row) -> bool:
-    """Whether `row` only adds names, as under a survey's question that spans several columns."""
-    adds = any(below and not above for above, below in zip(header.cells, row.cells, strict=False))
-    is_indented = bool(header.cells[0]) and not row.cells[0]
-    return adds and is_indented and not re.search(r"[\d@]", "".join(row.cells))
+def _tiers(rows: list[Row], start: int) -> list[Row]:
+    """The header's lines. A lower one names the columns that a heading above it spans."""
+    tiers, upper = [rows[start]], rows[start].cells
+    for index in range(start + 1, min(start + 4, len(rows))):
+        pairs = list(zip_longest(upper, rows[index].cells, fillvalue=""))
+        (above, below), *rest = dropwhile(lambda pair: not any(pair), pairs)
+        names, values = signs(rows, index)
+        is_names = names > 0 and not values
+        is_words = bool(above) and not re.search(r"[\d@]", "".join(rows[index].cells))
+        shares_corner = not above or below in ("", above)
+        adds = any(low and not high for high, low in rest)
+        if not (shares_corner and adds and (is_names or is_words)):
+            break
+        tiers.append(rows[index])
+        upper = [high or low for high, low in pairs]
+    return tiers
+
+
+def _joined(tiers: list[list[str]]) -> Iterator[str]:
+    """A year above "Boats" and "Crew" gives the names "2023 Boats" and "2023 Crew"."""
+    left = [""] * len(tiers)
+    for column in zip_longest(*tiers, fillvalue=""):
+        top = next((n for n, cell in enumerate(column) if cell), 0)
+        is_spanned = left[top] not in ("", *left[:top])
+        left = [*left[:top], *column[top:]] if is_spanned else list(column)
+        yield " ".join(dict.fromkeys(filter(None, left)))
 
 
 def _quoted(row: Row) -> str:

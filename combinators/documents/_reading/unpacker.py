@@ -15,6 +15,8 @@ import runpy
 import sys
 import zipfile
 from collections.abc import Iterator
+from contextlib import suppress
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -24,46 +26,88 @@ TOO_BIG = 3
 _CELL = 10
 """The bytes that each cell counts for at least, so that empty ones are not free."""
 
-_UNCALCULATED = re.compile(
-    rb'<c r="(\w+)"(?![^<>]*t="str")[^<>]*><f\b[^<>]*>(?:[^<]*</f>)?(?:<v ?/>|<v></v>)?</c>'
+_LITERAL = r'"([^"]*)"|\\(.)|\[\$([^-\]]*)[^\]]*\]|\[[A-Za-z]+\d*\]|[_*].'
+"""In a number format: quoted or escaped text, a currency, a colour, or padding."""
+_AROUND = rf"(?:{_LITERAL}|[%$€£¥₹() ])*"
+_FORMAT = re.compile(
+    rf"(?P<before>{_AROUND})(?P<whole>[#,]*[#0]|0(?:0|\\?[- ](?=0))*)(?:\.(?P<places>0*)#*)?"
+    rf"(?P<after>{_AROUND})(?:;.*)?"
 )
 
 
 def workbook(data: bytes, room: int, wanted: str) -> Iterator[object]:
-    from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+    """Calamine reads the values of any kind of workbook, and openpyxl how an .xlsx shows them."""
+    import openpyxl
+    from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
-    _require_results(data)
-    book = CalamineWorkbook.from_filelike(io.BytesIO(data))
-    cells = 0
+    try:
+        book = CalamineWorkbook.from_filelike(io.BytesIO(data))
+    except CalamineError:
+        if "EncryptedPackage".encode("utf-16-le") in data:
+            raise ValueError("is encrypted. Save it without a password") from None
+        raise ValueError("it is damaged, has a password, or is another kind of file") from None
+    styled, cells = None, 0
+    with suppress(Exception):  # openpyxl reads only .xlsx, and is stricter. The user gets a note.
+        styled = openpyxl.load_workbook(io.BytesIO(data), read_only=True, keep_links=False)
     for about in book.sheets_metadata:
         is_hidden = about.visible != SheetVisibleEnum.Visible
-        yield {"name": about.name, "hidden": is_hidden}
+        entry: dict[str, object] = {"name": about.name, "hidden": is_hidden}
         is_wanted = about.name == wanted if wanted else not is_hidden
         if not is_wanted or about.typ != SheetTypeEnum.WorkSheet:
+            yield entry
             continue
-        sheet = book.get_sheet_by_name(about.name)
+        is_ods = b"opendocument" in data[:100]  # The library knows no merged cells there.
+        sheet = book.get_sheet_by_name(about.name, load_merged_cells=not is_ods)
         cells += (sheet.total_height + 1) * (sheet.total_width + 1)
         _require(cells * _CELL, room)
         rows: list[list[Any]] = sheet.to_python(skip_empty_area=False, preserve_errors=True)
-        is_ods = b"opendocument" in data[:100]  # The library knows no merged cells there.
-        for (top, left), (bottom, _) in [] if is_ods else sheet.merged_cell_ranges:
-            for row in rows[top + 1 : bottom + 1]:  # Such a cell holds for each row that it spans.
-                row[left : left + 1] = rows[top][left : left + 1]
+        entry["merged"] = [] if is_ods else sheet.merged_cell_ranges
+        if styled:
+            with suppress(Exception):
+                entry |= _apply_styles(styled[about.name], rows, data)
+        yield entry
         for row in rows:
-            yield [_shown(cell).strip() for cell in row]
+            yield [cell if isinstance(cell, list) else _cell(cell) for cell in row]
 
 
-def _require_results(data: bytes) -> None:
-    """A program may write formulas without their results. The library gives those as blanks."""
-    if not data.startswith(b"PK"):
-        return
-    archive = zipfile.ZipFile(io.BytesIO(data))
-    for part in archive.namelist():
-        if part.startswith("xl/worksheets/") and (cell := _UNCALCULATED.search(archive.read(part))):
-            raise ValueError(
-                f"the formula in {cell[1].decode()} has no saved result. Open the file in a "
-                "spreadsheet program, and save it"
-            )
+def _apply_styles(sheet: Any, rows: list[list[Any]], data: bytes) -> dict[str, object]:
+    """Format the numbers in `rows`. Give the hidden columns, and the formulas with no result.
+
+    Only openpyxl's parser sees all three without holding the sheet, at 400 bytes for each cell.
+    """
+    from openpyxl.cell.read_only import ReadOnlyCell
+    from openpyxl.worksheet._reader import FORMULA_TAG, WorkSheetParser
+
+    parser = WorkSheetParser(sheet._get_source(), sheet._shared_strings, data_only=True)
+    parse_cell = parser.parse_cell
+    parser.parse_cell = lambda xml: (parse_cell(xml), xml.find(FORMULA_TAG) is not None)
+    results: dict[tuple[int, object], str] = {}
+    for _, cells in parser.parse():
+        for found, is_formula in cells:
+            cell = ReadOnlyCell(sheet, **found)
+            y, x, value = cell.row - 1, cell.column - 1, cell.value
+            if is_formula and (value or cell.data_type != "str"):
+                results.setdefault((x, None if value is None else value != 0), cell.coordinate)
+            is_styled_number = found["style_id"] and type(value) in (int, float)
+            if is_styled_number and type(rows[y][x]) in (int, float):  # And no date.
+                rows[y][x] = _cell(rows[y][x], cell.number_format)
+    # A program that cannot calculate saves nothing, or saves zeros and asks for a recalculation.
+    are_blank = (
+        bool(results) and not any(result for _, result in results) and _asks_to_recalculate(data)
+    )
+    spans = [one for one in parser.column_dimensions.values() if one.get("hidden") in ("1", "true")]
+    return {
+        "hidden_columns": [n for one in spans for n in range(int(one["min"]) - 1, int(one["max"]))],
+        "uncalculated": [
+            (x, at) for (x, result), at in results.items() if result is None or are_blank
+        ],
+    }
+
+
+def _asks_to_recalculate(data: bytes) -> bool:
+    """openpyxl reports this flag as set in a file that lacks it."""
+    settings = zipfile.ZipFile(io.BytesIO(data)).read("xl/workbook.xml")
+    return bool(re.search(rb'fullCalcOnLoad="(1|true)"', settings))
 
 
 def parquet(data: bytes, room: int) -> Iterator[object]:
@@ -85,12 +129,38 @@ def pdf(data: bytes) -> Iterator[object]:
     yield from runpy.run_path(str(Path(__file__).with_name("pdf_text.py")))["read_pages"](data)
 
 
-def _shown(cell: Any) -> str:
-    if isinstance(cell, bool):
-        return str(cell).upper()
-    if isinstance(cell, float):  # A spreadsheet shows 15 digits, so 0.1 + 0.2 is 0.3.
-        return f"{cell:.0f}" if cell.is_integer() and abs(cell) < 2**53 else f"{cell:.15g}"
-    return str(getattr(cell, "value", cell))  # An error, such as #DIV/0!, has a value.
+def _cell(value: Any, format: str = "") -> str | list[str]:
+    """A cell's text or, for a fraction or a formatted number, its value and how it is shown."""
+    if isinstance(value, bool):
+        return str(value).upper()
+    if not isinstance(value, int | float):
+        return str(getattr(value, "value", value)).strip()  # An error, as #DIV/0!, has a value.
+    # A spreadsheet shows 15 digits, so 0.1 + 0.2 is 0.3.
+    number = f"{value:.0f}" if value % 1 == 0 and abs(value) < 2**53 else f"{value:.15g}"
+    number, shown = _formatted(number, format)
+    return number if shown == number and "." not in number else [number, shown]
+
+
+def _formatted(number: str, format: str) -> list[str]:
+    """Adds what a format means: a percent sign, a currency, a unit or leading zeros.
+
+    It never rounds. Any other format, such as one in thousands, leaves the number as it is.
+    """
+    if not (parts := _FORMAT.fullmatch(format)):
+        return [number, number]
+    before, after = (re.sub(_LITERAL, r"\1\2\3", parts[side]) for side in ("before", "after"))
+    mask = parts["whole"].replace("\\", "")
+    if mask.startswith("00") and number.isdecimal() and parts["places"] is None:
+        digits = iter(number := number.zfill(mask.count("0")))
+        shown = re.sub("0", lambda _: next(digits), mask) + "".join(digits)
+    elif (before + after).strip():
+        is_percent = "%" in re.sub(_LITERAL, "", parts["before"] + parts["after"])
+        amount = abs(Decimal(number)).scaleb(2 * is_percent)
+        places = max(len(parts["places"] or ""), len(f"{amount:f}".partition(".")[2]))
+        shown = f"{amount:.{places}f}"
+    else:
+        return [number, number]
+    return [number, "-" * number.startswith("-") + f"{before}{shown}{after}".strip()]
 
 
 def _plain(value: object) -> object:

@@ -2,6 +2,7 @@
 
 import datetime
 import io
+import pickle
 import sys
 import zipfile
 from decimal import Decimal
@@ -12,9 +13,11 @@ import openpyxl
 import pyarrow
 import pyarrow.parquet
 import pytest
+from pydantic import create_model
 
 from agent_turn import InputError
-from combinators.documents import read
+from agent_turn.extend import to_data
+from combinators.documents import read, read_rows
 from combinators.documents._reading import capped, files
 
 cli = cli_fixtures.cli
@@ -73,6 +76,107 @@ def test_a_merged_cell_holds_for_each_of_its_rows(items):
     book["May"].merge_cells("A2:A3")
     book.save("a.xlsx")
     assert [row["town"] for row in items("a.xlsx").json] == ["Oban", "Oban"]
+
+
+def test_a_merged_number_is_asked_about(items):
+    book = workbook(May=[["item", "freight"], ["rope", 40], ["nets", None], ["paint", 15]])
+    book["May"].merge_cells("B2:B3")
+    book.save("a.xlsx")
+    assert "Line 3 of a.xlsx shares the merged number 40" in items("a.xlsx").error
+    assert items("a.xlsx", "--column", "item").json == ["rope", "nets", "paint"]
+    for flag, second in ("--repeat-merged", "40"), ("--no-repeat-merged", "0"):
+        assert [row["freight"] for row in items("a.xlsx", flag).json] == ["40", second, "15"]
+    assert read("a.xlsx")[0].text.count("40") == 1
+
+
+def test_a_number_is_shown_with_its_format_and_stays_a_number(cli):
+    cases = [
+        (0.075, "0.0%", "7.5%"),
+        (0.07512, "0%", "7.512%"),
+        (1, "0.00%", "100.00%"),
+        (5, '0"%"', "5%"),
+        (2134, "00000", "02134"),
+        (21340001, r"00000\-0000", "02134-0001"),
+        (12.5, '"€"#,##0.00', "€12.50"),
+        (-12.5, r"#,##0.00\ [$€-407];[Red]\-#,##0.00", "-12.50 €"),
+        (1200, r'_("$"* #,##0_);_("$"* \(#,##0\)', "$1200"),
+        (3, '0" kg"', "3 kg"),
+        (1200, '#,##0,"K"', "1200"),
+        (1.256, "0.00", "1.256"),
+    ]
+    book = workbook(May=[list("abcdefghijkl"), [number for number, _, _ in cases]])
+    for cell, (_, format, _) in zip(book["May"][2], cases, strict=True):
+        cell.number_format = format
+    book.save("a.xlsx")
+    shown = [text for _, _, text in cases]
+    assert [line[3:] for line in read("a.xlsx")[0].text.splitlines()] == shown
+    [row] = pickle.loads(pickle.dumps(read_rows("a.xlsx")))
+    assert list(to_data(row).values()) == shown
+    numbers = create_model("Numbers", **dict.fromkeys(row, float))(**row)
+    assert list(numbers.model_dump().values()) == [number for number, _, _ in cases]
+
+
+def test_zeros_that_await_a_recalculation_are_no_results(items):
+    workbook(May=[MAY[0], ["Oban", 0]]).save("a.xlsx")
+    rewrite("a.xlsx", b"<v>0</v>", b"<f>3*4</f><v>0</v>")
+    assert "the formula in B2 has no saved result" in items("a.xlsx").error
+    rewrite("a.xlsx", b' fullCalcOnLoad="1"', b"")
+    assert items("a.xlsx").json == [{"town": "Oban", "boats": "0"}]
+
+
+def test_a_formula_may_give_an_empty_text(items):
+    workbook(May=[[*MAY[0], "note"], ["Oban", 12, 99]]).save("a.xlsx")
+    rewrite("a.xlsx", b't="n"><v>99</v>', b't="str"><f>""</f><v></v>')
+    assert items("a.xlsx").json == [ROWS[0] | {"note": ""}]
+
+
+def test_what_is_hidden_is_skipped_and_named_and_its_formulas_do_not_matter(items):
+    rows = [["town", "pay", "twice", "boats"], ["Oban", 900, "=B2*2", 12], ["Wick", 800, None, 7]]
+    book = workbook(May=rows, Scratch=[["=1+1"]])
+    book["Scratch"].sheet_state = "hidden"
+    book["May"].column_dimensions.group("B", "C", hidden=True)
+    book.save("a.xlsx")
+    ended = items("a.xlsx")
+    assert ended.json == ROWS
+    assert "skipped hidden columns: pay, twice." in ended.err
+    assert items("a.xlsx", "--column", "pay").json == ["900", "800"]
+    assert "has no saved result" in items("a.xlsx", "--column", "twice").error
+
+
+def test_both_tiers_of_a_merged_header_name_a_column(items):
+    rows = [["Port", 2023, None, 2024, None], [None, *["Boats", "Crew"] * 2], ["Wick", 7, 9, 8, 5]]
+    book = workbook(May=rows)
+    for cells in "A1:A2", "B1:C1", "D1:E1":
+        book["May"].merge_cells(cells)
+    book.save("a.xlsx")
+    [row] = items("a.xlsx").json
+    assert list(row) == ["Port", "2023 Boats", "2023 Crew", "2024 Boats", "2024 Crew"]
+
+
+def test_a_second_table_keeps_its_own_columns(cli):
+    workbook(May=[*MAY, [], ["boat", "age"], ["Tern", 51]]).save("a.xlsx")
+    assert read("a.xlsx")[0].text.endswith("boats: 7\n\nboat: Tern\nage: 51")
+
+
+def test_a_sheet_of_one_row_is_read(items):
+    workbook(May=[["Closed Friday"]]).save("a.xlsx")
+    assert items("a.xlsx").json == [{"1": "Closed Friday"}]
+    workbook(May=[["Closed", "Friday"]]).save("a.xlsx")
+    assert read("a.xlsx")[0].text == "1: Closed\n2: Friday"
+    assert "no rows under its header. If that is data, pass --no-header" in items("a.xlsx").error
+
+
+def test_styles_that_cannot_be_read_do_not_stop_the_values(items):
+    workbook(May=MAY).save("a.xlsx")
+    rewrite("a.xlsx", b'patternType="gray125"', b'patternType="unheard"')
+    ended = items("a.xlsx")
+    assert ended.json == ROWS
+    assert "hidden columns and formulas cannot be seen" in ended.err
+
+
+def test_an_encrypted_workbook_is_refused_as_that(items):
+    Path("a.xlsx").write_bytes(b"\xd0\xcf\x11\xe0" + "EncryptedPackage".encode("utf-16-le"))
+    assert "a.xlsx is encrypted. Save it without a password." in items("a.xlsx").error
 
 
 def test_like_sheets_are_all_read_and_the_rest_are_named(items):

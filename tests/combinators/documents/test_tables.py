@@ -32,7 +32,14 @@ def test_words_above_words_are_a_header(above):
         (",count\nx,1\ny,5", ["1", "count"]),
         (",Staff,\n,name,city\n,Ann,Berlin", ["name", "city"]),
         ("name,city,\nAnn,Berlin,\nBob,Paris,late", ["name", "city", "3"]),
-        ("Who,Pets,\n,Cat,Dog\n7,Cat,\n9,,Dog", ["Who", "Pets Cat", "Dog"]),
+        ("Who,Pets,\n,Cat,Dog\n7,Cat,\n9,,Dog", ["Who", "Pets Cat", "Pets Dog"]),
+        ("Who,,Pets,\n,Age,Cat,Dog\nAnn,7,1,2", ["Who", "Age", "Pets Cat", "Pets Dog"]),
+        ("Port,2023,,2024\n,Q1,Q2,Q1\nOban,5,6,8", ["Port", "2023 Q1", "2023 Q2", "2024 Q1"]),
+        (",Sea,,Land\nPort,Cod,Eel,Ox\nOban,5,6,8", ["Port", "Sea Cod", "Sea Eel", "Land Ox"]),
+        (
+            "Port,In,,\n,Cod,,Eel\n,kg,n,kg\nOban,5,6,8",
+            ["Port", "In Cod kg", "In Cod n", "In Eel kg"],
+        ),
     ],
 )
 def test_blank_and_repeated_names_lose_no_cell(text, columns):
@@ -49,6 +56,9 @@ def test_blank_and_repeated_names_lose_no_cell(text, columns):
         ("a,b,n\nx,p,10\ny,q,20\nNorth Total,,30", "4"),
         ("a,n\nx,1\ny,2\n,3", "4"),
         ("n\n10\n20\n30", "4"),
+        ("a,n\nx,10\ny,20\nz,40\nFleet,70", "5"),
+        ("a,n\nx,10\ny,20\n,30\nz,5", "4"),
+        ("a,n\nBasic,10\nPlus,20\nPro,30\nTotal,60", "5"),
         ("a;n\nx;1.000,10 €\ny;-0,3 €\nSumme;999,80 €", "4"),
         ('a,n\nx,"$1,200.10"\ny,(200.20)\nAll,$999.90', "4"),
         ("a,n\nx,10\ny,20\nNord,30\nz,5\nw,7\nSüd,12\nGesamt,42", "4, 7, 8"),
@@ -72,6 +82,8 @@ def test_a_row_that_may_not_be_data_is_asked_about(text, lines):
     "text",
     [
         "id,text\n1,a\n2,b\n3,c",
+        "plan,price\nBasic,10\nPlus,20\nPro,30",
+        "plan,price\nBasic,10\nPlus,20\nPro,30\nMax,60\nTeam,90",
         "id,n\n10,5\n20,1\n30,9",
         "id,2023,2024\na,5,6\nb,7,9",
         "name,n\nAnn,0\nBob,0\nCy,0",
@@ -104,3 +116,26 @@ def test_a_name_above_an_empty_column_is_no_sign_of_data(name):
 def test_a_lone_sentence_is_data_and_a_lone_header_is_not():
     assert records("A tower.") == [{"1": "A tower."}]
     assert records("id,q1") == []
+
+
+def test_round_quantities_do_not_add_up_by_chance():
+    chance = random.Random(0)
+    for _ in range(200):
+        rows = "".join(f"Rope,{chance.randrange(10, 101, 10)}\n" for _ in range(50))
+        assert len(records(f"item,quantity\n{rows}")) == 50
+
+
+@pytest.mark.parametrize(
+    "second", ["boat,age\nTern,51", "Fleet\nboat,age,crew\nTern,51,4", "boat,home\nTern,Ayr"]
+)
+def test_a_second_table_is_asked_about_or_chosen_by_its_columns(second):
+    text = f"port,crates\nWick,7\nOban,12\n\n{second}"
+    with pytest.raises(UsageError, match=r"Line 5 of t\.csv could begin another table"):
+        records(text)
+    assert [row["boat"] for row in records(text, columns=["boat"])] == ["Tern"]
+    assert [row["crates"] for row in records(text, columns=["crates"])] == ["7", "12"]
+
+
+@pytest.mark.parametrize("below", ["Ayr,3\nLeith,5", "port,crates\nAyr,3\nLeith,5"])
+def test_a_blank_line_alone_begins_no_table(below):
+    assert len(records(f"port,crates\nWick,7\nOban,12\n\n{below}")) == 4
