@@ -6,7 +6,7 @@ import cli_fixtures
 import openpyxl
 import pytest
 
-cli = cli_fixtures.cli
+cli, server = cli_fixtures.cli, cli_fixtures.server
 
 OWN = """
 from datetime import date
@@ -98,3 +98,14 @@ def test_a_sheet_s_number_is_never_in_doubt(fold, cli):
     book.save("t.xlsx")
     found = cli("fold", "typed.py:Tally", "t.xlsx", "--json", "--header").json
     assert (found["unit_price"], found["code"]) == ("8.125", "50%")
+
+
+def test_the_model_sees_a_sheet_s_number_as_it_is_shown(server):
+    Path("tag.py").write_text("from pydantic import BaseModel\nclass Tag(BaseModel):\n    tag: str")
+    book = openpyxl.Workbook()
+    for row in ["loan", "rate"], ["boat", 0.075]:
+        book.active.append(row)
+    book.active["B2"].number_format = "0.0%"
+    book.save("t.xlsx")
+    server.cli("extract", "tag.py:Tag", "t.xlsx")
+    assert "7.5%" in str(server.requests[0])
