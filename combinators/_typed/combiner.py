@@ -256,9 +256,9 @@ def combiner(
         merge = combiner(Report, instructions="Merge reports on support tickets.")
         both = await merge(monday, tuesday)
 
-    The merged value is validated with `cls`. If a field that the model wrote or a model validator
-    fails, the model is asked again. If a field with a rule fails, or a validator alters one, that
-    is a UsageError.
+    The merged value is validated with `cls`. If a field that the model wrote fails, or a model
+    validator that reads one, the model is asked again. It is a UsageError if a validator refuses
+    only fields that have rules, or alters one in any way but by sorting it.
 
     No prompt holds more than the class's own dump shows. Exclusions, secrets, serializers and an
     overridden `model_dump` or `model_dump_json` all apply, and a re-ask has "(hidden)" where a

@@ -92,6 +92,8 @@ class Ruled:
         return self.reduce([value])
 
     def ruled(self, value: Any) -> object:
+        if isinstance(value, list | tuple):  # A validator may sort it.
+            return Counter(map(identity, value))
         return value if value == value else "NaN"
 
     def guess(self, items: int) -> int:

@@ -1,6 +1,7 @@
 """Merging a Pydantic model field by field, and validating the result with the user's class."""
 
 import copy
+import inspect
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -16,7 +17,7 @@ from combinators._fields.dumps import own_dump, redacted
 from combinators._typed.drafts import Draft, Layout, Members, Whole
 from combinators._typed.losses import refuse_losses
 from combinators._typed.masks import Serialized, as_dumped
-from combinators._typed.mergers import Merger, SetAside, draft_present, unless_none
+from combinators._typed.mergers import Merger, Ruled, SetAside, draft_present, unless_none
 
 
 @dataclass(frozen=True)
@@ -129,13 +130,23 @@ class Record:
         written = [name for name, field in self.fields.items() if field.asks]
         built = assemble(self.cls, values, written, UsageError)
         for name, merged in values.items():
-            kept = getattr(built, name)
-            if kept != merged and self._ruled(name, kept) != self._ruled(name, merged):
+            if getattr(built, name) != merged and not self._is_conserved(name, values, built):
                 raise UsageError(
                     f"A validator changed {self.cls.__name__}.{name} after its rule merged it, so "
                     "the result would depend on the grouping. Move that logic into a Rule."
                 )
         return built
+
+    def _is_conserved(self, name: str, values: dict[str, Any], built: BaseModel) -> bool:
+        """A validator may sort a list. One that reverses it would do so again at each merge."""
+        kept = getattr(built, name)
+        if self._ruled(name, kept) != self._ruled(name, values[name]):
+            return False
+        if not (isinstance(self.fields[name], Ruled) and isinstance(kept, list | tuple)):
+            return True
+        return bool(
+            getattr(assemble(self.cls, values | {name: kept}, (), UsageError), name) == kept
+        )
 
 
 def assemble(
@@ -158,6 +169,43 @@ def assemble(
     except ValidationError as error:
         blamed = {problem["loc"][0] for problem in error.errors() if problem["loc"] and not rooted}
         problem = redacted(explain(error), cls, values)
-        if written and blamed <= set(written):
+        culprit = None if blamed else _refusing_code(cls, values, written)
+        if written and blamed <= set(written) and not culprit:
             raise ValueError(problem) from None
-        raise code_error(f"{cls.__name__} refuses what code computed for it: {problem}.") from None
+        who = culprit or f"{cls.__name__} refuses what code computed for it"
+        raise code_error(f"{who}: {problem}.") from None
+
+
+def _refusing_code(
+    cls: type[BaseModel], values: Mapping[str, Any], written: Collection[str]
+) -> str | None:
+    """Names a model validator that fails without reading any field that the model wrote."""
+    for name, validator in cls.__pydantic_decorators__.model_validators.items():
+        watched = _Watched(cls, copy.deepcopy(values))
+        info = [None] * (len(inspect.signature(validator.func).parameters) - 1)
+        try:
+            validator.func(watched, *info)
+        except (ValueError, AssertionError):
+            if watched._read and watched._read.keys().isdisjoint(written):
+                fields = " and ".join(watched._read)
+                return f"{cls.__name__}.{name} refuses {fields}, which code computed"
+        except Exception:  # It needs more than the fields, so the model may be at fault.
+            continue
+    return None
+
+
+class _Watched:
+    """Stands for a value or its input in a validator, and notes which fields are read."""
+
+    def __init__(self, cls: type[BaseModel], values: Mapping[str, Any]) -> None:
+        self._cls, self._values = cls, values
+        self._read: dict[str, None] = {}
+
+    def __getitem__(self, name: str) -> Any:
+        self._read[name] = None
+        return self._values[name]
+
+    def __getattr__(self, name: str) -> Any:
+        if name in self._values:
+            return self[name]
+        return getattr(self._cls, name).__get__(self)  # A method or a property of the class.

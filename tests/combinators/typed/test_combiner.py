@@ -1,6 +1,7 @@
 import html
 import json
 from collections import Counter
+from datetime import date
 from typing import Annotated
 
 import pytest
@@ -27,6 +28,7 @@ from combinators import (
     Group,
     Hidden,
     Judged,
+    Max,
     Shown,
     Sum,
     combiner,
@@ -192,6 +194,60 @@ async def test_a_validator_that_alters_a_ruled_field_raises(mode):
 
     with pytest.raises(UsageError, match=r"changed Capped\.ids"):
         await fold([Capped(ids=[n]) for n in range(3)], Capped)
+
+
+@pytest.mark.parametrize("rule", [Distinct, Concat])
+@pytest.mark.parametrize("shape", ["balanced", "left", "stable"])
+async def test_a_validator_may_sort_a_ruled_list_but_not_reverse_it(rule, shape):
+    def tagged(arrange):
+        inner = create_model("Tags", tags=Annotated[list[str], rule, AfterValidator(arrange)])
+        parts = [{"inner": {"tags": [tag]}, "text": "a"} for tag in "dbeac"]
+        merge = combiner(create_model("Tagged", inner=inner, text=str), model=RandomModel())
+        return fold(parts, merge, fan_in=2, shape=shape)
+
+    assert (await tagged(sorted)).inner.tags == list("abcde")
+    with pytest.raises(UsageError, match=r"changed Tags\.tags"):
+        await tagged(lambda tags: tags[::-1])
+
+
+class Stay(BaseModel):
+    arrived: Annotated[date | None, Max] = None
+    left: Annotated[date | None, Max] = None
+    note: str = ""
+
+    @model_validator(mode="after")
+    def is_noted(self):
+        assert self.note != "?"
+        return self
+
+    @property
+    def is_backwards(self):
+        return self.arrived and self.left and self.arrived > self.left
+
+
+class CheckedAfter(Stay):
+    @model_validator(mode="after")
+    def in_order(self, info):
+        assert not self.is_backwards, "left too early"
+        return self
+
+
+class CheckedBefore(Stay):
+    @model_validator(mode="before")
+    @classmethod
+    def in_order(cls, data):
+        if data["arrived"] and data["left"] and data["arrived"] > data["left"]:
+            raise ValueError("left too early")
+        return data
+
+
+@pytest.mark.parametrize("cls", [CheckedAfter, CheckedBefore])
+async def test_a_validator_that_refuses_only_ruled_fields_is_named_and_costs_no_reask(cls):
+    model = ScriptedModel({"note": "Both"})
+    parts = cls(arrived=date(2024, 3, 9), left=None), cls(arrived=None, left=date(2024, 3, 2))
+    with pytest.raises(UsageError, match=r"in_order refuses arrived and left.*left too early"):
+        await combiner(cls, model=model)(*parts)
+    assert len(model.requests) == 1
 
 
 async def test_a_fault_in_a_ruled_field_is_not_sent_back_to_the_model():
