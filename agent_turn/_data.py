@@ -1,13 +1,16 @@
-"""Checking a turn's input, and writing it as JSON that is the same in every process."""
+"""Checking data, and carrying it to and from JSON with no key or digit lost."""
 
 import dataclasses
 import functools
 import json
+import math
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
+from decimal import Decimal, InvalidOperation
 from typing import Any, TypeVar, cast
 
+import jiter
 from pydantic import BaseModel, PydanticUserError, RootModel, TypeAdapter, ValidationError
 
 from agent_turn._errors import InputError, UsageError, explain
@@ -43,6 +46,8 @@ def check_input(validator: TypeAdapter[T], data: object, what: str) -> T:
         parts = list(everything(data))
         _revalidate(parts)
         value: T = without_loss(validator.validate_python, data)
+        if merged := merged_keys(data, value):
+            raise InputError(f"{what} is not valid: {merged}.")
     except ValidationError as error:
         raise InputError(f"{what} is not valid: {explain(error)}.") from error
     except RecursionError:
@@ -78,6 +83,31 @@ def without_loss(validate: Callable[..., T], data: Any) -> T:
             if all(_holds(value, problem["loc"]) for problem in problems):  # extra="allow"
                 return value
         raise
+
+
+def merged_keys(given: object, value: object) -> str | None:
+    """The problem, if validation made one key of two, such as 1 of "1" and "01"."""
+    if given is value or isinstance(given, _SCALARS):
+        return None
+    before, after = _members(given), _members(value)
+    if isinstance(given, Mapping) and isinstance(value, Mapping) and after:
+        if len(after) == len(before) and after.keys() != before.keys():
+            after = dict(zip(before, after.values(), strict=True))
+        # A validator may drop keys on purpose, so ask the keys' own type.
+        elif len(after) < len(before):
+            with suppress(ValidationError, UsageError):
+                convert = adapter(type(next(iter(after)))).validate_python
+                return _collision(before, convert)
+    problems = (merged_keys(member, after.get(key, member)) for key, member in before.items())
+    return next(filter(None, problems), None)
+
+
+def _collision(keys: Iterable[Any], convert: Callable[[Any], object]) -> str | None:
+    first: dict[object, object] = {}
+    for key in keys:
+        if (other := first.setdefault(convert(key), key)) is not key:
+            return f"the keys {other!r} and {key!r} would become one"
+    return None
 
 
 def _holds(value: object, path: tuple[int | str, ...]) -> bool:
@@ -197,6 +227,10 @@ def _array_as_list(value: Any) -> Any:
 
 def mended(value: object, data: Any) -> Any:
     """`data`, the dump of `value`, with sets sorted and what Pydantic overlooks applied."""
+    if type(value).__module__ == "numpy" and hasattr(value, "tolist"):
+        value = value.tolist()
+    if data is None and isinstance(value, float) and not math.isfinite(value):
+        return value  # Pydantic keeps it only where a float is declared.
     if not isinstance(data, (list, dict)):
         return value if type(value) is Attached and value == data else data
     if isinstance(value, BaseModel) and isinstance(data, dict):
@@ -214,6 +248,8 @@ def mended(value: object, data: Any) -> Any:
     if isinstance(data, dict):
         if isinstance(value, Mapping) and len(value) == len(data):  # JSON made the keys strings.
             members = dict(zip(data, value.values(), strict=True))
+        elif isinstance(value, Mapping) and (merged := _collision(value, _json_key)):
+            raise InputError(f"This {type(value).__name__} cannot be written as JSON: {merged}.")
         return {key: mended(members.get(key), item) for key, item in data.items()}
     items = [mended(members.get(index), item) for index, item in enumerate(data)]
     if isinstance(value.root if isinstance(value, RootModel) else value, set | frozenset):
@@ -221,6 +257,10 @@ def mended(value: object, data: Any) -> Any:
             key=lambda x: (0, x, "") if isinstance(x, int | float) else (1, 0, json.dumps(x))
         )
     return items
+
+
+def _json_key(key: object) -> object:
+    return next(iter(adapter(object).dump_python({key: 0}, mode="json", fallback=repr)))
 
 
 @functools.lru_cache(maxsize=512)
@@ -261,6 +301,44 @@ def _own_serializer(cls: type) -> TypeAdapter[Any] | None:
         with suppress(UsageError):
             return own if "'serialization" in repr((own := adapter(cls)).core_schema) else None
     return None
+
+
+def read_json(text: str, *, is_cut: bool = False, **hooks: Any) -> Any:
+    """What a model wrote, with a Decimal for each number that a float could change.
+
+    Text that `is_cut` is read as far as it goes. Raises ValueError, also for a key that has two
+    values, of which Pydantic would keep the last in silence.
+    """
+    if is_cut:
+        text = write_json(jiter.from_json(text.encode(), partial_mode=True, float_mode="decimal"))
+    return json.loads(text, **{"parse_float": _number, "object_pairs_hook": _object, **hooks})
+
+
+def write_json(data: Any) -> str:
+    """As `json.dumps`, with a Decimal as a number."""
+    if isinstance(data, dict):
+        members = (f"{json.dumps(key)}: {write_json(member)}" for key, member in data.items())
+        return "{" + ", ".join(members) + "}"
+    if isinstance(data, list):
+        return "[" + ", ".join(map(write_json, data)) + "]"
+    return str(data) if isinstance(data, Decimal) else json.dumps(data)
+
+
+def _number(text: str) -> float | Decimal:
+    try:
+        exact, rounded = Decimal(text), float(text)
+    except InvalidOperation:
+        raise ValueError("the exponent of a number is out of range") from None
+    # From 2**53 up, a float is another whole number than the one that it prints as.
+    return rounded if Decimal(repr(rounded)) == exact and abs(rounded) < 2**53 else exact
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found = dict(pairs)
+    for key, value in pairs if len(found) < len(pairs) else ():
+        if value != found[key]:
+            raise ValueError(f"the key {key!r} is given twice")
+    return found
 
 
 def delimit(data: Any) -> str:

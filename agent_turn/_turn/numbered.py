@@ -1,16 +1,13 @@
 """How a batch is written: numbered items go out, and one array of numbered answers comes back."""
 
-import json
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from pydantic_core import from_json
-
+from agent_turn._data import read_json, write_json
 from agent_turn._errors import UsageError
 from agent_turn.models._protocol import Reply, Request
 from agent_turn.models._schemas.restore import Schema, restore
-from agent_turn.tools._output import refuse_conflicts
 
 GUIDE = (
     "The input holds several numbered `items`. Treat each as if it were the only one, and give "
@@ -83,7 +80,7 @@ def answers(reply: Reply, request: Request, count: int) -> list[str | None]:
     if 0 in found or (found.keys() - asked and asked - found.keys()):
         # The model has counted in another way, so any answer may be a neighbour's.
         found.clear()
-    return [json.dumps(found[n][0]) if len(found[n]) == 1 else None for n in range(1, count + 1)]
+    return [write_json(found[n][0]) if len(found[n]) == 1 else None for n in range(1, count + 1)]
 
 
 def _entries(reply: Reply, request: Request) -> list[dict[str, Any]]:
@@ -91,11 +88,7 @@ def _entries(reply: Reply, request: Request) -> list[dict[str, Any]]:
     entries, is_cut = [], reply.finish == "length"
     for call in reply.calls if reply.finish != "content_filter" else ():
         try:
-            if is_cut:
-                data = from_json(call.arguments, allow_partial=True)
-            else:
-                data = json.loads(call.arguments, object_pairs_hook=refuse_conflicts)
-            data = restore(data, request.output_schema)
+            data = restore(read_json(call.arguments, is_cut=is_cut), request.output_schema)
         except (ValueError, RecursionError):
             continue
         is_answer = call.name == request.output_tool and isinstance(data, Mapping)

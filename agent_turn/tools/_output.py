@@ -8,14 +8,23 @@ import json
 import re
 from collections import Counter
 from collections.abc import Mapping
+from decimal import Decimal
 from typing import Annotated, Any
 
 from pydantic import BaseModel, Field, PydanticUserError, ValidationError, create_model
 
-from agent_turn._data import adapter, everything, type_name, without_loss
+from agent_turn._data import (
+    adapter,
+    everything,
+    merged_keys,
+    read_json,
+    type_name,
+    without_loss,
+    write_json,
+)
 from agent_turn._errors import UsageError
 from agent_turn.models._protocol import ToolSpec
-from agent_turn.models._schemas.restore import is_pair, restore_text
+from agent_turn.models._schemas.restore import for_validation, is_pair
 
 _PORTABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 
@@ -54,25 +63,37 @@ class OutputTool:
 
     def parse(self, arguments: str) -> Any:
         """The answer, validated by the user's own type. Raises ValueError."""
+        validate = functools.partial(without_loss, self._validator.validate_json)
         try:
-            value = without_loss(self._validator.validate_json, arguments)
+            value = validate(arguments)
         except ValidationError as error:
-            restored = restore_text(arguments, self.spec.parameters)
-            if restored == arguments:
+            if error.errors()[0]["type"] == "json_invalid":
+                raise
+            data = read_json(arguments)
+            if (text := for_validation(data, self.spec.parameters)) == write_json(data):
                 _name_repeated_key(error)
                 raise
-            value = without_loss(self._validator.validate_json, restored)
-        json.loads(arguments, object_pairs_hook=refuse_conflicts)
+            value = validate(text)
+        else:
+            data, text = read_json(arguments), arguments
+            if _decimals(data):
+                value = validate(text := for_validation(data, self.spec.parameters))
+        _refuse_rounding(data, value)
+        if merged := merged_keys(data if text is arguments else json.loads(text), value):
+            raise ValueError(merged)
         return value.value if self.is_wrapped else value
 
 
-def refuse_conflicts(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """Of a key that stands twice, Pydantic would keep the last value in silence."""
-    found = dict(pairs)
-    for key, value in pairs if len(found) < len(pairs) else ():
-        if value != found[key]:
-            raise ValueError(f"the key {key!r} is given twice")
-    return found
+def _decimals(data: object) -> set[Decimal]:
+    return {part for part in everything(data) if isinstance(part, Decimal) and part.is_finite()}
+
+
+def _refuse_rounding(data: object, value: object) -> None:
+    """A Decimal field whose schema was replaced by that of a plain number is not known for one."""
+    kept = _decimals(value) if (written := _decimals(data)) else written
+    for number in written - kept:
+        if Decimal(repr(float(number))) in kept:
+            raise ValueError(f"the number {number} would be rounded: write it as a string")
 
 
 def output_tool(name: str, output_type: Any) -> OutputTool:

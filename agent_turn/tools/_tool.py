@@ -1,17 +1,18 @@
 """A tool that is given as a JSON Schema and a function."""
 
 import inspect
-import json
+import math
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from itertools import islice
 from typing import Any
 
+from agent_turn._data import read_json
 from agent_turn._errors import UsageError
 from agent_turn._signature import code_of, signature
 from agent_turn.models._protocol import ToolSpec
-from agent_turn.tools._output import check_tool_name, refuse_conflicts
+from agent_turn.tools._output import check_tool_name
 
 _MOST_PROBLEMS = 10
 
@@ -74,9 +75,7 @@ class Tool:
 
     def bind(self, arguments: str) -> Callable[[], object]:
         """The call that the JSON `arguments` ask for. Raises ValueError if they are not valid."""
-        data = json.loads(
-            arguments or "{}", object_pairs_hook=refuse_conflicts, parse_constant=_refuse
-        )
+        data = read_json(arguments or "{}", parse_float=_exact, parse_constant=_refuse)
         if not isinstance(data, dict):
             raise ValueError("they must be a JSON object")
         errors = (
@@ -88,6 +87,15 @@ class Tool:
 
     def __repr__(self) -> str:
         return f"<Tool {self.name}>"
+
+
+def _exact(text: str) -> float | int:
+    """The function gets plain JSON data, which has no Decimal."""
+    if isinstance(number := read_json(text), float):
+        return number
+    if math.isfinite(number) and number == int(number):
+        return int(number)
+    raise ValueError(f"the number {text} would be rounded: write at most 15 digits")
 
 
 def _refuse(constant: str) -> None:

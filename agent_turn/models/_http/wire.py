@@ -2,10 +2,13 @@
 
 import copy
 import json
+from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from agent_turn._data import read_json, write_json
 from agent_turn._snapshot import Usage
 from agent_turn.models._chat import ChatMessage
 from agent_turn.models._http.order import in_order
@@ -110,6 +113,21 @@ class Wire:
         if any(kept):
             replay[AS_WRITTEN] = kept
         return Reply(tuple(calls), text, finish, replay=replay)
+
+
+def keep_digits(message: Mapping[str, Any], body: str | bytes) -> None:
+    """Undo the rounding in arguments that were objects in `body`, and are text in `message`."""
+    written: defaultdict[float, deque[str]] = defaultdict(deque)
+
+    def as_written(number: str) -> object:
+        return read_json(found.popleft() if (found := written[float(number)]) else number)
+
+    with suppress(ValueError):  # The turn judges arguments that are not JSON.
+        json.loads(body, parse_float=lambda number: written[float(number)].append(number))
+        for call in message.get("tool_calls") or () if written else ():
+            text = call["function"].get("arguments") or "{}"
+            if (exact := read_json(text, parse_float=as_written)) != read_json(text):
+                call["function"]["arguments"] = write_json(exact)
 
 
 def _with_results_acknowledged(messages: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:

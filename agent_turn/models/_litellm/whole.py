@@ -9,7 +9,7 @@ from agent_turn.models._http.billing import reported_cost
 from agent_turn.models._http.catalog import litellm
 from agent_turn.models._http.order import Order
 from agent_turn.models._http.rules import Rules
-from agent_turn.models._http.wire import UNENFORCED
+from agent_turn.models._http.wire import UNENFORCED, keep_digits
 
 
 class Received(NamedTuple):
@@ -37,6 +37,8 @@ async def complete(options: dict[str, Any], rules: Rules) -> Received:
     if _parsed(bodies[-1]).get("stop_reason") == UNENFORCED:
         response.choices[0].finish_reason = UNENFORCED
     message = response.choices[0].message.model_dump(exclude_none=True)
+    if isinstance(body := bodies[-1], str | bytes):
+        keep_digits(message, body)
     if rules.is_openai and _is_refusal(response, message):
         response.choices[0].finish_reason = "content_filter"
     if message.get("thinking_blocks") and message.get("tool_calls"):

@@ -15,7 +15,7 @@ from typing import Any
 
 import openai
 
-from agent_turn.models._http.wire import Completion, Wire
+from agent_turn.models._http.wire import Completion, Wire, keep_digits
 from agent_turn.models._openai.reply import Body, Price, from_chunks, from_whole
 
 _JSON = {"Accept": "application/json", "Content-Type": "application/json"}
@@ -84,7 +84,7 @@ async def complete(
             stream = await post(cast_to=object, stream=True, stream_cls=openai.AsyncStream[object])
             async with stream:
                 return await from_chunks(stream, wire, wire.request.stream, price)
-        reply = Body.model_validate_json(await post(cast_to=bytes))
+        reply = Body.model_validate_json(raw := await post(cast_to=bytes))
     except openai.APIStatusError as error:
         raise _Failure(error.body or error, error.status_code, error.response) from None
     except openai.APIConnectionError as error:
@@ -95,4 +95,6 @@ async def complete(
         raise _FailureInReply("the reply is not a chat completion", 200) from None
     if reply.error:
         raise _FailureInReply(reply.error)
-    return from_whole(reply, price)
+    whole = from_whole(reply, price)
+    keep_digits(whole.message or {}, raw)
+    return whole

@@ -5,10 +5,12 @@ which the keywords below mark each part that has to be changed back.
 """
 
 import json
+import math
 from collections.abc import Iterable, Iterator, Mapping
+from decimal import Decimal
 from typing import Any
 
-from pydantic_core import from_json
+from agent_turn._data import read_json, write_json
 
 Schema = Mapping[str, Any]
 
@@ -35,11 +37,21 @@ def restore_text(arguments: str, schema: Schema, *, is_cut: bool = False) -> str
     Text that `is_cut` at the output limit is read as far as it goes, since a batch can use that.
     """
     try:
-        data = from_json(arguments, allow_partial=True) if is_cut else json.loads(arguments)
+        data = read_json(arguments, is_cut=is_cut)
         restored = {} if data is None else restore(data, schema)
-        return arguments if restored == data else json.dumps(restored)
+        return arguments if restored == data else write_json(restored)
     except (ValueError, RecursionError):
         return arguments
+
+
+def for_validation(data: Any, schema: Schema) -> str:
+    """What `read_json` gave, restored, as the text from which Pydantic makes what the model meant.
+
+    Pydantic reads every JSON number with a point through a float, and refuses null for a field
+    that has a default. Raises ValueError for a number that its field cannot hold.
+    """
+    restorer = _ForValidation(schema.get("$defs", {}), unfinished=False)
+    return json.dumps({} if data is None else restorer.any(data, [schema]))
 
 
 def is_pair(entry: object) -> bool:
@@ -81,7 +93,7 @@ class _Restorer:
         if not options or not all(TEXT in option for option in strings):
             return text
         try:
-            data = json.loads(text)
+            data = read_json(text)
         except ValueError:
             return text
         if strings:
@@ -106,7 +118,7 @@ class _Restorer:
         names = {new: old for option in best for new, old in option.get(NAMES, {}).items()}
         restored = {}
         for key, member in members.items():
-            if member is None and best and all(key in o.get(OMITTED, ()) for o in best):
+            if member is None and best and all(self.is_left_out(key, o) for o in best):
                 continue
             name = names.get(key, key)
             schemas = [_member(option, key) for option in best]
@@ -116,6 +128,30 @@ class _Restorer:
             if isinstance(further, dict) and not further.keys() & restored.keys():
                 restored = {key: value for key, value in restored.items() if key != rest} | further
         return restored
+
+    def is_left_out(self, key: str, schema: Schema) -> bool:
+        """Whether null in this field of an object says that the field is not given."""
+        return key in schema.get(OMITTED, ())
+
+
+class _ForValidation(_Restorer):
+    def any(self, data: Any, schemas: Iterable[Any]) -> Any:
+        if not isinstance(data, Decimal):
+            return super().any(data, schemas)
+        if math.isinf(data):
+            raise ValueError(f"the number {data:.6} is too large")
+        options = [option for schema in schemas for option in self.options(schema, ())]
+        kinds = [option.get("type") for option in options]
+        if "integer" in kinds and data == int(data):
+            return int(data)
+        # From a string, a Decimal field takes every digit, and an int field refuses a fraction.
+        is_exact = "string" in kinds if "number" in kinds else "integer" in kinds
+        return str(data) if is_exact else float(data)
+
+    def is_left_out(self, key: str, schema: Schema) -> bool:
+        field = schema.get("properties", {}).get(key, True)
+        takes_null = _allowing("null", list(self.options(field, ())))
+        return not takes_null and key not in schema.get("required", ())
 
 
 def _allowing(kind: str, options: list[Schema]) -> list[Schema]:
@@ -146,4 +182,4 @@ def _fit(members: Mapping[str, Any], schema: Schema) -> tuple[bool, bool]:
 
 
 def _key(key: object) -> str:
-    return key if isinstance(key, str) else json.dumps(key)
+    return key if isinstance(key, str) else write_json(key)
