@@ -104,10 +104,13 @@ class Image(Media):
 
         claim = Claim(note="The left door.", photo=Image.of_file("door.jpg"))
 
-    Only `of_file` opens anything: a string that looks like a path or a URL stays a string. The
-    picture is never scaled down. A model cannot write one, so an `Image` in an output type or in a
-    tool's parameters is a UsageError. `model_dump_json()` writes the bytes as base64, and so do a
-    cluster and a choreography, for which you declare the type as for any value that they send.
+    Only `of_file` opens anything: a string that looks like a path or a URL stays a string. A
+    model cannot write one, so an `Image` in an output type or in a tool's parameters is a
+    UsageError. `model_dump_json()` writes the bytes as base64, and so do a cluster and a
+    choreography, for which you declare the type as for any value that they send.
+
+    The built-in models send a photo upright, as its EXIF data says, and scale down one that Claude
+    would refuse. `data` stays as you gave it, and is what a model of your own gets.
 
     instructor's `Image` and `PDF` work too, if they hold their data and not only a `source`.
 

@@ -1,63 +1,79 @@
-"""What the bytes of an image or a PDF say of its size, which decides what it costs."""
+"""The bytes of an image or a PDF: its size, which decides what it costs, and the image to send."""
 
 import functools
+import io
 import struct
 import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
-from typing import Any
+from typing import Any, NamedTuple
 
-from agent_turn._errors import UsageError
+from agent_turn._errors import InputError, UsageError
 
-_JPEG_FRAMES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+_FORMATS = ("PNG", "JPEG", "GIF", "WEBP")
+_JPEG_QUALITIES = (90, 70, 50, 30)
 
 _one_thread = threading.RLock()  # PDFium crashes if two threads use it, even on different files.
 
 
+class ImageLimits(NamedTuple):
+    """The most that a provider takes in one image."""
+
+    side: int
+    file_bytes: int
+    side_read: int
+    """To this the provider itself scales a larger image down."""
+
+
 def image_header(data: bytes) -> tuple[str, int, int]:
     """The media type, width and height. Raises ValueError for a format that providers refuse."""
-    with suppress(struct.error, IndexError):
-        if (found := _header(data)) and found[1] and found[2]:
-            return found
-    raise ValueError(
-        "these are not the bytes of a PNG, JPEG, GIF or WebP image. Convert another format first, "
-        "and read a path with Image.of_file()"
-    )
+    from PIL import Image
+
+    try:
+        with Image.open(io.BytesIO(data), formats=_FORMATS) as picture:
+            # A camera's JPEG with further frames in it opens as an MPO.
+            return f"image/{picture.format}".replace("MPO", "JPEG").lower(), *picture.size
+    except Image.DecompressionBombError:
+        raise ValueError("this image has too many pixels to open. Scale it down first") from None
+    except (OSError, ValueError):
+        raise ValueError(
+            "these are not the bytes of a PNG, JPEG, GIF or WebP image. Convert another format "
+            "first, and read a path with Image.of_file()"
+        ) from None
 
 
-def _header(data: bytes) -> tuple[str, int, int] | None:
-    if data.startswith(b"\x89PNG\r\n\x1a\n"):
-        width, height = struct.unpack_from(">II", data, 16)
-        return "image/png", width, height
-    if data.startswith((b"GIF87a", b"GIF89a")):
-        width, height = struct.unpack_from("<HH", data, 6)
-        return "image/gif", width, height
-    if data.startswith(b"\xff\xd8\xff"):
-        return "image/jpeg", *_jpeg_size(data)
-    if data.startswith(b"RIFF") and data[8:15] == b"WEBPVP8":
-        return "image/webp", *_webp_size(data)
-    return None
+@functools.lru_cache(maxsize=8)
+def image_to_send(data: bytes, limits: ImageLimits | None) -> bytes:
+    """The image upright and within `limits`. One that is so already keeps its bytes.
 
+    Providers ignore EXIF data, so they would see a photo that was taken upright on its side.
+    """
+    from PIL import ExifTags, Image, ImageOps
 
-def _jpeg_size(data: bytes) -> tuple[int, int]:
-    """Segments are skipped whole, since one may hold a thumbnail with a frame of its own."""
-    at = 2
-    while (marker := data[at + 1]) not in _JPEG_FRAMES or data[at] != 0xFF:
-        is_padding = data[at] != 0xFF or marker == 0xFF
-        at += 1 if is_padding else 2 + struct.unpack_from(">H", data, at + 2)[0]
-    height, width = struct.unpack_from(">HH", data, at + 5)
-    return width, height
-
-
-def _webp_size(data: bytes) -> tuple[int, int]:
-    if data[15:16] == b"X":
-        width, height = (int.from_bytes(side, "little") for side in (data[24:27], data[27:30]))
-        return width + 1, height + 1
-    if data[15:16] == b"L":
-        (bits,) = struct.unpack_from("<I", data, 21)
-        return (bits & 0x3FFF) + 1, (bits >> 14 & 0x3FFF) + 1
-    width, height = struct.unpack_from("<HH", data, 26)
-    return width & 0x3FFF, height & 0x3FFF
+    stored = Image.open(io.BytesIO(data), formats=_FORMATS)
+    is_turned = False
+    with suppress(SyntaxError, struct.error):  # Damaged EXIF data is ignored, as viewers ignore it.
+        if "exif" in stored.info:
+            is_turned = stored.getexif().get(ExifTags.Base.Orientation) in range(2, 9)
+    fits = not limits or (max(stored.size) <= limits.side and len(data) <= limits.file_bytes)
+    if fits and not is_turned:
+        return data
+    try:
+        picture = ImageOps.exif_transpose(stored) if is_turned else stored.copy()
+    except OSError as error:
+        raise InputError(f"An image is damaged: {error}.") from None
+    if picture.mode.startswith("I"):  # Converting would turn most of its 16 bits white.
+        picture = picture.point(lambda grey: grey / 256)
+    picture = picture.convert("RGBA")
+    if limits:
+        picture.thumbnail((limits.side_read, limits.side_read))
+    picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture)
+    lossless = [("PNG", None)] if stored.format in ("PNG", "GIF") else []
+    for kind, quality in (*lossless, *(("JPEG", each) for each in _JPEG_QUALITIES)):
+        picture.convert("RGB").save(file := io.BytesIO(), kind, quality=quality)
+        if not limits or file.tell() <= limits.file_bytes:
+            break
+    return file.getvalue()
 
 
 @functools.lru_cache(maxsize=4)

@@ -27,6 +27,11 @@ def image(seed=0, width=8, height=8):
     return Image(data=png(width, height, seed))
 
 
+def saved(picture, kind, **options):
+    picture.save(file := io.BytesIO(), kind, **options)
+    return file.getvalue()
+
+
 def pdf_bytes(pages=1, text="", password=None):
     writer, objects = pypdf.PdfWriter(), pypdf.generic
     font = {"/Type": "/Font", "/Subtype": "/Type1", "/BaseFont": "/Helvetica"}

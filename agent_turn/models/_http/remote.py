@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 from agent_turn._errors import ContextOverflow, ProviderError, UsageError, require_count
 from agent_turn._snapshot import Usage
-from agent_turn._threads import in_background
+from agent_turn._threads import in_background, in_thread
 from agent_turn.models._http.billing import billed
 from agent_turn.models._http.cut import was_cut
 from agent_turn.models._http.failures import (
@@ -126,7 +126,10 @@ class Remote(ModelBase):
         wire = self._wire(request, as_format=falls_back or self.mode == "json_schema")
         forced = not (wire.as_format or habits.refuses_forcing)
         forced = forced and self._can_force(request.reasoning)
-        options = self._options(request) | wire.options(self._choice(request) if forced else None)
+        choice = self._choice(request) if forced else None
+        # Turning or scaling a photo would stall the event loop.
+        body = await in_thread(wire.options, choice) if request.media else wire.options(choice)
+        options = self._options(request) | body
         try:
             # A connection pool belongs to one event loop, and nothing closes it when that ends.
             completion = await in_background(lambda: self._send(options, wire))

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from agent_turn._errors import UsageError
+from agent_turn._media_formats import ImageLimits
 from agent_turn.models._http.catalog import facts, litellm
 from agent_turn.models._protocol import Reasoning, ToolSpec
 from agent_turn.models._schemas.limits import Allowance
@@ -74,6 +75,13 @@ class Rules:
     def takes_empty_parameters(self) -> bool:
         # Gemini refuses an object with no fields, so such a tool goes without a schema.
         return not self.is_gemini
+
+    def image_limits(self, count: int) -> ImageLimits | None:
+        """For each image of a request with `count` images and PDFs."""
+        if not self.is_claude:
+            return None
+        most = 3_750_000  # As base64 that is 5 MB, the limit on Bedrock.
+        return ImageLimits(8000, most, 2576) if count <= 20 else ImageLimits(2000, most, 2000)
 
     def schemas(self, tools: Sequence[ToolSpec], *, as_format: bool) -> dict[str, Schema]:
         """Each tool's schema, as this model is shown it."""

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from agent_turn._data import read_json, write_json
+from agent_turn._media_formats import image_to_send
 from agent_turn._snapshot import Usage
-from agent_turn.models._chat import ChatMessage
+from agent_turn.models._chat import ChatMessage, to_chat
 from agent_turn.models._http.order import in_order
 from agent_turn.models._http.rules import Rules
 from agent_turn.models._plain import Plain
@@ -62,11 +63,9 @@ class Wire:
     def options(self, tool_choice: object) -> dict[str, Any]:
         request, name = self.request, self.request.output_tool
         splits = self.rules.takes_split_messages and not self.as_format
-        messages = [
-            sent
-            for message in request.messages
-            for sent in in_order(_as_written(message), may_split=splits)
-        ]
+        limits = self.rules.image_limits(len(request.media))
+        chat = to_chat(request.prompt, lambda image: image_to_send(image, limits))
+        messages = [sent for each in chat for sent in in_order(_as_written(each), may_split=splits)]
         if self.as_format:
             schema = self._sent(self.plain.schema())
             held = strict_format(schema) if self.rules.is_openai else {"schema": schema}

@@ -1,15 +1,21 @@
 """Images and PDFs on each protocol, and in keys, budgets, plans and spans."""
 
 import base64
+import io
 import json
+import random
+import re
 
+import PIL.Image
 import pytest
 from dialects import PROTOCOLS, AnthropicProtocol
-from sample_media import image, pdf
+from sample_media import image, pdf, saved
 from servers import OpenAIProtocol, call, completion, script
 
 from agent_turn import (
     Fallback,
+    Image,
+    InputError,
     LimitExceeded,
     LiteLLM,
     Local,
@@ -130,8 +136,7 @@ async def test_the_cache_keys_on_the_bytes(tmp_path):
     ],
 )
 def test_tokens_follow_each_providers_rule(name, size, tokens):
-    header = b"GIF89a" + b"".join(side.to_bytes(2, "little") for side in size)
-    assert media_tokens(name, type(PHOTO)(data=header)) == tokens
+    assert media_tokens(name, Image(data=saved(PIL.Image.new("1", size), "PNG"))) == tokens
 
 
 async def test_limits_count_tokens_and_not_base64():
@@ -177,3 +182,76 @@ async def test_spans_hold_names_and_no_bytes(spans, monkeypatch):
     for media in (PHOTO, OTHER, SCAN):
         assert media.name in traced
         assert encoded(media)[:40] not in traced
+
+
+def pictures(body):
+    """Each image that a request holds, opened, with the length of its base64."""
+    found = re.findall(r"(?:iVBORw0KGg|/9j/)[\w+/=]+", json.dumps(body))
+    return [(PIL.Image.open(io.BytesIO(base64.b64decode(each))), len(each)) for each in found]
+
+
+def sideways(kind):
+    """Stored with its top, which is white, at the left."""
+    picture, exif = PIL.Image.new("RGB", (64, 32)), PIL.Image.Exif()
+    picture.paste("white", (0, 0, 32, 32))
+    exif[0x0112] = 6
+    return Image(data=saved(picture, kind, exif=exif))
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP"])
+async def test_a_photo_is_sent_upright_under_its_own_name(protocol, kind):
+    photo = sideways(kind)
+    with protocol(script(OK)) as server:
+        await look(server.model())(photo)
+    ((sent, _),) = pictures(server.requests[0])
+    assert (sent.size, dict(sent.getexif())) == ((32, 64), {})
+    assert sent.getpixel((16, 8))[0] > 200 > sent.getpixel((16, 56))[0]
+    assert f"image/{sent.format.lower()}" in json.dumps(server.requests[0])
+    assert json.dumps(server.requests[0]).count(photo.name) == 2
+
+
+async def test_a_damaged_photo_that_must_be_turned_is_refused():
+    with OpenAIProtocol(script(OK)) as server, pytest.raises(InputError, match="damaged"):
+        await look(server.model())(Image(data=sideways("JPEG").data[:-20]))
+    assert not server.requests
+
+
+@pytest.mark.parametrize(
+    ("protocol", "width", "count", "sent"),
+    [
+        (AnthropicProtocol, 8000, 1, 8000),
+        (AnthropicProtocol, 8001, 1, 2576),
+        (AnthropicProtocol, 2001, 20, 2001),
+        (AnthropicProtocol, 2001, 21, 2000),
+        (OpenAIProtocol, 8001, 1, 8001),
+    ],
+)
+async def test_only_an_image_that_would_be_refused_is_scaled_down(protocol, width, count, sent):
+    with protocol(script(OK)) as server:
+        await look(server.model())([image(seed, width, 4) for seed in range(count)])
+    assert [picture.width for picture, _ in pictures(server.requests[0])] == [sent] * count
+
+
+async def test_a_file_that_is_too_heavy_for_claude_keeps_its_pixels():
+    noise = PIL.Image.frombytes("RGB", (1200, 1200), random.Random(0).randbytes(3 * 1200**2))
+    with AnthropicProtocol(script(OK)) as server:
+        await look(server.model())(Image(data=saved(noise, "PNG")))
+    ((sent, length),) = pictures(server.requests[0])
+    assert sent.size == noise.size
+    assert length <= 5_000_000
+
+
+@pytest.mark.parametrize(("mode", "colour", "grey"), [("RGBA", 0, 255), ("I;16", 0x8000, 128)])
+async def test_scaling_keeps_what_is_clear_white_and_deep_greys_grey(mode, colour, grey):
+    with AnthropicProtocol(script(OK)) as server:
+        await look(server.model())(Image(data=saved(PIL.Image.new(mode, (8001, 8), colour), "PNG")))
+    assert pictures(server.requests[0])[0][0].getpixel((0, 0)) == (grey,) * 3
+
+
+@pytest.mark.parametrize("exif", [b"garbage!!!", b"MM\0*\0\0"])
+async def test_damaged_exif_data_is_ignored(exif):
+    photo = Image(data=saved(PIL.Image.new("RGB", (8, 4)), "PNG", exif=b"Exif\0\0" + exif))
+    with OpenAIProtocol(script(OK)) as server:
+        await look(server.model())(photo)
+    assert fields_with(photo, server.requests[0]) == ["url"]

@@ -3,12 +3,12 @@
 import base64
 import json
 import pickle
-import struct
 from dataclasses import dataclass
 
+import PIL.Image
 import pytest
 from pydantic import BaseModel, Field, ValidationError, computed_field, field_serializer
-from sample_media import image, pdf, pdf_bytes, png
+from sample_media import image, pdf, pdf_bytes, png, saved
 
 from agent_turn import Image, InputError, Pdf, Reply, ToolCall, Turn, UsageError
 from agent_turn.extend import to_data
@@ -28,22 +28,14 @@ def sent(value, input_type=object):
     return model.requests[0]
 
 
-def segment(marker, body):
-    return bytes([0xFF, marker]) + struct.pack(">H", len(body) + 2) + body
-
-
-def frame(width, height):
-    return segment(0xC2, struct.pack(">BHH", 8, height, width))
-
-
-WEBP = b"RIFF\0\0\0\0WEBPVP8"
+BLANK = PIL.Image.new("RGB", (300, 20))
 HEADERS = [
     ("png", png(300, 20)),
-    ("gif", b"GIF89a" + struct.pack("<HH", 300, 20)),
-    ("jpeg", b"\xff\xd8" + segment(0xE1, frame(16, 16)) + b"\xff" + frame(300, 20)),
-    ("webp", WEBP + b" " + bytes(10) + struct.pack("<HH", 300, 20)),
-    ("webp", WEBP + b"L" + bytes(5) + struct.pack("<I", 299 | 19 << 14)),
-    ("webp", WEBP + b"X" + bytes(8) + (299).to_bytes(3, "little") + (19).to_bytes(3, "little")),
+    ("gif", saved(BLANK, "GIF")),
+    ("jpeg", saved(BLANK, "JPEG", progressive=True)),
+    ("jpeg", saved(BLANK, "MPO", save_all=True, append_images=[BLANK.resize((16, 16))])),
+    ("webp", saved(BLANK, "WEBP")),
+    ("webp", saved(BLANK, "WEBP", lossless=True)),
 ]
 
 
