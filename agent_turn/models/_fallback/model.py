@@ -14,7 +14,7 @@ from agent_turn.models._single import single_model
 class Fallback(ModelBase):
     """Models in order of preference. A request goes to the first that can answer it.
 
-        with scope(model=Fallback("anthropic/claude-haiku-4-5", "openai/gpt-4.1-mini")):
+        with scope(model=Fallback("anthropic/claude-haiku-4-5", "openai/gpt-5.4-mini")):
             report = await fold(tickets, Report)
 
     A request moves on after a transient or a fatal ProviderError, or if the prompt is too long. A
