@@ -17,6 +17,7 @@ from agent_turn.testing import FunctionModel, ScriptedModel
 from agent_turn.tools import Tool
 from agent_turn.tools._function import FunctionTool
 from combinators import extractor, pmap
+from combinators._crossing.values import decode, encode
 
 LONG = "1.234567890123456789"
 
@@ -194,3 +195,10 @@ async def test_a_validator_that_takes_null_still_gets_it():
 
     value = await Turn(str, Lenient, instructions="Read.", model=writing('{"word": null}'))("x")
     assert value.word == "blank"
+
+
+def test_what_crosses_to_another_process_is_exact_or_refused():
+    assert decode(encode(EXACT, Row, "It"), Row, "It") == EXACT
+    for value in Holder(held=math.inf), Holder(held={1: "a", "1": "b"}), Holder(held=EXACT.amount):
+        with pytest.raises(InputError, match="would not arrive as it is"):
+            encode(value, Holder, "It")

@@ -570,3 +570,11 @@ def test_format_1_is_unchanged():
     assert (
         Submission(folding, f"{JOBS}:bracket", None, "", 64).fingerprint == FORMAT_1["fingerprint"]
     )
+
+
+def test_a_model_with_no_identity_is_refused_and_not_replaced_by_the_workers():
+    class Mine:
+        async def request(self, request): ...
+
+    with scope(model=Mine()), pytest.raises(UsageError, match="def identity"):
+        Submission(Folding(["a", "b"], Merge(bracket), None), f"{JOBS}:bracket", None, "", 64)
