@@ -10,8 +10,7 @@ from agent_turn import Run, Snapshot
 from agent_turn._display import html
 from agent_turn._display.format import printable
 from agent_turn._threads import load
-from telemetry._pace import Pace
-from telemetry._status import notices, spending, state, steps_and_time
+from telemetry._status import Pace, notices, spending, state, steps_and_time
 
 INTERVAL = 0.25
 """The seconds between two looks at the run."""

@@ -11,15 +11,19 @@ import time
 import weakref
 from collections.abc import Collection, Iterator, Mapping
 from concurrent.futures import Future
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Literal, Protocol, TypeAlias
 
 from agent_turn._errors import UsageError
-from agent_turn._run.cache_database import connect, transaction
 from agent_turn.models._prompt import ToolCall
 from agent_turn.models._protocol import Reply
 
+FORMAT = 1
+"""SQLite's user_version. It covers the table, the JSON of a reply and how a key is computed."""
+
+_APPLICATION = int.from_bytes(b"AgTn")
+_TABLE = "CREATE TABLE IF NOT EXISTS replies (key BLOB PRIMARY KEY, reply TEXT NOT NULL)"
 _BUSY_SECONDS = 0.25
 """How long a caller, which may be an event loop, waits for another process's lock."""
 _RETRY_SECONDS = 0.2
@@ -183,7 +187,7 @@ class CacheFile:
 
     def _write(self) -> None:
         while rows := list(itertools.islice(self._unwritten.items(), _ROWS_AT_ONCE)):
-            with self._connected() as db, transaction(db):
+            with self._connected() as db, _transaction(db):
                 for key, text in rows:
                     if text:
                         db.execute("INSERT OR REPLACE INTO replies VALUES (?, ?)", (key, text))
@@ -242,7 +246,7 @@ class CacheFile:
     def _connected(self) -> Iterator[sqlite3.Connection]:
         try:
             if not (self._db and self._close.alive):  # It is closed at exit.
-                self._db = connect(self.path, self._writable, self._patience())
+                self._db = _connect(self.path, self._writable, self._patience())
                 self._close = weakref.finalize(self, _close, self._db, self.pid)
             yield self._db
         except (sqlite3.OperationalError, OSError) as error:
@@ -279,6 +283,53 @@ def _open(path: Path, writable: bool) -> CacheFile:
     key = os.getpid(), path, found.st_ino, writable
     with _opening:
         return _files.get(key) or _files.setdefault(key, CacheFile(path, writable))
+
+
+def _connect(path: Path, writable: bool, patience: float) -> sqlite3.Connection:
+    """Open a cache, and set it up if it is empty. It waits `patience` seconds for a lock."""
+    if path.stat().st_size == 1:  # SQLite would take it for empty, and overwrite it.
+        raise ValueError("it is one byte long")
+    address = f"{path.as_uri()}?mode=rw"
+    db = sqlite3.connect(
+        address, timeout=patience, uri=True, isolation_level=None, check_same_thread=False
+    )
+    with ExitStack() as on_failure:
+        on_failure.callback(db.close)
+        if _is_new(db, path):
+            if not writable:
+                raise UsageError(f"There is nothing to replay in {path}. Record it first.")
+            path.chmod(0o600)  # It may have been made empty by something else, such as mktemp.
+            with _transaction(db):
+                db.execute(_TABLE)
+                db.execute(f"PRAGMA application_id = {_APPLICATION}")
+                db.execute(f"PRAGMA user_version = {FORMAT}")
+        if writable:
+            with suppress(sqlite3.OperationalError):  # Another process is doing the same.
+                db.execute("PRAGMA journal_mode = WAL")
+            db.execute("PRAGMA synchronous = NORMAL")
+        on_failure.pop_all()
+    return db
+
+
+def _is_new(db: sqlite3.Connection, path: Path) -> bool:
+    """Whether the database is empty. Raises if it holds anything that this version cannot use."""
+    application, version, tables = db.execute(
+        "SELECT *, (SELECT count(*) FROM sqlite_master)"
+        " FROM pragma_application_id, pragma_user_version"
+    ).fetchone()
+    if application != _APPLICATION and (application or version or tables):
+        raise UsageError(f"{path} is a database, but not a cache. Name another file.")
+    if version > FORMAT:
+        raise UsageError(
+            f"The cache {path} has format {version}, and this version of agent-turn reads up to "
+            f"{FORMAT}. Upgrade, or name another file."
+        )
+    return not application
+
+
+def _transaction(db: sqlite3.Connection) -> sqlite3.Connection:
+    db.execute("BEGIN IMMEDIATE")
+    return db
 
 
 def before_abrupt_exit() -> None:
