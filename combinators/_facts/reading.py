@@ -58,7 +58,7 @@ class Reading:
         """What the text says, whatever its wording."""
         given = numbers_in("\n".join(self.facts))
         written = figures("\n".join(self.sentences))
-        new = (figure.values[:1] for figure in written if not figure.fits(given))
+        new = (figure.values[:1] for figure in written if not figure.is_in(given))
         return {*self.carried, *(("not", fact) for fact in self.flipped()), *filter(None, new)}
 
 

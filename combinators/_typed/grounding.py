@@ -23,7 +23,6 @@ T = TypeVar("T")
 _LABEL = re.compile(r"[egk]\d+")
 """What a merge calls an entry, a group or a key. Its number is no figure of the user's."""
 _LIST_NUMBER = re.compile(r"^ *(\d{1,2})[.)] ", re.MULTILINE)
-_PERCENTAGE = re.compile(r"\d[\d.,]*(?= ?(?:%|percent|per cent))")
 
 
 @functools.lru_cache(maxsize=256)
@@ -104,15 +103,13 @@ class Sources:
         self._data = data
 
     @functools.cached_property
-    def _known(self) -> tuple[set[Decimal], set[str]]:
-        """The numbers, and the figures as they are written."""
-        from combinators._facts.figures import figures, numbers_in  # Slow to import.
+    def _known(self) -> set[Decimal | str]:
+        from combinators._facts.figures import numbers_in  # Slow to import.
 
         held = list(_scalars(self._data))
         text = "\n".join(s for s in held if isinstance(s, str) and not _LABEL.fullmatch(s))
-        numbers = (abs(Decimal(str(each))) for each in held if type(each) in (int, float))
-        finite = set(filter(Decimal.is_finite, numbers))
-        return finite | numbers_in(text), {figure.text for figure in figures(text)}
+        numbers = (Decimal(str(each)) for each in held if type(each) in (int, float))
+        return numbers_in(text).union(filter(Decimal.is_finite, numbers))
 
     def lacks(self, texts: Iterable[str], more: Any = None) -> list[str]:
         """The figures in `texts` that stand neither here nor in the data `more`."""
@@ -121,12 +118,7 @@ class Sources:
         text = _without_list_numbers(texts)
         if not any(map(str.isdigit, text)):
             return []
-        numbers, verbatim = self._known
-        numbers = numbers | Sources(more)._known[0]
-        if _PERCENTAGE.search(text):  # 25% is another way to write 0.25.
-            shares = {100 * number for number in numbers}
-            text = _PERCENTAGE.sub(lambda m: m[0] if unsupported(m[0], [], shares) else "", text)
-        return [figure for figure in unsupported(text, [], numbers) if figure not in verbatim]
+        return unsupported(text, [], self._known | Sources(more)._known)
 
 
 def _scalars(data: Any) -> Iterator[Any]:
@@ -155,7 +147,7 @@ def refuse_figures(figures: Iterable[str]) -> None:
     if named := ", ".join(dict.fromkeys(figures)):
         raise ValueError(
             f"you wrote {named}, which the input does not hold. Use only figures that stand in the "
-            "input, or say it without a figure"
+            "input, each with its sign and a date or an id in full, or say it without a figure"
         )
 
 

@@ -205,7 +205,7 @@ def _falsehoods(lab: Lab, path: str, merged: Merged, reading: Reading) -> Iterat
         return
     texts = ["\n".join(facts_of(part)) for part in given]
     sources = [*texts, *map(show, [*merged.given, *merged.parts.values()])]
-    computed = [Decimal(str(abs(n))) for n in _numbers_within(merged.value)]
+    computed = [Decimal(str(n)) for n in _numbers_within(merged.value)]
     written = facts_of(_unnumbered(result) if isinstance(result, str) else result)
     for figure in unsupported("\n".join(written), sources, [*computed, *_totals(texts)]):
         sentence = next(
