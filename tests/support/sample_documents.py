@@ -40,7 +40,8 @@ def pdf(*pages, fields=(), lists_fields=True):
     for index, page in enumerate(pages):
         objects += [
             f"<</Type /Page /Parent 2 0 R /MediaBox [0 0 600 800] /Contents {len(objects) + 2} 0 R "
-            f"/Resources <</Font <<{_FONTS}>>>> /Annots [{'' if index else marks}]>>",
+            f"/Resources <</Font <<{_FONTS}>> /ExtGState <</Clear <</ca 0>>>>>> "
+            f"/Annots [{'' if index else marks}]>>",
             f"<</Length {len(page)}>>\nstream\n{page}\nendstream",
         ]
     file, table = io.StringIO(), ["0000000000 65535 f \n"]

@@ -34,6 +34,8 @@ class Segment:
     value: Any
     by_model: bool = False
     """Whether a model read the text from a picture."""
+    margins: Sequence[str] = ()
+    """The lines of a page that stand in its top or bottom margin."""
 
     @property
     def text(self) -> str:
@@ -67,7 +69,8 @@ class Content:
 
     @cached_property
     def joined(self) -> Joined:
-        return join({page.number: page.text for page in self.segments})
+        margins = {page.number: page.margins for page in self.segments}
+        return join({page.number: page.text for page in self.segments}, margins)
 
     def numbers(self, span: Span) -> Sequence[int]:
         """The pages or the rows of `span`, or the line on which it starts."""

@@ -3,9 +3,9 @@
 Menus are read like any other text. An element that is hidden by its own `hidden` or `style`
 attribute is left out, but style sheets are not applied. Pictures and their `alt` text are left out.
 
-Struck text is `~~marked~~`, a raised figure follows a `^`, a form's choices follow `[x]` or `[ ]`,
-and a half in MathML is `frac(1, 2)`. A list that counts by letters, by Roman numerals or backwards
-gets bullets.
+Struck text is `~~marked~~`, a quoted line follows a `>`, a raised figure follows a `^`, a form's
+choices follow `[x]` or `[ ]`, and a half in MathML is `frac(1, 2)`. A list that counts by letters,
+by Roman numerals or backwards gets bullets. Each row of a table within a cell is `[ a ; b ]`.
 """
 
 import re
@@ -27,12 +27,16 @@ _BLOCK = re.compile(
     "table|t[dhr]"
 )
 _BLOCK_STYLE = re.compile(r"(?i)display\s*:\s*(?:block|flex|grid|table|list-item)")
+_INDENT_STYLE = re.compile(r"border\s*:\s*none\s*(?:;\s*padding[^;]*;?)?$")
+"""Of a <blockquote> with which a mail program only indents the sender's own words."""
 _SELF_CLOSED = re.compile(rb"<(script|style|title|textarea|iframe)\b[^<>]*/>")
 """Empty in XHTML, but a parser of HTML takes the rest of the page for its content."""
 _APART = re.compile("button|label|option|text|textarea")
 _SPACES = re.compile(r"[ \t\r\n\f\xa0]+")
 _WIDEST = 200
 """Merged cells are followed up to this column, since a short tag can claim any number of them."""
+_DEEPEST_QUOTE = 20
+"""A line gets at most so many marks, since a short page can nest quotations thousands deep."""
 
 
 def read_html(name: str, data: bytes, how: Reading) -> str:
@@ -56,7 +60,9 @@ def markdown(html: str | bytes) -> str:
 class _Writer:
     """Gathers text, and lays out its white space as a browser does."""
 
-    def __init__(self) -> None:
+    def __init__(self, in_cell: bool) -> None:
+        self.in_cell = in_cell
+        self.quotes = 0  # How many quotations are open.
         self.parts: list[str] = []
         self.gap = ""  # The white space that is due before the next word.
         self.marker = ""  # What is due to open the next line, such as a list's bullet.
@@ -72,13 +78,17 @@ class _Writer:
 
     def verbatim(self, text: str) -> None:
         if text:
-            self.parts.append(f"{self.gap if self.parts else ''}{self.marker}{text}")
+            quote = "> " * min(self.quotes, _DEEPEST_QUOTE)
+            start = self.gap if self.parts else ""
+            if "\n" in start or not self.parts:
+                start += quote
+            self.parts.append(start + self.marker + text.replace("\n", f"\n{quote}"))
             self.gap = self.marker = ""
 
 
-def _text(root: LexborNode) -> str:
+def _text(root: LexborNode, *, in_cell: bool = False) -> str:
     # A stack and no recursion: an old page that never closes <font> nests thousands deep.
-    out = _Writer()
+    out = _Writer(in_cell)
     stack = [_children(root)]
     while stack:
         node = next(stack[-1], None)
@@ -106,11 +116,20 @@ def _element(node: LexborNode, out: _Writer) -> Iterator[LexborNode]:
         out.verbatim(code.strip() and f"```\n{code}\n```")
     elif tag == "input":
         out.words(_filled_in(node))
-    elif tag == "table" and (table := _table(node)):
+    elif tag == "table" and not out.in_cell and (table := _table(node)):
         out.verbatim(table)
+    elif tag == "tr" and out.in_cell:
+        for index, cell in enumerate(_cells(node)):
+            out.words(" ; " if index else "[ ")
+            yield cell
+        out.words(" ]")
+    elif tag == "blockquote" and not _INDENT_STYLE.search(style):
+        out.quotes += 1
+        yield from _children(node)
+        out.quotes -= 1
     elif tag in ("ol", "ul"):
         yield from _list(node, out)
-    elif _HEADING.fullmatch(tag):
+    elif _HEADING.fullmatch(tag) and not out.in_cell:
         out.marker = "#" * int(tag[1]) + " "
         yield from _children(node)
         out.marker = ""
@@ -173,23 +192,33 @@ def _list(node: LexborNode, out: _Writer) -> Iterator[LexborNode]:
 
 
 def _table(table: LexborNode) -> str:
-    """Empty for a table that only lays out a page: one with a single row or column, or with
-    headings or tables in it."""
-    inside = (node.tag or "" for node in islice(table.traverse(), 1, None))
-    if table.attributes.get("role") == "presentation" or any(
-        tag == "table" or _HEADING.fullmatch(tag) for tag in inside
-    ):
+    """Empty for a table that only lays out a page, as one with a single row or column does."""
+    if _is_layout(table):
         return ""
     rows = [row for row in _rows(table) if any(row)]
     width = max(map(len, rows), default=0)
     if len(rows) < 2 or width < 2:
         return ""
-    titles = [_text(part) for part in _children(table) if part.tag == "caption"]
+    titles = [_text(part, in_cell=True) for part in _children(table) if part.tag == "caption"]
     while len(rows) > 2 and len(rows[0]) > 1 and not any(rows[0][1:]):
         titles.append(rows.pop(0)[0])
     header = rows[0] + [""] * (width - len(rows[0]))
     lines = (f"| {' | '.join(row)} |" for row in [header, ["---"] * width, *rows[1:]])
     return "\n\n".join([*titles, "\n".join(lines)])
+
+
+def _is_layout(table: LexborNode) -> bool:
+    """Headings or tables in it say so, unless it has a role or a row of headers of its own."""
+    if (role := table.attributes.get("role")) in ("presentation", "table"):
+        return role == "presentation"
+    first = table.css_first("tr")
+    has_header = first and [cell.tag for cell in _cells(first)].count("th") > 1
+    inside = (node.tag or "" for node in islice(table.traverse(), 1, None))
+    return not has_header and any(tag == "table" or _HEADING.fullmatch(tag) for tag in inside)
+
+
+def _cells(row: LexborNode) -> Iterator[LexborNode]:
+    return (cell for cell in _children(row) if cell.tag in ("td", "th"))
 
 
 def _rows(table: LexborNode) -> Iterator[list[str]]:
@@ -198,12 +227,13 @@ def _rows(table: LexborNode) -> Iterator[list[str]]:
         covered_until: dict[int, int] = {}
         for number, row in enumerate(row for row in _children(group) if row.tag == "tr"):
             cells: list[str] = []
-            for cell in (cell for cell in _children(row) if cell.tag in ("td", "th")):
+            for cell in _cells(row):
                 while covered_until.get(len(cells), 0) > number:
                     cells.append("")
                 columns = range(len(cells), min(len(cells) + _number(cell, "colspan", 1), _WIDEST))
                 covered_until |= dict.fromkeys(columns, number + _number(cell, "rowspan", 1))
-                cells += [_one_line(_text(cell)).replace("|", r"\|"), *[""] * (len(columns) - 1)]
+                text = _one_line(_text(cell, in_cell=True))
+                cells += [text.replace("|", r"\|"), *[""] * (len(columns) - 1)]
             yield cells
 
 

@@ -2,14 +2,14 @@
 
 A sentence runs on unless it ends there, meets a heading, or the page's last line is very short and
 the next starts with no small letter. The running header and footer between its halves are then left
-out. These are the lines at a page's edge that stand on many pages, apart from the page number.
+out. These are the lines in a page's margins that stand on many pages, apart from the page number.
 Elsewhere they stay in the text. A footnote, or a header that changes with each chapter, still
 interrupts a sentence.
 """
 
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import pairwise, takewhile
 from typing import NamedTuple
 
@@ -24,6 +24,9 @@ _PROSE = 20
 _AROUND = 500
 """Characters on each side of a break, which are enough to tell their language."""
 
+_Margins = Mapping[int, Sequence[str]]
+"""For each page, the lines that stand in its top or bottom margin."""
+
 
 class Joined(NamedTuple):
     texts: list[str]
@@ -32,11 +35,11 @@ class Joined(NamedTuple):
     """The running headers and page numbers that stood inside a sentence."""
 
 
-def join(pages: Mapping[int, str]) -> Joined:
+def join(pages: Mapping[int, str], margins: _Margins) -> Joined:
     """Join pages, given by their numbers. Nothing is left out where no sentence is cut."""
     lines = {number: text.split("\n") for number, text in pages.items()}
-    tops = _running(lines)
-    bottoms = _running({number: page[::-1] for number, page in lines.items()})
+    tops = _running(lines, margins)
+    bottoms = _running({number: page[::-1] for number, page in lines.items()}, margins)
     breaks = dict.fromkeys(pages, "\n\n")
     left_out: list[str] = []
     for this, following in pairwise(pages):
@@ -57,23 +60,23 @@ def _runs_on(above: list[str], below: list[str]) -> bool:
     return any(start < len(before) < end for start, end in sentences(f"{before}\n{after}"))
 
 
-def _running(pages: Mapping[int, list[str]]) -> dict[int, int]:
-    """For each page, how many of its first lines are blank or are repeated on other pages."""
-    margins = {
-        number: [_forms(line, number) for line in page[:_MARGIN]] for number, page in pages.items()
-    }
-    uses = Counter(form for margin in margins.values() for form in set().union(*margin))
+def _running(pages: Mapping[int, list[str]], margins: _Margins) -> dict[int, int]:
+    """For each page, how many of its first lines are blank, or in other pages' margins too."""
+    edges = {n: [_forms(line, n, margins[n]) for line in pages[n][:_MARGIN]] for n in pages}
+    uses = Counter(form for edge in edges.values() for form in set().union(*edge))
     least = max(2, _SHARE * len(pages))
 
     def is_running(forms: set[str]) -> bool:
         return "" in forms or any(uses[form] >= least for form in forms)
 
-    return {number: len(list(takewhile(is_running, margin))) for number, margin in margins.items()}
+    return {number: len(list(takewhile(is_running, edge))) for number, edge in edges.items()}
 
 
-def _forms(line: str, page: int) -> set[str]:
+def _forms(line: str, page: int, margins: Sequence[str]) -> set[str]:
     """The line, and the line without its page number. A number alone may count from any page."""
     line = line.strip()
+    if line and line not in margins:
+        return set()
     if alone := re.fullmatch(r"\W*(\d{1,4})\W*", line):
         return {f"\0{int(alone[1]) - page}"}
     numbers = re.finditer(rf"\b{page}\b", line[:200])

@@ -20,7 +20,7 @@ def read_pdf(name: str, data: bytes, how: Reading) -> list[Segment]:
     from combinators.documents._reading.pdf_text import UNKNOWN, Page
 
     found = [Page(*page) for page in unpack(name, data, "pdf")]
-    pages = {n: Segment(n, page.text) for n, page in enumerate(found, 1) if page.text}
+    pages = {n: Segment(n, p.text, margins=p.margins) for n, p in enumerate(found, 1) if p.text}
     if patchy := [str(number) for number, page in pages.items() if UNKNOWN in page.value]:
         how.note(f"{name}: {UNKNOWN} stands for signs that a font hides, on page {some(patchy)}.")
     if how.ocr is not None:

@@ -5,15 +5,20 @@ The unpacker runs this file, so it imports nothing of the project.
 A short line in larger type becomes a Markdown heading. A row of a table is a line with spaces
 between the cells, so an empty cell leaves no trace. What was filled into a form is put beside its
 label. A power or a footnote's number right after a figure follows a "^". A sign that its font does
-not name is read as U+FFFD.
+not name is read as U+FFFD. Struck text is `~~marked~~`.
+
+Text above or below the page is left out. So is text that is drawn with no ink, unless it lies over
+a picture, as an OCR program's does. White text, and text that something covers, are still read.
 """
 
 import ctypes
 import math
 import re
 import unicodedata
-from collections.abc import Callable, Iterator
+from bisect import bisect
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
+from itertools import groupby, pairwise
 from statistics import median
 from typing import Any, NamedTuple
 
@@ -25,6 +30,14 @@ _LINE_END_HYPHEN = "\ufffe"
 _LONGEST_STAMP = 150
 """Characters. Beside a picture that covers most of the page, so few are a scanner's stamp."""
 
+_HIGHEST_STRIKE = 15
+"""Points above the baseline, which is the middle of type of about 50 points."""
+
+_Box = Sequence[float]
+"""Left, bottom, right and top."""
+
+_LINE = re.compile(r"\S(?:[^\n]*\S)?")
+_WORD = re.compile(rf"[^\s{_LINE_END_HYPHEN}]+{_LINE_END_HYPHEN}?")
 _BROKEN_WORD = re.compile(rf"\b(\w*){_LINE_END_HYPHEN}(?=(\w*))")
 _HYPHENATED = re.compile(r"\b(\w+)-(?=(\w+))")
 _LIGATURES = re.compile("[\ufb00-\ufb06]")
@@ -35,6 +48,8 @@ class Page(NamedTuple):
     text: str
     """Empty for a scan, and where over a quarter of the characters are not known."""
     is_blank: bool
+    margins: Sequence[str] = ()
+    """The lines that stand in the top or bottom margin."""
 
 
 def read_pages(data: bytes) -> list[Page]:
@@ -64,22 +79,28 @@ def _mended(text: str, written: set[tuple[str, str]]) -> str:
 
 
 def _page(pdf: Any, index: int) -> Page:
-    with closing(pdf[index]) as page, closing(page.get_textpage()) as layer:
+    with closing(pdf[index]) as page, closing(_seen_text(page)) as layer:
         characters = [_character(layer.raw, at) for at in range(layer.count_chars())]
         printed = sum(not character.isspace() for character in characters)
         if 4 * characters.count(UNKNOWN) > printed or (printed < _LONGEST_STAMP and _is_scan(page)):
             return Page("", is_blank=False)
-        headings = list(_headings(layer.raw, "".join(characters)))
-        for at in list(_raised_figures(layer.raw, "".join(characters))):
+        plain = "".join(characters)
+        for at in _raised_figures(layer.raw, plain):
             characters[at] = f"^{characters[at]}"
+        _mark_struck(characters, set(_struck(layer, plain, _strokes(page))))
         _fill_in(characters, layer, list(_entries(pdf, page)))
-        for start in headings:
+        for start in _headings(layer.raw, plain):
             characters[start] = f"# {characters[start]}"
+        margins = [_text(characters[line]) for line in _margins(page, layer.raw, plain)]
         is_blank = not raw.FPDFPage_CountObjects(page) and not raw.FPDFPage_GetAnnotCount(page)
+    return Page(_text(characters), is_blank, margins)
+
+
+def _text(characters: list[str]) -> str:
     # PDFium gives a character beyond U+FFFF as two halves, and a broken font may give just one.
     text = "".join(characters).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
     text = _LIGATURES.sub(lambda found: unicodedata.normalize("NFKC", found[0]), text)
-    return Page(_UNPRINTED.sub("", text).strip(), is_blank)
+    return _UNPRINTED.sub("", text).strip()
 
 
 def _character(layer: Any, at: int) -> str:
@@ -89,25 +110,93 @@ def _character(layer: Any, at: int) -> str:
     return UNKNOWN if code > 0x10FFFF or raw.FPDFText_HasUnicodeMapError(layer, at) else chr(code)
 
 
+def _seen_text(page: Any) -> Any:
+    """The page's layer of text, once what no reader sees is switched off."""
+    objects, (_, foot, _, head) = list(page.get_objects()), page.get_bbox()
+    paper = [(-math.inf, foot, math.inf, head)]  # A line that runs over the edge stays whole.
+    pictures = [_box(drawn) for drawn in objects if drawn.type == raw.FPDF_PAGEOBJ_IMAGE]
+    for text in (drawn for drawn in objects if drawn.type == raw.FPDF_PAGEOBJ_TEXT):
+        left, bottom, right, top = _box(text)
+        under = paper if _has_ink(text) else pictures
+        if not any(left <= r and x <= right and bottom <= t and y <= top for x, y, r, t in under):
+            raw.FPDFPageObj_SetIsActive(text, False)
+    return page.get_textpage()
+
+
 def _is_scan(page: Any) -> bool:
     """Whether pictures cover most of the page, and no OCR program has laid its text over them."""
-    covered = 0.0
-    for drawn in page.get_objects():
-        if drawn.type == raw.FPDF_PAGEOBJ_TEXT:
-            if raw.FPDFTextObj_GetTextRenderMode(drawn) == raw.FPDF_TEXTRENDERMODE_INVISIBLE:
-                return False
-        elif drawn.type == raw.FPDF_PAGEOBJ_IMAGE:
-            area = 1.0
-            while drawn is not None:  # A picture is a unit square, scaled by all that holds it.
-                a, b, c, d, _, _ = drawn.get_matrix().get()
-                area, drawn = area * abs(a * d - b * c), drawn.container
-            covered += area
-    return bool(2 * covered > math.prod(page.get_size()))
+    pictures = map(_box, page.get_objects([raw.FPDF_PAGEOBJ_IMAGE]))
+    covered = sum((right - left) * (top - bottom) for left, bottom, right, top in pictures)
+    texts = page.get_objects([raw.FPDF_PAGEOBJ_TEXT])
+    return 2 * covered > math.prod(page.get_size()) and all(map(_has_ink, texts))
+
+
+def _has_ink(text: Any) -> bool:
+    mode, color = raw.FPDFTextObj_GetTextRenderMode(text), ctypes.c_uint()
+    raw.FPDFPageObj_GetFillColor(text, color, color, color, alpha := ctypes.c_uint(255))
+    is_clear = mode == raw.FPDF_TEXTRENDERMODE_FILL and not alpha.value
+    return not (is_clear or mode == raw.FPDF_TEXTRENDERMODE_INVISIBLE)
+
+
+def _box(drawn: Any) -> _Box:
+    """Where an object is on the page, once all the groups that hold it have placed it."""
+    box: _Box = drawn.get_bounds()
+    while (drawn := drawn.container) is not None:
+        box = drawn.get_matrix().on_rect(*box)
+    return box
+
+
+def _strokes(page: Any) -> list[_Box]:
+    """The box of each figure that is drawn, and the line of each comment that strikes text out."""
+    boxes = [_box(path) for path in page.get_objects([raw.FPDF_PAGEOBJ_PATH])]
+    for mark in _annotations(page):
+        if raw.FPDFAnnot_GetSubtype(mark) == raw.FPDF_ANNOT_STRIKEOUT:
+            for index in range(raw.FPDFAnnot_CountAttachmentPoints(mark)):
+                raw.FPDFAnnot_GetAttachmentPoints(mark, index, quad := raw.FS_QUADPOINTSF())
+                boxes.append((quad.x1, y := (quad.y1 + quad.y3) / 2, quad.x2, y))
+    return boxes
+
+
+def _struck(layer: Any, text: str, strokes: list[_Box]) -> Iterator[int]:
+    """The characters that a thin line runs through at mid height. An underline passes lower, and
+    the rule of a table or a chart is much longer than any text that it happens to cross."""
+    found = _WORD.finditer(text if strokes else "")
+    words = sorted((_baseline(layer.raw, word.start()), *word.span()) for word in found)
+    for left, bottom, right, top in strokes:
+        y, crossed = (bottom + top) / 2, dict[int, float]()
+        for base, start, end in words[bisect(words, (y - _HIGHEST_STRIKE,)) : bisect(words, (y,))]:
+            size = _size(layer.raw, start)
+            if 0.15 * size < y - base < 0.5 * size and top - bottom < min(size, right - left) / 2:
+                boxes = ((at, *layer.get_charbox(at, loose=True)) for at in range(start, end))
+                crossed |= {at: r - x for at, x, _, r, _ in boxes if left < (x + r) / 2 < right}
+        if 2 * sum(crossed.values()) > right - left:
+            level = (at for at in crossed if _is_level(layer.raw, at))
+            yield from (at for at in level if _baseline(layer.raw, at) < y)  # Not a raised letter.
+
+
+def _mark_struck(characters: list[str], struck: set[int]) -> None:
+    """Words that are struck one after another on a line share one pair of marks."""
+    shown = [at for at, character in enumerate(characters) if character != " "] if struck else []
+    for run in (list(run) for is_struck, run in groupby(shown, struck.__contains__) if is_struck):
+        characters[run[0]] = f"~~{characters[run[0]]}"
+        characters[run[-1]] += "~~"
+
+
+def _margins(page: Any, layer: Any, text: str) -> list[slice]:
+    """The lines in the top or bottom fifth that a gap wider than double spacing sets apart."""
+    lines = (line for line in _LINE.finditer(text) if _is_level(layer, line.start()))
+    heights = {line.span(): _baseline(layer, line.start()) for line in lines}
+    apart = 2.47 * median([_size(layer, start) for start, _ in heights] or [0])
+    gaps = [(low, high) for low, high in pairwise(sorted(heights.values())) if high - low > apart]
+    _, bottom, _, top = page.get_bbox()
+    foot = min((low for low, _ in gaps if low < bottom + (top - bottom) / 5), default=-math.inf)
+    head = max((high for _, high in gaps if high > top - (top - bottom) / 5), default=math.inf)
+    return [slice(*span) for span, height in heights.items() if not foot < height < head]
 
 
 def _headings(layer: Any, text: str) -> Iterator[int]:
     """Where each short line starts that is set larger than its neighbours and most of the page."""
-    lines = list(re.finditer(r"\S(?:[^\n]*\S)?", text))
+    lines = list(_LINE.finditer(text))
     sizes = [min(_size(layer, line.start()), _size(layer, line.end() - 1)) for line in lines]
     usual, around = median(sizes or [0]), [0, *sizes, 0]
     for line, size, above, below in zip(lines, sizes, around, around[2:], strict=False):
@@ -147,16 +236,22 @@ class _Entry(NamedTuple):
     box: Any
 
 
-def _entries(pdf: Any, page: Any) -> Iterator[_Entry]:
+def _annotations(page: Any) -> Iterator[Any]:
     for index in range(raw.FPDFPage_GetAnnotCount(page)):
         mark = raw.FPDFPage_GetAnnot(page, index)
         try:
-            name, value = _name_and_value(pdf.formenv, mark)
-            if value.strip() and not raw.FPDFAnnot_GetFlags(mark) & raw.FPDF_ANNOT_FLAG_HIDDEN:
-                raw.FPDFAnnot_GetRect(mark, box := raw.FS_RECTF())
-                yield _Entry(name, " ".join(value.split()), box)
+            if not raw.FPDFAnnot_GetFlags(mark) & raw.FPDF_ANNOT_FLAG_HIDDEN:
+                yield mark
         finally:
             raw.FPDFPage_CloseAnnot(mark)
+
+
+def _entries(pdf: Any, page: Any) -> Iterator[_Entry]:
+    for mark in _annotations(page):
+        name, value = _name_and_value(pdf.formenv, mark)
+        if value.strip():
+            raw.FPDFAnnot_GetRect(mark, box := raw.FS_RECTF())
+            yield _Entry(name, " ".join(value.split()), box)
 
 
 def _name_and_value(form: Any, mark: Any) -> tuple[str, str]:

@@ -1,6 +1,7 @@
 """Pages that hold only a picture of their text, which a model can read."""
 
 import asyncio
+import re
 from collections.abc import Callable, Sequence
 
 from pydantic import BaseModel, Field
@@ -11,6 +12,8 @@ from combinators.documents._reading.content import Segment
 from combinators.documents._reading.options import Reading
 
 _AT_ONCE = 8
+_PAGE_NUMBER = re.compile(r"(?m)^(?:- ?)?\d{1,4}(?: ?-)?$")
+"""A transcript has no positions, so only such a line is taken to stand in a margin."""
 
 TRANSCRIBE = (
     "Transcribe all the text on this page, in reading order, exactly as it is written and in its "
@@ -50,7 +53,7 @@ def transcribe(numbers: Sequence[int], draw: Callable[[int], Image], how: Readin
 
     (run := workflow("ocr", read_all)).wait()
     how.on_spent(run.snapshot())
-    return [Segment(number, texts[number], by_model=True) for number in numbers]
+    return [Segment(n, texts[n], True, _PAGE_NUMBER.findall(texts[n])) for n in numbers]
 
 
 def read_picture(name: str, data: bytes, how: Reading) -> list[Segment]:

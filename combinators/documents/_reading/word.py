@@ -2,12 +2,16 @@
 
 Comments, pictures, charts, equations, page headers and footers, and the numbers that Word itself
 puts before clauses and headings are skipped, with a note. Hidden text is left out without one.
+
+mammoth does the reading. What it would pass over or misread is first respelled as markup it knows.
 """
 
 import io
 import re
 import zipfile
+from functools import lru_cache
 from typing import Any
+from xml.etree.ElementTree import Element, SubElement, fromstring, tostring
 
 from agent_turn import InputError
 from combinators.documents._reading.archives import ZIP
@@ -19,13 +23,21 @@ from combinators.documents._reading.options import Reading
 MAX_MARKUP_MEGABYTES = 20
 """Of the XML in one file, which takes many times its size in memory once it is parsed."""
 
-_STYLES = "p[style-name='Title'] => h1:fresh\nhighlight[color='hidden'] => !"
+_STYLES = """p[style-name='Title'] => h1:fresh
+highlight[color='hidden'] => !
+table => table[role='table']:fresh"""
+_W = "{http://schemas.openxmlformats.org/wordprocessingml/2006/main}"
+_TELLING = ("}highlight", "}strike", "}vertAlign", "}rFonts")
+"""The marks of a style that change what its text says."""
 _UNKNOWN_TO_MAMMOTH = {
     rb"(</?w:)(?:fldSimple|dir|bdo)\b": rb"\1smartTag",
-    rb"(</?w:)cr\b": rb"\1br",
+    rb'(</?w:)(?:cr\b|br w:type="\w+")': rb"\1br",
     rb"(</?w:)dstrike\b": rb"\1strike",
     rb"(</?w:)ptab\b": rb"\1tab",
+    rb"<w:highlight\b[^<>]*/>": b"",  # It is to stand for hidden text alone.
     rb'<w:vanish(?: w:val="(?:1|true|on)")? ?/>': rb'<w:highlight w:val="hidden"/>',
+    rb'<w:vanish w:val="\w+" ?/>': rb'<w:highlight w:val="none"/>',
+    rb"http://purl.oclc.org/ooxml/wordprocessingml/main": _W[1:-1].encode(),
 }
 """Tags that mammoth passes over, such as a date's field or hidden text, as ones that it knows."""
 
@@ -80,13 +92,70 @@ def read_word(name: str, data: bytes, how: Reading) -> str:
 
 
 def _respelled(archive: zipfile.ZipFile, markup: list[zipfile.ZipInfo]) -> io.BytesIO:
+    parts = {part.filename: archive.read(part) for part in markup}
+    for tag, known in _UNKNOWN_TO_MAMMOTH.items():
+        parts = {name: re.sub(tag, known, xml) for name, xml in parts.items()}
+    sheet = fromstring(parts.get("word/styles.xml", b"<none/>"))
+    styles = {style.get(f"{_W}styleId", ""): style for style in sheet.iter(f"{_W}style")}
     with zipfile.ZipFile(file := io.BytesIO(), "w") as copy:
-        for part in markup:
-            xml = archive.read(part)
-            for tag, known in _UNKNOWN_TO_MAMMOTH.items():
-                xml = re.sub(tag, known, xml)
-            copy.writestr(part.filename, xml)
+        for name, xml in parts.items():
+            if b":p>" in xml:
+                _apply_styles(tree := fromstring(xml), styles)
+                for node in list(tree.iter()):
+                    _respell(node)
+                xml = tostring(tree, "utf-8")
+            copy.writestr(name, xml)
     return file
+
+
+def _apply_styles(tree: Element, styles: dict[str, Element]) -> None:
+    """Give each run the marks of its styles after its own, since mammoth heeds the first."""
+    for owner, kind in ("r", "rStyle"), ("p", "pStyle"):
+        for node in tree.iter(_W + owner):
+            if marks := _marks(styles, _value(node.find(f"{_W}{owner}Pr/{_W}{kind}"))):
+                for run in node.iter(f"{_W}r"):
+                    own = run.find(f"{_W}rPr")
+                    (SubElement(run, f"{_W}rPr") if own is None else own).extend(marks)
+
+
+def _marks(styles: dict[str, Element], name: str, depth: int = 0) -> list[Element]:
+    """A style's telling marks, and then those of the style it is based on."""
+    if name not in styles or depth > 20:  # Styles may be based on each other in a ring.
+        return []
+    own = styles[name].iterfind(f"{_W}rPr/*")
+    inherited = _marks(styles, _value(styles[name].find(f"{_W}basedOn")), depth + 1)
+    return [mark for mark in own if mark.tag.endswith(_TELLING)] + inherited
+
+
+def _respell(node: Element) -> None:
+    tag = node.tag.removeprefix(_W)
+    if tag in ("drawing", "pict") and (boxes := node.findall(f".//{_W}txbxContent")):
+        node.tag, node[:] = f"{_W}pict", boxes
+    elif tag.endswith("}AlternateContent") and len(node) == 1:
+        node[0].tag = node[0].tag.replace("}Choice", "}Fallback")
+    elif tag == "tr" and int(skipped := _value(node.find(f"{_W}trPr/{_W}gridBefore")) or "0"):
+        node.insert(0, blank := Element(f"{_W}tc"))
+        SubElement(SubElement(blank, f"{_W}tcPr"), f"{_W}gridSpan", {f"{_W}val": skipped})
+    elif tag == "r" and (menu := node.find(f"{_W}fldChar/*/{_W}ddList")) is not None:
+        at = int(_value(menu.find(f"{_W}result")) or _value(menu.find(f"{_W}default")) or 0)
+        for chosen in menu.findall(f"{_W}listEntry")[at : at + 1]:
+            SubElement(node, f"{_W}t").text = _value(chosen)
+    elif tag == "r" and (fonts := node.find(f"{_W}rPr/{_W}rFonts[@{_W}ascii]")) is not None:
+        for text in node.findall(f"{_W}t"):
+            text.text = (text.text or "").translate(_signs(fonts.attrib[f"{_W}ascii"]))
+
+
+@lru_cache
+def _signs(font: str) -> dict[int, int]:
+    """In the font Symbol, "m" is a mu. Word also stores such a sign 0xF000 places higher."""
+    from mammoth.docx.dingbats import dingbats  # type: ignore[import-untyped]
+
+    signs = {code: sign for (name, code), sign in dingbats.items() if name == font}
+    return signs | {0xF000 + code: sign for code, sign in signs.items()}
+
+
+def _value(node: Element | None) -> str:
+    return "" if node is None else node.get(f"{_W}val", "")
 
 
 def _without_false_numbers(html: str) -> str:

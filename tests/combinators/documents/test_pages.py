@@ -14,8 +14,11 @@ LEASE = [
 ]
 
 
-def paged(*texts, scanned=()):
-    pages = [Segment(n, text, n in scanned) for n, text in enumerate(texts, 1) if text]
+MARGINS = ["Lease of 2 Mill Lane", "Page 1 of 2", "Page 2 of 2", "- 17 -", "- 18 -"]
+
+
+def paged(*texts, scanned=(), margins=MARGINS):
+    pages = [Segment(n, text, n in scanned, margins) for n, text in enumerate(texts, 1) if text]
     return Content("a.pdf", "pages", pages)
 
 
@@ -55,12 +58,14 @@ def test_page_numbers_may_count_from_anywhere(above, below):
     ],
 )
 def test_pages_stay_whole_and_apart_where_no_sentence_is_cut(pages):
-    assert paged(*pages).document.text == "\n\n".join(filter(None, pages))
+    margins = "\n".join(pages).split("\n")
+    assert paged(*pages, margins=margins).document.text == "\n\n".join(filter(None, pages))
 
 
 def test_figures_that_differ_are_never_taken_for_page_numbers():
     pages = [f"Invoice {n}\nNails and screws for {n} sheds\nTotal {n}0" for n in (101, 102, 103)]
-    assert paged(*pages).document.text.split() == " ".join(pages).split()
+    margins = "\n".join(pages).split("\n")
+    assert paged(*pages, margins=margins).document.text.split() == " ".join(pages).split()
 
 
 def test_a_models_reading_is_marked_in_every_span_and_place():
