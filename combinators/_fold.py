@@ -144,9 +144,9 @@ def fold(
             built-in rules gives the same value in any tree, so it runs balanced even under "left".
         on_error: With "skip", the fold goes on past an item whose leaf fails, and names it in
             `Result.missing`. A bare `await` then raises Incomplete. A failed merge, a limit, a
-            UsageError and a fatal ProviderError are never skipped. While leaves are spending
-            requests and none has succeeded, 20 items from across the input are tried first. If they
-            all fail too, the fold raises the first error, even with `empty`.
+            UsageError and a fatal ProviderError are never skipped. If leaves spend requests and
+            keep failing before a twentieth of the input has succeeded, 20 items from across the
+            rest are tried first. If they all fail too, the fold raises, even with `empty`.
         audit: The share of the merges over three or more items to measure. Each is repeated, and is
             also done in another grouping, which takes three extra calls from the budget. The run's
             snapshot then has the mean `drift`, `noise` and `retention`. The regrouped value passes

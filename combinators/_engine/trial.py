@@ -1,4 +1,4 @@
-"""Stopping a fold that skips failed items once it is plain that every item will fail."""
+"""Stopping a fold that skips failed items once it is plain that nearly every item will fail."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Sequence
@@ -19,35 +19,40 @@ def spread(indices: Sequence[int]) -> list[int]:
     return [indices[n * (len(indices) - 1) // (SAMPLE - 1)] for n in range(SAMPLE)]
 
 
-def failures_cost_requests() -> bool:
-    """Otherwise going on is free, and input that is mostly junk may still hold good items."""
-    return progress().snapshot().usage.requests > 0
+def requests_so_far() -> int:
+    """Failures that cost no request stop nothing: input that is mostly junk may hold good items."""
+    return progress().snapshot().usage.requests
 
 
-def doomed(failed: Iterable[Node[Any]]) -> Exception:
+def doomed(failed: Iterable[Node[Any]], successes: int = 0) -> Exception:
     """The first failed item's error, to be raised."""
     missing = {index: error for node in failed for index, error in node.missing.items()}
     error = missing[min(missing)]
+    others = f"only {successes} succeeded before them" if successes else "none succeeded"
     error.add_note(
-        f"{len(missing)} items from across the input failed and none succeeded, so the rest were "
+        f"{len(missing)} items from across the input failed and {others}, so the rest were "
         "not tried."
     )
     return error
 
 
 class Trial:
-    """Solves a fold's items. While all so far have failed, a sample of the rest goes first.
+    """Solves a fold's items. If they keep failing early on, a sample of the rest goes first.
 
-    The first items may be bad by chance, as in a sorted file, so they alone prove nothing. What the
-    sample gives is kept until the fold reaches it, so no item is solved twice.
+    The first items may be bad by chance, as in a sorted file, so they alone prove nothing. Nor do
+    a few good ones, such as those that an earlier try left in the cache. The fold has passed once
+    one item in SAMPLE of the whole input has succeeded, or any item while the sample is tried.
+    What the sample gives is kept until the fold reaches it, so no item is solved twice.
     """
 
     def __init__(
         self, items: Sequence[Any], solve: Callable[[Leaf, Position], Awaitable[Node[Any]]]
     ) -> None:
         self._items, self._solve = items, solve
-        self._has_succeeded = False
+        self._has_passed = False
+        self._successes = self._requests_at_success = 0
         self._failed: list[Node[Any]] = []
+        """Since the latest success."""
         self._furthest = 0
         self._sample: list[int] | None = None
         """Those that nobody has begun yet."""
@@ -71,12 +76,12 @@ class Trial:
             elif self._under_way:
                 await asyncio.wait(self._under_way, return_when=asyncio.FIRST_COMPLETED)
             else:
-                raise doomed(self._failed)
+                raise doomed(self._failed, self._successes)
         if index in self._early:
             early, outcome = self._early.pop(index)
             early.above = position.above  # Only now is it known which merge takes it.
             return await asyncio.shield(outcome)
-        if self._has_succeeded:
+        if self._has_passed:
             return await self._solve(leaf, position)
         return await self._try(leaf, position, asyncio.Future())
 
@@ -90,13 +95,18 @@ class Trial:
 
     def record(self, node: Node[Any]) -> None:
         """Learn how an item has ended, here or in a batch."""
-        if not node.is_empty:
-            self._has_succeeded = True
-        elif not self._has_succeeded:
+        if self._has_passed:
+            return
+        if node.is_empty:
             self._failed.append(node)
+            return
+        self._failed, self._requests_at_success = [], requests_so_far()
+        self._successes += 1
+        self._has_passed = self._sample is not None or self._successes * SAMPLE >= len(self._items)
 
     def _is_in_doubt(self) -> bool:
-        return bool(self._failed) and not self._has_succeeded and failures_cost_requests()
+        keeps_failing = len(self._failed) >= (SAMPLE if self._successes else 1)
+        return keeps_failing and requests_so_far() > self._requests_at_success
 
     async def _try(
         self, leaf: Leaf, position: Position, outcome: asyncio.Future[Node[Any]]

@@ -24,7 +24,7 @@ from combinators._engine.node import Gaps, Node
 from combinators._engine.scheduler import together
 from combinators._engine.steps import ABSENT
 from combinators._engine.tree import Branch, Tree, height, merges, span, subtrees
-from combinators._engine.trial import SAMPLE, doomed, failures_cost_requests, spread
+from combinators._engine.trial import SAMPLE, doomed, requests_so_far, spread
 from combinators.cluster._admissions import Admissions
 from combinators.cluster._messages import Item, Job, Join, Outcome, Unit, Value, WorkerError
 from combinators.cluster._stored import StoredRun
@@ -114,17 +114,18 @@ class _Coordinator(Evaluator):
         return node
 
     async def _try_a_sample(self) -> None:
-        """Raise if the first item fails, and so do others from across the input.
+        """Raise if the leading item fails, and so do others from across the input.
 
         This comes first, because once the subtrees are on the queue nothing can overtake them.
         """
-        for indices in ([0], spread(range(1, len(self._submission.items)))):
+        lead, count = self._submission.lead, len(self._submission.items)
+        for indices in ([lead], spread(range(lead + 1, count))):
             jobs = [partial(self._solve, Piece([index], index, index + 1), []) for index in indices]
             self._known.update(zip(indices, await together(jobs, SAMPLE), strict=True))
             if not all(node.is_empty for node in self._known.values()):
                 return
         await self._roll_up()
-        if failures_cost_requests() and len(self._known) < len(self._submission.items):
+        if requests_so_far() and lead + len(self._known) < count:
             raise doomed(self._known.values())
 
     async def join(

@@ -100,8 +100,13 @@ class Submission:
 
     @property
     def begins_with_a_sample(self) -> bool:
-        """Whether the first item goes ahead alone, to see if every item is going to fail."""
+        """Whether one item goes ahead alone, to see if nearly every item is going to fail."""
         return self.folding.skip and bool(self.folding.leaf) and len(self.items) > SAMPLE
+
+    @property
+    def lead(self) -> int:
+        """That item's index. The very first items may be all that an earlier try got through."""
+        return len(self.items) // SAMPLE
 
     def plan(self) -> Plan:
         """As on one machine, except that a batch holds the items of only one piece."""
@@ -112,7 +117,7 @@ class Submission:
             if isinstance(step, int)
         }
         if self.begins_with_a_sample:
-            unit_of[0] = None
+            unit_of[self.lead] = None
         return planner.plan(self.folding.evaluator(), self.folding.tree, unit_of.get)
 
     def decoded(self, node: Node[str]) -> Node[Any]:

@@ -266,6 +266,21 @@ def test_a_bad_start_does_not_stop_a_skip_and_no_item_is_solved_twice(bad, good,
     assert len(asked) == 3 * bad + good
 
 
+@pytest.mark.parametrize("good", [0, 7])
+def test_one_success_does_not_keep_a_doomed_skip_going(good):
+    run, asked = skipping(500, lambda item: item == good)
+    with pytest.raises(OutputError, match="failed and only 1 succeeded"):
+        in_virtual_time(run.result())
+    assert len(asked) < 200
+
+
+@pytest.mark.parametrize("bad", [range(1, 400), range(5, 499), range(100, 300), range(30, 500)])
+def test_a_run_of_bad_items_does_not_stop_a_skip(bad):
+    run, asked = skipping(500, lambda item: item not in bad)
+    assert list(in_virtual_time(run.result()).missing) == list(bad)
+    assert len(asked) == 500 + 2 * len(bad)
+
+
 async def test_failures_that_cost_nothing_never_stop_a_skip():
     lines = ["junk"] * 501 + ["7"] + ["junk"] * 500
     assert (await fold(lines, max, leaf=int, on_error="skip").result()).value == 7

@@ -171,8 +171,13 @@ async def test_what_a_leaf_skips_on_a_worker_makes_the_run_incomplete(url, serve
     assert (run.snapshot().status, run.snapshot().skipped) == ("incomplete", 2)
 
 
-async def test_a_skip_stops_when_items_from_across_the_input_all_fail(url, server):
-    server.reply = lambda body: completion(call("answer", {"text": 0}))
+@pytest.mark.parametrize("first_is_good", [False, True])
+async def test_a_skip_stops_when_items_from_across_the_input_all_fail(url, server, first_is_good):
+    def reply(body):
+        is_good = first_is_good and '{"id": 0}' in body["messages"][1]["content"]
+        return faithful(body) if is_good else completion(call("answer", {"text": 0}))
+
+    server.reply = reply
     with pytest.raises(OutputError, match="21 items from across the input"):
         await on_cluster(url, 500, on_error="skip").result()
     assert len(server.requests) == 21 * 3
@@ -180,12 +185,12 @@ async def test_a_skip_stops_when_items_from_across_the_input_all_fail(url, serve
 
 async def test_a_skip_goes_on_after_a_bad_start_and_solves_no_item_twice(url, server):
     def reply(body):
-        is_bad = '{"id": 0}' in body["messages"][1]["content"]
+        is_bad = any(f'{{"id": {n}}}' in body["messages"][1]["content"] for n in range(3))
         return completion(call("answer", {"text": 0})) if is_bad else faithful(body)
 
     server.reply = reply
     result = await on_cluster(url, 40, on_error="skip").result()
-    assert (result.value.ids, list(result.missing)) == (list(range(1, 40)), [0])
+    assert (result.value.ids, list(result.missing)) == (list(range(3, 40)), [0, 1, 2])
     assert (repeats(server), result.telemetry.cache_hits) == (0, 0)
     assert result.telemetry.done == result.telemetry.total
 
