@@ -44,13 +44,13 @@ def watch(run: R) -> Iterator[R]:
         with updating(run):
             yield run
         return
-    if not _is_terminal(sys.stderr) or not _terminal.acquire(blocking=False):
+    if not is_terminal(sys.stderr) or not _terminal.acquire(blocking=False):
         yield run
         return
     try:
         from telemetry._view import live  # Rich is slow to import.
 
-        with live(run, lift_stdout=_is_terminal(sys.stdout)):
+        with live(run, lift_stdout=is_terminal(sys.stdout)):
             yield run
     finally:
         _terminal.release()
@@ -62,6 +62,6 @@ def _is_notebook() -> bool:
     return ipython is not None and hasattr(ipython.get_ipython(), "kernel")
 
 
-def _is_terminal(stream: TextIO | None) -> bool:
+def is_terminal(stream: TextIO | None) -> bool:
     usable = stream is not None and not stream.closed and stream.isatty()
     return usable and os.environ.get("TERM") not in ("dumb", "unknown")

@@ -1,12 +1,14 @@
 """Telling a model's outage from one request's failure, so that a long job can wait it out.
 
-A failure uses up none of a request's retries while the model is down, or if the server says that it
-is busy. A request that keeps failing while others are answered is no outage, and has only its
-retries. With no other request to compare it to, as for the top merge, it is taken for one.
+Failures alone cannot tell them apart, since a few bad items also fail again and again. So they only
+raise a suspicion, and a trivial request settles it. If the model fails that too, or if it asks for
+a wait, a failure uses up none of a request's retries.
 """
 
+import asyncio
 import math
 import threading
+from collections.abc import Awaitable, Callable
 from typing import TypeVar, cast
 
 from agent_turn._errors import ProviderError
@@ -14,12 +16,14 @@ from agent_turn._errors import ProviderError
 PATIENCE = 600.0
 """For how many seconds an outage is waited out."""
 FAILURES_IN_A_ROW = 5
-"""So many, with no answer between them, mean that the model is down."""
+"""So many, with no answer between them, suggest that the model is down."""
 FIRST_PROBE, SLOWEST_PROBE = 1.0, 15.0
 """The seconds between two requests to a model that is down. They double from one to the other."""
+VERDICT_LASTS = 30.0
+"""For so many seconds after a model has failed a trivial request, it is not sent another."""
 
 _BUSY = (429, 503, 529)
-"""These say that the server has no room, and nothing about the request."""
+"""These suggest that the server has no room, even while it answers other requests."""
 
 
 class Health:
@@ -35,6 +39,10 @@ class Health:
         """When the latest request that was answered went out."""
         self._failures = 0
         self._down_since = math.inf
+        self._failed_trivial = -math.inf
+        """When it last failed a trivial request."""
+        self._is_blamed = False
+        """Whether a failure since its last answer was confirmed as its own."""
         self._next_probe = self._interval = 0.0
         self._lock = threading.Lock()
 
@@ -42,7 +50,7 @@ class Health:
         """The model has answered a request that went out at `sent`."""
         with self._lock:
             self._last_answer = max(sent, self._last_answer or sent)
-            self._failures, self._down_since = 0, math.inf
+            self._failures, self._down_since, self._is_blamed = 0, math.inf, False
 
     def failed(self, error: ProviderError, first_failed: float, now: float) -> None:
         """Count a transient error of a request that has been failing since `first_failed`."""
@@ -66,11 +74,26 @@ class Health:
         """Whether there is an outage that is still worth waiting for."""
         return self._down_since <= now < self._down_since + PATIENCE
 
-    def excuses(self, error: ProviderError, first_failed: float, now: float) -> bool:
-        """Whether the fault is the model's, so that the request need not use up a retry."""
+    def may_excuse(self, error: ProviderError, first_failed: float, now: float) -> bool:
+        """Whether the model seems busy or down, and the request can still wait for it."""
         deadline = min(first_failed, self._down_since) + PATIENCE
-        is_busy = self._last_answer is not None and error.status in _BUSY
-        return (is_busy or self.is_down(now)) and now + (error.retry_after or 0) < deadline
+        is_suspect = self._last_answer is not None and (error.status in _BUSY or self.is_down(now))
+        return is_suspect and now + (error.retry_after or 0) < deadline
+
+    async def confirms(self, error: ProviderError, is_up: Callable[[], Awaitable[bool]]) -> bool:
+        """Whether `error` is really the model's fault. `is_up` sends it a trivial request.
+
+        A server that asks for a wait is believed, since it may have room for nothing larger.
+        """
+        now = asyncio.get_running_loop().time
+        asks_to_wait = error.status == 429 or (error.status in _BUSY and error.retry_after)
+        if not asks_to_wait and (sent := now()) >= self._failed_trivial + VERDICT_LASTS:
+            if await is_up():
+                self.answered(sent)
+                return False
+            self._failed_trivial = now()
+        self._is_blamed = True
+        return True
 
     def wait(self, now: float) -> float:
         """The seconds until a request may go out."""

@@ -33,7 +33,7 @@ class Standing(Health):
         self._has_warned = False
 
     @property
-    def _is_out(self) -> bool:
+    def is_out(self) -> bool:
         return self._down_since < math.inf
 
     def failed(self, error: ProviderError, first_failed: float, now: float) -> None:
@@ -41,22 +41,19 @@ class Standing(Health):
             self.error, self._failed_at = error, now
             self._asked_until = max(self._asked_until, now + (error.retry_after or 0))
             self._failures += self._is_at_fault(error, first_failed)
-            if not self._is_out and (error.fatal or self._failures >= FAILURES_IN_A_ROW):
+            if not self.is_out and (error.fatal or self._failures >= FAILURES_IN_A_ROW):
                 self._down_since = now
                 self._interval = SLOWEST_PROBE if error.fatal else FIRST_PROBE
 
-    def excuses(self, error: ProviderError, first_failed: float, now: float) -> bool:
-        return self._last_answer is not None and super().excuses(error, first_failed, now)
-
     def warn_once(self, model: str) -> None:
         """If it is down, say so: a wrong name or key would otherwise never show."""
-        if self._is_out and not self._has_warned:
+        if self.is_out and (self.error.fatal or self._is_blamed) and not self._has_warned:
             self._has_warned = True
             log.warning("%s is down, so others answer in its place: %r", model, str(self.error))
 
     def rest(self, now: float) -> float:
         """The seconds until its next probe is due, or until the server's Retry-After ends."""
-        probe = self._failed_at + self._interval if self._is_out else now
+        probe = self._failed_at + self._interval if self.is_out else now
         return max(probe, self._asked_until, now) - now
 
     def hurry(self) -> None:
@@ -68,14 +65,14 @@ class Standing(Health):
 
         There is one probe at a time, or a server that hangs would come to hold every slot.
         """
-        probe = self._probe if self._is_out else None
+        probe = self._probe if self.is_out else None
         if self.rest(now) or (probe and not probe.done() and probe is not asyncio.current_task()):
             raise Resting
         return 0.0
 
     def enter(self, now: float) -> None:
         with self._lock:
-            if self._is_out:
+            if self.is_out:
                 self._probe = asyncio.current_task()
                 self._interval = min(2 * self._interval, LONGEST_REST)
 

@@ -4,7 +4,6 @@ Each model has the limits, the span and the cache that it would have alone. Only
 above them all, so a request waits only after every model has failed it.
 """
 
-import asyncio
 import math
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
@@ -20,7 +19,7 @@ from agent_turn._run.scope import current_scope
 from agent_turn._run.standing import Resting, Standing
 from agent_turn._sending.cached import Cached, Outcome, Recorded, Sender
 from agent_turn._sending.meter import Metered, known_price
-from agent_turn._sending.retry import RETRIES, Forcing, Retrying
+from agent_turn._sending.retry import RETRIES, Forcing, Retrying, is_to_blame, now
 from agent_turn.models._fallback.errors import all_failed, moves_on
 from agent_turn.models._fallback.handover import shown_to, signed
 from agent_turn.models._fallback.model import Fallback
@@ -34,6 +33,7 @@ def falling_back(
     timeout: float,
     retries: int | None,
     wrap: Callable[[Model, ModelBase], AbstractContextManager[Sender[Outcome]]],
+    can_split: bool,
 ) -> Iterator[Sender[Outcome]]:
     """The sender for one turn. Unless `retries` is given, a job waits while all are down."""
     scope = current_scope.get()
@@ -45,7 +45,8 @@ def falling_back(
             watched = _Watched(Metered(model, timeout, standing, pauses_on_429=False), standing)
             choices.append(_Choice(label, watched, stack.enter_context(wrap(watched, model))))
         waits = scope.healths is not None and retries is None
-        yield _Switching(choices, fallback.name, waits, RETRIES if retries is None else retries)
+        most = RETRIES if retries is None else retries
+        yield _Switching(choices, fallback.name, waits, most, can_split)
 
 
 async def _require_usable(model: ModelBase, request: Request) -> None:
@@ -71,13 +72,17 @@ class _Watched:
     """When this model first failed the request that the turn is sending now."""
 
     async def request(self, request: Request) -> Reply:
-        self.standing.wait(_now())  # Before any queue. The limits ask again when its turn comes.
+        self.standing.wait(now())  # Before any queue. The limits ask again when its turn comes.
         try:
             return await Forcing(self.sender).request(request)
         except ProviderError as error:
             if error.transient or error.fatal:
-                self.first_failed = min(self.first_failed, _now())
-                self.standing.failed(error, self.first_failed, _now())
+                self.first_failed = min(self.first_failed, now())
+                was_out = self.standing.is_out
+                self.standing.failed(error, self.first_failed, now())
+                is_newly_out = self.standing.is_out and not was_out
+                if is_newly_out and error.transient and current_scope.get().healths:
+                    await is_to_blame(self.sender, request, error)  # If not, it is back in.
             raise
         finally:
             self.standing.end_probe()
@@ -97,9 +102,10 @@ class _Switching(Generic[Outcome]):
     """Sends each request of a turn to the first model that answers it."""
 
     def __init__(
-        self, choices: list[_Choice[Outcome]], name: str, waits: bool, retries: int
+        self, choices: list[_Choice[Outcome]], name: str, waits: bool, retries: int, can_split: bool
     ) -> None:
         self._choices, self._name, self._waits, self._retries = choices, name, waits, retries
+        self._can_split = can_split
         self._latest = choices[0]
         """The turn stays with the model that last answered it, which knows its own thinking."""
 
@@ -110,7 +116,8 @@ class _Switching(Generic[Outcome]):
         order = sorted(self._choices, key=lambda choice: choice is not self._latest)
         round = _Round(order)
         excuses = round.excuses if self._waits else None
-        outcome = await Retrying(round, self._name, excuses, self._retries).request(request)
+        retrying = Retrying(round, self._name, excuses, self._retries, self._can_split)
+        outcome = await retrying.request(request)
         if not isinstance(outcome, Reply):
             return outcome
         self._latest = round.latest
@@ -135,12 +142,14 @@ class _Round(Generic[Outcome]):
                 return outcome
         raise all_failed([self._failure(choice) for choice in self._choices])
 
-    def excuses(self, error: ProviderError, first_failed: float, now: float) -> bool:
+    async def excuses(self, request: Request, error: ProviderError, first_failed: float) -> bool:
         """Whether the job would wait for one of the models, if that one stood alone."""
-        return any(
-            own.transient and choice.watched.standing.excuses(own, first_failed, now)
-            for choice, own in self._errors.items()
-        )
+        for choice, own in self._errors.items():
+            watched = choice.watched
+            may_wait = own.transient and watched.standing.may_excuse(own, first_failed, now())
+            if may_wait and await is_to_blame(watched.sender, request, own):
+                return True
+        return False
 
     async def _ask(self, choice: _Choice[Outcome], request: Request) -> Outcome | None:
         if isinstance(self._errors.get(choice), ContextOverflow):
@@ -165,7 +174,7 @@ class _Round(Generic[Outcome]):
         standing.hurry()
         if not error.transient:
             return error
-        rest = standing.rest(_now()) or None
+        rest = standing.rest(now()) or None
         return ProviderError(str(error), status=error.status, transient=True, retry_after=rest)
 
 
@@ -183,7 +192,3 @@ class RecordedByAny:
                 self._latest = label
                 return signed(reply, label)
         raise LookupError
-
-
-def _now() -> float:
-    return asyncio.get_running_loop().time()

@@ -3,38 +3,76 @@
 import asyncio
 import math
 import random
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
 from typing import Generic
 
-from agent_turn._errors import ProviderError
+from agent_turn._errors import LimitExceeded, ProviderError
 from agent_turn._run.outage import Health
 from agent_turn._run.run import progress
 from agent_turn._run.scope import current_scope
 from agent_turn._sending import pauses
 from agent_turn._sending.cached import Outcome, Sender
 from agent_turn._sending.meter import Metered
-from agent_turn.models._protocol import ForcingRefused, Model, ModelBase, Reply, Request
+from agent_turn.models._prompt import Prompt, input_parts
+from agent_turn.models._protocol import ForcingRefused, Model, ModelBase, Reply, Request, ToolSpec
 
 RETRIES = 4
+
+_UNANSWERED = (None, 408, 504, 524)
+"""The statuses of a request that may just have taken too long."""
+_TRIVIAL = Prompt("Call the `answer` tool with ok set to true.", input_parts("ping"))
+_OK = {"type": "object", "properties": {"ok": {"type": "boolean"}}, "required": ["ok"]}
 
 _jitter = random.Random()  # Our own, so that a retry never advances the user's seeded generator.
 
 
-def sending(model: ModelBase, timeout: float, retries: int | None) -> Model:
+def sending(model: ModelBase, timeout: float, retries: int | None, can_split: bool) -> Model:
     """`model` with retries and limits. Unless `retries` is given, a job waits out an outage."""
     healths = current_scope.get().healths if retries is None else None
     health = healths.of((model.name, model.address, model.port), Health) if healths else None
-    sender = Forcing(Metered(model, timeout, health))
-    excuses = partial(_excuses, health) if health else None
-    return Retrying(sender, model.name, excuses, RETRIES if retries is None else retries)
+    metered = Metered(model, timeout, health)
+
+    async def excuses(request: Request, error: ProviderError, first_failed: float) -> bool:
+        if not health:
+            return False
+        health.failed(error, first_failed, now())
+        may_wait = health.may_excuse(error, first_failed, now())
+        return may_wait and await is_to_blame(metered, request, error)
+
+    most = RETRIES if retries is None else retries
+    return Retrying(Forcing(metered), model.name, excuses, most, can_split)
 
 
-def _excuses(health: Health, error: ProviderError, first_failed: float, now: float) -> bool:
-    health.failed(error, first_failed, now)
-    return health.excuses(error, first_failed, now)
+async def is_to_blame(metered: Metered, request: Request, error: ProviderError) -> bool:
+    """Whether the model is at fault for `error`, and not the request that met it."""
+    assert metered.health
+    direct = Forcing(replace(metered, health=None))  # Not held back with the others.
+    return await metered.health.confirms(error, lambda: is_up(direct, request))
+
+
+async def is_up(sender: Sender[Outcome], failed: Request) -> bool:
+    """Whether a trivial request gets through, which has none of the content of `failed`."""
+    trivial = Request(
+        prompt=_TRIVIAL,
+        tools=(ToolSpec("answer", "Say that you are there.", _OK),),
+        max_output_tokens=failed.max_output_tokens,
+        reasoning=failed.reasoning,
+    )
+    try:
+        await sender.request(trivial)
+    except ProviderError as error:
+        return not (error.transient or error.fatal)
+    except LimitExceeded:
+        raise
+    except Exception:  # A model that is written for one task may not understand it, but is there.
+        return True
+    return True
+
+
+def now() -> float:
+    return asyncio.get_running_loop().time()
 
 
 @dataclass(frozen=True)
@@ -44,13 +82,14 @@ class Retrying(Generic[Outcome]):
     sender: Sender[Outcome]
     name: str
     """The name of the model, to show while the run waits for it."""
-    excuses: Callable[[ProviderError, float, float], bool] | None
-    """Is told each failure, when the request first failed, and the time. It says whether that is
-    an outage, and so uses up no retry. With None, no failure is."""
+    excuses: Callable[[Request, ProviderError, float], Awaitable[bool]] | None
+    """Is told each failure, and when the request first failed. It says whether that is an outage,
+    and so uses up no retry. With None, no failure is."""
     retries: int
+    can_split: bool
+    """Whether the caller can send the request in parts, which is better than timing out again."""
 
     async def request(self, request: Request) -> Outcome:
-        now = asyncio.get_running_loop().time
         retries, pause, first_failed, is_shown = self.retries, pauses.FIRST_PAUSE, math.inf, False
         with ExitStack() as notice:
             while True:  # Each failure uses up a retry, or some of the wait for an outage.
@@ -60,13 +99,18 @@ class Retrying(Generic[Outcome]):
                     asked, first_failed = error.retry_after or 0, min(first_failed, now())
                     if not error.transient:
                         raise
-                    if not (self.excuses and self.excuses(error, first_failed, now())):
-                        if not retries or asked > pauses.LONGEST_RETRY_AFTER:
-                            raise
+                    may_be_too_slow = self.can_split and error.status in _UNANSWERED
+                    if self.excuses and await self.excuses(request, error, first_failed):
+                        retries = retries or 1  # The outage may end just after the next failure.
+                        if not is_shown:
+                            notice.enter_context(progress().waiting_for(self.name))
+                            is_shown = True
+                    elif not retries or asked > pauses.LONGEST_RETRY_AFTER:
+                        raise
+                    elif may_be_too_slow and await is_up(self.sender, request):
+                        raise ProviderError(str(error), status=error.status) from error
+                    else:
                         retries -= 1
-                    elif not is_shown:
-                        notice.enter_context(progress().waiting_for(self.name))
-                        is_shown = True
                 await asyncio.sleep(max(asked, pause * _jitter.uniform(0.5, 1)))
                 pause = min(2 * pause, pauses.LONGEST_PAUSE)
 

@@ -15,16 +15,19 @@ def sender_for(
     timeout: float,
     retries: int | None,
     wrap: Callable[[Model, ModelBase], AbstractContextManager[Sender[Outcome]]],
+    *,
+    can_split: bool = False,
 ) -> AbstractContextManager[Sender[Outcome]]:
     """`model` with retries and limits, for the length of one turn.
 
-    `wrap(sender, one)` adds what belongs to each single model, such as its cache.
+    `wrap(sender, one)` adds what belongs to each single model, such as its cache. With
+    `can_split`, a request that is too slow for a working model fails at once, as not transient.
     """
     if not isinstance(model, Fallback):
-        return wrap(sending(model, timeout, retries), model)
+        return wrap(sending(model, timeout, retries, can_split), model)
     from agent_turn._sending.fallback import falling_back
 
-    return falling_back(model, timeout, retries, wrap)
+    return falling_back(model, timeout, retries, wrap, can_split)
 
 
 def recorded(model: ModelBase, cache: Cache) -> Model:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeAlias, TypeVar, Unpack
 
 from agent_turn._data import to_data
-from agent_turn._errors import OutputError
+from agent_turn._errors import OutputError, ProviderError
 from agent_turn._media import Media, Pdf
 from agent_turn._run import spans
 from agent_turn._run.cache import as_cache
@@ -23,6 +23,7 @@ from agent_turn._run.run import Run, progress
 from agent_turn._run.scope import current_scope, resolve_model
 from agent_turn._sending.cached import request_key
 from agent_turn._sending.meter import BUDGETED_OUTPUT
+from agent_turn._sending.retry import is_up
 from agent_turn._sending.sender import sender_for
 from agent_turn._turn import numbered
 from agent_turn._turn.history import with_problem
@@ -98,6 +99,11 @@ class Member(FinishingTurn[Out]):
         }
         """Its key in the cache, for each model that may answer it."""
 
+    @property
+    def key(self) -> tuple[bytes, ...]:
+        """Equal for members that one stored answer serves. It is empty if there is no cache."""
+        return tuple(self._keys.values())
+
     def alone(self) -> Run[Out]:
         return self(self._data)
 
@@ -122,14 +128,22 @@ class Member(FinishingTurn[Out]):
         return max(share, (read + written) / max(left, 1))
 
     def together(self, members: Sequence["Member[Out]"]) -> Run[list[Answer]]:
-        """One request for all `members`, under this one's instructions and schema."""
+        """One request for all `members`, under this one's instructions and schema.
+
+        It raises a transient error only if the model is down, so that no smaller batch would help.
+        """
         request = self._shared_request(members)
 
         async def ask() -> list[Answer]:
             progress().advance(total=1)
             timeout, retries = self._settings.timeout, self._settings.retries
-            with sender_for(self.model, timeout, retries, _uncached) as sender:
-                reply = await self._called(sender, request)
+            with sender_for(self.model, timeout, retries, _uncached, can_split=True) as sender:
+                try:
+                    reply = await self._called(sender, request)
+                except ProviderError as error:
+                    if error.transient and await is_up(sender, request):
+                        raise ProviderError(str(error), status=error.status) from error
+                    raise
             author = reply.replay[AUTHOR] if isinstance(self.model, Fallback) else self.model.name
             answers = self._keep(members, numbered.answers(reply, request, len(members)), author)
             if not any(answers):

@@ -1,6 +1,5 @@
 """How a batch is written: numbered items go out, and one array of numbered answers comes back."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -69,18 +68,26 @@ def size(request: Request) -> int:
 
 
 def answers(reply: Reply, request: Request, count: int) -> list[str | None]:
-    """For each of `count` items, its answer as JSON, or None unless it has exactly one."""
+    """For each of `count` items, its answer as JSON, or None if it has none that can be trusted.
+
+    A model that answers one item twice, or passes one over, goes on counting. Its later answers
+    then have their neighbours' numbers, and the only sign is a surplus answer or no last one.
+    """
     field = number_field(request.output_schema)
-    found: defaultdict[int, list[dict[str, Any]]] = defaultdict(list)
+    found: dict[str, dict[str, Any]] = {}
+    surplus = unnumbered = 0
     for answer in _entries(reply, request):
-        number = str(answer.pop(field, None))
-        if number.isdecimal() and len(number) < 10 and answer not in found[int(number)]:
-            found[int(number)].append(answer)
-    asked = set(range(1, count + 1))
-    if 0 in found or (found.keys() - asked and asked - found.keys()):
-        # The model has counted in another way, so any answer may be a neighbour's.
+        if (number := str(answer.pop(field, ""))).isdecimal():
+            surplus += found.setdefault(number.lstrip("0"), answer) != answer
+        else:
+            unnumbered += 1
+    asked = [str(number) for number in range(1, count + 1)]
+    has_surplus = surplus or found.keys() - asked or len(found) + unnumbered > count
+    # A reply that was cut off after the last item's answer was writing one more.
+    ends_right = (asked[-1] in found) != (reply.finish == "length")
+    if has_surplus or not ends_right:
         found.clear()
-    return [write_json(found[n][0]) if len(found[n]) == 1 else None for n in range(1, count + 1)]
+    return [write_json(found[number]) if number in found else None for number in asked]
 
 
 def _entries(reply: Reply, request: Request) -> list[dict[str, Any]]:

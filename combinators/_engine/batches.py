@@ -5,31 +5,36 @@ batches of half the size or less, until an item stands alone and is an ordinary 
 
 - A reply in text, with no call, is first re-asked once for the whole batch.
 - If the reply is cut off, the items from its last answer on go again.
-- If an answer has the number 0, or has an unknown number while some item has no answer, the model
-  may have shifted every answer. Then all the items go again.
+- If the reply has a surplus answer, or is finished and lacks the last item's, the model may have
+  shifted its answers. Then all the items go again.
 - They also all go again if the request is rejected, refused or too long, or the reply cannot be
   read. So one bad item among 25 costs about ten more requests.
-- A transient error is retried with the same batch. If it outlasts the retries, see `_probe`.
+- A transient error is retried with the same batch, but a timeout is not. The batch then splits if
+  the model answers a trivial request. If not, and the wait for it is over, every item fails.
 - A limit, a bad key or a misuse ends the run, which keeps every answer so far for `resume()`.
+
+Under a cache, an item that equals one under way joins no batch, and waits for that one's answer.
 
 A batch has one span, which reaches from its first item to its last. So it may take in items that
 the cache answered, which have no span. A batch that splits shows as a failed turn, although the run
 goes on. A run's `done`, `total` and `cache_hits` count items, and its usage counts requests.
 """
 
+import copy
 from collections import deque
 from collections.abc import Awaitable, Callable, Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Generic, TypeGuard, TypeVar
+from typing import Any, Generic, TypeVar
 
 from agent_turn import ProviderError
 from agent_turn._run.journal import Position, current_position
 from agent_turn._turn.batch import Answer
+from agent_turn.extend import progress
 from combinators._engine.failures import affects_every_item
 from combinators._engine.node import Node
 from combinators._engine.scheduler import Waiting
 from combinators._engine.steps import Batcher, Miss
-from combinators._engine.tree import Tree
+from combinators._engine.tree import Leaf, Tree
 
 T = TypeVar("T")
 
@@ -90,10 +95,21 @@ class Batches:
         self.batcher, self._settle = batcher, settle
         self._cutter = Cutter[Pooled](batcher.size)
         self._due: deque[list[Pooled]] = deque()
+        self._equals: dict[Hashable, list[Pooled]] = {}
+        """By key, each leaf that is being read, and then the equal ones that wait for it."""
 
     def add(self, leaf: Pooled) -> Pooled:
-        self._due += self._cutter.add(leaf, leaf.miss.kind, leaf.miss.share)
+        key = leaf.miss.member.key
+        if equals := self._equals.get(key):
+            leaf.miss = equals[0].miss  # Any number may wait, so each is kept small.
+            equals.append(leaf)
+        else:
+            self._equals |= {key: [leaf]} if key else {}
+            self._cut(leaf)
         return leaf
+
+    def _cut(self, leaf: Pooled) -> None:
+        self._due += self._cutter.add(leaf, leaf.miss.kind, leaf.miss.share)
 
     def __bool__(self) -> bool:
         return bool(self._due or self._cutter)
@@ -112,10 +128,32 @@ class Batches:
         half = -(-len(batch) // 2)
         self._due.extendleft(part for part in (again[half:], again[:half]) if part)
         settled = [(leaf, answer) for leaf, answer in answered if answer is not None]
+        for leaf, answer in list(settled):
+            for equal in self._equals.pop(leaf.miss.member.key, [])[1:]:
+                if own := self._follow(equal, answer):
+                    settled.append((equal, own))
+                else:
+                    self._cut(equal)
         # An error may end the run, so the values go into the tree first.
         for leaf, answer in sorted(settled, key=lambda pair: isinstance(pair[1], Exception)):
             leaf.value = self._settle(leaf.row, leaf.at, answer)
         return [leaf for leaf, _ in settled]
+
+    def _follow(self, leaf: Pooled, answer: Answer) -> Answer:
+        """What `leaf` gets from an equal leaf's `answer`. Code may complete the two differently."""
+        if isinstance(answer, ProviderError):
+            return _copy(answer)
+        item = leaf.row[leaf.at]
+        assert isinstance(item, Leaf)
+        try:
+            found = self.batcher.look_up(item.value)
+        except Exception as error:
+            return error
+        if isinstance(found, Miss):
+            leaf.miss = found
+            return None
+        progress().hit_cache()
+        return (found.value,)
 
     async def _ask(self, batch: list[Pooled]) -> list[Answer]:
         if len(batch) == 1:
@@ -127,7 +165,9 @@ class Batches:
             if affects_every_item(error):
                 error.add_note(_doing(position, len(batch)))
                 raise
-            return await self._probe(batch, error) if _is_transient(error) else [None] * len(batch)
+            if isinstance(error, ProviderError) and error.transient:
+                return [_copy(error) for _ in batch]
+            return [None] * len(batch)
 
     async def _alone(self, leaf: Pooled) -> Answer:
         current_position.set(leaf.position)
@@ -136,30 +176,11 @@ class Batches:
         except Exception as error:
             return error
 
-    async def _probe(self, batch: list[Pooled], error: ProviderError) -> list[Answer]:
-        """After a failure that outlasted its retries, which may be an outage or the batch's own.
 
-        If neither its first item nor its last gets through alone, it is an outage, and splitting
-        would only repeat it for each part.
-        """
-        answers: list[Answer] = [None] * len(batch)
-        for at in (0, -1):
-            if not _is_transient(answer := await self._alone(batch[at])):
-                answers[at] = answer
-                return answers
-        return [_again(error) for _ in batch]
-
-
-def _is_transient(error: object) -> TypeGuard[ProviderError]:
-    return isinstance(error, ProviderError) and error.transient
-
-
-def _again(error: ProviderError) -> ProviderError:
+def _copy(error: ProviderError) -> ProviderError:
     """Each item gets an error of its own, since a note on it will name the item."""
-    own = ProviderError(
-        str(error), status=error.status, transient=True, retry_after=error.retry_after
-    )
-    own.__cause__ = error
+    own = copy.copy(error)
+    own.__notes__, own.__cause__ = [], error
     return own
 
 

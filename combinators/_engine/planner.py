@@ -47,13 +47,17 @@ class _Batches:
     def __init__(self, batcher: Batcher, unit_of: Callable[[int], Hashable]) -> None:
         self._batcher, self._unit_of = batcher, unit_of
         self._cutter, self._planned = Cutter[Miss](batcher.size), Plan()
+        self._seen: set[Hashable] = set()
 
     def add(self, leaf: Leaf) -> Plan:
         assert leaf.items
         if isinstance(found := self._batcher.look_up(leaf.value), Found):
             return Plan(calls=1, cached_calls=int(found.is_cached), known=(found.value,))
-        kind = self._unit_of(leaf.items.start), found.kind
-        for batch in self._cutter.add(found, kind, found.share):
+        unit, key = self._unit_of(leaf.items.start), found.member.key
+        if key and (unit, key) in self._seen:  # It will share an equal item's answer.
+            return Plan(calls=1)
+        self._seen.add((unit, key))
+        for batch in self._cutter.add(found, (unit, found.kind), found.share):
             self._count(batch)
         return Plan(calls=1)
 

@@ -30,6 +30,8 @@ from agent_turn._run.scope import Scope, current_scope, entered
 from combinators.cli._flags import flag
 from combinators.cli._models import ModelFlags
 from combinators.cli._terminal import note, show, show_entry, show_json
+from telemetry._status import notices
+from telemetry._watch import is_terminal
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -169,6 +171,8 @@ class Runner(ModelFlags):
     def _wait(self, run: Run[T], wait: Callable[[Run[T]], R]) -> R:
         try:
             with self._reported(run), telemetry.watch(run):
+                if not is_terminal(sys.stderr):
+                    _note_waits(run)
                 return wait(run)
         except KeyboardInterrupt:
             note("Stopped." if self.no_cache else "Stopped. Run the same command to resume.")
@@ -230,6 +234,18 @@ class FoldRunner(Runner):
 @dataclass(frozen=True)
 class _Planned:
     plan: Plan
+
+
+def _note_waits(run: Run[T]) -> None:
+    """Where there is no live view, a wait would look like a hang. Each model is named once."""
+    noted: set[str] = set()
+
+    def note_new(snapshot: Snapshot) -> None:
+        for notice in sorted(set(notices(snapshot)) - noted):
+            noted.add(notice)
+            note(notice)
+
+    run.subscribe(note_new)
 
 
 def _cache_file() -> Path:

@@ -30,6 +30,7 @@ _OVERFLOW = _any_of(
     r"longer than the maximum model length",
     r"request_too_large",
 )
+_OVER_THE_RATE = _any_of(r"Request too large for")  # No wait makes room for such a request.
 # Gemini says "You exceeded your current quota" of a limit per minute too, so that is not enough.
 _NO_CREDIT = _any_of(
     r"insufficient_quota",
@@ -155,6 +156,10 @@ def provider_error(
 
     if _UNREADABLE.search(text):  # First, since the rest of the text is the server's reply.
         return ProviderError(f"{model}: the reply could not be read ({said}).", transient=True)
+    if status in (413, 429) and _OVER_THE_RATE.search(text):
+        fix = "Send less at a time, or lower max_output_tokens."
+        message = f"{model}: the request alone is over the account's rate limit ({said}). {fix}"
+        return ContextOverflow(message, status=status)
     if status == 413 or (
         status != 429 and _OVERFLOW.search(text) and (rejected or "exceed" in text)
     ):

@@ -127,7 +127,8 @@ def test_a_server_that_hangs_gets_one_probe_at_a_time():
     a, b = Server("a", ALWAYS, hangs=True), Server("b")
     with scope(model=Fallback(a, b), concurrency=5):
         finished(pmap(["x"] * 1000, echo))
-    assert len([time for time in a.refused if time > 300.5]) == 1
+    first, second = (time for time in a.refused if time > 300.5)
+    assert second - first >= 300
 
 
 def test_requests_that_were_queued_for_a_slot_move_on_unsent():
@@ -135,6 +136,27 @@ def test_requests_that_were_queued_for_a_slot_move_on_unsent():
     with scope(model=Fallback(a, b)):
         finished(pmap([["a"] * 16] * 16, spelled))
     assert len(a.refused) < 30
+
+
+@pytest.mark.parametrize("status", [500, 503])
+@pytest.mark.parametrize("both", [False, True])
+def test_a_run_of_bad_items_takes_no_model_out(status, both, caplog):
+    def picky(request):
+        if request.input == "bad":
+            raise outage(status)()
+        return request.input
+
+    a, b = Server("a", answer=picky), Server("b", answer=picky if both else joined)
+    with scope(model=Fallback(a, b)):
+        run = pmap(["x"] * 40 + ["bad"] * 20 + ["x"] * 5, echo, on_error="skip")
+
+    async def timed():
+        return await run.result(), now()
+
+    result, seconds = in_virtual_time(timed())
+    assert list(result.missing) == (list(range(40, 60)) if both else [])
+    assert seconds < 60
+    assert not caplog.records
 
 
 def test_two_accounts_for_one_model_are_told_apart():
@@ -154,7 +176,7 @@ def test_the_run_waits_when_no_model_can_answer(first, status):
     run.subscribe(lambda snapshot: shown.update(snapshot.waiting_for))
     assert in_virtual_time(run) == "x" * 100
     assert shown == {"a,b"}
-    assert len(b.refused) < 60
+    assert len(b.refused) < 80
     assert min(time for time in b.answered if time >= 305) < 305 + 45
 
 

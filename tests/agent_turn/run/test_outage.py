@@ -121,12 +121,27 @@ def test_one_item_that_breaks_the_server_is_no_outage(after):
     assert len(tries) == 5
 
 
-def test_a_rate_limit_that_refuses_half_of_all_requests_loses_nothing():
+def test_a_trivial_request_is_counted_and_holds_nothing_of_the_turn(tmp_path):
+    def respond(request):
+        if request.input == "bad":
+            raise ProviderError("crashed", status=500, transient=True)
+        return {"a": "A"}[request.input]
+
+    with scope(model=(model := FunctionModel(respond)), cache=tmp_path / "c.db", concurrency=1):
+        result = in_virtual_time(pmap(["a", "bad"], echo, on_error="skip").result())
+    assert str(result.missing[1]) == "crashed"
+    assert [request.input for request in model.requests] == ["a", *["bad"] * 5, "ping"]
+    assert "Echo" not in str(model.requests[-1].messages)
+    assert result.telemetry.usage.requests == 7
+
+
+@pytest.mark.parametrize("status", [429, 503, 529])
+def test_a_busy_server_that_refuses_half_of_all_requests_loses_nothing(status):
     rng = random.Random(0)
 
     async def respond(request):
         if rng.random() < 0.5 and now() > 2:
-            raise ProviderError("slow down", status=429, transient=True)
+            raise ProviderError("slow down", status=status, transient=True)
         return await asyncio.sleep(1, request.input)
 
     with scope(model=FunctionModel(respond)):

@@ -16,7 +16,7 @@ import platformdirs
 import pytest
 from cli_fixtures import COMMAND, Ended
 from sample_texts import sentences
-from servers import call, completion, invented
+from servers import call, completion, failure, invented
 
 from agent_turn._sending import pauses
 from combinators.recipes import Answer, Match, Summary, Themes, chunk
@@ -292,6 +292,16 @@ def test_a_wrong_key_is_one_line_that_does_not_repeat_it(server):
     line = Ended(ended.returncode, ended.stdout, ended.stderr).error
     assert "API key" in line
     assert "sk-wrong" not in line
+
+
+def test_a_wait_for_the_model_is_noted_once_on_a_pipe(server, monkeypatch):
+    monkeypatch.setattr(pauses, "FIRST_PAUSE", 0)
+    Path("long.txt").write_text("".join(sentences(100)))
+    server.respond = lambda body: (
+        failure(503, "Overloaded") if 1 < len(server.requests) < 6 else invented(body)
+    )
+    code, _, err = server.cli("summarize", "long.txt", "--concurrency", "1")
+    assert (code, err.count("which is busy or down")) == (0, 1)
 
 
 def test_an_unreachable_server_is_one_line(server, monkeypatch):
