@@ -6,7 +6,8 @@ from agent_turn._run.journal import Account
 from agent_turn._run.plan import plan_request
 from agent_turn._run.progress import Listener, Progress
 from agent_turn._run.run import account, progress
-from agent_turn._run.scope import concurrency, resolve_model
+from agent_turn._run.scope import concurrency, resolve_embedder, resolve_model
+from agent_turn._sending.embed import embed
 from agent_turn._turn.recipe import Recipe
 
 __all__ = [
@@ -16,9 +17,11 @@ __all__ = [
     "Recipe",
     "account",
     "concurrency",
+    "embed",
     "plan_request",
     "progress",
     "require_count",
+    "resolve_embedder",
     "resolve_model",
     "to_data",
 ]

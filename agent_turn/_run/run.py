@@ -119,8 +119,8 @@ class Run(Lifecycle[T], Coroutine[Any, Any, T]):
     def resume(self) -> "Run[T]":
         """A new run that does only what this failed or cancelled one has left.
 
-        It takes its limits, its cache and its model from the scope in which you call this. If
-        that names no model, it keeps the one that this run's scope had.
+        It takes its limits, cache, model and embedder from the scope in which you call this. If
+        that names no model or no embedder, it keeps the one that this run's scope had.
         """
         if (status := self.snapshot().status) == "incomplete":
             raise UsageError(
@@ -275,6 +275,8 @@ def workflow(
 def rest_of(run: Run[T]) -> Run[T] | None:
     """`run.resume()`, or None for a run that keeps no finished parts."""
     here = current_scope.get()
+    if here.embedder is None:
+        here = replace(here, embedder=run._scope.embedder)
     with entered(replace(here, model=run._scope.model if here.model is None else here.model)):
         rest = run._job.rest() if run._job and run._ended.done() else None
         if not rest:

@@ -11,6 +11,7 @@ from agent_turn._run.cache import Cache, CacheOption, as_cache
 from agent_turn._run.limits import Budget, Ledger, Limiter, Limits
 from agent_turn._run.outage import Health, Healths
 from agent_turn._threads import running_loop
+from agent_turn.models._embedders import EmbedderOption, EmbeddingModel, as_embedder
 from agent_turn.models._protocol import Model, ModelBase, Reasoning
 from agent_turn.models._resolve import as_model
 
@@ -37,6 +38,7 @@ class Scope:
     """These two are for turns that set none of their own."""
     default_model: Model | str | None = None
     """What `set_default_model` had set when the outermost run was created."""
+    embedder: EmbedderOption = None
 
     def limited_by(self, other: "Scope") -> "Scope":
         return replace(
@@ -111,6 +113,7 @@ def concurrency() -> int:
 def scope(
     *,
     model: Model | str | None = None,
+    embedder: EmbedderOption = None,
     concurrency: int | None = None,
     rpm: int | None = None,
     tpm: int | None = None,
@@ -124,8 +127,8 @@ def scope(
         with scope(model="anthropic/claude-haiku-4-5", max_cost=2, cache="runs.db"):
             report = await fold(tickets, Report)
 
-    A run takes its model and its cache from where it was created. It obeys the limits both of that
-    place and of where it starts, so an inner block can only tighten a limit.
+    A run takes its model, embedder and cache from where it was created. It obeys the limits both of
+    that place and of where it starts, so an inner block can only tighten a limit.
 
     Tasks and `asyncio.to_thread` inherit the whole scope. Other threads obey the limits of each
     block that is open on the main thread outside any event loop, so a block around a thread pool
@@ -138,6 +141,9 @@ def scope(
 
     Args:
         model: A model or its name, for the runs created here that name none.
+        embedder: What tells which texts are near each other: an `Embedder`, a name, or a `LiteLLM`
+            or `OpenAIServer` of an embedding model. "" stands for none. By default that of the
+            outer block, and then $AGENT_TURN_EMBEDDER.
         concurrency: The most requests in flight and, separately, the most calls that each
             combinator has under way, so a parent that waits never blocks its children. Where no
             block sets it, each tree of runs gets 16.
@@ -167,6 +173,7 @@ def scope(
     inner = replace(
         outer,
         model=outer.model if model is None else model,
+        embedder=outer.embedder if embedder is None else embedder,
         cache=as_cache(cache, outer.cache),
         limiters=outer.limiters | {own, limiter or own},
         budgets=outer.budgets if unbudgeted else outer.budgets | {Budget(max_requests, max_cost)},
@@ -187,6 +194,14 @@ def resolve_model(model: Model | str | None = None) -> ModelBase:
     Raises UsageError if there is none, so call it early to fail before anything is paid for.
     """
     return as_model(scope_choices()[0] if model is None else model)
+
+
+def resolve_embedder() -> EmbeddingModel | None:
+    """The embedder of this scope, else that of $AGENT_TURN_EMBEDDER, or None if none is named.
+
+    Raises UsageError for a bad name or a missing extra, so call it before anything is paid for.
+    """
+    return as_embedder(current_scope.get().embedder)
 
 
 def scope_choices() -> tuple[Model | str | None, Cache | None]:

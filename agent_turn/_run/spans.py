@@ -19,6 +19,7 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 
 from agent_turn._run.journal import Journal, Position
 from agent_turn._run.progress import Progress
+from agent_turn.models._embedders import EmbeddingModel
 from agent_turn.models._prompt import (
     Message,
     ModelMessage,
@@ -115,7 +116,9 @@ async def shared_trace(name: str, agree: Callable[[str], Awaitable[str]]) -> Asy
 @contextmanager
 def of_request(model: ModelBase, request: Request) -> Iterator[Callable[[Reply], None]]:
     """Trace and measure one request. Pass the reply to the function that this yields."""
-    shared = _known({"gen_ai.operation.name": "chat", "server.address": model.address})
+    is_chat = not isinstance(model, EmbeddingModel)
+    name = "chat" if is_chat else "embeddings"
+    shared = _known({"gen_ai.operation.name": name, "server.address": model.address})
     shared |= _known({"server.port": model.address and model.port}) | _identify(model)
     asked = {"gen_ai.output.type": "json", "gen_ai.request.stream": bool(request.stream) or None}
     duration, tokens = _histograms()
@@ -127,13 +130,15 @@ def of_request(model: ModelBase, request: Request) -> Iterator[Callable[[Reply],
         shared.update(_known({"gen_ai.response.model": reply.model}))
         if usage := reply.usage:
             tokens.record(usage.input_tokens, shared | {"gen_ai.token.type": "input"})
+        if usage and is_chat:
             tokens.record(usage.output_tokens, shared | {"gen_ai.token.type": "output"})
         if span.is_recording():
-            span.set_attributes(_response(reply))
+            span.set_attributes(_response(reply) if is_chat else _embeddings(reply))
 
     began = time.monotonic()
-    with _span("chat", model.served_name(), shared | _known(asked), SpanKind.CLIENT) as span:
-        if _captures_content():
+    attributes = shared | _known(asked) if is_chat else shared
+    with _span(name, model.served_name(), attributes, SpanKind.CLIENT) as span:
+        if is_chat and _captures_content():
             span.set_attribute("gen_ai.input.messages", _input_messages(request.prompt))
         try:
             yield record
@@ -251,6 +256,14 @@ def _response(reply: Reply) -> dict[str, Any]:
     if _captures_content():
         said = _message(ModelMessage(reply.text, reply.calls)) | {"finish_reason": finish}
         attributes["gen_ai.output.messages"] = json.dumps([said], ensure_ascii=False)
+    return _known(attributes)
+
+
+def _embeddings(reply: Reply) -> dict[str, Any]:
+    attributes = {"gen_ai.embeddings.dimension.count": reply.replay["vectors"].shape[1]}
+    if usage := reply.usage:
+        attributes["gen_ai.usage.input_tokens"] = usage.input_tokens or None
+        attributes["agent_turn.cost"] = usage.cost
     return _known(attributes)
 
 

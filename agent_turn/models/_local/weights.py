@@ -98,7 +98,7 @@ def _download(repo: str) -> Path:
         if _holds_model(folder := Path(snapshot(local_files_only=True))):
             return folder
     try:
-        return Path(snapshot(tqdm_class=_bar_of(repo)))
+        return Path(snapshot(tqdm_class=bar_of(repo)))
     except Exception as error:  # The hub's errors and its HTTP client's have no common base.
         raise ProviderError(
             f"{repo} is not a folder, and cannot be downloaded from Hugging Face "
@@ -107,7 +107,7 @@ def _download(repo: str) -> Path:
         ) from error
 
 
-def _bar_of(repo: str) -> type:
+def bar_of(repo: str) -> type:
     """A class in place of the hub's progress bars, which would draw over the live view."""
     reminders, tqdm = Reminders(f"Downloading {repo}", 5), extra("tqdm").tqdm
 

@@ -1,4 +1,4 @@
-"""One chat completion through the openai SDK's raw request. Slow to import, so loaded at first use.
+"""Chat and embeddings through the openai SDK's raw request. Slow to import, so loaded at first use.
 
 The SDK's typed methods walk every message and build every reply in Python, at several times the
 cost of the request itself.
@@ -9,8 +9,8 @@ import atexit
 import functools
 import json
 import os
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import openai
@@ -70,21 +70,19 @@ def _close(client: _Client, loop: asyncio.AbstractEventLoop, owner: int) -> None
             asyncio.run_coroutine_threadsafe(client.close(), loop).result(_CLOSING_TIME)
 
 
-async def complete(
-    url: str, headers: Mapping[str, str], body: Mapping[str, Any], wire: Wire, price: Price
-) -> Completion:
-    post = functools.partial(
+def _poster(url: str, headers: Mapping[str, str], body: Mapping[str, Any]) -> Any:
+    return functools.partial(
         _client(asyncio.get_running_loop()).post,
         url,
         content=json.dumps(body).encode(),
         options={**_OPTIONS, "headers": {"Authorization": openai.omit, **headers}},
     )
+
+
+@contextmanager
+def _failures(expected: str) -> Iterator[None]:
     try:
-        if wire.request.stream:
-            stream = await post(cast_to=object, stream=True, stream_cls=openai.AsyncStream[object])
-            async with stream:
-                return await from_chunks(stream, wire, wire.request.stream, price)
-        reply = Body.model_validate_json(raw := await post(cast_to=bytes))
+        yield
     except openai.APIStatusError as error:
         raise _Failure(error.body or error, error.status_code, error.response) from None
     except openai.APIConnectionError as error:
@@ -92,9 +90,31 @@ async def complete(
     except openai.APIError as error:  # An event in a stream.
         raise _FailureInReply(error.body) from None
     except ValueError:
-        raise _FailureInReply("the reply is not a chat completion", 200) from None
+        raise _FailureInReply(f"the reply is not {expected}", 200) from None
+
+
+async def complete(
+    url: str, headers: Mapping[str, str], body: Mapping[str, Any], wire: Wire, price: Price
+) -> Completion:
+    post = _poster(url, headers, body)
+    with _failures("a chat completion"):
+        if wire.request.stream:
+            stream = await post(cast_to=object, stream=True, stream_cls=openai.AsyncStream[object])
+            async with stream:
+                return await from_chunks(stream, wire, wire.request.stream, price)
+        reply = Body.model_validate_json(raw := await post(cast_to=bytes))
     if reply.error:
         raise _FailureInReply(reply.error)
     whole = from_whole(reply, price)
     keep_digits(whole.message or {}, raw)
     return whole
+
+
+async def embeddings(url: str, headers: Mapping[str, str], body: Mapping[str, Any]) -> Any:
+    with _failures("a list of embeddings"):
+        match json.loads(await _poster(url, headers, body)(cast_to=bytes)):
+            case {"data": list()} as reply:
+                return reply
+            case {"error": error}:
+                raise _FailureInReply(error)
+        raise ValueError
