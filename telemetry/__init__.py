@@ -18,13 +18,17 @@ whose value is unknown is left out, there or in a run under
   level.
 - `agent_turn.batch` is how many items a turn read in one batch.
 
-`chat {model}` is the only span of the client kind. It names the model as its server knows it,
+`chat {model}` is a span of the client kind. It names the model as its server knows it,
 without litellm's prefix. It has `gen_ai.provider.name`, `gen_ai.request.{model,stream}`,
 `gen_ai.response.{id,model,finish_reasons}`, `gen_ai.output.type` (always "json"),
 `server.{address,port}`, `agent_turn.cost`, and `gen_ai.usage.{input,output}_tokens`. The input
 includes `gen_ai.usage.{cache_read,cache_creation}.input_tokens`, and the output includes
 `gen_ai.usage.reasoning.output_tokens`. If content is captured, `gen_ai.{input,output}.messages`
 hold it as JSON. Content is never sent as events.
+
+`embeddings {model}` is the other span of the client kind. It has the same attributes for the
+provider, the model asked for, the server, the cost and the input tokens, and
+`gen_ai.embeddings.dimension.count`. It never holds content.
 
 `execute_tool {name}` is for a call of a tool that exists, other than the output tool. It has
 `gen_ai.tool.{name,type}` and `gen_ai.tool.call.id`, and if content is captured,

@@ -41,7 +41,7 @@ print(json.dumps({
 }))
 """
 HEAVY = ["litellm", "instructor", "openai", "mistralrs", "huggingface_hub", "opentelemetry.sdk"]
-HEAVY += ["jsonschema", "mcp"]
+HEAVY += ["jsonschema", "mcp", "numpy", "onnxruntime"]
 
 
 def python(*arguments, cwd=None, **variables):

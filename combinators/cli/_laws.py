@@ -9,7 +9,7 @@ from combinators.cli._failure import placed
 from combinators.cli._flags import flag
 from combinators.cli._fold import CombinerName
 from combinators.cli._input import EachOption, Reader
-from combinators.cli._runner import Runner
+from combinators.cli._runner import GroupingRunner
 from combinators.cli._samples import read_samples
 from combinators.cli._terminal import show
 from combinators.laws import LawReport, check_laws
@@ -72,7 +72,7 @@ def laws(
     seed: Annotated[int, flag(None, "--seed N", "Decides which samples are drawn.")] = 0,
     each: EachOption = None,
     reader: Reader,
-    runner: Runner,
+    runner: GroupingRunner,
 ) -> None:
     """Test whether your own combiner can be trusted in a fold.
 

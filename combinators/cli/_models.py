@@ -4,10 +4,11 @@ import os
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, cast
 
 from agent_turn import Fallback, LiteLLM, Model, OpenAIServer, UsageError
 from agent_turn._run.scope import turn_defaults
+from agent_turn.models._embedders import EmbedderOption, as_embedder
 from agent_turn.models._identity import provider_of
 from agent_turn.models._protocol import Reasoning
 from agent_turn.models._resolve import names_in
@@ -97,6 +98,9 @@ class ModelFlags:
             raise UsageError("--api-key-env gives the key for --model. Pass that too.")
         return ""
 
+    def chosen_embedder(self) -> EmbedderOption:
+        return None
+
     def named(self, text: str) -> Model | str:
         """The model for a name in any flag, or a `Fallback` for several."""
         if not text.strip():
@@ -162,6 +166,28 @@ class ModelFlags:
     @cached_property
     def _seen(self) -> set[str]:
         return set()
+
+
+@dataclass(frozen=True)
+class GroupingFlags(ModelFlags):
+    """For a command that may group texts."""
+
+    embedder: Annotated[
+        str,
+        flag(
+            "Model",
+            "--embedder NAME",
+            "The embedding model that tells which texts are near each other: a litellm name, "
+            "NAME@URL, or local/REPO as in local/Xenova/all-MiniLM-L6-v2.",
+            envvar="AGENT_TURN_EMBEDDER",
+            show_default=False,
+        ),
+    ] = ""
+
+    def chosen_embedder(self) -> EmbedderOption:
+        """It gets the key and the address of --model by the same rule as another model does."""
+        name = self.embedder.strip()
+        return name and as_embedder(cast(EmbedderOption, self._single(name)))
 
 
 def _server(text: str) -> str:

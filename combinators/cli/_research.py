@@ -10,7 +10,7 @@ from combinators import recipes
 from combinators.cli._flags import flag
 from combinators.cli._input import Folders, Reader
 from combinators.cli._models import MergeFlag
-from combinators.cli._runner import Runner
+from combinators.cli._runner import GroupingRunner
 from combinators.cli._terminal import show, show_entry, wrap
 from combinators.documents._reading import cite
 
@@ -48,7 +48,7 @@ def research(
         ),
     ] = "english",
     reader: Reader,
-    runner: Runner,
+    runner: GroupingRunner,
     merge: MergeFlag,
 ) -> None:
     """Answer a question from your files, with sources.

@@ -28,7 +28,7 @@ from agent_turn._display.format import counted
 from agent_turn._run.cache import before_abrupt_exit
 from agent_turn._run.scope import Scope, current_scope, entered
 from combinators.cli._flags import flag
-from combinators.cli._models import ModelFlags
+from combinators.cli._models import GroupingFlags, ModelFlags
 from combinators.cli._terminal import note, show, show_entry, show_json
 from telemetry._status import notices
 from telemetry._watch import is_terminal
@@ -114,8 +114,9 @@ class Runner(ModelFlags):
         as_data: Callable[[R], object],
     ) -> R:
         self._check_report()
+        chosen = scope(model=self.chosen_model(), embedder=self.chosen_embedder())
         # What a user's own code prints is no part of the result.
-        with self._spending(), scope(model=self.chosen_model()), redirect_stdout(sys.stderr):
+        with self._spending(), chosen, redirect_stdout(sys.stderr):
             self.require_prices_used()
             run = job()
             outcome = _Planned(run.plan()) if self.plan else self._wait(run, wait)
@@ -208,7 +209,12 @@ class Runner(ModelFlags):
 
 
 @dataclass(frozen=True)
-class FoldRunner(Runner):
+class GroupingRunner(Runner, GroupingFlags):
+    """For a command that takes --embedder."""
+
+
+@dataclass(frozen=True)
+class FoldRunner(GroupingRunner):
     """For a command whose run can keep its tree. It passes `keep=runner.content`."""
 
     content: Annotated[

@@ -11,7 +11,7 @@ from combinators.cli._failure import placed
 from combinators.cli._flags import flag
 from combinators.cli._input import EachOption, Files, Reader
 from combinators.cli._models import MergeFlag
-from combinators.cli._runner import Runner
+from combinators.cli._runner import GroupingRunner
 from combinators.cli._terminal import show, show_entry
 from combinators.cli._theme_check import Checked, as_data, checked, show_check
 
@@ -71,7 +71,7 @@ def themes(
     ] = None,
     each: EachOption = None,
     reader: Reader,
-    runner: Runner,
+    runner: GroupingRunner,
     merge: MergeFlag,
 ) -> None:
     """Group lines, rows or files into themes, and count them.

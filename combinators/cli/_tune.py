@@ -11,7 +11,7 @@ from combinators.cli._failure import placed
 from combinators.cli._flags import flag
 from combinators.cli._input import EachOption, Reader
 from combinators.cli._leaf import is_model
-from combinators.cli._runner import Runner
+from combinators.cli._runner import GroupingRunner
 from combinators.cli._samples import read_samples
 from combinators.cli._terminal import show
 
@@ -93,7 +93,7 @@ def tune(
     ] = 0,
     each: EachOption = None,
     reader: Reader,
-    runner: Runner,
+    runner: GroupingRunner,
 ) -> None:
     """Measure what each fan-in or batch size costs and loses.
 

@@ -8,7 +8,7 @@ import typer
 
 import telemetry
 from combinators.cli._flags import flag
-from combinators.cli._models import ModelFlags
+from combinators.cli._models import GroupingFlags
 from combinators.cli._terminal import note
 
 
@@ -31,7 +31,7 @@ def worker(
             envvar="AGENT_TURN_DATABASE",
         ),
     ],
-    model: ModelFlags,
+    model: GroupingFlags,
     concurrency: Annotated[
         int,
         flag(
@@ -65,9 +65,9 @@ def worker(
 
     telemetry.setup()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    chosen = model.chosen_model() or None
+    chosen, embedder = model.chosen_model() or None, model.chosen_embedder()
     model.require_prices_used()
-    serving = Worker(file, database, chosen, concurrency, model.turn_defaults)
+    serving = Worker(file, database, chosen, concurrency, model.turn_defaults, embedder)
     try:
         serving.serve(deadline, on_ready=lambda: note(f"Worker {serving.name} is ready."))
     except KeyboardInterrupt:

@@ -36,6 +36,7 @@ class Job(BaseModel):
     """A hash of the jobs file."""
     names: Names
     model: str | None
+    embedder: str | None = None
     skip: bool
     counts_cost: bool
     counts_tokens: bool

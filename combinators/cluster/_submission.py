@@ -9,9 +9,9 @@ from pydantic import BaseModel
 
 from agent_turn import InputError, ModelBase, Plan, UsageError
 from agent_turn._run.limits import Limits
-from agent_turn._run.scope import scope_choices
+from agent_turn._run.scope import current_scope, scope_choices
 from agent_turn._run.spans import traceparent
-from agent_turn.extend import resolve_model
+from agent_turn.extend import resolve_embedder, resolve_model
 from combinators._crossing.values import decode, encode, fingerprint
 from combinators._engine import planner
 from combinators._engine.folding import Folding
@@ -37,6 +37,14 @@ def _required_model(chosen: object) -> str | None:
     return model.name if isinstance(chosen, str | None) else describe_model(model)[1]
 
 
+def _required_embedder() -> str | None:
+    """The same for the workers' embedder."""
+    if (embedder := resolve_embedder()) is None:
+        return None
+    name, settings = describe_model(embedder)
+    return name if isinstance(current_scope.get().embedder, str | None) else settings
+
+
 class Submission:
     def __init__(
         self, folding: Folding, combine: str, leaf: str | None, name: str, unit: int
@@ -54,6 +62,7 @@ class Submission:
         self.name, self.jobs = name, JobsFile.named_in(combine, leaf)
         self.folding, self._unit, self._source = folding, unit, self.jobs.source_hash()
         self._model, kind = _required_model(model), type(folding.items[0])
+        self._embedder = _required_embedder()
         self._names = Names(
             combine=combine.rpartition(":")[2],
             leaf=leaf and leaf.rpartition(":")[2],
@@ -64,6 +73,9 @@ class Submission:
         """The items that are skipped because they are no valid parts."""
         self.items = [self._encoded(index, item_type) for index in range(len(folding.items))]
         options = [self.jobs.queue, *self._names.model_dump().values(), self._model, folding.skip]
+        options += filter(
+            None, [self._embedder]
+        )  # Without one, a stored run keeps its fingerprint.
         digest = hashlib.sha256(repr([*options, folding.shape, folding.fan_in, unit]).encode())
         for item in folding.items:
             digest.update(fingerprint(item).encode())
@@ -88,6 +100,7 @@ class Submission:
             source=self._source,
             names=self._names,
             model=self._model,
+            embedder=self._embedder,
             skip=self.folding.skip,
             counts_cost=limits.counts_cost,
             counts_tokens=limits.counts_tokens,

@@ -15,7 +15,8 @@ from agent_turn import Limiter, Model, UsageError, scope, workflow
 from agent_turn._run.outage import Healths
 from agent_turn._run.scope import under_ledger
 from agent_turn._run.spans import continued_from
-from agent_turn.extend import concurrency, progress, resolve_model
+from agent_turn.extend import concurrency, progress, resolve_embedder, resolve_model
+from agent_turn.models._embedders import EmbedderOption
 from combinators._crossing.values import decode, encode
 from combinators._engine.evaluator import Evaluator
 from combinators._engine.node import Node
@@ -41,9 +42,10 @@ class Worker:
         model: Model | str | None,
         concurrency: int,
         defaults: Callable[[], AbstractContextManager[None]] = nullcontext,
+        embedder: EmbedderOption = None,
     ) -> None:
         """`defaults()` is entered around each unit, and gives its turns the command's options."""
-        self._defaults = defaults
+        self._defaults, self._embedder = defaults, embedder
         self._jobs, self._url, self._model = JobsFile(file), url, model
         self._source = self._jobs.source_hash()
         self._jobs.find("__name__")  # Import it now, so that a fault in it shows at once.
@@ -122,6 +124,7 @@ class Worker:
             with (
                 scope(
                     model=self._model,
+                    embedder=self._embedder,
                     limiter=self._limiter,
                     cache=RunReplies(self._database, job.run),
                 ),
@@ -154,6 +157,12 @@ class Worker:
                 f"The fold's model is not that of worker {self.name}, or has other settings. Start "
                 "the workers with the same --model, or give the combiner its model= in the file. "
                 "A FunctionModel matches only by its identity=."
+            )
+        embedder = resolve_embedder()
+        if job.embedder and not (embedder and job.embedder in describe_model(embedder)):
+            raise UsageError(
+                f"The fold's embedder is not that of worker {self.name}, or has other settings. "
+                "Start the workers with the same --embedder."
             )
 
     async def _fold(self, unit: Unit) -> Node[str]:

@@ -8,6 +8,7 @@ from pydantic import BaseModel
 
 import telemetry
 from agent_turn import OpenAIServer
+from agent_turn.extend import embed
 from combinators import Concat, Sum, combiner, extractor, fold, pmap
 from combinators.cluster import Cluster
 
@@ -45,6 +46,10 @@ def bracket(*parts: str) -> str:
 
 async def spell_some(number: int) -> str:
     return str((await pmap([1, number], spell, on_error="skip").result()).value)
+
+
+async def embedding(*parts: str) -> str:
+    return str((await embed(parts)).shape)
 
 
 def spell(number: int) -> str:
