@@ -205,6 +205,13 @@ class _Served(EmbeddingModel):
         return await embeddings(url, self._remote._headers, options)
 
 
+class _TrueZero(int):
+    """For OpenAI's embeddings, litellm takes a false `max_retries` as unset, and retries unseen."""
+
+    def __bool__(self) -> bool:
+        return True
+
+
 class _Routed(_Served):
     """An embedding model that litellm reaches."""
 
@@ -224,7 +231,8 @@ class _Routed(_Served):
         return input_tokens * listed if given is None and listed else given
 
     async def _send(self, options: dict[str, Any]) -> Any:
-        reply = await litellm().aembedding(**options | self._remote._parameters(None, None))
+        options |= self._remote._parameters(None, None) | {"max_retries": _TrueZero()}
+        reply = await litellm().aembedding(**options)
         return reply.model_dump(warnings=False)
 
 

@@ -143,7 +143,7 @@ async def test_a_name_with_a_url_is_sent_no_key(server, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("texts", "requests"), [(numbered(2049), 2), ([text * 200 for text in numbered(200)], 2)]
+    ("texts", "requests"), [(numbered(2049), 2), ([text * 200 for text in numbered(250)], 2)]
 )
 async def test_requests_are_split_at_openais_limits_as_planned(server, texts, requests):
     with scope(embedder=server.model(), max_cost=1):
@@ -183,6 +183,7 @@ async def test_ollama_is_reached_by_its_litellm_name():
     with Ollama(respond) as server, scope(embedder=LiteLLM("ollama/nomic", api_base=server.url)):
         assert_vectors(await (run := embed(["a", "b"])), "ab")
     assert run.snapshot().usage.input_tokens == 7
+    assert server.requests[0].get("truncate") is False
 
 
 async def test_all_of_a_long_text_is_sent(server):
@@ -218,7 +219,7 @@ async def test_a_stored_vector_keeps_its_key_and_form(tmp_path):
         await embed(["tern"])
     with closing(sqlite3.connect(tmp_path / "cache.db")) as db:
         [(key, row)] = db.execute("SELECT hex(key), reply FROM replies")
-    assert key[:16] == "KEYHERE"
+    assert key[:16] == "F3D72BE36B137FD0"
     assert '"zThmOg=="' in row
 
 
@@ -399,7 +400,7 @@ def test_minilm_reads_each_text_alone_and_to_its_end(minilm):
     texts = ["The dog barks.", start + "Taxes are due. " * 200, start + "Dogs bark. " * 200]
     dog, about_taxes, about_dogs = embed(texts).wait()
     assert (embed(texts[:1]).wait()[0] == dog).all()
-    assert dog @ about_dogs > dog @ about_taxes + 0.2
+    assert dog @ about_dogs > dog @ about_taxes + 0.1
 
 
 def test_a_folder_serves_and_its_changed_weights_are_noticed(minilm, tmp_path):

@@ -2,10 +2,12 @@
 
 from pathlib import Path
 
+import cli_fixtures
 import pytest
-from cli_fixtures import cli  # noqa: F401
 from embedding_server import Embeddings
 from servers import KEY
+
+cli = cli_fixtures.cli
 
 JOBS = """
 from agent_turn.extend import embed
@@ -16,7 +18,7 @@ async def join(a: str, b: str) -> str:
 
 
 @pytest.fixture
-def folded(cli):  # noqa: F811
+def folded(cli):
     Path("jobs.py").write_text(JOBS)
     Path("items.jsonl").write_text('"a"\n"b"\n')
     return lambda *flags: cli("fold", "jobs.py:join", "items.jsonl", "--json", *flags)
@@ -25,7 +27,7 @@ def folded(cli):  # noqa: F811
 @pytest.mark.parametrize(
     "name", ["fold", "summarize", "themes", "research", "laws", "tune", "worker"]
 )
-def test_each_command_that_may_group_takes_it(cli, name):  # noqa: F811
+def test_each_command_that_may_group_takes_it(cli, name):
     assert "--embedder" in cli(name, "--help").out
 
 
