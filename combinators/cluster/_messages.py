@@ -36,7 +36,7 @@ class Job(BaseModel):
     """A hash of the jobs file."""
     names: Names
     model: str | None
-    embedder: str | None = None
+    embedder: str | None = Field(default=None, exclude_if=lambda name: name is None)
     skip: bool
     counts_cost: bool
     counts_tokens: bool
