@@ -164,6 +164,10 @@ def _revalidate(parts: list[Any]) -> None:
             fields = dict(instance if isinstance(instance, BaseModel) else _members(instance))
         else:
             continue
+        if isinstance(instance, BaseModel) and not isinstance(instance, RootModel):
+            for name, declared in type(instance).model_fields.items():
+                if name in fields and fields[name] is declared.default:  # Pydantic trusts those.
+                    del fields[name]
         try:
             validator = adapter(type(instance))
         except UsageError:  # A dataclass that its owner treats as an arbitrary type.

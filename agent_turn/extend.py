@@ -1,23 +1,31 @@
 """For writing a combinator or a recipe of your own: what it needs beyond `agent_turn` itself."""
 
 from agent_turn._data import to_data
+from agent_turn._display import Displayed, html
 from agent_turn._errors import require_count
+from agent_turn._media import attachments
 from agent_turn._run.journal import Account
 from agent_turn._run.plan import plan_request
 from agent_turn._run.progress import Listener, Progress
 from agent_turn._run.run import account, progress
 from agent_turn._run.scope import concurrency, resolve_embedder, resolve_model
 from agent_turn._sending.embed import embed
-from agent_turn._turn.recipe import Recipe
+from agent_turn._threads import in_thread
+from agent_turn._turn.recipe import Recipe, Steps
 
 __all__ = [
     "Account",
+    "Displayed",
     "Listener",
     "Progress",
     "Recipe",
+    "Steps",
     "account",
+    "attachments",
     "concurrency",
     "embed",
+    "html",
+    "in_thread",
     "plan_request",
     "progress",
     "require_count",

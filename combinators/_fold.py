@@ -115,9 +115,10 @@ def fold(
 
         total = await fold(tickets, Report, leaf=extractor(Report))
 
-    Each merge starts as soon as its own parts are ready. One item is its own result, with no merge.
-    Any callback may return an awaitable. A plain function runs on the event loop, so hand blocking
-    work to `asyncio.to_thread`.
+    Each merge starts as soon as its own parts are ready. One item needs no merge. A combiner's
+    `Group` and `Once` fields are finished after the last merge, also for one item. Any callback may
+    return an awaitable. A plain function runs on the event loop, so hand blocking work to
+    `asyncio.to_thread`.
 
     A failure cancels the rest and raises the original error, with a note of the items that it
     covered. `run.parts` then holds the subtrees that had finished, and `run.resume()` does only the
@@ -151,6 +152,7 @@ def fold(
             also done in another grouping, which takes three extra calls from the budget. The run's
             snapshot then has the mean `drift`, `noise` and `retention`. The regrouped value passes
             through two merges and the repeat through one, so these are a gauge and not a verdict.
+            Where merges only gather, the finish is repeated instead, and drift equals noise.
             An audit never changes the value, and one that fails is only logged.
         keep: Hold every node's value, so that `Result.tree` has the whole tree. Memory then grows
             with the input.

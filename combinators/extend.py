@@ -1,8 +1,29 @@
-"""For writing a recipe: leaves and merges that `run.plan()` can count and look up in the cache."""
+"""For writing a recipe: steps that a plan can count, and what the built-in ones share."""
 
 from combinators._engine.steps import ABSENT, Merge, Step
+from combinators._facts.figures import unsupported
+from combinators._fields.rules import Categories
 from combinators._items.cuts import runs
 from combinators._items.listing import listed
+from combinators._pmap import pmap_for
 from combinators._typed.questions import Ask, Asking, Question
+from combinators.documents._chunk import cut
+from combinators.documents._document import as_excerpt, check_documents, texts_of_column
 
-__all__ = ["ABSENT", "Ask", "Asking", "Merge", "Question", "Step", "listed", "runs"]
+__all__ = [
+    "ABSENT",
+    "Ask",
+    "Asking",
+    "Categories",
+    "Merge",
+    "Question",
+    "Step",
+    "as_excerpt",
+    "check_documents",
+    "cut",
+    "listed",
+    "pmap_for",
+    "runs",
+    "texts_of_column",
+    "unsupported",
+]

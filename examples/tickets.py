@@ -9,7 +9,7 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field
 
-from combinators import Count, Distinct, Group, Sum, Top, extractor, fold
+from combinators import Count, Distinct, Group, Once, Sum, Top, extractor, fold
 
 
 class Ticket(BaseModel):
@@ -25,13 +25,13 @@ class Theme(BaseModel):
 
 
 class Report(BaseModel):
-    """Merge reports on support tickets. A theme is one problem that customers have."""
+    """Report on support tickets. A theme is one problem that customers have."""
 
     total: Annotated[int, Sum]
     by_category: Annotated[dict[str, int], Sum]
     longest: Annotated[list[Ticket], Top(2, by=lambda ticket: len(ticket.text))]
     themes: Annotated[list[Theme], Group(max=30)]
-    overview: Annotated[str, Field(max_length=200)]
+    overview: Annotated[str, Once, Field(description="At most two sentences.")] = ""
 
 
 def known(ticket: Ticket) -> dict[str, object]:
@@ -62,6 +62,6 @@ def load(path: str | None) -> list[Ticket]:
 
 
 if __name__ == "__main__":
-    run = fold(load(sys.argv[1] if sys.argv[1:] else None), Report, leaf=read, fan_in=25)
+    run = fold(load(sys.argv[1] if sys.argv[1:] else None), Report, leaf=read)
     print(run.plan(), file=sys.stderr)
     print(run.wait().model_dump_json(indent=2))

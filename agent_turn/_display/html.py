@@ -9,6 +9,7 @@ import re
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Literal, TypeVar
 
+from agent_turn._display.format import counted as counted
 from agent_turn._display.format import printable
 
 T = TypeVar("T")

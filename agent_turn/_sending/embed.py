@@ -135,7 +135,7 @@ class _Embedding(Job[Vectors]):
 
     async def _send(self, request: Request) -> Reply:
         if not self._model.is_local:
-            return await sending(self._model, _TIMEOUT, None).request(request)
+            return await sending(self._model, _TIMEOUT, None, can_split=False).request(request)
         with spans.of_request(self._model, request) as record:
             record(reply := await self._model.request(request))
         return reply

@@ -4,7 +4,7 @@ import asyncio
 import inspect
 import time
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -18,7 +18,7 @@ from combinators._engine.batches import Batches, Pooled
 from combinators._engine.failures import affects_every_item
 from combinators._engine.node import Node
 from combinators._engine.scheduler import Fork
-from combinators._engine.steps import ABSENT, Merge, Miss, Step
+from combinators._engine.steps import ABSENT, Answers, Merge, Miss, Step
 from combinators._engine.tree import Branch, Leaf, Seed, Tree
 from combinators._engine.trial import Trial
 
@@ -48,6 +48,10 @@ class Evaluator:
         visit = partial(self.visit, root, None, 0)
         node: Node[Any] = await scheduler.evaluate(visit, cap, self._batches)
         return node
+
+    @property
+    def finishes(self) -> bool:
+        return bool(self.merge and self.merge.finishes)
 
     def calls(self, subtrees: Iterable[object]) -> int:
         """How many of these are a call of the leaf or of the merge."""
@@ -169,7 +173,35 @@ class Evaluator:
         items = branch.items or range(sum([len(node.items) for node in inputs]))
         children = tuple(present) if self.keep or not self.merge else ()
         gaps = tuple([node.gaps for node in inputs if node.gaps])
-        return Node(value, items, children, level, depth, gaps)
+        node = Node(value, items, children, level, depth, gaps)
+        if self.merge and len(present) > 1 and self.merge.is_crowded(value):
+            progress().advance(total=1)
+            return await self.finish(node, {}, is_last=False)
+        return node
+
+    async def finish(
+        self, node: Node[Any], answers: Answers, subject: Any = ABSENT, *, is_last: bool = True
+    ) -> Node[Any]:
+        """The node with its value finished. A leaf, or a finished node, gets one above it."""
+        if not (self.merge and self.finishes):
+            return node
+        if node.is_empty:
+            progress().advance(total=-1)
+            return node
+        current_position.set(Position(None, node.items, node.level + 1))
+        is_audited = is_last and self.audit and self.audit.picks_finish()
+        try:
+            value, groups = await self.merge.finish(node.value, answers, subject, is_last=is_last)
+        except Exception as error:
+            error.add_note(f"While finishing items {node.items[0]} to {node.items[-1]}.")
+            raise
+        progress().advance(done=1, depth=node.depth + 1)
+        if self.audit and is_audited:
+            await self.audit.of_finish(node, value, subject, progress())
+        if node.groups or not node.level:
+            node = replace(node, children=(node,), level=node.level + 1)
+        groups = groups if node.children else None
+        return replace(node, value=value, depth=node.depth + 1, groups=groups)
 
     async def _merged(self, merge: Merge, branch: Branch, parts: list[Any], depth: int) -> Any:
         audited = self.audit and self.audit.before(branch, parts)

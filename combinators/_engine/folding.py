@@ -57,5 +57,6 @@ class Folding(TreeJob):
     def plan(self) -> Plan:
         if not self.items:
             return Plan()
-        plan, audit = super().plan(), self.evaluator().audit
-        return replace(plan + audit.plan(), known=plan.known) if audit else plan
+        plan = self.merge.with_finish(super().plan(), len(self.items), self.answers)
+        audit = self.evaluator().audit
+        return replace(plan + audit.plan([len(self.items)]), known=plan.known) if audit else plan

@@ -34,6 +34,10 @@ class Growth(TreeJob):
     """How many have been found so far."""
     truncated: int = 0
 
+    @property
+    def subject(self) -> Any:
+        return self.seed
+
     def build(self) -> Tree:
         return Seed(self.seed)
 

@@ -10,6 +10,7 @@ from agent_turn.extend import concurrency, progress
 from combinators._engine import planner
 from combinators._engine.evaluator import Evaluator
 from combinators._engine.node import Node
+from combinators._engine.steps import ABSENT, Answers
 from combinators._engine.tree import Leaf, Tree, subtrees
 
 
@@ -19,6 +20,7 @@ class TreeJob(Job[Any]):
 
     root: list[Tree] = field(default_factory=list, kw_only=True)
     """Holds what is left of the tree, once that is built."""
+    answers: Answers = field(default_factory=dict, kw_only=True)
 
     def build(self) -> Tree:
         raise NotImplementedError
@@ -30,6 +32,11 @@ class TreeJob(Job[Any]):
         raise NotImplementedError
 
     @property
+    def subject(self) -> Any:
+        """What the root's value answers."""
+        return ABSENT
+
+    @property
     def tree(self) -> Tree:
         if not self.root:
             self.root.append(self.build())
@@ -37,8 +44,9 @@ class TreeJob(Job[Any]):
 
     async def run(self) -> Outcome[Any]:
         evaluator = self.evaluator()
-        progress().advance(total=evaluator.calls(subtrees(self.tree)))
-        return self.conclude(await evaluator.evaluate(self.root, concurrency()))
+        progress().advance(total=evaluator.calls(subtrees(self.tree)) + evaluator.finishes)
+        root = await evaluator.evaluate(self.root, concurrency())
+        return self.conclude(await evaluator.finish(root, self.answers, self.subject))
 
     def plan(self) -> Plan:
         return planner.plan(self.evaluator(), self.tree)

@@ -23,7 +23,7 @@ from combinators._engine.mapping import side_by_side
 from combinators._engine.node import Node
 from combinators._engine.scheduler import together
 from combinators._engine.staged import Leaves, StagedJob, present
-from combinators._engine.steps import ABSENT
+from combinators._engine.steps import ABSENT, Answers
 from combinators._engine.tree import Branch, Tree, bottom_up, merges, subtrees
 
 
@@ -60,13 +60,16 @@ class KeyedFolding(StagedJob):
         ]
 
     def merge_count(self) -> int:
-        return sum(1 for tree in self.forest or self.shapes for _ in merges(tree))
+        left = sum(1 for tree in self.forest or self.shapes for _ in merges(tree))
+        return left + self.folding.merge.finishes * len(self.shapes)
 
     async def merge(self, leaves: Leaves) -> Outcome[Any]:
         self.forest = forest = self._forest(leaves)
         evaluator = _KeyedEvaluator(self, self._audit(forest))
         jobs = [partial(evaluator.visit, forest, None, at) for at in range(len(forest))]
-        roots: list[Node[Any]] = await together(jobs, concurrency())
+        merged = zip(self.keys.keys, await together(jobs, concurrency()), strict=True)
+        finishes = [partial(evaluator.finish_key, key, root, self.answers) for key, root in merged]
+        roots: list[Node[Any]] = await together(finishes, concurrency())
         value = {
             key: root.value
             for key, root in zip(self.keys.keys, roots, strict=True)
@@ -78,8 +81,12 @@ class KeyedFolding(StagedJob):
 
     def plan_merges(self, leaves: Leaves) -> Plan:
         forest, evaluator = self._forest(leaves), Evaluator(self.folding.merge)
-        plan = sum((planner.plan(evaluator, tree) for tree in forest), Plan())
-        return plan + audit.plan() if (audit := self._audit(forest)) else plan
+        plan = Plan()
+        for tree, members in zip(forest, self.keys.members.values(), strict=True):
+            merged = planner.plan(evaluator, tree)
+            plan += self.folding.merge.with_finish(merged, len(members), self.answers)
+        sizes = list(map(len, self.keys.members.values()))
+        return plan + audit.plan(sizes) if (audit := self._audit(forest)) else plan
 
     def merged_parts(self) -> list[Node[Any]]:
         reached = chain.from_iterable(map(subtrees, self.forest))
@@ -145,6 +152,17 @@ class _KeyedEvaluator(Evaluator):
             self._failed.setdefault(key, error)
             progress().advance(done=1)
             return Node(ABSENT, items)
+
+    async def finish_key(self, key: Hashable, root: Node[Any], answers: Answers) -> Node[Any]:
+        try:
+            return await self.finish(root, answers)
+        except Exception as error:
+            error.add_note(f"That was for the key {key!r:.200}.")
+            if not self.skip or affects_every_item(error):
+                raise
+            self._failed[key] = error
+            progress().advance(done=1)
+            return Node(ABSENT, root.items)
 
 
 class _KeyedBranch(Branch):

@@ -47,6 +47,8 @@ class Mapping(TreeJob):
 class _Gatherer(Evaluator):
     """Keeps every leaf in its place, the empty ones too."""
 
+    finishes = False
+
     def calls(self, subtrees: Iterable[object]) -> int:
         return super().calls(subtree for subtree in subtrees if not isinstance(subtree, Branch))
 

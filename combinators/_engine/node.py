@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar, overload
 from agent_turn import Run, UsageError, workflow
 from agent_turn._display import Displayed
 from combinators._engine.steps import ABSENT
+from combinators._facts.groups import Groups
 
 if TYPE_CHECKING:
     from combinators._facts.judging import Judge
@@ -36,6 +37,8 @@ class Node(Displayed, Generic[T]):
     """The longest chain of calls that led to the value."""
     gaps: Gaps = ()
     """The skipped items under it, in an inner form. Read them from `missing`."""
+    groups: Groups | None = None
+    """If its value is finished: which entries went into which, in an inner form for `why`."""
 
     @property
     def missing(self) -> dict[int, Exception]:

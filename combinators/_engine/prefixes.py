@@ -14,13 +14,13 @@ from typing import Any, Self, TypeAlias
 from agent_turn import Plan, UsageError
 from agent_turn._run.job import Outcome
 from agent_turn._run.journal import Position
-from agent_turn.extend import concurrency
+from agent_turn.extend import concurrency, progress
 from combinators._engine import planner, scheduler
 from combinators._engine.audit import Audit
 from combinators._engine.evaluator import Evaluator
 from combinators._engine.node import Node
 from combinators._engine.staged import Leaves, StagedJob, present
-from combinators._engine.steps import ABSENT
+from combinators._engine.steps import ABSENT, Answers
 from combinators._engine.tree import Branch, Tree, join
 
 Span: TypeAlias = tuple[int, int]
@@ -57,12 +57,20 @@ class Scanning(StagedJob):
         return len(self.folding.items)
 
     def merge_count(self) -> int:
-        return sum(span not in self.nodes for span in spans(self.count))
+        left = sum(span not in self.nodes for span in spans(self.count))
+        return left + self.folding.merge.finishes * (left + (not self._has_first))
+
+    @property
+    def _has_first(self) -> bool:
+        """Whether the first prefix, which no merge makes, is finished."""
+        return not self.count or ((0, 1) in self.nodes and self.nodes[0, 1].level > 0)
 
     async def merge(self, leaves: Leaves) -> Outcome[Any]:
         self.nodes = nodes = self._nodes(leaves)
         evaluator = Evaluator(self.folding.merge, keep=self.folding.keep, audit=self._audit())
-        await _Network(evaluator, nodes, self.count).run()
+        if not self._has_first:
+            nodes[0, 1] = await evaluator.finish(nodes[0, 1], self.answers)
+        await _Network(evaluator, nodes, self.count, self.answers).run()
         prefixes = [nodes[0, stop] for stop in range(1, self.count + 1)]
         values = [None if prefix.is_empty else prefix.value for prefix in prefixes]
         whole = present(prefixes[-1:])
@@ -71,13 +79,16 @@ class Scanning(StagedJob):
     def plan_merges(self, leaves: Leaves) -> Plan:
         nodes, evaluator = dict(self._nodes(leaves)), Evaluator(self.folding.merge)
         total = Plan(depth=max((node.depth for node in nodes.values()), default=0))
-        for span in spans(self.count):
-            if span not in nodes:
-                parts = [nodes[half] for half in halves(*span)]
-                total += (plan := planner.plan(evaluator, Branch(parts, *span, 0)))
+        for span in [*([] if self._has_first else [(0, 1)]), *spans(self.count)]:
+            if span not in nodes or span == (0, 1):
+                tree = nodes.get(span) or Branch([nodes[half] for half in halves(*span)], *span, 0)
+                plan = planner.plan(evaluator, tree)
+                plan = self.folding.merge.with_finish(plan, span[1] - span[0], self.answers)
+                total += plan
                 value = plan.known[0] if plan.known else ABSENT
                 nodes[span] = Node(value, range(*span), depth=plan.depth)
-        return total + audit.plan() if (audit := self._audit()) else total
+        sizes = [1, *(stop - start for start, stop in spans(self.count))]
+        return total + audit.plan(sizes) if (audit := self._audit()) else total
 
     def merged_parts(self) -> list[Node[Any]]:
         """Those of the last prefix, so that no item is in two of them."""
@@ -109,8 +120,10 @@ def _tree(start: int, stop: int) -> Tree:
 class _Network:
     """Does each merge that `nodes` lacks, as soon as both of its parts are there."""
 
-    def __init__(self, evaluator: Evaluator, nodes: dict[Span, Node[Any]], count: int) -> None:
-        self._evaluator, self._nodes = evaluator, nodes
+    def __init__(
+        self, evaluator: Evaluator, nodes: dict[Span, Node[Any]], count: int, answers: Answers
+    ) -> None:
+        self._evaluator, self._nodes, self._answers = evaluator, nodes, answers
         self._positions = {
             span: Position(None, range(*span), 0) for span in spans(count) if span not in nodes
         }
@@ -137,6 +150,10 @@ class _Network:
         watched = present(parts) if branch.stop - branch.start <= WATCHED else []
         with _unchanged([part.value for part in watched]):
             node = await self._evaluator.join(branch, parts, self._positions.pop(span))
+        if [part.level > 0 for part in present(parts)] == [True]:  # It is finished already.
+            progress().advance(total=-self._evaluator.finishes)
+        else:
+            node = await self._evaluator.finish(node, self._answers)
         self._nodes[span] = node
         return self._those_ready(self._users.pop(span, []))
 

@@ -11,7 +11,7 @@ from combinators._engine import planner
 from combinators._engine.folding import Folding
 from combinators._engine.mapping import Mapping
 from combinators._engine.node import Node
-from combinators._engine.steps import ABSENT, Merge
+from combinators._engine.steps import ABSENT, Answers, Merge
 from combinators._engine.tree import Branch, Tree, subtrees
 
 Leaves = Sequence[Node[Any]]
@@ -25,9 +25,10 @@ class StagedJob(Job[Any]):
     folding: Folding
     """Holds the items and the options. It is never run."""
     reading: Mapping = field(kw_only=True)
+    answers: Answers = field(default_factory=dict, kw_only=True)
 
     def merge_count(self) -> int:
-        """How many merges are left to do."""
+        """How many merges and finishes are left to do."""
         raise NotImplementedError
 
     async def merge(self, leaves: Leaves) -> Outcome[Any]:

@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from agent_turn import Plan, Run, Turn, UsageError
 from agent_turn._signature import signature
 from agent_turn._turn.batch import Answer, Member
+from combinators._facts.groups import Groups
 
 T = TypeVar("T")
 
@@ -121,6 +122,15 @@ def as_step(name: str, function: Any, wrapper: str = "extractor") -> Step:
         ) from None
 
 
+class Finished(NamedTuple):
+    value: Any
+    groups: Groups | None = None
+
+
+Answers: TypeAlias = dict[bytes, Any]
+"""What a finish has been told so far. A job keeps it, so that a resumed run pays for none again."""
+
+
 class Merge:
     """How neighbouring values become one: the base of everything that `fold` combines with.
 
@@ -131,6 +141,10 @@ class Merge:
     name = "fold"
     is_associative = False
     """Whether every tree is certain to give the same value."""
+    finishes = False
+    """Whether the last merge's value still needs `finish`."""
+    only_gathers = False
+    """Whether the finish makes all the requests."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         require_function("combine", function, 2)
@@ -162,3 +176,23 @@ class Merge:
     def plan(self, parts: Sequence[Any], items: int) -> Plan:
         """Plan one merge that covers so many items. A part that is not yet known is ABSENT."""
         return _opaque("combine")
+
+    def is_crowded(self, value: Any) -> bool:
+        """Whether a merged value has gathered too much to wait for the last finish."""
+        return False
+
+    async def finish(
+        self, value: Any, answers: Answers, subject: Any = ABSENT, *, is_last: bool = True
+    ) -> Finished:
+        """The result of a fold whose merges gave `value`."""
+        return Finished(value)
+
+    def plan_finish(self, value: Any, items: int, answers: Answers) -> Plan:
+        """Plan the finish of a value that covers so many items. It is ABSENT if not yet known."""
+        return Plan(known=() if value is ABSENT else (value,))
+
+    def with_finish(self, merges: Plan, items: int, answers: Answers) -> Plan:
+        """The plan of some merges, and then of the finish if there is one."""
+        if not self.finishes:
+            return merges
+        return merges.then(self.plan_finish(next(iter(merges.known), ABSENT), items, answers))

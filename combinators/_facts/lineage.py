@@ -1,15 +1,17 @@
 """Following facts through a fold: up from the leaves to where they vanish, and down to sources.
 
 The test for a fact is applied from each part to its merge, and not from the leaves to the root. So
-a wording may drift a little at each level and still be followed.
+a wording may drift a little at each level and still be followed. From a finished group to its
+members no test is needed, since the finish says which they are.
 """
 
 import itertools
-from collections import Counter, defaultdict
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections import Counter, defaultdict, deque
+from collections.abc import Awaitable, Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, Protocol, Self, TypeAlias, TypeVar
 
+from combinators._facts.groups import Groups
 from combinators._facts.matching import carriers
 from combinators._facts.values import facts_at_stake, facts_of
 from combinators._facts.words import words
@@ -33,6 +35,8 @@ class Tree(Protocol):
     def level(self) -> int: ...
     @property
     def children(self) -> Sequence[Self]: ...
+    @property
+    def groups(self) -> Groups | None: ...
 
 
 N = TypeVar("N", bound=Tree)
@@ -131,7 +135,13 @@ async def why(root: N, asked: Sequence[str], test: FactTest) -> list[Origin[N]]:
         for node, sought in wave:
             for number, _, sentence in sought:
                 trails[number].append((node, sentence))
-        merges = [(node, sought) for node, sought in wave if node.children and sought]
+        merges = []
+        for node, sought in wave:
+            if node.groups:
+                wanted, sought = await _groups_behind(node, node.groups, sought, test)
+                _follow_members(node, node.groups, wanted, trails)
+            if node.children and sought:
+                merges.append((node, sought))
         wave = []
         for (node, sought), sources in zip(merges, await _sources(merges, test), strict=True):
             below: defaultdict[int, dict[tuple[int, str, str], None]] = defaultdict(dict)
@@ -146,9 +156,61 @@ async def made_up(node: Tree, test: FactTest) -> list[str]:
     """The facts of a merge for which `why` finds no source in its parts. A leaf has none."""
     if not node.children:
         return []
-    facts = facts_of(node.value)
-    (sources,) = await _sources([(node, [(n, fact, fact) for n, fact in enumerate(facts)])], test)
-    return [fact for fact in facts if fact not in sources]
+    sought = [(number, fact, fact) for number, fact in enumerate(facts_of(node.value))]
+    if node.groups:
+        wanted, sought = await _groups_behind(node, node.groups, sought, test)
+        sourced = set[int]().union(*wanted.values())
+        sought = [one for one in sought if one[0] not in sourced]
+    (sources,) = await _sources([(node, sought)], test)
+    return [fact for _, fact, _ in sought if fact not in sources]
+
+
+Wanted: TypeAlias = dict[Hashable, set[int]]
+"""For the key of an entry, the numbers of the sentences that rest on it."""
+
+
+async def _groups_behind(
+    node: Tree, groups: Groups, sought: list[tuple[int, str, str]], test: FactTest
+) -> tuple[Wanted, list[tuple[int, str, str]]]:
+    """The finished entries that the sentences rest on, and the sentences that are no entry's own.
+
+    Those were written from the entries, as an overview is, so they are tested against them.
+    """
+    holders: defaultdict[str, list[Hashable]] = defaultdict(list)
+    for key, entry in groups.entries(node.value):
+        for fact in facts_of(entry) if key in groups.members else ():
+            holders[fact].append(key)
+    others = [one for one in sought if one[2] not in holders]
+    links = [(number, sentence) for number, _, sentence in sought if sentence in holders]
+    carried = await test([(list(holders), [wording]) for _, wording, _ in others])
+    (pieces,) = await test([([wording for _, wording, _ in others], list(holders))])
+    for (number, wording, _), facts in zip(others, carried, strict=True):
+        links += [(number, fact) for fact in facts or filter(None, [pieces.get(wording)])]
+    wanted: Wanted = {}
+    for number, fact in links:
+        for key in holders[fact]:
+            wanted.setdefault(key, set()).add(number)
+    return wanted, others
+
+
+def _follow_members(
+    root: N, groups: Groups, wanted: Wanted, trails: list[list[tuple[N, str]]]
+) -> None:
+    """Add each node that holds a member of a wanted entry to the trails of its sentences."""
+    waiting = deque([(root, wanted)])
+    while waiting:
+        node, wanted = waiting.popleft()
+        members, below = node.groups.members if node.groups else {}, Wanted()
+        for key, numbers in wanted.items():
+            for member in members.get(key, [key]):
+                below.setdefault(member, set()).update(numbers)
+        for child in node.children:
+            held = {key: entry for key, entry in groups.entries(child.value) if key in below}
+            for key, entry in held.items():
+                for number in below[key]:
+                    trails[number] += [(child, fact) for fact in facts_of(entry)]
+            if held:
+                waiting.append((child, {key: below[key] for key in held}))
 
 
 async def _sources(

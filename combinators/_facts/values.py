@@ -24,20 +24,20 @@ def facts_at_stake(part: object, merged: object) -> list[str]:
     """The facts of a part that its merge could lose.
 
     A part of a subclass is merged by the rules of the merged value's class. So a field that is
-    free only in the subclass is safe.
+    free only in the subclass is safe. No merge reads a Once field, so that has nothing to lose.
     """
     cls = type(merged)
-    if issubclass(cls, BaseModel) and isinstance(part, cls) and type(part) is not cls:
-        safe = cls.model_fields.keys() - dict(_free_fields(cls))
-        return _tidy(_model_facts(part, besides=safe))
-    return facts_of(part)
+    if not (issubclass(cls, BaseModel) and isinstance(part, cls)):
+        return facts_of(part)
+    safe = cls.model_fields.keys() - dict(_free_fields(cls))
+    return _tidy(_model_facts(part, safe, with_once=False))
 
 
 def _tidy(facts: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(filter(None, (" ".join(fact.split()) for fact in facts))))
 
 
-def _facts(value: Any, has_entries: bool = False) -> Iterator[str]:
+def _facts(value: Any, has_entries: bool = False, with_once: bool = True) -> Iterator[str]:
     """With `has_entries`, a list's elements are merged one by one, so each has facts of its own."""
     if isinstance(value, enum.Enum | Span):
         return
@@ -46,24 +46,25 @@ def _facts(value: Any, has_entries: bool = False) -> Iterator[str]:
             line = line.encode(errors="replace").decode()  # JSON can hold half of an emoji.
             yield from (line[start:end] for start, end in sentences(line))
     elif isinstance(value, BaseModel):
-        yield from _model_facts(value)
+        yield from _model_facts(value, (), with_once)
     elif dataclasses.is_dataclass(value) and not isinstance(value, type):
         names = (field.name for field in dataclasses.fields(value))
         hidden = hidden_fields(type(value))
         yield from _facts({name: getattr(value, name) for name in names if name not in hidden})
     elif isinstance(value, Mapping):
         for member in value.values():
-            yield from _facts(member, has_entries)
+            yield from _facts(member, has_entries, with_once)
     elif isinstance(value, list | tuple | Set):
-        found = ([one] if type(one) is str else list(_facts(one, has_entries)) for one in value)
+        inside = functools.partial(_facts, has_entries=has_entries, with_once=with_once)
+        found = ([one] if type(one) is str else list(inside(one)) for one in value)
         for facts in sorted(found) if isinstance(value, Set) else found:
             yield from facts if has_entries else [" ".join(facts)]
 
 
-def _model_facts(model: BaseModel, besides: Iterable[str] = ()) -> Iterator[str]:
-    left_out = [*_masked(model), *besides]
+def _model_facts(model: BaseModel, besides: Iterable[str], with_once: bool) -> Iterator[str]:
+    left_out = [*_masked(model), *besides, *(() if with_once else _once_fields(type(model)))]
     for name, entries in _free_fields(type(model)):
-        yield from () if name in left_out else _facts(getattr(model, name), entries)
+        yield from () if name in left_out else _facts(getattr(model, name), entries, with_once)
     if model.model_extra and isinstance(dump := model.model_dump(warnings=False), dict):
         yield from _facts({name: dump.get(name) for name in model.model_extra})
 
@@ -95,6 +96,11 @@ def _free_fields(cls: type[BaseModel]) -> list[tuple[str, bool]]:
         if is_free or name in set_aside or _has_entries(typed):
             found.append((name, has_entries))
     return found
+
+
+@functools.lru_cache(maxsize=256)
+def _once_fields(cls: type[BaseModel]) -> list[str]:
+    return [name for name, typed in fields_of(cls).items() if typed.has(rules.Once)]
 
 
 def _has_entries(typed: Typed) -> bool:

@@ -4,11 +4,11 @@ A mark that needs no arguments may be written without parentheses. It counts any
 annotation: inside `... | None`, on a dict's values, or in an alias.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
-from agent_turn import UsageError
+from agent_turn import Model, UsageError
 from agent_turn.extend import require_count
 
 
@@ -154,42 +154,94 @@ class Rule(FieldRule):
 
 @dataclass(frozen=True)
 class Group(FieldRule):
-    """Merges the entries of a list of models that are about the same thing.
+    """Gathers the entries of a list of models, and groups them when the fold finishes.
 
         themes: Annotated[list[Theme], Group(max=30)]
 
-    The model says which entries belong together, and writes the fields that have no rule. Code puts
-    each entry in exactly one group and merges the other fields, so totals, ids and citations are
-    conserved whatever the model says. Groups stand in the order of their first entries.
+    - `Group()` gives one entry for each distinct thing, however many there are.
+    - `Group(rest="minor")` gives the same, with what the model calls trivia in `minor`.
+    - `Group(max=k)` gives at most k themes that cover every entry.
+    - `Group(max=k, rest="minor")` gives the k distinct things that matter most. The others go to
+      `minor`, and are never lumped to fit. They are ranked by how many items support each, and one
+      that the model picks counts four times over.
 
-    An entry that the model lists twice goes into the first of those groups. One that it leaves out
-    stands alone or, if `max` leaves no room, joins the group whose words are most like its own.
+    Code unites the entries that are equal in all that the model is shown, `Count` and `Sum` aside.
+    The model says which others belong together, and names each group's best entry, or words a new
+    one if none will do. Code merges the fields that have rules, in the order of the items, so
+    totals, ids and citations are conserved whatever the model says. Groups stand in the order of
+    their first entries.
 
-    An entry that stands alone is kept as it is. The model words each other group about as briefly
-    as one entry, so keep the details that matter in fields with rules. A wording is not used if it
-    has the words of an entry outside its group, as happens when a small model loses count. If a
-    group of differing entries has no usable wording, or has two, one more request asks for just
-    those groups. A plan does not count that request.
+    One request shows up to 300 entries. Where there are more, code finds those that are near each
+    other and the model compares them, for up to six rounds, so a poor measure of nearness leaves
+    duplicates and joins nothing unlike. For themes, the model names them from a sample and then
+    places every other entry. An entry that the model leaves out is asked about again, and one that
+    it lists twice stays in its first group.
+
+    If the class has a field with no rule outside its entries, each merge groups too, since that
+    field is written from the groups. What such a merge sets aside is not shown again.
 
     Args:
-        max: The most groups that a merge may leave. Set it in a large fold, because one request
-            must show all the entries of its parts.
-        rest: The name of a list of the same model in the same class, which has no rule. The model
-            may then set a minor entry aside, so say in the instructions what is minor. The entry
-            moves there unchanged and for good, unless the answer also lists it in a group. No later
-            prompt shows it, and `max` does not count it. Totals, ids and citations are conserved
-            over the two lists together, and `Count` works on either. An extractor leaves this list
-            empty.
+        max: The most entries in the finished list. A leaf may give more. A `max_length` on the
+            list acts as `max`, and binds each leaf too.
+        rest: The name of a list of the same model in the same class, which has no rule. Say in the
+            instructions what is minor. Totals, ids and citations are conserved over the two lists
+            together, and `Count` works on either. An extractor leaves this list empty. When a
+            finished value is folded again, its minor entries are weighed again.
+        verbatim: The model writes nothing, so each group has the words of one of its entries.
     """
 
     max: int | None = None
     rest: str | None = None
+    verbatim: bool = False
 
     def __post_init__(self) -> None:
         if self.max is not None:
             require_count("Group's max", self.max, 1)
         if not isinstance(self.rest, str | None):
             raise UsageError(f"Group's rest is the name of a field, not {self.rest!r}.")
+
+
+@dataclass(frozen=True)
+class Categories(Group):
+    """`Group(max=)` for entries that are raw items, none of which could name a theme.
+
+    The model words every theme, from clusters of the entries.
+
+    Args:
+        max: The most themes.
+        rest: The name of the list for the entries that fit no theme.
+        given: Entries whose free fields are the themes. The model then names none.
+        trust_clusters: If an embedder is named, an entry that lies well within a cluster gets that
+            cluster's theme, and the model reads only the doubtful ones.
+        reader: The model that gives each entry its theme, if not the one that names them.
+    """
+
+    given: Sequence[Any] = field(default=(), hash=False)
+    trust_clusters: bool = False
+    reader: Model | None = field(default=None, hash=False)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not (self.max or self.given):
+            raise UsageError("Categories needs max= or given=.")
+
+
+@dataclass(frozen=True)
+class Once(Mark):
+    """The model writes this field one time, when the fold finishes.
+
+        overview: Annotated[str, Once, Grounded] = ""
+
+    It sees the finished value's other fields, collections included, but nothing that is `Hidden`.
+    Entries of a `Group` are shown as they were for grouping, with their counts, and a citation as
+    its quote. If all that does not fit one request, it sees the best-supported entries of each
+    collection and a count of the rest.
+
+    No leaf and no merge writes the field, so it needs a default, which an extractor leaves in
+    place. A fold of one item is finished too. Nested ones are written innermost first, and those of
+    one class in one request. It is refused on a field with a rule, on `Cited`, and inside the
+    entries of a `Group`.
+    """
 
 
 @dataclass(frozen=True)

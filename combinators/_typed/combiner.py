@@ -3,6 +3,7 @@
 import inspect
 import json
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, Generic, TypeVar, Unpack, cast, get_origin
 
@@ -21,22 +22,36 @@ from agent_turn import (
 from agent_turn._data import adapter, check_input, type_name
 from agent_turn._errors import explain
 from agent_turn._turn.settings import Settings
-from agent_turn.extend import concurrency, plan_request, require_count, resolve_model, to_data
+from agent_turn.extend import (
+    concurrency,
+    plan_request,
+    require_count,
+    resolve_embedder,
+    resolve_model,
+    to_data,
+)
 from combinators._engine.scheduler import together
-from combinators._engine.steps import ABSENT, Merge
+from combinators._engine.steps import ABSENT, Answers, Finished, Merge
+from combinators._facts.groups import Groups
 from combinators._fields import rules
 from combinators._fields.annotations import everything_in, peel
 from combinators._fields.views import written
-from combinators._typed import grounding, guide
+from combinators._typed import grounding
 from combinators._typed.compile import compile_model
-from combinators._typed.drafts import Claim, Draft, Split
+from combinators._typed.drafts import Draft, Split
+from combinators._typed.finish import Finisher, entries_in, guess_requests, has_overdue
+from combinators._typed.grouping import Room
 from combinators._typed.questions import Ask
+from combinators._typed.rounds import Brief, carry_out, is_too_large, look_up
 
 M = TypeVar("M", bound=BaseModel)
 
-_UNPLANNED = (
-    "A merge asks once more if the model leaves a group without wording. That is not counted."
+_GUESSED = (
+    "The finish is estimated, for one distinct entry from each item that is not cached. Entries "
+    "that the model leaves out are asked about again, which is not counted."
 )
+_MERGE = "Merge the `parts`, which are in order, into one value that covers them all."
+_MERGED = " Code has already computed what stands under `merged`: agree with it."
 _SCHEMA_CHARACTERS = 600
 
 
@@ -62,11 +77,10 @@ def docstring(cls: type[BaseModel]) -> str:
 class Combiner(Merge, Generic[M]):
     """Merges values of one Pydantic model. Make one with `combiner`.
 
-    If a prompt overflows the context or its answer is cut off, the merge splits until it fits.
-    First, the keys of a dict or of `ByKey` are asked about in halves, at any depth. A `Group` is
-    asked only which entries belong together, and then for the wordings, in halves. The other fields
-    come last. If that is not enough, the parts merge in halves. Two parts that still do not fit
-    raise ContextOverflow, or OutputError if the answer is cut off.
+    If a merge's prompt overflows the context or its answer is cut off, the merge splits until it
+    fits. First, the keys of a dict or of `ByKey` are asked about in halves, at any depth, and a
+    `Group` is grouped in requests of its own. If that is not enough, the parts merge in halves. Two
+    parts that still do not fit raise ContextOverflow, or OutputError if the answer is cut off.
 
     Attributes:
         type: The Pydantic model of the parts and of the result.
@@ -82,34 +96,42 @@ class Combiner(Merge, Generic[M]):
         self.type = cls
         self.name = Settings.of(options).name or cls.__name__
         self.instructions = instructions or docstring(cls)
-        self._grounding = grounding.guide(cls)
+        grounding.guide(cls)  # Refuses a misuse now.
         self._record = compile_model(cls)
-        self._guide = guide.of_merge(self._record)
-        self._question = guide.question(self._record)
         used = {type(rule) for part in everything_in(peel(cls)) for rule in part.rules}
-        self._has_groups = rules.Group in used
+        self.finishes = self._record.finishes
+        self.only_gathers = self.finishes and not self._record.asks
         self.is_associative = not self._record.asks and rules.Rule not in used
         self._fan_in = fan_in
         self._options: TurnOptions = {**options, "name": self.name}
 
     def __call__(self, *parts: M) -> Run[M]:
-        """Merge `parts`, in the order given, into one value.
+        """Merge `parts`, in the order given, into one value, and finish it.
 
-        That takes one request, or several if the parts are too large for one. A single part needs
-        no request.
+        Fields with no rule take one request, or several if the parts are too large for one, and
+        none for a single part. The finish then groups each `Group` and writes each `Once`.
         """
         if not parts:
             raise InputError("There are no parts to merge.")
         checked = [self.check(part, f"Part {index}") for index, part in enumerate(parts)]
-        planner = partial(self.plan, checked, len(parts)) if len(parts) > 1 else Plan
-        return workflow(self.name, partial(self.merge, checked), plan=planner)
+
+        async def body() -> M:
+            return cast(M, (await self.finish(await self.merge(checked), {})).value)
+
+        def plan() -> Plan:
+            merged = self.plan(checked, len(parts)) if parts[1:] else Plan(known=tuple(checked))
+            return self.with_finish(merged, len(parts), {})
+
+        return workflow(self.name, body, plan=plan)
 
     def fan_in(self, asked: int | None) -> int:
         return asked or self._fan_in
 
     def prepare(self) -> None:
-        if self._record.asks:
+        if self._record.asks or self.finishes:
             resolve_model(self._options.get("model"))
+        if self.finishes:
+            resolve_embedder()
 
     def check(self, value: Any, what: str) -> M:
         """Validate `value` as a part. It may be an instance or its dump.
@@ -132,36 +154,58 @@ class Combiner(Merge, Generic[M]):
         if len(parts) == 1:
             return cast(M, parts[0])
         try:
-            return cast(M, await self._settle(self._record.draft(parts), subject))
+            merged = await self._settle(self._record.draft(parts), subject)
         except ContextOverflow as error:
             if len(parts) == 2:
                 raise ContextOverflow(
                     f"Even two {self.name} parts do not fit the model's context, so merging does "
-                    "not shrink them. Bound the free fields with max_length, give Group a max, or "
+                    "not shrink them. Bound the free fields with max_length, mark them Once, or "
                     "use a model with a larger context."
                 ) from error
         except OutputError as error:
             if len(parts) == 2 or error.reason != "truncated":
                 raise
+        else:
+            if self._record.asks and has_overdue(self._record, merged):
+                merged = (await self.finish(merged, {}, subject, is_last=False)).value
+            return cast(M, merged)
         return await self._merge_halves(parts, subject)
 
-    def plan(self, parts: Sequence[Any], items: int) -> Plan:
-        if not self._record.asks:
-            return Plan(calls=1, depth=1)
-        plan = self._plan_request(parts, items)
-        may_follow_up = self._has_groups and plan.requests
-        return plan + Plan(unknown=(_UNPLANNED,)) if may_follow_up else plan
+    def is_crowded(self, value: Any) -> bool:
+        return self.only_gathers and has_overdue(self._record, value)
 
-    def _plan_request(self, parts: Sequence[Any], items: int) -> Plan:
-        if not any(part is ABSENT for part in parts):
-            plan = Plan(known=(self._record.draft(parts),))
-            # A cached answer may lead to a follow-up request, which may be cached too.
-            while plan.known and isinstance(plan.known[0], Draft):
-                plan = self._ask(plan.known[0], ABSENT).plan()
+    async def finish(
+        self, value: Any, answers: Answers, subject: Any = ABSENT, *, is_last: bool = True
+    ) -> Finished:
+        finisher = Finisher(self._brief(subject), is_last)
+        value = await carry_out(finisher.finish(self._record, value), answers)
+        return Finished(value, Groups(finisher.members, partial(entries_in, self._record)))
+
+    def plan_finish(
+        self, value: Any, items: int, answers: Answers, subject: Any = ABSENT, is_last: bool = True
+    ) -> Plan:
+        brief, plan, turns = self._brief(subject), Plan(), 0
+        if value is not ABSENT:
+            plan, turns = look_up(Finisher(brief, is_last).finish(self._record, value), answers)
+            if plan.known:
+                return replace(plan, calls=1, cached_calls=int(turns > 0), depth=1)
+        model = resolve_model(self._options.get("model"))
+        for read, writes in guess_requests(self._record, value, items, Room.of(brief))[turns:]:
+            plan += plan_request(model, read + len(self.instructions) + _SCHEMA_CHARACTERS, writes)
+        return replace(plan + Plan(unknown=(_GUESSED,)), calls=1, cached_calls=0, depth=1)
+
+    def plan(self, parts: Sequence[Any], items: int) -> Plan:
+        is_known = not any(part is ABSENT for part in parts)
+        if not (self._record.asks or (self.finishes and is_known)):
+            return Plan(calls=1, depth=1)
+        if is_known:
+            plan = self._ask(self._record.draft(parts), ABSENT).plan()
+            if plan.known and self._record.asks and has_overdue(self._record, plan.known[0]):
+                return self.plan_finish(plan.known[0], items, {}, is_last=False)
             return plan
         unseen = self._record.guess(-(-items // len(parts)))
         read = sum(unseen if part is ABSENT else self._characters(part) for part in parts)
-        read += len(self.instructions) + len(self._guide) + _SCHEMA_CHARACTERS
+        read += len(self.instructions) + len(_MERGE) + _SCHEMA_CHARACTERS
         model = resolve_model(self._options.get("model"))
         return plan_request(model, read, self._record.guess(items))
 
@@ -176,49 +220,38 @@ class Combiner(Merge, Generic[M]):
             try:
                 result = await self._ask(result, subject).answer()
             except (ContextOverflow, OutputError) as error:
-                is_too_large = isinstance(error, ContextOverflow) or error.reason == "truncated"
-                if not is_too_large or not (split := result.split()):
+                if not is_too_large(error) or not (split := result.split()):
                     raise
                 jobs = [partial(self._settle, each, subject) for each in split.drafts]
                 result = _joined(split, await together(jobs, concurrency()))
         return result
 
+    def _brief(self, subject: Any) -> Brief:
+        return Brief(self.instructions, self._options, subject)
+
     def _ask(self, draft: Draft, subject: Any) -> Ask[Any]:
-        def finish(answer: Any) -> Any:
-            result = draft.finish(answer)
-            # Validate now, since a follow-up cannot mend this answer.
-            value = result.finish(ABSENT) if isinstance(result, Draft) else result
-            if self._grounding and answer is not ABSENT:
-                self._check_figures(draft.claims(answer), data, value)
-            return result
-
         if draft.question is None:
-            return Ask(self.instructions, self._options, None, None, finish)
-        if draft.groups is ABSENT:
-            views: list[Any] = [{} if view is ABSENT else view for view in draft.views]
-            told = self._guide + ("" if draft.merged is ABSENT else guide.MERGED)
-            sections = {"parts": views, "merged": draft.merged}
-            question = self._question
-        else:
-            told, sections = guide.FOLLOW_UP, {"groups": draft.groups}
-            question = guide.FOLLOW_UP_QUESTION
-        data = {name: written(part) for name, part in sections.items() if part is not ABSENT}
-        if subject is not ABSENT:
-            told, data = told + guide.SUBJECT, {"subject": subject, **data}
-        instructions = f"{self.instructions}\n\n{told}{self._grounding}"
-        shown = data | {"question": question} if question else data
-        return Ask(instructions, self._options, shown, draft.question, finish)
+            return Ask(self.instructions, self._options, None, None, draft.finish)
 
-    def _check_figures(self, claims: Iterable[Claim], data: Any, value: Any) -> None:
+        def finish(answer: Any) -> Any:
+            value = draft.finish(answer)
+            self._check_figures(draft.claims(answer), ask.data, value)
+            return value
+
+        data = {"parts": written([{} if view is ABSENT else view for view in draft.views])}
+        guide = " ".join([_MERGE, *dict.fromkeys(draft.guides)])
+        if draft.merged is not ABSENT:
+            guide, data = guide + _MERGED, {**data, "merged": written(draft.merged)}
+        ask = self._brief(subject).ask(guide, data, draft.question, finish)
+        return ask
+
+    def _check_figures(self, texts: Iterable[str], data: Any, value: Any) -> None:
         """Only what a prompt may show counts, so a re-ask tells nothing of a hidden field."""
-        # The Count of a Group is known only now. A piece of a split merge has no whole value.
-        merged = self._record.view_of_counts(value) if isinstance(value, self.type) else None
-        shown = grounding.Sources(to_data(data), written(merged))
-        grounding.refuse_figures(
-            figure
-            for texts, group in claims
-            for figure in shown.lacks(texts, None if group is ABSENT else written(group))
-        )
+        if texts := list(texts):
+            # The Count of a Group is known only now. A piece of a split merge has no whole value.
+            merged = self._record.view_of_counts(value) if isinstance(value, self.type) else None
+            shown = grounding.Sources(to_data(data), written(merged))
+            grounding.refuse_figures(shown.lacks(texts))
 
     def _characters(self, part: M) -> int:
         (view,) = self._record.draft([part]).views
@@ -246,12 +279,13 @@ def combiner(
     """Make the merge for a fold from a Pydantic model.
 
     Code merges each field that has a rule, such as `Sum`, and the model is asked to write the rest.
-    If every field has a rule, no request is made. `fold` also takes the class itself, so call this
+    A `Group` and a `Once` wait for the finish, so if the other fields have rules, no merge makes a
+    request. `fold` also takes the class itself, so call this
     to set an option, or to merge values outside a fold.
 
         class Report(BaseModel):
             total: Annotated[int, Sum]
-            overview: str
+            overview: Annotated[str, Once] = ""
 
         merge = combiner(Report, instructions="Merge reports on support tickets.")
         both = await merge(monday, tuesday)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from pydantic import BaseModel, PlainSerializer, PydanticUserError, WrapSerializer
+from pydantic.fields import FieldInfo
 
 from agent_turn import UsageError
 from agent_turn._data import type_name
@@ -16,10 +17,11 @@ from combinators._fields.annotations import Typed, everything_in, fields_of, pee
 from combinators._fields.dumps import always_hides, hides_anything, is_rewritten, masked_fields
 from combinators._fields.views import Writer
 from combinators._typed import exact
-from combinators._typed.group import MEMBERS, Grouped, can_be_grouped
+from combinators._typed.evidence import holds_citations
+from combinators._typed.group import Grouped, can_be_grouped
 from combinators._typed.keyed import Keyed
 from combinators._typed.masks import Serialized
-from combinators._typed.mergers import Free, Merger, Rest, Ruled
+from combinators._typed.mergers import Deferred, Free, Merger, Rest, Ruled
 from combinators._typed.questions import Question, question_for
 from combinators._typed.record import Counted, Record
 from combinators._typed.rests import rests_of
@@ -41,6 +43,7 @@ class _Site:
     """True under the nearest Shown, False under the nearest Hidden, and None under neither."""
     masked: bool = False
     """Whether a class excludes this site, or it lies in an element that has a serializer."""
+    groups_at_merges: bool = False
 
     def refusal(self, problem: str) -> UsageError:
         return UsageError(f"{self.path} {problem}")
@@ -75,7 +78,10 @@ class _Site:
 
 @functools.lru_cache(maxsize=256)
 def compile_model(cls: type[BaseModel]) -> Record:
-    return _record(cls, _Site(cls.__name__))
+    record = _record(cls, _Site(cls.__name__))
+    if record.asks and record.finishes:  # Its free fields are written from the groups.
+        return _record(cls, _Site(cls.__name__, groups_at_merges=True))
+    return record
 
 
 def _record(cls: type[BaseModel], outer: _Site, key: str | None = None) -> Record:
@@ -95,7 +101,9 @@ def _record(cls: type[BaseModel], outer: _Site, key: str | None = None) -> Recor
             if any(not isinstance(rule, rules.First | rules.Last) for rule in typed.rules):
                 raise site.refusal("is the key of ByKey, so it can have no rule that changes it.")
             typed = replace(typed, marks=(rules.First(),))
-        if isinstance(rule := _sole_rule(typed, site), rules.Count):
+        if typed.has(rules.Once):
+            fields[name] = _deferred(typed, field, site, Writer.of_field(cls, field))
+        elif isinstance(rule := _sole_rule(typed, site), rules.Count):
             _check_count(rule, typed, typed_fields, rests.values(), site)
             counts[name] = Counted(rule.field, site.opened(typed).shows(typed))
         elif name in rests.values():
@@ -110,7 +118,7 @@ def _record(cls: type[BaseModel], outer: _Site, key: str | None = None) -> Recor
 
 def _site_of(cls: type[BaseModel], name: str, outer: _Site) -> _Site:
     masked = outer.masked or bool(cls.model_fields[name].exclude)
-    site = _Site(f"{outer.path}.{name}", (*outer.inside, cls), outer.shown, masked)
+    site = replace(outer, path=f"{outer.path}.{name}", inside=(*outer.inside, cls), masked=masked)
     return site.marked(fields_of(cls)[name])
 
 
@@ -127,9 +135,17 @@ def _merger(typed: Typed, site: _Site, question: Question, writer: Writer) -> Me
         return _dict(typed, site, typed.rules, writer)
     if isinstance(rule, rules.Group | rules.ByKey):
         return _entries(rule, typed, site, writer)
+    has_once = any(part.has(rules.Once) for part in everything_in(typed))
+    if has_once and (rule or typed.has(rules.Once) or not typed.is_a(Mapping, BaseModel)):
+        raise site.refusal(
+            "has Once where it could not apply. Once marks a field of the class, of a nested "
+            "model, or of a model in a dict or under ByKey."
+        )
     if rule:
-        return Ruled(_reducer(rule, typed, site), writer if site.shows(typed) else None)
-    has_rules = any(part.rules for part in everything_in(typed))
+        allowed = writer if site.allows(typed) else None
+        is_sum = isinstance(rule, rules.Sum)
+        return Ruled(_reducer(rule, typed, site), allowed, site.shows(typed), is_sum)
+    has_rules = has_once or any(part.rules for part in everything_in(typed))
     if has_rules and typed.has(rules.Judged):
         raise site.refusal("is Judged, which would ignore the rules inside it. Remove one of them.")
     if has_rules and typed.is_a(Mapping):
@@ -148,13 +164,28 @@ def _merger(typed: Typed, site: _Site, question: Question, writer: Writer) -> Me
         raise site.refusal(f"has no rule and no JSON Schema: {error.message}") from error
 
 
-def _check_free(typed: Typed, site: _Site) -> None:
+def _deferred(typed: Typed, field: FieldInfo, site: _Site, writer: Writer) -> Merger:
+    if holds_citations(typed):
+        raise site.refusal("is Once and Cited, but only an extractor can cite. Remove Once.")
+    if any(part.rules for part in everything_in(typed)):
+        raise site.refusal("has Once and a rule: either the model writes it, or code. Keep one.")
+    if field.is_required():
+        raise site.refusal('is Once, so it needs a default until the finish, as in `= ""`.')
+    _refuse_numbers(typed, site)
+    return Deferred(question_for(field), writer if site.allows(typed) else None)
+
+
+def _refuse_numbers(typed: Typed, site: _Site) -> None:
     for part in everything_in(typed, stop=rules.Judged):
         if exact.is_number(part) or part.is_a(Counter):
             raise site.refusal(
                 f"{'is' if part is typed else 'holds'} a number with no rule, so the model would "
                 "write it. Give it a rule such as Sum or Max, or mark it Judged."
             )
+
+
+def _check_free(typed: Typed, site: _Site) -> None:
+    _refuse_numbers(typed, site)
     if site.masked:
         raise site.refusal(
             f"has no rule, so the model must see it, but {_MASKED}. Give it a rule such as First "
@@ -225,23 +256,27 @@ def _entries(rule: rules.Group | rules.ByKey, typed: Typed, site: _Site, writer:
         raise site.refusal(f"has Group, so the model must see its entries, but {_MASKED}.")
     if site.shown is False:
         raise site.refusal("is Hidden, but the model must see the entries that it groups.")
+    if any(part.has(rules.Once) for part in everything_in(element)):
+        raise site.refusal("has Once inside its entries, which Group words. Remove Once.")
     entry = _record(element.core, replace(inner, shown=None))
+    if isinstance(rule, rules.Categories) and not entry.asks:
+        raise site.refusal("has Categories, so its entries need a field with no rule to name them.")
     if not can_be_grouped(entry):
         raise site.refusal(
             "has entries that hold another Group, or keyed entries with free fields. One request "
             "cannot decide both levels: give the inner fields rules."
         )
-    if MEMBERS in entry.fields:
-        raise site.refusal(f"has entries with a field {MEMBERS}, which Group uses. Rename it.")
     limits = (limit for limit in (rule.max, typed.bound("max_length")) if limit)
-    return Grouped(entry, min(limits, default=None), rule.rest)
+    name = site.path.removesuffix("[...]").rpartition(".")[2]
+    return Grouped(entry, name, replace(rule, max=min(limits, default=None)), site.groups_at_merges)
 
 
 def _rest(typed: Typed, site: _Site) -> Merger:
     _refuse_upper_bound(typed, site)
     if not typed.element().is_model():
         raise site.refusal("takes the entries of a Group, so it must be a list of one model.")
-    return Rest(_record(typed.element().core, _Site(f"{site.path}[...]", site.inside)))
+    entry = _record(typed.element().core, _Site(f"{site.path}[...]", site.inside))
+    return Rest(entry, is_hidden=site.masked or site.shown is False)
 
 
 def _refuse_misplaced(typed: Typed, default: Any, site: _Site) -> None:

@@ -17,32 +17,21 @@ class Split(NamedTuple):
     """Gives the merged value, or a draft of what is left to ask."""
 
 
-class Claim(NamedTuple):
-    """Grounded texts from an answer."""
-
-    texts: Sequence[str]
-    merged: Any = ABSENT
-    """What code merged for their group. It may be quoted, though the request could not show it."""
-
-
 @dataclass(frozen=True)
 class Draft:
     finish: Callable[[Any], Any]
-    """From the model's answer to the merged value, or to a draft of what is left to ask.
-
-    Given ABSENT for an answer, it always gives a value, in which free fields are the first part's.
-    """
+    """From the model's answer to the merged value. For ABSENT, free fields are the first part's."""
     views: Sequence[Any]
     """What the model sees of each value, or ABSENT."""
     merged: Any = ABSENT
     """What the model sees of the result that code has already merged."""
     question: Question | None = None
-    groups: Any = ABSENT
-    """In a follow-up, what the model sees of the groups whose free fields it has yet to write."""
     split: Callable[[], Split | None] = lambda: None
     """Another way to the value, for when this draft is too large for one request."""
-    claims: Callable[[Any], Iterable[Claim]] = lambda _: ()
-    """The Grounded texts that `finish` would take from an answer."""
+    claims: Callable[[Any], Iterable[str]] = lambda _: ()
+    """The Grounded texts in the free fields that `finish` would take from an answer."""
+    guides: Sequence[str] = ()
+    """What the model is told of the Groups that it is asked about."""
 
 
 Members = Mapping[Any, Draft]
@@ -59,7 +48,7 @@ class Layout(NamedTuple):
 
 @dataclass(frozen=True)
 class Whole:
-    """A value made of members that merge each on their own: fields, keys or groups."""
+    """A value made of members that merge each on their own: fields or keys."""
 
     name: str
     lay_out: Callable[[Members], Layout]
@@ -71,27 +60,20 @@ class Whole:
         labels, views, merged = self.lay_out(members)
 
         def finish(answer: Any) -> Any:
-            written = {} if answer is ABSENT else dict(answer)
+            written = {} if answer is ABSENT or answer is None else dict(answer)
             answers = {key: written.get(label, ABSENT) for key, label in labels.items()}
-            results = {key: d.finish(answers.get(key, ABSENT)) for key, d in members.items()}
-            return self._go_on(members, results)
+            return self.build(
+                {key: d.finish(answers.get(key, ABSENT)) for key, d in members.items()}
+            )
 
-        def claims(answer: Any) -> Iterable[Claim]:
+        def claims(answer: Any) -> Iterable[str]:
             written = dict(answer)
             return [claim for label, d in asked.items() for claim in d.claims(written[label])]
 
         asked = {label: members[key] for key, label in labels.items()}
         question = form(self.name, tuple((label, d.question) for label, d in asked.items()))
-        groups = {label: d.groups for label, d in asked.items() if d.groups is not ABSENT}
-        return Draft(
-            finish, views, merged, question, groups or ABSENT, lambda: self._split(members), claims
-        )
-
-    def _go_on(self, members: Members, results: dict[Any, Any]) -> Any:
-        """The value, or a draft if any member's result is still a draft."""
-        if not any(isinstance(result, Draft) for result in results.values()):
-            return self.build(results)
-        return self.draft({key: _after(draft, results[key]) for key, draft in members.items()})
+        guides = [guide for draft in asked.values() for guide in draft.guides]
+        return Draft(finish, views, merged, question, lambda: self._split(members), claims, guides)
 
     def _split(self, members: Members) -> Split | None:
         asked = [key for key, draft in members.items() if draft.question]
@@ -116,8 +98,9 @@ class Whole:
         return Split(drafts, lambda found: self._resume(members, {key: inner.join(found)}))
 
     def _resume(self, members: Members, found: dict[Any, Any]) -> Any:
-        rest = {key: d if d.question else d.finish(ABSENT) for key, d in members.items()}
-        return self._go_on(members, rest | found)
+        """The value, or a draft of the members that are still to be asked about."""
+        draft = self.draft({key: _after(d, found.get(key, d)) for key, d in members.items()})
+        return draft if draft.question else draft.finish(ABSENT)
 
 
 def numbered(prefix: str, members: Members) -> dict[Any, str]:
@@ -127,7 +110,7 @@ def numbered(prefix: str, members: Members) -> dict[Any, str]:
 
 
 def _after(draft: Draft, result: Any) -> Draft:
-    """A member's draft for the follow-up request. One that has its value asks nothing more."""
+    """A member's draft once its split requests are done. One that has its value asks no more."""
     if isinstance(result, Draft):
         return result
-    return Draft(lambda _: result, [ABSENT] * len(draft.views)) if draft.question else draft
+    return Draft(lambda _: result, [ABSENT] * len(draft.views))

@@ -236,6 +236,8 @@ def _blank(
             raise UsageError(f"given names {path!r}, which {clash}. Leave it out.")
         if path in paths:
             blanks[name] = _Blank(None, lambda _, known, path=path: known.given[path])
+        elif typed.has(rules.Once) and not below and not field.is_required():
+            continue
         elif name in rests_of(cls).values() and not below:
             blanks[name] = _Blank(
                 None, lambda _, known, typed=typed: () if typed.is_a(tuple) else []
@@ -251,7 +253,7 @@ def _blank(
         ):
             blanks[name] = _nested(typed, below, sentences, path, (*inside, cls), field.description)
         elif name not in counts:
-            question = question_for(field, *_at_most(typed))
+            question = question_for(field)
             blanks[name] = _Blank(question, lambda answer, known: answer)
     asked = {name: blank.question for name, blank in blanks.items() if blank.question}
 
@@ -319,22 +321,20 @@ def _nested(
         keys = typed.args[:1] if typed.is_a(Mapping) else ()
         asked = GenericAlias(dict if keys else list, (*keys, asked))
     least = typed.bound("min_length") if cites else None
-    asked = Annotated[asked, Field(description=about, min_length=least), *_at_most(typed)]
+    bounds = Field(description=about, min_length=least, max_length=typed.bound("max_length"))
+    asked = Annotated[asked, bounds]
     return _Blank(Question(asked | None if typed.optional else asked), fill)
 
 
 def _computed_inside(typed: Typed) -> bool:
-    """Whether code fills a field within it: a Count, or the list that a Group sets aside into."""
+    """Whether it holds a field that no leaf writes: a Count, a Once, or a Group's second list."""
     reachable = typed.is_model() or typed.element().is_model()
     return reachable and any(
-        part.has(rules.Count) or any(group.rest for group in part.marked(rules.Group))
+        part.has(rules.Count)
+        or part.has(rules.Once)
+        or any(group.rest for group in part.marked(rules.Group))
         for part in everything_in(typed)
     )
-
-
-def _at_most(typed: Typed) -> list[Any]:
-    limits = [group.max for group in typed.marked(rules.Group)] + [typed.bound("max_length")]
-    return [Field(max_length=min(filter(None, limits)))] if any(limits) else []
 
 
 def _length(value: Any) -> int:

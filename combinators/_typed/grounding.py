@@ -153,7 +153,7 @@ def refuse_figures(figures: Iterable[str]) -> None:
 
 def grounded(ask: Ask[T], cls: type[BaseModel]) -> Ask[T]:
     """An extractor's request, which now takes only its item's figures for the Grounded texts."""
-    if not (told := guide(cls)) or not ask.question:
+    if not ask.question or not (told := guide(ask.question.annotation)):
         return ask
     if any(attachments(ask.data)):
         raise InputError(

@@ -1,102 +1,131 @@
-"""Group: the model says which entries belong together, and code merges each group."""
+"""A `Group` field: a merge gathers its entries, and code builds an entry from each final group."""
 
-import functools
-import itertools
-from collections.abc import Iterator, Sequence, Set
-from dataclasses import dataclass
-from operator import itemgetter
-from typing import Annotated, Any, Literal
-
-from pydantic import Field
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import accumulate, chain, pairwise, starmap
+from typing import Any
 
 from combinators._engine.steps import ABSENT
-from combinators._typed.drafts import Claim, Draft, Layout, Split, Whole, numbered
-from combinators._typed.mergers import Free, Merger, SetAside, ruled_entries
-from combinators._typed.partition import Entries
+from combinators._fields import rules
+from combinators._fields.annotations import fields_of, has_validators, peel
+from combinators._fields.views import written
+from combinators._typed import grounding
+from combinators._typed.drafts import Draft, Split
+from combinators._typed.grouping import (
+    MOST_CHARACTERS,
+    Grouper,
+    Pile,
+    Room,
+    Sorting,
+    Task,
+    in_order,
+    label,
+    united,
+)
+from combinators._typed.mergers import (
+    Detail,
+    Free,
+    Merger,
+    SetAside,
+    Ungrouped,
+    rest_of,
+    ruled_entries,
+)
 from combinators._typed.questions import Question, form
 from combinators._typed.record import Record
-
-MEMBERS = "entry_numbers"
-"""In an answer, a group lists its entries and then words them. A small model that gives each entry
-a group number instead goes by position, or puts them all in one."""
-
-_GROUPS = "The groups. Each lists its entries by number, such as 3 for e3, and no entry is in two."
-_WORDING = (
-    " Word each group as one entry, which stands for them all and is about as short as one of them."
-)
-_TRIAGE = "For each entry, whether to keep it, or to set it aside because it is only trivia."
-_CHOICE = Question(Literal["keep", "set aside"])
-"""A choice of its own, in words: given a group number for it, a small model loses what matters."""
+from combinators._typed.rounds import Brief, Rounds, computed
 
 
 @dataclass(frozen=True, eq=False)
 class Grouped:
-    """Every answer within the schema puts each entry in exactly one group, or sets it aside.
-
-    An entry loses its own wording only to one that the model wrote for exactly its group. The
-    groups that still need one are the draft that `finish` returns.
-    """
-
     entry: Record
-    most: int | None
-    rest: str | None
-    asks = True
+    name: str
+    rule: rules.Group
+    """Its `max` takes in the list's max_length."""
+    asks: bool
+    """Whether each merge groups, because the class has a free field outside its entries."""
+    finishes = True
+
+    @cached_property
+    def task(self) -> Task:
+        return Task(self.name, self.rule, _wording(self.entry))
+
+    @property
+    def may_sort_early(self) -> bool:
+        """Only themes take less memory than their entries, and only they can be sorted again."""
+        return self.task.wants_themes and not isinstance(self.rule, rules.Categories)
 
     def draft(self, values: Sequence[Any]) -> Draft:
-        entries = list(itertools.chain(*values))
-        labels = map(_label, itertools.count())
-        views = [{next(labels): self._view(entry) for entry in value} for value in values]
-
-        def read(answer: Any) -> tuple[list[tuple[list[Any], Any]], list[Any]]:
-            """Each group with its wording, if it has one, and the entries that are set aside."""
-            triage = dict(answer.triage) if self.rest else {}
-            listed = [frozenset(n - 1 for n in getattr(one, MEMBERS)) for one in answer.groups]
-            aside = {n for n in range(len(entries)) if triage.get(_label(n)) == "set aside"}
-            aside = aside.difference(*listed)
-            shown = [view for part in views for view in part.values()]
-            kept = Entries({n: view for n, view in enumerate(shown) if n not in aside})
-            wordings = {
-                members: wording
-                for members, wording in _wordings(listed, answer.groups).items()
-                if not kept.is_of_others(wording.model_dump(mode="json"), members)
-            }
-            groups = [
-                ([entries[n] for n in group], wordings.get(frozenset(group)))
-                for group in kept.partition(listed, self.most)
-            ]
-            return groups, [entries[n] for n in sorted(aside)]
-
-        def claims(answer: Any) -> Iterator[Claim]:
-            for group, wording in read(answer)[0]:
-                if wording is not None and len(group) > 1:
-                    draft = self.entry.draft(group)
-                    yield from (Claim(texts, draft.merged) for texts, _ in draft.claims(wording))
+        entries, unseen = list(chain(*values)), [ABSENT] * len(values)
+        if not self.asks:
+            gathered = type(values[0])(self._gathered(entries))
+            return Draft(lambda _: gathered, unseen)
+        piles, later = self.piles(entries), Ungrouped(entries)
+        if not Room(MOST_CHARACTERS).holds_all(piles):
+            return Draft(lambda _: later, unseen)
+        most = self.rule.max if self.task.wants_themes else None
+        most = most if most and len(piles) > most else None
+        sorting = Sorting(self.task, piles, partial(self._reword, entries), most)
 
         def finish(answer: Any) -> Any:
-            if answer is ABSENT:
-                return type(values[0])(entries)
-            groups, aside = read(answer)
+            found = piles if answer is ABSENT else united(sorting.joined(answer))
+            kept, minor = self._built(entries, found)
+            is_over = len(kept) > (self.rule.max or len(kept))
+            kept = Ungrouped(kept) if is_over else type(values[0])(kept)
+            return SetAside(kept, minor) if minor else kept
 
-            def build(merged: dict[int, Any]) -> Any:
-                kept = type(values[0])(merged.values())
-                return SetAside(kept, aside) if aside else kept
+        ends = list(accumulate(map(len, values), initial=0))
+        views = [
+            {label(n): pile.shown for n, pile in enumerate(piles) if start <= pile.members[0] < end}
+            for start, end in pairwise(ends)
+        ]
+        if len(piles) < 2:
+            return Draft(finish, views)
+        split = Split([], lambda _: later)
+        return Draft(finish, views, ABSENT, sorting.question, lambda: split, guides=[sorting.guide])
 
-            drafts = {n: self._draft_group(*group) for n, group in enumerate(groups)}
-            follow_up = Whole(
-                "Wordings",
-                lambda members: Layout(numbered("g", members), [ABSENT] * len(values)),
-                build,
-                divisible=True,
-            ).draft(drafts)
-            return follow_up if follow_up.question else follow_up.finish(ABSENT)
+    def finishing(self, entries: Sequence[Any], brief: Brief) -> Rounds[list[tuple[Pile, Any]]]:
+        """Each final group, and the entry that it becomes."""
+        piles = self.piles(entries)
+        is_raw = isinstance(self.rule, rules.Categories)
+        if len(piles) > 1 or (is_raw and piles):
+            room = yield from computed(Room.of, brief)
+            reword, counted = partial(self._reword, entries), partial(self._counted, entries)
+            given = self.rule.given if isinstance(self.rule, rules.Categories) else ()
+            themes = [Pile((), self._look(one), one, 0) for one in given]
+            piles = yield from Grouper(self.task, brief, room, reword, counted).grouped(
+                piles, themes
+            )
+        return [(pile, self._merged(entries, pile)) for pile in in_order(united(piles))]
 
-        def split() -> Split | None:
-            """Ask only which entries belong together. The follow-up can split by groups."""
-            alone = Draft(finish, views, question=_question(self, len(entries), worded=False))
-            return Split([alone], itemgetter(0)) if self.entry.asks else None
+    def piles(self, entries: Sequence[Any]) -> list[Pile]:
+        """One for each set of entries that read alike, counts aside."""
+        piles = []
+        for key, members in self._alike(entries).items():
+            support = self.support([entries[n] for n in members])
+            piles.append(Pile(tuple(members), json.loads(key), entries[members[0]], support))
+        return piles
 
-        question = _question(self, len(entries), worded=True) if len(entries) > 1 else None
-        return Draft(finish, views, question=question, split=split, claims=claims)
+    def key(self, entry: Any) -> str:
+        return json.dumps(self._look(entry))
+
+    def support(self, entries: Sequence[Any]) -> int:
+        """How many items stand behind these entries, as far as code can tell.
+
+        An entry of an earlier result stands for many, which shows in its ids or its sources.
+        """
+        held = chain.from_iterable(getattr(one, self._tally or "", None) or () for one in entries)
+        count = len({_name_of(element) for element in held})
+        return max(count, 1 if self._unites else len(entries))
+
+    def view(self, value: Any, most: int | None, detail: Detail) -> Any:
+        best = value
+        if most and len(value) > most:
+            best = sorted(value, key=lambda entry: -self.support([entry]))[:most]
+        views = [self.entry.view(entry, most, Detail.USUAL) for entry in best]
+        return [*views, *rest_of(value, best).values()]
 
     def tidy(self, value: Any) -> Any:
         return type(value)(map(self.entry.tidy, value))
@@ -105,76 +134,95 @@ class Grouped:
         return ruled_entries(self.entry, value)
 
     def guess(self, items: int) -> int:
-        return min(items, self.most or items) * (self.entry.guess(items) + 30)
+        return min(items, self.rule.max or items) * (self.entry.guess(items) + 30)
 
-    def _draft_group(self, group: Sequence[Any], wording: Any) -> Draft:
-        """The entry that a group merges to. It has a question only if it still needs wording."""
-        if len(group) == 1:
-            return Draft(lambda _: group[0], [])
-        draft = self.entry.draft(group)
-        first, *others = (_free_values(self.entry, entry) for entry in group)
-        if wording is not None or all(other == first for other in others):
-            return Draft(lambda _: draft.finish(ABSENT if wording is None else wording), [])
-        shown: dict[str, Any] = {"parts": [{} if view is ABSENT else view for view in draft.views]}
-        if draft.merged is not ABSENT:
-            shown["merged"] = draft.merged
-        return Draft(draft.finish, [], question=draft.question, groups=shown, claims=draft.claims)
+    @cached_property
+    def _tally(self) -> str | None:
+        """The field that tells an entry's items apart: one that is counted, if there is one."""
+        counted = (count.field for count in self.entry.counts.values())
+        fields = fields_of(self.entry.cls)
+        return next(
+            (name for name in (*counted, *fields) if fields[name].has(rules.Distinct)), None
+        )
 
-    def _view(self, entry: Any) -> Any:
-        (view,) = self.entry.draft([entry]).views
-        return {} if view is ABSENT else view
+    @cached_property
+    def _unites(self) -> bool:
+        """Whether a merge can already unite entries that read alike, with the same final result.
+
+        It cannot if a rule depends on their order among the other entries of their future group,
+        or if they are to be ranked and only their number would show their support.
+        """
+        is_ranked = self.rule.max and not self.task.wants_themes
+        return _is_free_of_order(self.entry) and bool(self.entry.counts or not is_ranked)
+
+    def _gathered(self, entries: list[Any]) -> Iterable[Any]:
+        if not self._unites:
+            return entries
+        groups = ([entries[n] for n in members] for members in self._alike(entries).values())
+        return [self.entry.draft(same).finish(ABSENT) if same[1:] else same[0] for same in groups]
+
+    def _alike(self, entries: Sequence[Any]) -> dict[str, list[int]]:
+        alike: dict[str, list[int]] = {}
+        for position, entry in enumerate(entries):
+            alike.setdefault(self.key(entry), []).append(position)
+        return alike
+
+    def _look(self, entry: Any) -> Any:
+        return self.entry.view(entry, None, Detail.WITHOUT_COUNTS)
+
+    def _built(self, entries: Sequence[Any], piles: list[Pile]) -> tuple[Any, list[Any]]:
+        kept, minor = ([p for p in piles if p.is_minor is flag] for flag in (False, True))
+        return [self._merged(entries, p) for p in kept], [self._merged(entries, p) for p in minor]
+
+    def _merged(self, entries: Sequence[Any], pile: Pile) -> Any:
+        members = [entries[n] for n in pile.members]
+        if len(members) == 1 and pile.wording is members[0]:
+            return members[0]
+        built = self.entry.draft(members).finish(pile.wording)
+        is_entry = isinstance(pile.wording, self.entry.cls)
+        return self.entry.with_words_of(pile.wording, built) if is_entry else built
+
+    def _reword(self, entries: Sequence[Any], piles: Sequence[Pile], wording: Any) -> Pile:
+        pile = replace(piles[0], wording=wording).taking(piles)
+        entry = self._merged(entries, pile)
+        assert self.task.wording
+        merged = written(self.entry.draft([entries[n] for n in pile.members]).merged)
+        shown = grounding.Sources([one.view for one in piles], None if merged is ABSENT else merged)
+        texts = grounding.grounded_texts(peel(self.task.wording.annotation), wording)
+        grounding.refuse_figures(shown.lacks(texts))
+        return replace(pile, view=self._look(entry))
+
+    def _counted(self, entries: Sequence[Any], pile: Pile) -> Pile:
+        entry = self._merged(entries, pile)
+        return replace(pile, view=self.entry.view(entry, None, Detail.USUAL))
 
 
-def _wordings(listed: Sequence[Set[int]], written: Sequence[Any]) -> dict[Set[int], Any]:
-    """The wording for each set of entries, unless the model gave it two."""
-    pairs = [pair for pair in zip(listed, written, strict=True) if len(dict(pair[1])) > 1]
-    wordings = dict(pairs)
-    disputed = {members for members, one in pairs if one != wordings[members]}
-    return {members: one for members, one in wordings.items() if members not in disputed}
+def _name_of(element: Any) -> Any:
+    """Several citations of one source are one item's."""
+    return element if isinstance(element, int | str) else getattr(element, "source", repr(element))
 
 
-def _free_values(merger: Merger, value: Any) -> Any:
-    if isinstance(merger, Record) and value is not None:
-        asked = ((name, field) for name, field in merger.fields.items() if field.asks)
-        return [_free_values(field, getattr(value, name)) for name, field in asked]
-    return value
+def _is_free_of_order(record: Record) -> bool:
+    def is_free(name: str, merger: Merger) -> bool:
+        if isinstance(merger, Record):
+            return _is_free_of_order(merger)
+        typed = fields_of(record.cls)[name]
+        is_set = typed.has(rules.Distinct) and typed.is_a(set, frozenset)
+        sums = typed.has(rules.Sum) or typed.has(rules.Min) or typed.has(rules.Max)
+        return isinstance(merger, Free) or is_set or (sums and not typed.is_a(dict))
+
+    return not has_validators(record.cls) and all(starmap(is_free, record.fields.items()))
 
 
-def _label(index: int) -> str:
-    """An entry's label. Each request counts from 1, so that an edit elsewhere keeps it cached."""
-    return f"e{index + 1}"
-
-
-@functools.lru_cache(maxsize=1024)
-def _question(grouped: Grouped, entries: int, worded: bool) -> Question | None:
-    most = min(entries, grouped.most or entries)
-    fields = []
-    if grouped.rest:
-        choices: Any = form("Triage", tuple((_label(index), _CHOICE) for index in range(entries)))
-        about = Field(description=_TRIAGE)
-        fields.append(("triage", Question(Annotated[choices.annotation, about])))
-    number = Annotated[int, Field(ge=1, le=entries)]
-    members = Question(Annotated[list[number], Field(min_length=1, max_length=entries)])
-    wording = _free_fields(grouped.entry) if worded else ()
-    group: Any = form(grouped.entry.cls.__name__, ((MEMBERS, members), *wording))
-    about = Field(max_length=most, description=_GROUPS + (_WORDING if wording else ""))
-    fields.append(("groups", Question(Annotated[list[group.annotation], about])))
-    return form("Grouping", tuple(fields))
-
-
-def _free_fields(record: Record) -> tuple[tuple[str, Question], ...]:
-    questions = ((name, _fixed_question(field)) for name, field in record.fields.items())
-    return tuple((name, question) for name, question in questions if question)
-
-
-def _fixed_question(merger: Merger) -> Question | None:
-    if isinstance(merger, Record):
-        return form(merger.cls.__name__, _free_fields(merger))
-    return merger.question if isinstance(merger, Free) else None
+def _wording(merger: Merger) -> Question | None:
+    if not isinstance(merger, Record):
+        return merger.question if isinstance(merger, Free) else None
+    fields = ((name, _wording(field)) for name, field in merger.fields.items())
+    return form(merger.cls.__name__, tuple(field for field in fields if field[1]))
 
 
 def can_be_grouped(merger: Merger) -> bool:
     """Whether the model can word an entry before code knows which entries it merges."""
     if isinstance(merger, Record):
         return all(map(can_be_grouped, merger.fields.values()))
-    return isinstance(merger, Free) or not merger.asks
+    return isinstance(merger, Free) or not (merger.asks or merger.finishes)

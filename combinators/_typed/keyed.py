@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -10,7 +11,14 @@ from combinators._engine.steps import ABSENT
 from combinators._fields.views import Writer
 from combinators._typed.drafts import Draft, Layout, Members, Whole, numbered
 from combinators._typed.exact import identity
-from combinators._typed.mergers import Merger, draft_present, ruled_entries, unless_none
+from combinators._typed.mergers import (
+    Detail,
+    Merger,
+    draft_present,
+    rest_of,
+    ruled_entries,
+    unless_none,
+)
 
 
 class _Found(NamedTuple):
@@ -34,15 +42,39 @@ class Keyed:
     def asks(self) -> bool:
         return self.entry.asks
 
+    @property
+    def finishes(self) -> bool:
+        return self.entry.finishes
+
+    def view(self, value: Any, most: int | None, detail: Detail) -> Any:
+        if detail is not Detail.WHOLE:
+            return self.writer(value) if self.writer else ABSENT
+        pairs = [(key, entry) for key, entry in self.entries(value) if entry is not None]
+        best = pairs
+        if most and len(pairs) > most:
+            best = sorted(pairs, key=lambda pair: -self._support(pair[1]))[:most]
+        views = [(key, self.entry.view(entry, most, detail)) for key, entry in best]
+        if any(view is ABSENT for _, view in views):
+            return ABSENT
+        if self.key or not self.key_writer:
+            return [*(view for _, view in views), *rest_of(pairs, best).values()]
+        return {str(self.key_writer(key)): view for key, view in views} | rest_of(pairs, best)
+
+    def _support(self, entry: Any) -> Any:
+        """A number is its own measure, and a model's is its first Count."""
+        counts = getattr(self.entry, "counts", ())
+        measure = next((getattr(entry, name) for name in counts), entry)
+        return measure if isinstance(measure, int | float | Decimal) else 0
+
     def draft(self, values: Sequence[Any]) -> Draft:
         found: dict[Hashable, list[_Found]] = {}
         for part, value in enumerate(values):
-            for key, entry in self._entries(value):
+            for key, entry in self.entries(value):
                 found.setdefault(identity(key), []).append(_Found(part, key, entry))
 
         def build(merged: dict[Hashable, Any]) -> Any:
             pairs = [(one.key, merged.get(key, one.entry)) for key, (one, *_) in found.items()]
-            return self._like(values[0], pairs)
+            return self.like(values[0], pairs)
 
         drafts = {
             key: draft_present(self.entry, [one.entry for one in entries])
@@ -51,7 +83,7 @@ class Keyed:
         }
         lay_out = partial(self._lay_out, found, len(values))
         draft = Whole("ByLabel", lay_out, build, divisible=True).draft(drafts)
-        if self.asks or not self.writer:
+        if self.asks or self.finishes or not self.writer:
             return draft
         views = list(map(self.writer.view, values))
         return Draft(draft.finish, views, self.writer.view(draft.finish(ABSENT)))
@@ -72,8 +104,8 @@ class Keyed:
         return Layout(labels, [view or ABSENT for view in views], merged or ABSENT)
 
     def tidy(self, value: Any) -> Any:
-        pairs = [(key, unless_none(self.entry.tidy, entry)) for key, entry in self._entries(value)]
-        tidied = self._like(value, pairs)
+        pairs = [(key, unless_none(self.entry.tidy, entry)) for key, entry in self.entries(value)]
+        tidied = self.like(value, pairs)
         return self.draft([tidied]).finish(ABSENT) if self.key and not self.asks else tidied
 
     def ruled(self, value: Any) -> object:
@@ -84,10 +116,10 @@ class Keyed:
     def guess(self, items: int) -> int:
         return min(items, 4) * self.entry.guess(items)
 
-    def _like(self, model: Any, pairs: list[tuple[Any, Any]]) -> Any:
+    def like(self, model: Any, pairs: list[tuple[Any, Any]]) -> Any:
         if self.key:
             return type(model)(entry for _, entry in pairs)
         return Counter(dict(pairs)) if isinstance(model, Counter) else dict(pairs)
 
-    def _entries(self, value: Any) -> Iterable[tuple[Any, Any]]:
+    def entries(self, value: Any) -> Iterable[tuple[Any, Any]]:
         return [(getattr(e, self.key), e) for e in value] if self.key else value.items()

@@ -12,7 +12,7 @@ from combinators._engine.steps import ABSENT
 from combinators._fields.dumps import own_dump, still_says, words
 from combinators._fields.views import LEFT_OUT, View, Writer, written
 from combinators._typed.drafts import Draft
-from combinators._typed.mergers import Free, Merger, Ruled
+from combinators._typed.mergers import Deferred, Free, Merger, Ruled, shortened
 
 
 @dataclass(frozen=True)
@@ -25,8 +25,22 @@ class Serialized:
     bare: Writer
     """Writes the field without the serializers that stand on it."""
 
+    @property
+    def _is_needed(self) -> bool:
+        """Whether the model must see the field, to merge it or to group what it holds."""
+        merger = self.merger
+        return bool(
+            merger and not isinstance(merger, Deferred) and (merger.asks or merger.finishes)
+        )
+
+    def view(self, view: Any, value: BaseModel, dump: Mapping[str, Any], most: int | None) -> Any:
+        """`view` of this field, with no more in it than the value's dump shows."""
+        if not isinstance(self.merger, Free | Ruled | None):
+            return view if self.is_whole(value, dump) else ABSENT
+        return ABSENT if dump[self.name] is LEFT_OUT else shortened(dump[self.name], most)
+
     def require_visible(self, part: BaseModel, dump: Mapping[str, Any]) -> None:
-        if self.merger and self.merger.asks and not self.is_whole(part, dump):
+        if self._is_needed and not self.is_whole(part, dump):
             raise UsageError(
                 f"The model must see {type(part).__name__}.{self.name} to merge it, but a part's "
                 "dump leaves some of it out. Give it a rule such as First or Distinct, or remove "

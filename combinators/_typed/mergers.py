@@ -4,8 +4,9 @@ A merge has two steps. `draft` does what code can, and says what the model shoul
 The draft's `finish` then takes the model's answer.
 """
 
+import enum
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence, Sized
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any, NamedTuple, Protocol
@@ -15,11 +16,26 @@ from agent_turn._run.plan import guess_characters
 from combinators._engine.steps import ABSENT
 from combinators._fields.annotations import peel
 from combinators._fields.views import Writer
-from combinators._typed.drafts import Claim, Draft, Split
+from combinators._typed.drafts import Draft, Split
 from combinators._typed.exact import Reducer, identity
 from combinators._typed.grounding import grounded_texts
 from combinators._typed.losses import refuse_private_within
 from combinators._typed.questions import Question
+from combinators.documents import Citation
+
+_LONGEST_CUT = 200
+_MOST_FIELDS = 32
+"""A dict with more keys than this is taken for a collection."""
+
+
+class Detail(enum.Enum):
+    """How much the model sees of the fields that code merges."""
+
+    WITHOUT_COUNTS = enum.auto()
+    USUAL = enum.auto()
+    """Single values, and what is Shown."""
+    WHOLE = enum.auto()
+    """All that is not hidden."""
 
 
 class Merger(Protocol):
@@ -27,7 +43,14 @@ class Merger(Protocol):
     def asks(self) -> bool:
         """Whether a merge can need the model."""
 
+    @property
+    def finishes(self) -> bool:
+        """Whether it is or holds a Group or a Once."""
+
     def draft(self, values: Sequence[Any]) -> Draft: ...
+
+    def view(self, value: Any, most: int | None, detail: Detail) -> Any:
+        """What the model sees of one value, or ABSENT. Each collection is cut to `most`."""
 
     def tidy(self, value: Any) -> Any:
         """Apply the rules to a single value, as a merge would: `Top` cuts its list, for one."""
@@ -41,6 +64,26 @@ class Merger(Protocol):
 
 def unless_none(function: Callable[[Any], Any], value: Any) -> Any:
     return None if value is None else function(value)
+
+
+def shortened(data: Any, most: int | None) -> Any:
+    """JSON data with each citation as its quote, and with at most `most` of each collection."""
+    if isinstance(data, dict) and data.keys() == Citation.model_fields.keys():
+        return data["quote"]
+    if isinstance(data, dict):
+        kept = list(data.items())[: most and max(most, _MOST_FIELDS)]
+        return {key: shortened(member, most) for key, member in kept} | rest_of(data, kept)
+    if isinstance(data, list):
+        first = [shortened(member, most) for member in data[:most]]
+        return [*first, *rest_of(data, first).values()]
+    if most and isinstance(data, str) and len(data) > most * _LONGEST_CUT:
+        return data[: most * _LONGEST_CUT].rpartition(" ")[0] + " (cut short)"
+    return data
+
+
+def rest_of(whole: Sized, shown: Sized) -> dict[str, str]:
+    """What stands for the elements that a view leaves out."""
+    return {"...": f"and {len(whole) - len(shown)} more"} if len(shown) < len(whole) else {}
 
 
 def ruled_entries(entry: Merger, entries: Iterable[Any]) -> object:
@@ -59,7 +102,7 @@ def draft_present(merger: Merger, values: Sequence[Any]) -> Draft:
 
 
 def spread(draft: Draft, present: Sequence[bool]) -> Draft:
-    """Give a draft, and its follow-ups, an ABSENT view for each value that it left out."""
+    """Give a draft, and those that it splits into, an ABSENT view for each value left out."""
 
     def widen(result: Any) -> Any:
         return spread(result, present) if isinstance(result, Draft) else result
@@ -70,7 +113,7 @@ def spread(draft: Draft, present: Sequence[bool]) -> Draft:
 
     given = iter(draft.views)
     views = [next(given) if is_present else ABSENT for is_present in present]
-    return replace(draft, finish=lambda a: widen(draft.finish(a)), views=views, split=split)
+    return replace(draft, views=views, split=split)
 
 
 @dataclass(frozen=True)
@@ -79,14 +122,22 @@ class Ruled:
 
     reduce: Reducer
     writer: Writer | None
-    """None if the model does not see it."""
-    asks = False
+    """None if no prompt may hold it."""
+    is_shown: bool
+    """Whether a merge shows it."""
+    is_sum: bool
+    asks = finishes = False
 
     def draft(self, values: Sequence[Any]) -> Draft:
         merged = self.reduce(values)
-        if writer := self.writer:
+        if self.is_shown and (writer := self.writer):
             return Draft(lambda _: merged, list(map(writer.view, values)), writer.view(merged))
         return Draft(lambda _: merged, [ABSENT] * len(values))
+
+    def view(self, value: Any, most: int | None, detail: Detail) -> Any:
+        is_aside = self.is_sum and detail is Detail.WITHOUT_COUNTS
+        is_shown = detail is Detail.WHOLE or (self.is_shown and not is_aside)
+        return shortened(self.writer(value), most) if self.writer and is_shown else ABSENT
 
     def tidy(self, value: Any) -> Any:
         return self.reduce([value])
@@ -100,6 +151,10 @@ class Ruled:
         return 0
 
 
+class Ungrouped(list[Any]):
+    """Entries that a merge should have grouped, and could not in its one request."""
+
+
 class SetAside(NamedTuple):
     """What a Group merges to if the model set entries aside. Its Record puts them in their list."""
 
@@ -109,10 +164,14 @@ class SetAside(NamedTuple):
 
 @dataclass(frozen=True)
 class Rest:
-    """The list into which a Group sets entries aside. The model never sees it."""
+    """The list into which a Group sets entries aside. No merge shows it."""
 
     entry: Merger
-    asks = False
+    is_hidden: bool
+    asks = finishes = False
+
+    def view(self, value: Any, most: int | None, detail: Detail) -> Any:
+        return ABSENT  # Its Record shows it, as the Group would.
 
     def draft(self, values: Sequence[Any]) -> Draft:
         return Draft(lambda _: type(values[0])(chain(*values)), [ABSENT] * len(values))
@@ -131,14 +190,16 @@ class Free:
     """A field with no rule, which the model writes."""
 
     asks = True
+    finishes = False
 
-    def __init__(self, question: Question, writer: Writer) -> None:
+    def __init__(self, question: Question, writer: Writer | None) -> None:
         self.question = question
         self._writer = writer
         self._characters = guess_characters(adapter(question.annotation).json_schema())
 
     def draft(self, values: Sequence[Any]) -> Draft:
         first = next((value for value in values if value is not None), None)
+        assert self._writer
         views = list(map(self._writer.view, values))
         return Draft(
             lambda a: first if a is ABSENT else a,
@@ -147,8 +208,11 @@ class Free:
             claims=self._claims,
         )
 
-    def _claims(self, answer: Any) -> list[Claim]:
-        return [Claim(list(grounded_texts(peel(self.question.annotation), answer)))]
+    def _claims(self, answer: Any) -> Iterable[str]:
+        return grounded_texts(peel(self.question.annotation), answer)
+
+    def view(self, value: Any, most: int | None, detail: Detail) -> Any:
+        return shortened(self._writer(value), most) if self._writer else ABSENT
 
     def tidy(self, value: Any) -> Any:
         if type(value) is not str:
@@ -160,3 +224,13 @@ class Free:
 
     def guess(self, items: int) -> int:
         return self._characters
+
+
+class Deferred(Free):
+    """A Once field. A merge leaves it at its default."""
+
+    asks = False
+    finishes = True
+
+    def draft(self, values: Sequence[Any]) -> Draft:
+        return Draft(lambda _: ABSENT, [ABSENT] * len(values))

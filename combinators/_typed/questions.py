@@ -29,10 +29,10 @@ class Question:
     """Any type that a turn can have as its output."""
 
 
-def question_for(field: FieldInfo, *more: Any) -> Question:
+def question_for(field: FieldInfo) -> Question:
     """A field with its constraints but no default. Its validators run later, in its own class."""
     about = Field(description=field.description, discriminator=field.discriminator)
-    return Question(without_validators(Annotated[field.annotation, *field.metadata, *more, about]))
+    return Question(without_validators(Annotated[field.annotation, *field.metadata, about]))
 
 
 def _drop_titles(schema: dict[str, Any]) -> None:

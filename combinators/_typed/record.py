@@ -3,6 +3,7 @@
 import copy
 import inspect
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -17,7 +18,27 @@ from combinators._fields.dumps import own_dump, redacted
 from combinators._typed.drafts import Draft, Layout, Members, Whole
 from combinators._typed.losses import refuse_losses
 from combinators._typed.masks import Serialized, as_dumped
-from combinators._typed.mergers import Merger, Ruled, SetAside, draft_present, unless_none
+from combinators._typed.mergers import (
+    Deferred,
+    Detail,
+    Free,
+    Merger,
+    Rest,
+    Ruled,
+    SetAside,
+    Ungrouped,
+    draft_present,
+    unless_none,
+)
+from combinators._typed.questions import Question
+
+
+class Mendable(ValueError):
+    """A class refuses a value, for a reason that may lie in `fields`, which the model wrote."""
+
+    def __init__(self, problem: str, fields: set[str]) -> None:
+        super().__init__(problem)
+        self.fields = fields
 
 
 @dataclass(frozen=True)
@@ -43,7 +64,17 @@ class Record:
     def asks(self) -> bool:
         return any(field.asks for field in self.fields.values())
 
+    @cached_property
+    def finishes(self) -> bool:
+        return any(field.finishes for field in self.fields.values())
+
+    @cached_property
+    def once(self) -> dict[str, Question]:
+        return {name: f.question for name, f in self.fields.items() if isinstance(f, Deferred)}
+
     def draft(self, values: Sequence[BaseModel]) -> Draft:
+        if self.rests and not self.asks:
+            values = list(map(self._pooled, values))
         drafts = {
             name: draft_present(field, [getattr(value, name) for value in values])
             for name, field in self.fields.items()
@@ -53,9 +84,44 @@ class Record:
         lay_out = partial(self._lay_out, values)
         return Whole(self.cls.__name__, lay_out, self._build, divisible=False).draft(drafts)
 
+    def _pooled(self, value: BaseModel) -> BaseModel:
+        """What an earlier finish set aside is gathered with the rest, to be weighed again."""
+        for name, rest in self.rests.items():
+            if aside := getattr(value, rest):
+                both = [*(getattr(value, name) or ()), *aside]
+                value = value.model_copy(update={name: type(aside)(both), rest: type(aside)()})
+        return value
+
+    def view(self, value: BaseModel, most: int | None, detail: Detail) -> Any:
+        mergers = dict(self.fields)
+        for name, rest in self.rests.items():
+            if isinstance(aside := mergers[rest], Rest) and not aside.is_hidden:
+                mergers[rest] = mergers[name]
+        views = {
+            name: merger.view(member, most, detail)
+            for name, merger in mergers.items()
+            if (member := getattr(value, name)) is not None
+        }
+        if detail is not Detail.WITHOUT_COUNTS:
+            views |= {name: getattr(value, name) for name, c in self.counts.items() if c.shown}
+        dump = own_dump(value) if self.serialized else {}
+        for one in self.serialized:
+            if views.get(one.name, ABSENT) is not ABSENT:
+                views[one.name] = one.view(views[one.name], value, dump, most)
+        unwritten = (name for name in self.once if name not in value.model_fields_set)
+        views |= dict.fromkeys(unwritten, ABSENT)
+        return {name: view for name, view in views.items() if view is not ABSENT}
+
+    def with_words_of(self, source: BaseModel, built: BaseModel) -> BaseModel:
+        """`built` with the free fields of `source`, which a validator must not change twice."""
+        if not has_validators(self.cls):
+            return built
+        free = (name for name, field in self.fields.items() if type(field) is Free)
+        return built.model_copy(update={name: getattr(source, name) for name in free})
+
     def tidy(self, value: BaseModel) -> BaseModel:
         refuse_losses(self.cls, value)
-        if self.serialized and self.asks:
+        if self.serialized and (self.asks or self.finishes):
             dump = own_dump(value)
             for field in self.serialized:
                 field.require_visible(value, dump)
@@ -67,7 +133,8 @@ class Record:
         return [self._ruled(name, getattr(value, name)) for name in (*self.fields, *self.counts)]
 
     def guess(self, items: int) -> int:
-        return sum(len(name) + f.guess(items) for name, f in self.fields.items() if f.asks)
+        written = ((name, f) for name, f in self.fields.items() if f.asks or f.finishes)
+        return sum(len(name) + f.guess(items) for name, f in written if name not in self.once)
 
     def view_of_counts(self, value: BaseModel) -> Any:
         """What a later prompt would show of the Counts in `value` and in its nested models."""
@@ -126,8 +193,26 @@ class Record:
         return value if name in self.counts else unless_none(self.fields[name].ruled, value)
 
     def _build(self, values: dict[str, Any]) -> BaseModel:
-        values = self._counted(self._set_aside(values))
-        written = [name for name, field in self.fields.items() if field.asks]
+        """What a merge only gathers is not validated: the finish does that."""
+        values = {n: value for n, value in self._set_aside(values).items() if value is not ABSENT}
+        if self.finishes and not self.asks:
+            return self.unchecked(values)
+        if ungrouped := [name for name, value in values.items() if isinstance(value, Ungrouped)]:
+            with suppress(UsageError):  # The list may be too long. A fault of the model's is not.
+                self.checked(values, besides=ungrouped)
+            return self.unchecked(values)
+        return self.checked(values)
+
+    def unchecked(self, values: dict[str, Any]) -> BaseModel:
+        return self.cls.model_construct(**self._counted(values))
+
+    def checked(
+        self, values: dict[str, Any], once: Collection[str] = (), besides: Collection[str] = ()
+    ) -> BaseModel:
+        """The value, validated. Of its Once fields, the model writes only those in `once`."""
+        values = self._counted(values)
+        decided = (name for name, field in self.fields.items() if field.asks or field.finishes)
+        written = {*decided, *self.rests.values()}.difference(self.once, besides).union(once)
         built = assemble(self.cls, values, written, UsageError)
         for name, merged in values.items():
             if getattr(built, name) != merged and not self._is_conserved(name, values, built):
@@ -155,7 +240,7 @@ def assemble(
     written: Collection[str],
     code_error: type[AgentTurnError],
 ) -> BaseModel:
-    """Validate with the user's class. Raises ValueError only if the model can mend the fault."""
+    """Validate with the user's class. Raises Mendable only if the model can mend the fault."""
     # Validators get a copy, so that a change in place can be detected and cannot alter the parts.
     data = copy.deepcopy(values) if has_validators(cls) else values
     rooted = issubclass(cls, RootModel)
@@ -169,29 +254,28 @@ def assemble(
     except ValidationError as error:
         blamed = {problem["loc"][0] for problem in error.errors() if problem["loc"] and not rooted}
         problem = redacted(explain(error), cls, values)
-        culprit = None if blamed else _refusing_code(cls, values, written)
-        if written and blamed <= set(written) and not culprit:
-            raise ValueError(problem) from None
-        who = culprit or f"{cls.__name__} refuses what code computed for it"
+        name, read = (None, ()) if blamed else _refusing(cls, values)
+        suspects = set(written).intersection(blamed or read or written)
+        if suspects and blamed <= suspects:
+            raise Mendable(problem, suspects) from None
+        who = f"{cls.__name__} refuses what code computed for it"
+        if read:
+            who = f"{cls.__name__}.{name} refuses {' and '.join(read)}, which code computed"
         raise code_error(f"{who}: {problem}.") from None
 
 
-def _refusing_code(
-    cls: type[BaseModel], values: Mapping[str, Any], written: Collection[str]
-) -> str | None:
-    """Names a model validator that fails without reading any field that the model wrote."""
+def _refusing(cls: type[BaseModel], values: Mapping[str, Any]) -> tuple[str | None, Sequence[str]]:
+    """The first model validator that fails on these values, and the fields that it read."""
     for name, validator in cls.__pydantic_decorators__.model_validators.items():
         watched = _Watched(cls, copy.deepcopy(values))
         info = [None] * (len(inspect.signature(validator.func).parameters) - 1)
         try:
             validator.func(watched, *info)
         except (ValueError, AssertionError):
-            if watched._read and watched._read.keys().isdisjoint(written):
-                fields = " and ".join(watched._read)
-                return f"{cls.__name__}.{name} refuses {fields}, which code computed"
-        except Exception:  # It needs more than the fields, so the model may be at fault.
+            return name, list(watched._read)
+        except Exception:  # It needs more than the fields, so any of them may be at fault.
             continue
-    return None
+    return None, ()
 
 
 class _Watched:

@@ -10,8 +10,8 @@ from combinators.cli._input import InputItem
 from combinators.cli._terminal import note, show, wrap
 from combinators.documents._reading.notes import some
 from combinators.laws import Counts, estimate_counts
-from combinators.recipes import Theme, Themes
-from combinators.recipes._themes.labels import OTHER, Label, stand_ins
+from combinators.recipes import Themes
+from combinators.recipes._themes import OTHER, OTHER_DESCRIPTION
 
 
 class Checked(NamedTuple):
@@ -30,8 +30,8 @@ def checked(
 ) -> Run[Checked]:
     name = resolve_model(model).name
 
-    def estimate(offered: Sequence[Theme | Label], labels: Sequence[str]) -> Run[Counts]:
-        menu = {one.name: one.description for one in offered} | {OTHER.name: OTHER.description}
+    def estimate(offered: dict[str, str], labels: Sequence[str]) -> Run[Counts]:
+        menu = offered | {OTHER: OTHER_DESCRIPTION}
         # The check never sees the theme that an item was given, which would sway it.
         about = f" The themes are about this: {by}" if by else ""
         themes: Any = Literal[*menu]
@@ -44,11 +44,13 @@ def checked(
     async def run() -> Checked:
         found = await finding
         given = {number: theme.name for theme in found.themes for number in theme.ids}
-        counts = await estimate(found.themes, [given[n] for n in range(len(items))])
+        offered = {theme.name: theme.description for theme in found.themes}
+        counts = await estimate(offered, [given[n] for n in range(len(items))])
         return Checked(found, counts, name)
 
     def plan() -> Plan:
-        checks = estimate(stand_ins(min(most, len(items))), [OTHER.name] * len(items))
+        typical = {f"theme number {n}": "x" * 80 for n in range(min(most, len(items)))}
+        checks = estimate(typical, [OTHER] * len(items))
         guessed = Plan(unknown=("The checks are counted as if none were in the cache.",))
         return finding.plan().then(checks.plan() + guessed)
 

@@ -110,7 +110,7 @@ class _RemoteFolding(TreeJob):
 
         self.root[:] = [self.tree]
         root = await coordinate(self.submission, self.root, self.url, self.run_id, self.patience)
-        return self.submission.folding.conclude(self.submission.decoded(root))
+        return self.submission.folding.conclude(self.submission.decoded(root, is_root=True))
 
     def plan(self) -> Plan:
         plan = self.submission.plan()

@@ -9,7 +9,7 @@ import logging
 import time
 import uuid
 from contextlib import closing
-from dataclasses import asdict, fields
+from dataclasses import asdict, fields, replace
 from functools import partial
 from typing import Any
 
@@ -26,7 +26,7 @@ from combinators._engine.steps import ABSENT
 from combinators._engine.tree import Branch, Tree, height, merges, span, subtrees
 from combinators._engine.trial import SAMPLE, doomed, requests_so_far, spread
 from combinators.cluster._admissions import Admissions
-from combinators.cluster._messages import Item, Job, Join, Outcome, Unit, Value, WorkerError
+from combinators.cluster._messages import Finish, Item, Job, Join, Outcome, Unit, Value, WorkerError
 from combinators.cluster._stored import StoredRun
 from combinators.cluster._submission import Submission
 from combinators.cluster._units import Piece
@@ -57,7 +57,7 @@ async def coordinate(
                 job = submission.job(stored.id, row.attempt, limits)
                 admissions = Admissions(stored, limits.resuming(row.requests, row.spent))
                 coordinator = _Coordinator(stored, job, submission, admissions, patience)
-                return await coordinator.finish(root)
+                return await coordinator.complete(root)
         finally:
             if run_id is None:
                 await finish_in_thread(stored.purge)
@@ -93,17 +93,17 @@ class _Coordinator(Evaluator):
         """The items whose nodes are known before their pieces go out."""
         self._worker_seen, self._has_warned = time.monotonic(), False
 
-    async def finish(self, root: list[Tree]) -> Node[str]:
+    async def complete(self, root: list[Tree]) -> Node[str]:
         pieces = self._submission.pieces.by_span
         left = (pieces[span(branch)] for branch in merges(root[0]))
-        progress().advance(total=sum(self.calls(piece.steps) for piece in left))
+        progress().advance(total=sum(self.calls(piece.steps) for piece in left) + self.finishes)
         try:
             while not self._has_workers(await finish_in_thread(self._stored.live_workers)):
                 await asyncio.sleep(_POLL_SECONDS)
             has_parts = any(isinstance(subtree, Node) for subtree in subtrees(root[0]))
             if self._submission.begins_with_a_sample and not has_parts:
                 await self._try_a_sample()
-            node = await self.evaluate(root, QUEUED_AT_ONCE)
+            node = await self._finished(await self.evaluate(root, QUEUED_AT_ONCE))
         except BaseException:
             await self._admissions.admit_no_more()
             await finish_in_thread(self._stored.stop)
@@ -112,6 +112,14 @@ class _Coordinator(Evaluator):
             await self._admissions.close()
             await self._roll_up()
         return node
+
+    async def _finished(self, root: Node[str]) -> Node[str]:
+        """A worker does the finish too, since the keys are there."""
+        if not self.finishes or root.is_empty:
+            return root
+        whole = self._submission.pieces.by_span[0, len(root.items)]
+        done = await self._solve(Piece([whole], whole.start, whole.stop), [root], is_finish=True)
+        return replace(done, level=root.level)
 
     async def _try_a_sample(self) -> None:
         """Raise if the leading item fails, and so do others from across the input.
@@ -133,14 +141,18 @@ class _Coordinator(Evaluator):
     ) -> Node[Any]:
         return await self._solve(self._submission.pieces.by_span[span(branch)], inputs)
 
-    async def _solve(self, piece: Piece, inputs: list[Node[str]]) -> Node[str]:
+    async def _solve(
+        self, piece: Piece, inputs: list[Node[str]], is_finish: bool = False
+    ) -> Node[str]:
         job = self._job  # After an edit, units are done again, from the stored replies.
         id = f"{job.run}/{job.attempt}/{job.source[:12]}/{piece.start}-{piece.stop}"
+        unit = self._unit(piece, inputs)
+        if is_finish:
+            id += "/finish"
+            unit.steps.append(Finish(items=piece.stop))
         while True:
             async with self._writing:
-                await finish_in_thread(
-                    self._stored.enqueue, self._jobs.queue, id, self._unit(piece, inputs)
-                )
+                await finish_in_thread(self._stored.enqueue, self._jobs.queue, id, unit)
             outcome = await self._outcome(id, piece)
             if outcome.failure:
                 raise outcome.failure.error()
@@ -158,7 +170,7 @@ class _Coordinator(Evaluator):
         skipped = {index: each.error() for index, each in outcome.missing.items()}
         gaps: Gaps = (*(node.gaps for node in (*inputs, *known) if node), skipped)
         value = ABSENT if outcome.value.data is None else outcome.value.data
-        level = max(height(step) for step in piece.steps if not isinstance(step, Piece))
+        level = max((height(s) for s in piece.steps if not isinstance(s, Piece)), default=0)
         return Node(value, range(piece.start, piece.stop), (), level, outcome.value.depth, gaps)
 
     async def _outcome(self, id: str, piece: Piece) -> Outcome:

@@ -7,7 +7,7 @@ from typing import Any
 
 from agent_turn import InputError, UsageError
 from combinators._crossing.user_code import REFERENCE, load
-from combinators._crossing.values import argument_type, result_type
+from combinators._crossing.values import argument_type, gathered_type, result_type
 from combinators._engine.steps import ABSENT
 from combinators.cluster._messages import Names
 
@@ -49,8 +49,9 @@ class JobsFile:
 
     def types(self, names: Names) -> tuple[Any, Any]:
         """Those under which the items and the merged values cross."""
-        if (value := result_type(self.find(names.combine))) is ABSENT:
+        if (part := result_type(self.find(names.combine))) is ABSENT:
             raise UsageError(f"Annotate what {names.combine} returns, so that it can be sent.")
+        value = gathered_type(part)
         if names.item_type:
             return self.find(names.item_type), value
-        return argument_type(self.find(names.leaf)) if names.leaf else value, value
+        return argument_type(self.find(names.leaf)) if names.leaf else part, value

@@ -66,11 +66,18 @@ class Join(BaseModel):
     level: int
 
 
+class Finish(BaseModel):
+    """Finishes the last value, which covers all the items."""
+
+    kind: Literal["finish"] = "finish"
+    items: int
+
+
 class Unit(BaseModel):
     """A subtree, in postfix order."""
 
     job: Job
-    steps: list[Item | Value | Join]
+    steps: list[Item | Value | Join | Finish]
 
 
 class Failure(BaseModel):

@@ -12,7 +12,7 @@ from agent_turn._run.limits import Limits
 from agent_turn._run.scope import current_scope, scope_choices
 from agent_turn._run.spans import traceparent
 from agent_turn.extend import resolve_embedder, resolve_model
-from combinators._crossing.values import decode, encode, fingerprint
+from combinators._crossing.values import decode, encode, fingerprint, result_type
 from combinators._engine import planner
 from combinators._engine.folding import Folding
 from combinators._engine.node import Node
@@ -131,10 +131,13 @@ class Submission:
         }
         if self.begins_with_a_sample:
             unit_of[self.lead] = None
-        return planner.plan(self.folding.evaluator(), self.folding.tree, unit_of.get)
+        merges = planner.plan(self.folding.evaluator(), self.folding.tree, unit_of.get)
+        return self.folding.merge.with_finish(merges, len(self.items), {})
 
-    def decoded(self, node: Node[str]) -> Node[Any]:
+    def decoded(self, node: Node[str], is_root: bool = False) -> Node[Any]:
         """The coordinator keeps each value as the JSON that a worker sent."""
         if node.is_empty:
             return node
-        return replace(node, value=decode(node.value, self._value_type, "A subtree's value"))
+        merge = self.folding.merge
+        schema = result_type(merge) if is_root and merge.finishes else self._value_type
+        return replace(node, value=decode(node.value, schema, "A subtree's value"))

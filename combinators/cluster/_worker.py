@@ -17,7 +17,7 @@ from agent_turn._run.scope import under_ledger
 from agent_turn._run.spans import continued_from
 from agent_turn.extend import concurrency, progress, resolve_embedder, resolve_model
 from agent_turn.models._embedders import EmbedderOption
-from combinators._crossing.values import decode, encode
+from combinators._crossing.values import decode, encode, result_type
 from combinators._engine.evaluator import Evaluator
 from combinators._engine.node import Node
 from combinators._engine.steps import ABSENT, as_step
@@ -26,7 +26,7 @@ from combinators._typed.combiner import as_merge
 from combinators.cluster._database import APPLICATION, FORMAT, Database, JsonOnly
 from combinators.cluster._jobs import WORKFLOW, JobsFile
 from combinators.cluster._ledger import UnitLedger
-from combinators.cluster._messages import Failure, Item, Job, Join, Outcome, Unit, Value
+from combinators.cluster._messages import Failure, Finish, Item, Job, Join, Outcome, Unit, Value
 from combinators.cluster._replies import RunReplies
 from combinators.cluster._submission import describe_model
 
@@ -179,6 +179,9 @@ class Worker:
         progress().skip({object(): len(node.missing)})
         if node.is_empty:
             return node
+        if isinstance(last := unit.steps[-1], Finish):
+            node = await evaluator.finish(replace(node, items=range(last.items)), {})
+            value_type = result_type(merge)
         return replace(node, value=encode(node.value, value_type, "A merged value").decode())
 
 
@@ -190,7 +193,9 @@ def _rebuilt(unit: Unit, value_type: Any) -> Tree:
             stack[-step.parts :] = [Branch(children, step.start, step.stop, step.level)]
         elif isinstance(step, Item):
             stack.append(step.index)
-        else:  # Another unit has solved it. Only the branch above it needs to know its items.
+        elif isinstance(
+            step, Value
+        ):  # Another unit solved it. Only the branch above needs its items.
             value = ABSENT if step.data is None else decode(step.data, value_type, "A value")
             stack.append(Node(value, range(0), depth=step.depth))
     return stack[0]

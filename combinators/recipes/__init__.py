@@ -7,10 +7,8 @@ from combinators.recipes._research.recipe import research
 from combinators.recipes._research.retrieve import Retriever
 from combinators.recipes._search.recipe import Match, search
 from combinators.recipes._sort.recipe import sort, top_k
-from combinators.recipes._summarize.recipe import summarize
-from combinators.recipes._summarize.summary import Point, Summary
-from combinators.recipes._themes.recipe import themes
-from combinators.recipes._themes.result import Theme, Themes
+from combinators.recipes._summarize import Point, Summary, summarize
+from combinators.recipes._themes import Theme, Themes, themes
 
 __all__ = [
     "Answer",

@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel, Field
 
-from combinators.documents._document import Citation
+from combinators.documents import Citation
 
 
 class Finding(BaseModel):
@@ -35,7 +35,9 @@ class Answer(BaseModel):
     summary: str
     """The answer in a few sentences, or else whether nothing was retrieved or nothing relevant."""
     findings: list[Finding] = []
-    """What the results say on the question: at most `max_findings` statements."""
+    """What the results say on the question: the `max_findings` statements that matter most."""
+    minor: list[Finding] = []
+    """The other findings: those beside the question, and those that there was no room for."""
     agreements: list[Finding] = []
     """Up to five statements, each of which cites at least two different sources."""
     contradictions: list[Contradiction] = []

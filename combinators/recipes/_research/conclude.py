@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 
 from agent_turn import TurnOptions
 from combinators import Cited, extractor
-from combinators.documents._document import Citation, Excerpt
+from combinators.documents import Citation, Excerpt
 from combinators.recipes._research.answer import Answer, Contradiction, Finding
 from combinators.recipes._research.notes import Notes
 from combinators.recipes._shared.wording import Overview, Statement
@@ -40,14 +40,18 @@ class Conclusion(BaseModel):
 
 
 async def conclude(question: str, notes: Notes, options: TurnOptions) -> Answer:
-    """The model sees quotes, so a conflict shows even if a merge has put both sides together."""
-    findings = [Finding(text=note.text, citations=note.sentences) for note in notes.findings]
+    """The model sees quotes, so a conflict shows even if the finish has put both sides together."""
+    findings, minor = (
+        [Finding(text=note.text, citations=note.sentences) for note in some]
+        for some in (notes.findings, notes.minor)
+    )
     sources = _sources(one for finding in findings for one in finding.citations)
     outline = Answer(
         question=question,
         found=bool(findings),
         summary=_nothing_found(notes),
         findings=findings,
+        minor=minor,
         sources=sources,
         searches=notes.searches,
     )

@@ -8,8 +8,8 @@ from typing import Self, Unpack
 from agent_turn import InputError
 from agent_turn.extend import require_count
 from combinators.documents import Document, Excerpt, ReadOptions, excerpts, read
-from combinators.documents._document import check_documents
 from combinators.documents._reading import File
+from combinators.extend import check_documents
 from combinators.recipes._research.terms import analyzer, searchable
 
 PASSAGE_SIZE = 1500

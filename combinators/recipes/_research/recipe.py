@@ -7,10 +7,10 @@ from itertools import accumulate
 from typing import Unpack
 
 from agent_turn import InputError, Model, Plan, Run, TurnOptions, UsageError, workflow
-from agent_turn._turn.recipe import Steps
-from agent_turn.extend import Recipe, plan_request, require_count, resolve_model
-from combinators import Combiner, Expander, combiner, expander, fold, hylo
-from combinators.documents._document import Document, check_document
+from agent_turn.extend import Recipe, Steps, plan_request, require_count, resolve_model
+from combinators import Combiner, Expander, combiner, expander, hylo, pmap
+from combinators.documents import Document
+from combinators.extend import ABSENT, check_documents
 from combinators.recipes._research.answer import Answer
 from combinators.recipes._research.conclude import conclude
 from combinators.recipes._research.index import KeywordIndex
@@ -24,14 +24,14 @@ from combinators.recipes._research.notes import (
 from combinators.recipes._research.retrieve import Retriever, excerpts
 from combinators.recipes._research.topics import Search, Topic, key, split
 
-FAN_IN = 4
 LONGEST_QUESTION = 4000
 MAX_SEARCHES = 1000
+LIKELY_FINDINGS = 4
+"""Of one search, for a plan."""
 
 _UNPLANNED = (
     "The searches are found by running. This is a full tree, in which each search returns one "
-    "request's worth of text and nothing is cached. A merge's second request, for groups that the "
-    "model leaves without wording, is not counted."
+    "request's worth of text and nothing is cached."
 )
 _UNSEEN = "The retriever may return any amount of text and make requests, so the cost is not known."
 
@@ -51,8 +51,9 @@ def research(
 
     The model splits the question into narrower queries, and each query is searched, the question
     too. Queries that differ only in case, spacing or closing punctuation are searched once. The
-    model notes findings in the results, and merges those that make the same claim. A last request
-    writes the summary, and compares up to four quotes of each finding for agreement and conflict.
+    model notes findings in the results, and the hylo's finish joins those that make the same claim
+    and keeps the ones that matter most. A last request writes the summary, and compares up to four
+    quotes of each finding for agreement and conflict.
 
     `plan()` estimates a full tree with one read for each search, and cannot see the cache. It gives
     a cost only with a `KeywordIndex`, since another retriever may return any amount of text.
@@ -69,8 +70,8 @@ def research(
             `depth` that could make over 1,000 searches are refused.
         max_results: How many results of each search are read. Each is read in full, at up to
             8,000 characters a request.
-        max_findings: The most findings in the answer.
-        merge_model: A stronger model that splits the question, merges and concludes. `model` then
+        max_findings: The most findings in the answer. The others are in `Answer.minor`.
+        merge_model: A stronger model that splits the question, groups and concludes. `model` then
             only reads the results.
         options: A turn's options, for every turn. `name` and `on_event` go to the whole run.
     """
@@ -80,7 +81,7 @@ def research(
         raise InputError(
             f"Every prompt holds the question: keep it to {LONGEST_QUESTION:,} characters."
         )
-    check_document(Document(text=question, source="The question"))
+    check_documents(Document(text=question, source="The question"))
     if not callable(retrieve):
         raise UsageError(
             "retrieve must be a function from a query to documents, such as "
@@ -96,7 +97,7 @@ def research(
     recipe.require_model()
     options = recipe.merge_options
     expand = expander(Search, max_children=breadth, max_depth=depth, **options | {"name": "expand"})
-    merge = combiner(notes_of_at_most(max_findings), fan_in=FAN_IN, **options | {"name": "merge"})
+    merge = combiner(notes_of_at_most(max_findings), **options | {"name": "finish"})
     job = _Job(question.strip(), retrieve, expand, merge, max_results, max_findings, recipe)
     return recipe.as_run(job.run, job.plan)
 
@@ -123,14 +124,12 @@ class _Job:
         breadth, depth = self.expand.max_children, self.expand.max_depth
         splits = sum(breadth**level for level in range(depth))
         searches = splits + breadth**depth
-        merges = splits * -(-breadth // (FAN_IN - 1))
         notes = 200 * self.max_findings
         reading = resolve_model(self.recipe.options.get("model"))
         merging = resolve_model(self.recipe.merge_options.get("model"))
         steps = [  # The model, how many requests, and the characters that each reads and writes.
             (merging, splits, 1000, 80 * breadth),
             (reading, searches, PAGE_CHARACTERS + 1000, 800),
-            (merging, merges, 2 * notes + 2000, notes),
             (merging, 1, 4 * notes + 2000, 1500),
         ]
         asked = len(self.question)
@@ -140,8 +139,9 @@ class _Job:
         for model, count, reads, writes in steps:
             together = plan_request(model, count * (reads + asked), count * writes)
             plan += replace(together, calls=count, requests=count)
-        # Finding that a search is a leaf is a call too, though it needs no request.
-        return replace(plan, calls=plan.calls + searches, depth=2 * depth + 3)
+        plan += self.merge.plan_finish(ABSENT, LIKELY_FINDINGS * searches, {})
+        # A merge is a call too, and so is finding that a search is a leaf, with no request.
+        return replace(plan, calls=plan.calls + splits + searches, depth=2 * depth + 4)
 
     def _search_once(self, topic: Topic) -> Run[Notes]:
         """Branches that cannot see each other may reach the same query. They share its run."""
@@ -150,11 +150,11 @@ class _Job:
 
     async def _search(self, query: str) -> Notes:
         found = await excerpts(self.retrieve, query, self.max_results)
-        kind, shown = self.merge.type, await asyncio.to_thread(pages, self.question, query, found)
-        read = reader(self.max_findings, self.recipe.options)
-        notes = await self.searches(
-            ("read", key(query)),
-            lambda: fold(shown, self.merge, leaf=read, empty=kind(), shape="stable"),
+        shown = await asyncio.to_thread(pages, self.question, query, found)
+        read = partial(pmap, shown, reader(self.recipe.options), name="read pages")
+        noted = await self.searches(("read", key(query)), read)
+        return self.merge.type(
+            findings=[note for page in noted for note in page.findings],
+            searches=[query],
+            retrieved=[one.source for one in found if one.text.strip()],
         )
-        retrieved = [one.source for one in found if one.text.strip()]
-        return kind(findings=notes.findings, searches=[query], retrieved=retrieved)

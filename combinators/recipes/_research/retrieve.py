@@ -6,8 +6,9 @@ from itertools import islice
 from typing import Any, TypeAlias
 
 from agent_turn import InputError
-from agent_turn._threads import in_thread
-from combinators.documents._document import Document, Excerpt, as_excerpt, texts_of_column
+from agent_turn.extend import in_thread
+from combinators.documents import Document, Excerpt
+from combinators.extend import as_excerpt, texts_of_column
 
 Results: TypeAlias = Iterable[Excerpt | Document | str]
 

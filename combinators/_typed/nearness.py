@@ -1,0 +1,143 @@
+"""Which texts are near each other. This only proposes: the model decides what belongs together.
+
+Everything here is seeded, so the same texts give the same requests. The module is slow to import.
+"""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy
+from scipy import sparse
+from sklearn.cluster import AgglomerativeClustering, MiniBatchKMeans
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.feature_extraction.text import HashingVectorizer, TfidfTransformer
+from sklearn.preprocessing import normalize
+
+Vectors: TypeAlias = Any
+"""An array with a row of unit length for each text."""
+
+NEIGHBOURS = 8
+_BUCKETS = 2**18
+_SLICE = 2000
+"""So many texts are worked on at a time."""
+_MOST_FOR_WARD = 4000
+"""Ward's method gives better clusters than k-means, but is quadratic."""
+_MOST_COMPARED = 12_000
+"""Up to so many texts, each is compared with all others. Beyond, only with those in its cells."""
+_CELL = 1000
+_CELLS_OF_EACH = 4
+
+
+def of_characters(texts: Sequence[str]) -> Vectors:
+    """TF-IDF vectors of character n-grams, which suit any language and need no download.
+
+    They are folded at random into fewer columns, which keeps their angles and bounds the memory.
+    """
+    counter = HashingVectorizer(
+        analyzer="char_wb",
+        ngram_range=(3, 5),
+        n_features=_BUCKETS,
+        alternate_sign=False,
+        norm=None,
+        dtype=numpy.float32,
+    )
+    texts = [text.encode(errors="replace").decode() for text in texts]
+    sample = counter.transform(texts[:: 1 + len(texts) // (5 * _SLICE)])
+    weigher = TfidfTransformer(sublinear_tf=True).fit(sample)
+    width = 2048 if len(texts) <= _MOST_COMPARED else 512
+    random = numpy.random.RandomState(0)
+    signs = random.choice([-1, 1], _BUCKETS).astype(numpy.float32)
+    places = numpy.arange(_BUCKETS), random.randint(width, size=_BUCKETS)
+    folding = sparse.csr_matrix((signs, places), shape=(_BUCKETS, width))
+    vectors = numpy.empty((len(texts), width), numpy.float32)
+    for at in range(0, len(texts), _SLICE):
+        counts = counter.transform(texts[at : at + _SLICE]) if len(texts) > _SLICE else sample
+        vectors[at : at + _SLICE] = (weigher.transform(counts) @ folding).toarray()
+    return normalize(vectors, copy=False)
+
+
+def centres(vectors: Vectors, groups: Sequence[Sequence[int]]) -> Vectors:
+    """The mean direction of each group of rows."""
+    rows = numpy.concatenate(groups)
+    starts = numpy.cumsum([0, *map(len, groups)])
+    ones = numpy.ones(len(rows), numpy.float32)
+    members = sparse.csr_matrix((ones, rows, starts), shape=(len(groups), len(vectors)))
+    return normalize(members @ vectors, copy=False)
+
+
+def near_pairs(vectors: Vectors, groups: Sequence[Sequence[int]], seed: int) -> Any:
+    """Each group of rows with each of its nearest others, the nearest pair first."""
+    if len(groups) < len(vectors):
+        vectors = centres(vectors, groups)
+    count = len(vectors)
+    best = numpy.full((count, NEIGHBOURS), -numpy.inf, numpy.float32)
+    others = numpy.tile(numpy.arange(count)[:, None], NEIGHBOURS)
+    for rows, cell in _cells(vectors, seed):
+        likeness = vectors[rows] @ (vectors if len(cell) == count else vectors[cell]).T
+        likeness[rows[:, None] == cell] = -numpy.inf
+        likeness = numpy.hstack([best[rows], likeness])
+        top = numpy.argpartition(likeness, -NEIGHBOURS)[:, -NEIGHBOURS:]
+        earlier = numpy.take_along_axis(others[rows], top.clip(max=NEIGHBOURS - 1), axis=1)
+        others[rows] = numpy.where(top < NEIGHBOURS, earlier, cell[(top - NEIGHBOURS).clip(0)])
+        best[rows] = numpy.take_along_axis(likeness, top, axis=1)
+    pairs = numpy.column_stack([numpy.arange(count).repeat(NEIGHBOURS), others.ravel()])
+    return pairs[numpy.lexsort((pairs[:, 1], pairs[:, 0], -best.ravel().round(4)))]
+
+
+def _cells(vectors: Vectors, seed: int) -> list[tuple[Any, Any]]:
+    """Some rows, and the rows among which their neighbours are sought."""
+    everything = numpy.arange(len(vectors))
+    cells = [(everything, everything)]
+    if len(vectors) > _MOST_COMPARED:
+        means = _means(vectors, len(vectors) // _CELL, seed)
+        nearest = numpy.argsort(-(vectors @ means.T), axis=1)[:, :_CELLS_OF_EACH]
+        cells = [
+            (everything[(nearest == cell).any(axis=1)], everything[nearest[:, 0] == cell])
+            for cell in range(len(means))
+        ]
+    return [
+        (rows[at : at + _SLICE // 4], members)
+        for rows, members in cells
+        for at in range(0, len(rows) if len(members) else 0, _SLICE // 4)
+    ]
+
+
+def _means(vectors: Vectors, count: int, seed: int) -> Vectors:
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        found = MiniBatchKMeans(count, random_state=seed, n_init=1, max_iter=5).fit(vectors)
+    return normalize(found.cluster_centers_)
+
+
+def clusters(vectors: Vectors, count: int) -> list[list[int]]:
+    """The rows in at most `count` clusters. Each begins with its most typical rows."""
+    if count >= len(vectors):
+        return [[row] for row in range(len(vectors))]
+    if len(vectors) <= _MOST_FOR_WARD:
+        labels = AgglomerativeClustering(count).fit_predict(vectors)
+    else:
+        labels = (vectors @ _means(vectors, count, 0).T).argmax(axis=1)
+    found = []
+    for label in dict.fromkeys(labels.tolist()):
+        rows = numpy.flatnonzero(labels == label)
+        likeness = vectors[rows] @ vectors[rows].sum(axis=0)
+        found.append(rows[numpy.argsort(-likeness.round(4), kind="stable")].tolist())
+    return found
+
+
+def clear_members(vectors: Vectors, groups: Sequence[Sequence[int]]) -> set[int]:
+    """The rows that lie much nearer to the rest of their own group than to any other group.
+
+    The lead is measured against the row's lead over a typical group, so that it suits any embedder.
+    """
+    means, clear = centres(vectors, groups), set()
+    for number, rows in enumerate(groups):
+        own = vectors[rows]
+        home = (own * normalize(own.sum(axis=0) - own)).sum(axis=1)
+        away = own @ numpy.delete(means, number, axis=0).T if len(groups) > 1 else 0 * own
+        lead, usual = home - away.max(axis=1), home - numpy.median(away, axis=1)
+        clear.update(numpy.array(rows)[lead > _CLEAR * usual.clip(0)].tolist())
+    return clear
+
+
+_CLEAR = 0.2

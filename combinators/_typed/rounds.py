@@ -1,0 +1,166 @@
+"""Work that takes several rounds of requests, written once for both a run and its plan.
+
+Such work is a generator. It yields the requests of one round, which may go side by side, and is
+sent their results. `carry_out` asks the model for those, and `look_up` asks only the cache.
+"""
+
+import hashlib
+import json
+from collections.abc import Callable, Generator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, TypeAlias, TypeVar
+
+from agent_turn import ContextOverflow, OutputError, Plan, TurnOptions
+from agent_turn._threads import in_thread
+from agent_turn.extend import concurrency, embed, to_data
+from combinators._engine.scheduler import together
+from combinators._engine.steps import ABSENT
+from combinators._typed import grounding
+from combinators._typed.questions import Ask, Question
+
+K = TypeVar("K")
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Compute:
+    """Code that would stall the event loop."""
+
+    function: Callable[[], Any]
+
+
+@dataclass(frozen=True)
+class Embed:
+    texts: list[str]
+
+
+Work: TypeAlias = Ask[Any] | Compute | Embed
+Rounds: TypeAlias = Generator[Sequence[Work], list[Any], T]
+"""The result of a request that was too large for the model is its error, which is not raised."""
+
+
+@dataclass(frozen=True)
+class Brief:
+    """What every request of one combiner has in common."""
+
+    instructions: str
+    options: TurnOptions
+    subject: Any = ABSENT
+    """In a hylo, what the parts answer."""
+    key: Any = ABSENT
+    """Within a dict, the key of the value that is asked about."""
+    problem: str = ""
+    """Why the class refused the result of an earlier attempt."""
+
+    @property
+    def context(self) -> dict[str, Any]:
+        known = {"subject": self.subject, "key": self.key}
+        return {name: to_data(value) for name, value in known.items() if value is not ABSENT}
+
+    def ask(
+        self, guide: str, data: dict[str, Any], question: Question, finish: Callable[[Any], T]
+    ) -> Ask[T]:
+        if self.subject is not ABSENT:
+            guide += " Together the parts answer `subject`."
+        if self.problem:
+            guide += " The result of an earlier attempt was refused: `refused` says why."
+            data = {**data, "refused": self.problem}
+        instructions = f"{self.instructions}\n\n{guide}{grounding.guide(question.annotation)}"
+        return Ask(instructions, self.options, self.context | data, question, finish)
+
+
+def is_too_large(error: object) -> bool:
+    is_cut = isinstance(error, OutputError) and error.reason == "truncated"
+    return is_cut or isinstance(error, ContextOverflow)
+
+
+def computed(function: Callable[..., T], *arguments: Any) -> Rounds[T]:
+    results: list[T] = yield [Compute(partial(function, *arguments))]
+    return results[0]
+
+
+def side_by_side(jobs: Mapping[K, Rounds[T]]) -> Rounds[dict[K, T]]:
+    """The result of each job. They share their rounds."""
+    done: dict[K, T] = {}
+    results: dict[K, Any] = dict.fromkeys(jobs)
+    while True:
+        waiting: dict[K, Sequence[Work]] = {}
+        for key, result in results.items():
+            try:
+                waiting[key] = jobs[key].send(result)
+            except StopIteration as end:
+                done[key] = end.value
+        if not waiting:
+            return {key: done[key] for key in jobs}
+        given = iter((yield [work for asked in waiting.values() for work in asked]))
+        results = {key: [next(given) for _ in asked] for key, asked in waiting.items()}
+
+
+async def carry_out(rounds: Rounds[T], answers: dict[bytes, Any]) -> T:
+    """Answers are added to `answers`, and a request that has one there is not sent again."""
+    results: Any = None
+    while True:
+        try:
+            asked = rounds.send(results)
+        except StopIteration as end:
+            value: T = end.value
+            return value
+        results = await together([partial(_do, work, answers) for work in asked], concurrency())
+
+
+async def _do(work: Work, answers: dict[bytes, Any]) -> Any:
+    if isinstance(work, Compute):
+        return await in_thread(work.function)
+    if (key := _key(work)) in answers:
+        return _recall(work, answers[key])
+    if isinstance(work, Embed):
+        answers[key] = await embed(work.texts)
+        return answers[key]
+
+    def finish(answer: Any) -> Any:
+        result = work.finish(answer)
+        answers[key] = answer
+        return result
+
+    try:
+        return await replace(work, finish=finish).answer()
+    except (ContextOverflow, OutputError) as error:
+        if not is_too_large(error):
+            raise
+        return error
+
+
+def look_up(rounds: Rounds[Any], answers: Mapping[bytes, Any]) -> tuple[Plan, int]:
+    """The plan of the first round that needs a request, or else one that has the result.
+
+    The number is that of the turns up to and including that round.
+    """
+    turns, results = 0, None
+    while True:
+        try:
+            asked = rounds.send(results)  # type: ignore[arg-type]
+        except StopIteration as end:
+            return Plan(known=(end.value,)), turns
+        plans = [_plan(work, answers) for work in asked]
+        turns += sum(isinstance(work, Ask) for work in asked)
+        if not all(plan.known for plan in plans):
+            return sum(plans, Plan()), turns
+        results = [plan.known[0] for plan in plans]
+
+
+def _plan(work: Work, answers: Mapping[bytes, Any]) -> Plan:
+    if isinstance(work, Compute):
+        return Plan(known=(work.function(),))
+    if (key := _key(work)) in answers:
+        return Plan(known=(_recall(work, answers[key]),))
+    return embed(work.texts).plan() if isinstance(work, Embed) else work.plan()
+
+
+def _recall(work: Ask[Any] | Embed, answer: Any) -> Any:
+    return work.finish(answer) if isinstance(work, Ask) else answer
+
+
+def _key(work: Ask[Any] | Embed) -> bytes:
+    said = work.texts if isinstance(work, Embed) else [work.instructions, work.data]
+    return hashlib.sha256(json.dumps(said, default=repr).encode()).digest()

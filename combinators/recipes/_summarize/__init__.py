@@ -1,1 +1,0 @@
-"""summarize: any amount of text to an overview and cited points."""

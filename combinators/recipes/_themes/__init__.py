@@ -1,1 +1,0 @@
-"""themes: items sorted into named themes, with exact counts."""
