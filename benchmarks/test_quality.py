@@ -60,7 +60,8 @@ def test_a_model_is_scored_beside_baselines_and_a_rerun_is_free(tmp_path, run):
     assert rows["sort-alone", "sort, window=1"][:2] == ["1.000 ± 0.000", "3"]
     assert rows["sort", "sort"][2] != "0"
     assert rows["sort", "chance"][0].startswith("0.8")
-    assert ("sort", "BM25") in rows
+    best = max(["BM25", "chance"], key=lambda method: rows["sort", method][0])
+    assert rows["sort", "sort"][-1] == f"{rows['sort', best][0][:5]}, {best}"
 
     before = len(model.requests)
     assert run(model, "--tasks", "sort")[1]["sort", "sort"][1] == "4"

@@ -1,13 +1,17 @@
-"""Labelling BANKING77 messages with given categories, each alone and in batches."""
+"""Labelling BANKING77 messages with given categories, each alone and in batches.
+
+The baseline knows what the model knows, which is the categories' names, and takes the nearest.
+"""
 
 import random
 from typing import Literal
 
 from pydantic import create_model
+from sklearn.metrics import pairwise_distances_argmin
 
 from combinators import extractor, pmap
 
-from .scoring import TIMEOUT, Score, Setting
+from .scoring import TIMEOUT, Score, Setting, vectors
 from .themes import read
 
 CATEGORIES = 10
@@ -33,4 +37,11 @@ async def score(setting: Setting) -> list[Score]:
         result = await pmap([text for text, _ in rows], label.with_batch(size)).result()
         right = [one.category == name for one, (_, name) in zip(result.value, rows, strict=True)]
         scores.append(Score(ACCURACY, f"batch={size}", right, result.telemetry.usage))
-    return [*scores, Score(ACCURACY, "chance", [1 / CATEGORIES] * len(rows))]
+    found = await vectors([name.replace("_", " ") for name in names] + [text for text, _ in rows])
+    nearest = pairwise_distances_argmin(found[CATEGORIES:], found[:CATEGORIES])
+    right = [names[index] == name for index, (_, name) in zip(nearest, rows, strict=True)]
+    return [
+        *scores,
+        Score(ACCURACY, "nearest name", right),
+        Score(ACCURACY, "chance", [1 / CATEGORIES] * len(rows)),
+    ]

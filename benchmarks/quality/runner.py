@@ -3,13 +3,14 @@
 import argparse
 import asyncio
 import sys
+from dataclasses import fields
 from pathlib import Path
 
 from agent_turn import AgentTurnError, LiteLLM, Local, OpenAIServer, UsageError, scope
 from agent_turn.extend import resolve_model
 
 from . import contradictions, questions, ranking, rows, summaries, summhay, themes
-from .scoring import MissingData, Score, Setting, describe
+from .scoring import NO_MODEL, MissingData, Score, Setting, describe
 
 TASKS = {
     "sort": ranking.score,
@@ -23,16 +24,19 @@ TASKS = {
     "rows": rows.score,
 }
 
-HEADINGS = ("Task", "Measure", "Method", "Score", "Cases", "Tokens in", "Tokens out", "Cost")
+HEADINGS = (
+    *("Task", "Measure", "Method", "Score", "Cases"),
+    *("Tokens in", "Tokens out", "Cost", "Best with no model"),
+)
 
 
 def main(arguments: list[str] | None = None) -> int:
     """The exit status is 1 if anything failed, or if a task that was asked for lacks its data."""
     args = parse(arguments)
-    setting = Setting(args.data, args.short, args.seed)
+    setting = Setting(**{field.name: getattr(args, field.name) for field in fields(Setting)})
     try:
         limits = {"concurrency": args.concurrency, "max_cost": args.max_cost}
-        with scope(model=chosen_model(args), cache=args.cache, **limits):
+        with scope(model=chosen_model(args), embedder=args.embedder, cache=args.cache, **limits):
             resolve_model(None)
             rows, missing, failures = asyncio.run(run(args.tasks or list(TASKS), setting))
     except (AgentTurnError, OSError) as error:
@@ -55,10 +59,26 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
     )
     add("--mode", choices=["tools", "json_schema"], help="how the model gives its answer")
     add("--temperature", type=float, help="default: the model's own")
+    add(
+        "--embedder",
+        help="for the recipes and the baselines; default: $AGENT_TURN_EMBEDDER, or else n-grams",
+    )
     add("--data", type=Path, help="the folder with the data sets")
     add("--tasks", nargs="+", choices=list(TASKS), help="the tasks to run; default: all")
     add("--short", action="store_true", help="run only a few cases of each task")
     add("--seed", type=int, default=0, help="decides samples and shuffles; default: 0")
+    add("--samples", type=count, help=f"how many samples themes takes; default: {themes.SAMPLES}")
+    add("--queries", type=count, help=f"how many summhay takes; default: {summhay.QUERIES}")
+    add("--documents", type=count, help="how many each query of summhay reads; default: all")
+    add("--news", action="store_true", help="summhay takes only queries on news")
+    add(
+        "--styles",
+        nargs="+",
+        choices=Setting.styles,
+        default=Setting.styles,
+        help="how summhay has its summaries made; default: both",
+    )
+    add("--show", action="store_true", help="print each summary, on standard error")
     add(
         "--cache",
         default=".tools/quality.db",
@@ -72,6 +92,12 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
     if args.data and not args.data.is_dir():
         parser.error(f"--data must name a folder, and {args.data} is none")
     return args
+
+
+def count(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError(f"must be at least 1, not {text}")
+    return int(text)
 
 
 def chosen_model(args: argparse.Namespace) -> LiteLLM | Local | OpenAIServer | None:
@@ -101,7 +127,7 @@ async def run(names: list[str], setting: Setting) -> tuple[list[tuple], list[str
         except Exception as error:
             failures.append(f"{name} failed: {describe(error)}")
         else:
-            rows += [(name, *cells(score)) for score in scores]
+            rows += [(name, *cells(score), best_baseline(score, scores)) for score in scores]
             failures += [f"{name}, {one}" for score in scores for one in score.failures]
     return rows, missing, failures
 
@@ -118,6 +144,18 @@ def cells(score: Score) -> tuple[str, ...]:
         cost = "unknown" if usage.cost is None else f"${usage.cost:.4f}"
         spent = (f"{usage.input_tokens:,}", f"{usage.output_tokens:,}", cost)
     return (score.measure, score.method, figure, cases, *spent)
+
+
+def best_baseline(score: Score, scores: list[Score]) -> str:
+    rivals = [
+        one
+        for one in scores
+        if one.measure == score.measure and one.method in NO_MODEL and one.values
+    ]
+    if score.method in NO_MODEL or not rivals:
+        return ""
+    best = max(rivals, key=lambda one: one.mean)
+    return f"{best.mean:.3f}, {best.method}"
 
 
 def table(rows: list[tuple]) -> str:

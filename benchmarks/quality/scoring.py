@@ -4,15 +4,21 @@ import statistics
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
+
+from sklearn.feature_extraction.text import TfidfVectorizer
 
 from agent_turn import Usage, workflow
+from agent_turn.extend import embed, resolve_embedder
 from combinators import pmap
 
 Case = TypeVar("Case")
 
 TIMEOUT = 1800
 """Seconds for one request. A model on a processor can take many minutes."""
+
+NO_MODEL = ("BM25", "grouping", "Ward clusters", "nearest name", "chance")
+"""The methods that use no language model. On each of their measures, higher is better."""
 
 PUBLISHED = {
     "banking77_train.csv": "banking_data/train.csv in github.com/PolyAI-LDN/task-specific-datasets",
@@ -31,10 +37,22 @@ class MissingData(Exception):
 class Setting:
     data: Path | None
     """The folder with the labelled data sets."""
-    short: bool
+    short: bool = False
     """Whether to take only a few cases, for a first look."""
-    seed: int
+    seed: int = 0
     """Decides the samples. The prompts of `themes` were tuned on samples of seeds 0 to 3."""
+    samples: int | None = None
+    """How many samples `themes` takes."""
+    queries: int | None = None
+    """How many queries `summhay` takes."""
+    documents: int | None = None
+    """How many documents each of those queries reads."""
+    news: bool = False
+    """Whether `summhay` leaves out the haystacks of conversations."""
+    styles: Sequence[str] = ("prose", "quotes")
+    """How `summhay` has its summaries made."""
+    show: bool = False
+    """Whether to print each summary."""
 
     def file(self, name: str) -> Path:
         if self.data is None or not (self.data / name).is_file():
@@ -87,6 +105,14 @@ async def measure(
         if isinstance(one, Exception)
     ]
     return Score(name, method, values, result.telemetry.usage, failures)
+
+
+async def vectors(texts: Sequence[str]) -> Any:
+    """A row of unit length for each: the embedder's, or else sparse, of character 3- to 5-grams."""
+    if resolve_embedder():
+        return await embed(texts)
+    weigher = TfidfVectorizer(analyzer="char_wb", ngram_range=(3, 5), sublinear_tf=True)
+    return weigher.fit_transform(texts)
 
 
 def describe(error: Exception) -> str:

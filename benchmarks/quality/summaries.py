@@ -1,18 +1,18 @@
-"""`summarize` on Federalist No. 10: how much a leaf writes, and whether quotes support points.
+"""`summarize` on Federalist No. 10: how much the model writes, and whether quotes support points.
 
-Support is judged by the fact test, which counts shared words. Code uses the same words to offer
-quotes, so this flatters the recipe: it finds gross faults, and is no substitute for reading.
+Support is judged by the fact test, which counts shared words. It finds gross faults, and is no
+substitute for reading.
 """
 
 import random
+import sys
 from collections.abc import Sequence
 
 from agent_turn import Usage
 from combinators._facts.matching import THRESHOLD, share
-from combinators.documents import Document, excerpts, read
+from combinators.documents import Document, read
 from combinators.documents._chunk import sentences
 from combinators.recipes import Summary, summarize
-from combinators.recipes._summarize.prose import Prose
 
 from .scoring import TIMEOUT, Score, Setting
 
@@ -21,23 +21,22 @@ POINTS = 10
 
 async def score(setting: Setting) -> list[Score]:
     [document] = read(setting.file("federalist_10.txt"))
-    # The summary then finds these requests in the cache.
-    leaf = Prose(POINTS, None, False, {"timeout": TIMEOUT}, {}).read
-    leaves = []
-    for chunk in excerpts(document):
-        await (one := leaf(chunk))
-        leaves.append(one.snapshot().usage)
     summary = await (run := summarize(document, max_points=POINTS, timeout=TIMEOUT))
-    usage = sum(leaves, run.snapshot().usage)
+    usage = run.snapshot().usage
 
     cited = [[document.quote(span) for span in point.spans] for point in summary.points]
+    if setting.show:
+        print(summary.overview, file=sys.stderr)
+        for point, quotes in zip(summary.points, cited, strict=True):
+            print(f"- {point.text}", *quotes, sep="\n    > ", file=sys.stderr)
     scores = [
         *support("summarize", summary, cited, usage),
         *support("chance", summary, any_sentences(document, cited, setting.seed)),
     ]
     # A reply from the cache has no usage.
-    if ratios := [one.output_tokens / one.input_tokens for one in leaves if one.input_tokens]:
-        scores.append(Score("tokens that a leaf writes for each it reads", "summarize", ratios))
+    if usage.input_tokens:
+        ratio = usage.output_tokens / usage.input_tokens
+        scores.append(Score("tokens written for each that is read", "summarize", [ratio]))
     return scores
 
 

@@ -1,102 +1,194 @@
-"""`summarize(focus=)` on SummHay (Laban et al. 2024), beside the sentences that BM25 ranks first.
+"""`summarize(focus=)` on SummHay (Laban et al. 2024), beside two summaries that need no model.
 
-This is not SummHay's official score, in which a large model judges coverage and each insight's
-citations are scored apart. Here the fact test judges coverage, and the documents that the whole
-summary cites are compared with those that hold any of the query's insights.
+Each insight is scored apart, as in SummHay's repository. Coverage is whether one bullet carries it.
+The joint score is that times the F1 of the documents that this bullet cites, against those that
+hold the insight. A query's score is the mean over its insights. It is not the official score, since
+there a large model judges coverage, and here the fact test does, with no partial credit.
 
-It takes two queries of each haystack, or with --short one query on 20 documents.
+With --short it takes one query on 20 documents.
 
-The file has a line for each haystack:
-{"subtopics": [{"query": "...", "insights": [{"id": "a", "text": "..."}]}],
+The file has a line for each haystack. --news takes those whose name begins with "news":
+{"name": "news1", "subtopics": [{"query": "...", "insights": [{"id": "a", "text": "..."}]}],
  "documents": [{"id": "1", "text": "...", "insights": ["a"]}]}
 """
 
 import json
 import random
-from collections.abc import Sequence, Set
+import sys
+from collections.abc import Awaitable, Callable, Mapping, Sequence, Set
 from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
 
-from agent_turn import Usage
+from sklearn.cluster import AgglomerativeClustering
+from sklearn.metrics.pairwise import cosine_similarity
+
+from agent_turn import InputError
 from combinators._facts.matching import carriers
 from combinators.documents import Document
 from combinators.documents._chunk import sentences
 from combinators.recipes import KeywordIndex, summarize
 
-from .scoring import TIMEOUT, Score, Setting
+from .scoring import TIMEOUT, Score, Setting, measure, vectors
 
+QUERIES = 8
 POINTS = 12
-CHUNK_SIZE = 6000
-"""Most of the documents then take one request."""
-MEASURES = (
-    "insights covered, by the fact test (not the official score)",
-    "precision of the cited documents",
-    "recall of the cited documents",
-)
+NEAREST = 400
+"""So many sentences are grouped, with no model."""
+DISTANCE = 0.3
+"""Groups join while the mean cosine distance between their sentences is less than this."""
+COVERAGE, JOINT = "coverage by the fact test", "joint score by the fact test"
+
+
+class Bullet(NamedTuple):
+    text: str
+    sources: Set[str]
+    """The documents that it cites."""
+
+
+class Marks(NamedTuple):
+    coverage: float
+    joint: float
 
 
 @dataclass(frozen=True)
 class Case:
     query: str
     documents: Sequence[Document]
-    insights: Sequence[str]
-    """Those of the query that stand in these documents."""
-    relevant: Set[str]
-    """The sources that hold any of them."""
+    insights: Mapping[str, Set[str]]
+    """Each of the query's insights that stands in these documents, and the sources that hold it."""
 
-    def marks(self, points: Sequence[str], cited: Set[str]) -> tuple[float, float, float]:
-        """A value for each of MEASURES."""
-        right = len(cited & self.relevant)
-        covered = len(carriers(self.insights, points)) / len(self.insights)
-        return covered, right / len(cited) if cited else 0.0, right / len(self.relevant)
+    def covered(self, bullets: Sequence[Bullet]) -> dict[str, float]:
+        """Each insight that a bullet covers, and the F1 of its citations. Of equals, the first."""
+        cited = dict(reversed(bullets))
+        found = carriers(self.insights, [bullet.text for bullet in bullets])
+        return {one: f1(cited[text], self.insights[one]) for one, text in found.items()}
+
+    def marks(self, bullets: Sequence[Bullet]) -> Marks:
+        covered, count = self.covered(bullets), len(self.insights)
+        return Marks(len(covered) / count, sum(covered.values()) / count)
+
+    def report(self, method: str, bullets: Sequence[Bullet]) -> str:
+        covered = self.covered(bullets)
+        lines = [f"\n{method}: {self.query}"]
+        lines += [f"- {' '.join(one.text.split())} (cites {len(one.sources)})" for one in bullets]
+        for insight, holders in self.insights.items():
+            mark = f"F1 {covered[insight]:.2f}" if insight in covered else "missed"
+            lines.append(f"  {mark}: {insight} (held by {len(holders)})")
+        return "\n".join(lines)
+
+
+Method = Callable[[Case], Awaitable[list[Bullet]]]
+
+
+def f1(cited: Set[str], right: Set[str]) -> float:
+    return 2 * len(cited & right) / (len(cited) + len(right))
 
 
 def cases(setting: Setting) -> list[Case]:
-    """One query on 20 documents, or else two queries of each haystack on all its documents."""
-    lines = setting.file("summhay_haystacks.jsonl").read_text("utf-8-sig").split("\n")
-    rng, haystacks = random.Random(setting.seed), [json.loads(one) for one in lines if one.strip()]
+    """The queries have one fixed order, and each seed takes the next few, until they run out."""
+    path = setting.file("summhay_haystacks.jsonl")
+    haystacks = [json.loads(one) for one in path.read_text("utf-8-sig").split("\n") if one.strip()]
+    every = [
+        (topic, haystack["documents"])
+        for haystack in haystacks
+        if not setting.news or haystack["name"].startswith("news")
+        for topic in haystack["subtopics"]
+        if insights_in(topic, haystack["documents"])
+    ]
+    if not every:
+        raise InputError(f"{path} holds no such query that its documents answer.")
+    random.Random(0).shuffle(every)
+    count = min(setting.queries or (1 if setting.short else QUERIES), len(every))
+    size = setting.documents or (20 if setting.short else None)
     found = []
-    for haystack in rng.sample(haystacks, 1) if setting.short else haystacks:
-        rows = haystack["documents"]
-        rows = rng.sample(rows, min(20, len(rows))) if setting.short else rows
-        documents = [Document(text=row["text"], source=row["id"]) for row in rows]
-        held = {id for row in rows for id in row["insights"]}
-        answered = []
-        for topic in haystack["subtopics"]:
-            insights = {one["id"]: one["text"] for one in topic["insights"] if one["id"] in held}
-            if relevant := {row["id"] for row in rows if insights.keys() & row["insights"]}:
-                answered.append(Case(topic["query"], documents, [*insights.values()], relevant))
-        found += rng.sample(answered, min(1 if setting.short else 2, len(answered)))
+    for place in range(setting.seed * count, (setting.seed + 1) * count):
+        topic, rows = every[place % len(every)]
+        rows = random.Random(place).sample(rows, len(rows))
+        if not insights_in(topic, rows[:size]):
+            rows[0] = next(row for row in rows if insights_in(topic, [row]))
+        documents = [Document(text=row["text"], source=row["id"]) for row in rows[:size]]
+        found.append(Case(topic["query"], documents, insights_in(topic, rows[:size])))
     return found
 
 
-def by_keywords(case: Case) -> tuple[list[str], set[str]]:
-    """The sentences that best match the query, and their sources."""
-    parts = [
-        Document(text=one.text[start:end], source=f"{one.source} {start}")
+def insights_in(topic: dict, rows: Sequence[dict]) -> dict[str, set[str]]:
+    return {
+        one["text"]: holders
+        for one in topic["insights"]
+        if (holders := {row["id"] for row in rows if one["id"] in row["insights"]})
+    }
+
+
+async def by_summarize(case: Case, quotes: bool = False, **options) -> list[Bullet]:
+    """Minor points do not count."""
+    options = {"max_points": POINTS, "timeout": TIMEOUT, **options}
+    summary = await summarize(case.documents, focus=case.query, quotes=quotes, **options)
+    return [Bullet(one.text, {span.source for span in one.spans}) for one in summary.points]
+
+
+def each_sentence(case: Case) -> list[Bullet]:
+    return [
+        Bullet(one.text[start:end], {one.source})
         for one in case.documents
         for start, end in sentences(one.text)
     ]
-    best = KeywordIndex(parts, k=POINTS)(case.query)
-    return [one.text for one in best], {one.source.rpartition(" ")[0] for one in best}
+
+
+async def by_keywords(case: Case) -> list[Bullet]:
+    """The sentences that BM25 ranks first."""
+    every = each_sentence(case)
+    parts = [Document(text=one.text, source=str(n)) for n, one in enumerate(every)]
+    return [every[int(hit.source)] for hit in KeywordIndex(parts, k=POINTS)(case.query)]
+
+
+async def by_grouping(case: Case, points: int = POINTS) -> list[Bullet]:
+    """Cluster the sentences nearest the query, and give the central one of each of the best groups.
+
+    A group ranks by the root of its number of documents, times the square of its mean nearness.
+    """
+    every = each_sentence(case)
+    if len(every) < 2:
+        return every
+    found = await vectors([case.query, *(one.text for one in every)])
+    nearness = cosine_similarity(found[:1], found[1:])[0]
+    nearest = (-nearness).argsort(kind="stable")[:NEAREST]
+    likeness = cosine_similarity(found[1:][nearest])
+    labels = AgglomerativeClustering(
+        None, metric="precomputed", linkage="average", distance_threshold=DISTANCE
+    ).fit_predict((1 - likeness).clip(0))
+    ranked = []
+    for label in dict.fromkeys(labels):
+        own = labels == label
+        rows = nearest[own]
+        sources = {source for row in rows for source in every[row].sources}
+        central = rows[likeness[own][:, own].sum(axis=1).round(4).argmax()]
+        worth = len(sources) ** 0.5 * max(nearness[rows].mean(), 0) ** 2
+        ranked.append((worth, Bullet(every[central].text, sources)))
+    return [bullet for _, bullet in sorted(ranked, key=lambda pair: -pair[0])[:points]]
 
 
 async def score(setting: Setting) -> list[Score]:
-    ours, keywords, usage = [], [], Usage()
-    for case in cases(setting):
-        run = summarize(
-            case.documents,
-            focus=case.query,
-            max_points=POINTS,
-            chunk_size=CHUNK_SIZE,
-            timeout=TIMEOUT,
-        )
-        points = (await run).points
-        usage += run.snapshot().usage
-        cited = {span.source for point in points for span in point.spans}
-        ours.append(case.marks([point.text for point in points], cited))
-        keywords.append(case.marks(*by_keywords(case)))
-    return [
-        Score(measure, method, [row[column] for row in rows], None if column else spent)
-        for column, measure in enumerate(MEASURES)
-        for method, rows, spent in (("summarize", ours, usage), ("BM25", keywords, None))
-    ]
+    methods = {
+        f"summarize, {style}": partial(by_summarize, quotes=style == "quotes")
+        for style in setting.styles
+    }
+    methods |= {"grouping": by_grouping, "BM25": by_keywords}
+    every = cases(setting)
+    pairs = [await scored(name, method, every, setting.show) for name, method in methods.items()]
+    return [score for column in zip(*pairs, strict=True) for score in column]
+
+
+async def scored(name: str, method: Method, every: Sequence[Case], show: bool) -> list[Score]:
+    """The coverage and the joint score."""
+    marks: dict[int, Marks] = {}
+
+    async def joint(number: int) -> float:
+        bullets = await method(every[number])
+        if show:
+            print(every[number].report(name, bullets), file=sys.stderr)
+        marks[number] = every[number].marks(bullets)
+        return marks[number].joint
+
+    joints = await measure(JOINT, name, range(len(every)), joint)
+    return [Score(COVERAGE, name, [marks[number].coverage for number in sorted(marks)]), joints]

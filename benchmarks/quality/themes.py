@@ -3,6 +3,7 @@
 Purity is the share of messages that are of their theme's commonest category, and splitting themes
 raises it. Inverse purity is the share that are in their category's commonest theme, and joining
 themes raises it. "other" counts as a theme. Chance is the same themes against shuffled categories.
+The other baseline is as many Ward clusters as there may be themes.
 """
 
 import csv
@@ -12,9 +13,13 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
+from scipy.cluster.hierarchy import cut_tree, ward
+from scipy.spatial.distance import squareform
+from sklearn.metrics import euclidean_distances
+
 from combinators.recipes import themes
 
-from .scoring import TIMEOUT, Score, Setting, measure
+from .scoring import TIMEOUT, Score, Setting, measure, vectors
 
 SAMPLES = 3
 CATEGORIES = 5
@@ -29,15 +34,17 @@ Groups = Sequence[Sequence[int]]
 
 async def score(setting: Setting) -> list[Score]:
     messages = read(setting.file("banking77_train.csv"))
+    numbers = range(setting.samples or (1 if setting.short else SAMPLES))
+    samples = [sample(messages, random.Random(f"{setting.seed}/{number}")) for number in numbers]
+    clustered = [(await clusters(texts, MOST_THEMES), labels) for texts, labels in samples]
     found: dict[int, tuple[Groups, list[str]]] = {}
 
     async def count_themes(number: int) -> float:
-        texts, categories = sample(messages, random.Random(f"{setting.seed}/{number}"))
+        texts, categories = samples[number]
         result = await themes(texts, max=MOST_THEMES, timeout=TIMEOUT)
         found[number] = [theme.ids for theme in result.themes], categories
         return len(result.themes)
 
-    numbers = range(1 if setting.short else SAMPLES)
     counted = await measure("number of themes", "themes", numbers, count_themes)
     cases = [found[number] for number in sorted(found)]
     scores = [counted, Score(counted.measure, "the labels", [CATEGORIES] * len(cases))]
@@ -47,8 +54,15 @@ async def score(setting: Setting) -> list[Score]:
             for groups, categories in cases
         ]
         scores.append(Score(name, "themes", [share(*case) for case in cases]))
+        scores.append(Score(name, "Ward clusters", [share(*case) for case in clustered]))
         scores.append(Score(name, "chance", by_chance))
     return scores
+
+
+async def clusters(texts: Sequence[str], count: int) -> Groups:
+    distances = squareform(euclidean_distances(await vectors(texts)), checks=False)
+    labels = cut_tree(ward(distances), count).ravel()
+    return [(labels == label).nonzero()[0].tolist() for label in range(count)]
 
 
 def read(path: Path) -> dict[str, list[str]]:
