@@ -4,16 +4,20 @@
 
 It compares the two shapes of tree by the merges that an edit changes, and then counts the requests
 of a real cached fold. With a file, it also summarizes the text, inserts one sentence and summarizes
-it again. The model is a fake that answers at random. It leaves many groups without wording, and
-words every point anew, so a summary in prose makes many follow-up requests.
+it again, on two fakes. One answers at random. The other takes up to three real sentences of each
+chunk as its claims, and others if the chunk changes at all. It finds no two the same, knows twelve
+themes among them, and leaves nothing out of an answer.
 """
 
+import json
 import random
 import re
 import shutil
 import statistics
 import sys
 import tempfile
+import zlib
+from functools import partial
 from pathlib import Path
 
 from agent_turn import scope
@@ -23,6 +27,7 @@ from combinators.recipes import summarize
 
 sys.path.append(str(Path(__file__).parent.parent / "tests" / "support"))
 from faulty_folds import job
+from known_groups import knowing
 
 SENTENCE = "This sentence was added later, and it moves every offset that follows it. "
 
@@ -55,11 +60,11 @@ def compare_shapes(count=10_000, trials=100):
             print(f"  one {name} changes: median {median:g}, 95th percentile {high:g}")
 
 
-def repeated(name, make_run, original, edits):
+def repeated(name, make_run, original, edits, fake=RandomModel):
     """Print the requests of a first run, and of each edit on the cache as that run left it."""
 
     def requests(data, folder):
-        with scope(model=RandomModel(), cache=folder / "cache.db"):
+        with scope(model=fake(), cache=folder / "cache.db"):
             run = make_run(data)
         run.wait()
         return run.snapshot().usage.requests
@@ -84,12 +89,24 @@ def insert_an_item(count=1000):
     repeated("a stable fold", job, items, edits)
 
 
+def careful():
+    def read(request):
+        shown = request.input["sentences"]
+        chosen = random.Random(str(shown)).sample(list(shown), min(3, len(shown)))
+        if "text" not in json.dumps(request.output_schema):
+            return {"points": list(map(int, chosen))}
+        return {"points": [{"sources": [int(n)], "text": shown[n][:200]} for n in chosen]}
+
+    return knowing(str, theme=lambda text: zlib.crc32(text.encode()) % 12, other=read, identity=1)
+
+
 def insert_a_sentence(text, places=8):
     ends = [match.end() for match in re.finditer(r"[.!?]\s+", text)]
     chosen = [random.Random(seed).choice(ends) for seed in range(places)]
     edits = [text[:at] + SENTENCE + text[at:] for at in chosen]
-    repeated("a summary in prose", summarize, text, edits)
-    repeated("a summary in quotes", lambda text: summarize(text, quotes=True), text, edits)
+    for name, fake in [("at random", RandomModel), ("careful", careful)]:
+        repeated(f"a summary in prose, {name}", summarize, text, edits, fake)
+        repeated(f"a summary in quotes, {name}", partial(summarize, quotes=True), text, edits, fake)
 
 
 if __name__ == "__main__":

@@ -1,11 +1,11 @@
 """What does a table of short texts cost in batches, and is every row accounted for?
 
-    python benchmarks/rows.py FILE.csv
+    python benchmarks/rows.py FILE.csv [--no-timing]
 
 The file has the columns text and category. The labels come from a fake that hashes each text. The
-report is that of the tickets example, on a fake that answers at random within the schema, and so
-leaves some groups without wording, which costs follow-up requests. The report is made at two sizes
-to show that its longest prompt does not grow with the number of tickets.
+report is that of the tickets example, on two fakes. One answers at random within the schema. The
+other knows each ticket's category and names it in one of several wordings, which the text decides.
+The report is made at two sizes to show that its longest prompt does not grow with the tickets.
 """
 
 import json
@@ -15,6 +15,7 @@ import sys
 import tempfile
 import zlib
 from collections import Counter
+from functools import partial
 from pathlib import Path
 from typing import Literal, get_args
 
@@ -25,6 +26,9 @@ from agent_turn import ProviderError, scope
 from agent_turn.testing import FunctionModel, RandomModel
 from combinators import extractor, fold, pmap
 from combinators.recipes import themes
+
+sys.path.append(str(Path(__file__).parent.parent / "tests" / "support"))
+from known_groups import kind_of, knowing
 
 example = runpy.run_path(str(Path(__file__).parent.parent / "examples" / "tickets.py"))
 
@@ -102,8 +106,46 @@ def refused_rows(texts):
     }
 
 
-def report_on(tickets):
-    model = RandomModel()
+def wordings_of(tickets, each):
+    """So many names for each category: some of its own words, and one from its tickets."""
+    rng, words, taken = random.Random(0), {}, set()
+    for ticket in tickets:
+        words.setdefault(ticket.category, []).extend(ticket.text.split())
+    found = {category: [] for category in words}
+    for category, names in found.items():
+        own = category.split("_")
+        for _ in range(100 * each):
+            chosen = [*rng.sample(own, min(len(own), 3)), rng.choice(words[category])]
+            name = " ".join(rng.sample(chosen, len(chosen)))[:40].strip()
+            if len(names) < each and name not in taken:
+                names.append(name)
+                taken.add(name)
+    return found
+
+
+def knower(tickets, each):
+    names = wordings_of(tickets, each)
+    categories = {name: category for category, own in names.items() for name in own}
+
+    def named(ticket):
+        name = random.Random(ticket["text"]).choice(names[ticket["category"]])
+        return {"themes": {"name": name}}
+
+    def read(request):
+        if "items" not in request.input:
+            return named(request.input)
+        items = request.input["items"].items()
+        return {"answers": [{"item": int(n), **named(ticket)} for n, ticket in items]}
+
+    return knowing(categories.get, other=read, identity=["knower", each])
+
+
+def fake(tickets, wordings):
+    return knower(tickets, wordings) if wordings else RandomModel()
+
+
+def report_on(tickets, wordings=None):
+    model = fake(tickets, wordings)
     with scope(model=model):
         run = fold(tickets, example["Report"], leaf=example["read"], fan_in=25)
     plan = run.plan()
@@ -117,7 +159,7 @@ def report_on(tickets):
         "theme counts exact": all(theme.count == len(theme.ids) for theme in report.themes),
         "requests, planned": plan.requests,
         "requests, made": seen.usage.requests,
-        "of those, to word groups": sum("groups" in request.input for request in model.requests),
+        "of those, in the finish": dict(Counter(filter(None, map(kind_of, model.requests)))),
         "characters for each of text": round(characters(model.requests) / text, 2),
         "depth, planned": plan.depth,
         "depth, reached": seen.depth,
@@ -143,15 +185,15 @@ def changed(tickets, added, edited, removed):
     return tickets
 
 
-def next_night(tickets, added=300, edited=20, removed=5):
+def next_night(tickets, wordings=None, added=300, edited=20, removed=5):
     """The tickets example, in the tree whose boundaries follow the content."""
 
-    def night(tickets, cache):
-        with scope(model=(model := RandomModel()), cache=cache):
-            run = fold(tickets, example["Report"], leaf=example["read"], fan_in=25, shape="stable")
+    def night(rows, cache):
+        with scope(model=(model := fake(tickets, wordings)), cache=cache):
+            run = fold(rows, example["Report"], leaf=example["read"], fan_in=25, shape="stable")
             plan, report = run.plan(), run.wait()
-        merges = sum(bool(each.input.keys() & {"parts", "groups"}) for each in model.requests)
-        return plan, report, len(model.requests) - merges, merges
+        finishing = sum(bool(kind_of(request)) for request in model.requests)
+        return plan, report, len(model.requests) - finishing, finishing
 
     def ruled(report):
         ids = sorted(id for theme in report.themes for id in theme.ids)
@@ -160,13 +202,13 @@ def next_night(tickets, added=300, edited=20, removed=5):
     tonight = changed(tickets, added, edited, removed)
     with tempfile.TemporaryDirectory() as folder:
         night(tickets, cache := Path(folder, "cache"))
-        plan, report, reads, merges = night(tonight, cache)
-    _, fresh, fresh_reads, fresh_merges = night(tonight, False)
+        plan, report, reads, finishing = night(tonight, cache)
+    _, fresh, fresh_reads, fresh_finishing = night(tonight, False)
     return {
         "requests, planned": plan.requests,
         "requests that read rows": reads,
-        "requests that merge": merges,
-        "the same, with no cache": (fresh_reads, fresh_merges),
+        "requests of the finish": finishing,
+        "the same, with no cache": (fresh_reads, fresh_finishing),
         "ruled fields as with no cache": ruled(report) == ruled(fresh),
     }
 
@@ -191,11 +233,16 @@ if __name__ == "__main__":
         (f"Ten labels for {len(texts):,} rows", ten_labels, texts),
         ("Ten rows are always refused", refused_rows, texts),
         ("Themes", planned_themes, texts),
-        ("A report on 512 tickets", report_on, tickets[:512]),
-        ("A report on all the tickets", report_on, tickets),
-        ("The next night", next_night, tickets),
+        ("A report on 512 tickets, at random", report_on, tickets[:512]),
+        ("A report on all the tickets, at random", report_on, tickets),
+        ("The same, in 5 wordings of each category", partial(report_on, wordings=5), tickets),
+        ("The same, in 42 wordings of each", partial(report_on, wordings=42), tickets),
+        ("The next night, at random", next_night, tickets),
+        ("The next night, in 5 wordings", partial(next_night, wordings=5), tickets),
+        ("The next night, in 42 wordings", partial(next_night, wordings=42), tickets),
     ]:
         print(title)
         for name, figure in measure(data).items():
             print(f"  {name:32}{figure}", flush=True)
-    growth("Ten labels, with a cache", lambda count: cached_labels(texts, count), len(texts))
+    if "--no-timing" not in sys.argv:
+        growth("Ten labels, with a cache", lambda count: cached_labels(texts, count), len(texts))

@@ -46,15 +46,17 @@ def test_refused_rows(table):
     assert found["requests beyond the plan"] <= 110
 
 
-def test_the_tickets_example(table):
-    found = rows.report_on(table)
+@pytest.mark.parametrize("wordings", [None, 5])
+def test_the_tickets_example(table, wordings):
+    found = rows.report_on(table, wordings)
     exact = ["total exact", "category counts exact", "each id in one theme", "theme counts exact"]
     assert all(found[name] for name in exact)
     assert found["requests, made"] <= len(table) / 10
     assert found["characters for each of text"] <= 9
 
 
-def test_the_next_night(table):
-    found = rows.next_night(table[:200], added=40, edited=10, removed=5)
+@pytest.mark.parametrize("wordings", [None, 5])
+def test_the_next_night(table, wordings):
+    found = rows.next_night(table[:200], wordings, added=40, edited=10, removed=5)
     assert found["requests that read rows"] == 2
     assert found["ruled fields as with no cache"]

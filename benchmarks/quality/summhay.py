@@ -145,7 +145,7 @@ async def by_keywords(case: Case) -> list[Bullet]:
 async def by_grouping(case: Case, points: int = POINTS) -> list[Bullet]:
     """Cluster the sentences nearest the query, and give the central one of each of the best groups.
 
-    A group ranks by the root of its number of documents, times the square of its mean nearness.
+    A group ranks by the root of its number of documents, times the square of its best nearness.
     """
     every = each_sentence(case)
     if len(every) < 2:
@@ -163,7 +163,7 @@ async def by_grouping(case: Case, points: int = POINTS) -> list[Bullet]:
         rows = nearest[own]
         sources = {source for row in rows for source in every[row].sources}
         central = rows[likeness[own][:, own].sum(axis=1).round(4).argmax()]
-        worth = len(sources) ** 0.5 * max(nearness[rows].mean(), 0) ** 2
+        worth = len(sources) ** 0.5 * max(nearness[rows].max(), 0) ** 2
         ranked.append((worth, Bullet(every[central].text, sources)))
     return [bullet for _, bullet in sorted(ranked, key=lambda pair: -pair[0])[:points]]
 
