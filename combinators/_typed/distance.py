@@ -5,6 +5,7 @@ import difflib
 import functools
 import itertools
 import math
+import operator
 import re
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence, Set
@@ -62,6 +63,26 @@ def _walk(value: object, prefix: str) -> Iterator[tuple[str, FieldValue]]:
         member = getattr(value, name)
         inner = [] if kind.rules else list(_walk(member, f"{prefix}{name}."))
         yield from inner or [(prefix + name, FieldValue(member, kind))]
+
+
+def without_once(value: Any) -> Any:
+    """The value with each `Once` field, at any depth, back at its default."""
+    if isinstance(value, BaseModel):
+        kinds, infos = _fields_of(type(value)), type(value).model_fields
+        blank = {
+            name: infos[name].get_default(call_default_factory=True, validated_data=dict(value))
+            if typed.has(rules.Once)
+            else without_once(getattr(value, name))
+            for name, typed in kinds.items()
+        }
+        changed = {name: one for name, one in blank.items() if one is not getattr(value, name)}
+        return value.model_copy(update=changed) if changed else value
+    if not isinstance(value, dict | list | tuple):
+        return value
+    members = list(value.values() if isinstance(value, dict) else value)
+    if all(map(operator.is_, inner := list(map(without_once, members)), members)):
+        return value
+    return dict(zip(value, inner, strict=True)) if isinstance(value, dict) else type(value)(inner)
 
 
 def shown(value: Any, path: str) -> Any:

@@ -74,6 +74,10 @@ def check_laws(
     with no rule, or a list or set of texts, is prose if at least half of its samples have three or
     more words. In a script without spaces, characters count as words.
 
+    Each side is finished once, as a fold's result is. Where merges only gather, "associative"
+    compares what they gathered, which takes no request. A `Once` field is written from the others,
+    so it is compared only by a `distance` of yours, and a sample's own is not at stake.
+
     "retains" leaves out the fields under a built-in rule, except for the wording of `Group` and
     `ByKey` entries. It is violated in any of these cases:
 
@@ -84,11 +88,13 @@ def check_laws(
     - A merge flips a negation.
     - A merge writes a figure, in digits, that is not in its parts. It may write a total of their
       figures, a number from another field of the result, or numbers that count things off.
-    - Most merges put unlike entries of a `Group` into a single one, unless it has `max=1`.
+    - Most merges put unlike entries of a `Group` into a single one, unless it has `max=1` and no
+      `rest=`.
 
     A full field may drop things: a text over three quarters of its `max_length`, a list at its
-    `max_length`, or a `Group` at its `max`. Fields that the class's dump hides are checked too. The
-    report's text has "(hidden)" for them, and its `counterexample` has the values themselves.
+    `max_length`, or a `Group` at its `max` with no `rest=`. Fields that the class's dump hides are
+    checked too. The report's text has "(hidden)" for them, and its `counterexample` has the values
+    themselves.
 
     Args:
         combine: Anything that `fold` takes to merge with. It is given two parts at a time. If it
@@ -97,8 +103,8 @@ def check_laws(
             and twenty or more realistic ones on several topics give a meaningful verdict.
         laws: Which to check, of "associative", "retains", "commutative", "identity" and
             "idempotent".
-        max_calls: The most merges that all the laws together may make, including those that shrink
-            a counterexample.
+        max_calls: The most merges and finishes that all the laws together may make, including those
+            that shrink a counterexample. A finish is one call, and may take a few requests.
         seed: Decides which samples are drawn. With a deterministic combiner, it decides the report.
         tolerance: How far drift may exceed noise. By default 0.02, and 0.15 for prose, or no more
             than a rounding error where reruns agree exactly. A value that you pass applies to all
@@ -148,6 +154,7 @@ def check_laws(
         rng=random.Random(seed),
     )
     shares = _SHARES | ({"retains": _RETAINS_WITH_FACTS} if fields_with_facts(lab) else {})
+    shares["retains"] *= 1 + merge.finishes  # It finishes the result of every merge.
 
     async def run() -> LawReport:
         results, waiting = {}, [law for law in _SHARES if law in laws]
@@ -165,8 +172,10 @@ def check_laws(
         return LawReport([results[law] for law in dict.fromkeys(laws)], loose, seed, for_prose)
 
     def plan() -> Plan:
-        one = merge.plan([ABSENT, ABSENT], 2)
-        return sum([one] * max_calls, Plan(unknown=("A check may stop before max_calls.",)))
+        finishes = merge.finishes * max_calls // (2 if merge.only_gathers else 3)
+        calls = [merge.plan([ABSENT, ABSENT], 2)] * (max_calls - finishes)
+        calls += [merge.plan_finish(ABSENT, 4, {})] * finishes
+        return sum(calls, Plan(unknown=("A check may stop before max_calls.",)))
 
     return workflow("check_laws", run, plan=plan, on_event=on_event)
 
@@ -206,6 +215,9 @@ async def _check(lab: Lab, law: str, empty: Any, calls: int) -> LawResult:
             Equation(law, "a", ("a", "empty"), "a", {"empty": empty}),
         ],
     }[law]
+    # Sides that have gathered the same get the same finish, which would only add its noise.
+    if lab.merge.finishes and not (lab.merge.only_gathers and law == "associative"):
+        equations = [replace(one, left=(one.left,), right=(one.right,)) for one in equations]
     results = []
     for index, equation in enumerate(equations):
         lab.limit = lab.calls + (limit - lab.calls) // (len(equations) - index)

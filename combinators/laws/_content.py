@@ -69,10 +69,11 @@ def fields_with_facts(lab: Lab) -> list[str]:
         for path, (value, typed) in fields(sample).items()
         if type(value) is str or typed.has(rules.Group)
     }
+    aside = {rest for one in lab.samples for path in fields(one) for rest in _rests(one, path)}
     return [
         path
         for path, facts in found.items()
-        if len(set(facts)) > 1 and (path in always or is_prose(facts))
+        if len(set(facts)) > 1 and (path in always or is_prose(facts)) and path not in aside
         if lab.overrides.get(path, True) is not None
     ]
 
@@ -139,12 +140,15 @@ def _has_entries(typed: Typed) -> bool:
     return typed.has(rules.Group) or typed.has(rules.ByKey)
 
 
+def _rests(value: Any, path: str) -> list[str]:
+    """The path of the list that the field's `Group` sets entries aside into, if there is one."""
+    outer, groups = path[: path.rfind(".") + 1], fields(value)[path].typed.marked(rules.Group)
+    return [outer + rule.rest for rule in groups if rule.rest]
+
+
 def _entries(value: Any, path: str) -> list[Any]:
     """Those of the field, and those that its `Group` has set aside."""
-    entries, typed = fields(value)[path]
-    outer = path[: path.rfind(".") + 1]
-    aside = [member(value, outer + rule.rest) for rule in typed.marked(rules.Group) if rule.rest]
-    return [entry for found in (entries, *aside) for entry in found or ()]
+    return [entry for one in (path, *_rests(value, path)) for entry in member(value, one) or ()]
 
 
 def _content(value: Any, path: str) -> Any:
@@ -169,7 +173,10 @@ def _holds_labels(path: str, findings: Sequence[Finding]) -> bool:
 
 
 def _is_full(value: Any, typed: Typed) -> bool:
-    limits = [typed.bound("max_length"), *(group.max for group in typed.marked(rules.Group))]
+    groups = typed.marked(rules.Group)
+    limits = [typed.bound("max_length"), *(group.max for group in groups)]
+    if any(group.rest for group in groups):  # What has no room is set aside, and not dropped.
+        limits = []
     limit = min((limit for limit in limits if limit is not None), default=None)
     if isinstance(value, str):
         return limit is not None and len(value) > FULL * limit
@@ -187,7 +194,8 @@ def _is_full(value: Any, typed: Typed) -> bool:
 def _is_lumped(path: str, merged: Merged) -> bool:
     """Whether a `Group` that may have more made one entry, of some that are unlike."""
     groups = fields(merged.value)[path].typed.marked(rules.Group)
-    if not groups or groups[0].max == 1 or len(_entries(merged.value, path)) != 1:
+    may_have_more = groups and (groups[0].max != 1 or groups[0].rest)
+    if not may_have_more or len(_entries(merged.value, path)) != 1:
         return False
     parts = [part for part in merged.parts.values() if path in fields(part)]
     texts = [" ".join(facts_of(entry)) for part in parts for entry in _entries(part, path)]

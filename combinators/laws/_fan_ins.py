@@ -18,6 +18,7 @@ from combinators._engine.scheduler import together
 from combinators._engine.steps import ABSENT, Merge
 from combinators._facts import lineage
 from combinators._facts.lineage import Comparison, FactTest
+from combinators._typed.distance import without_once
 from combinators._typed.prose import distance_given
 from combinators.laws._growth import Growth, growth
 from combinators.laws._probes import Design, Probe, Term, merges_in, samples_in
@@ -50,6 +51,11 @@ class FanInTrial:
     test: FactTest
     model: ModelBase | None
     """The one that merges, if that is known."""
+    items: int
+
+    @property
+    def calls(self) -> int:
+        return self.design.calls
 
     def plan(self) -> Plan:
         merges = [*merges_in(self.design.terms), *merges_in(self.design.reruns)]
@@ -120,8 +126,9 @@ class FanInTrial:
     ) -> FanInRow:
         """From the sizes of the merges, and not from what they spent, which a cache makes 0."""
         plans = {probe: [self._plan_of(one) for one in merges] for probe, merges in probes.items()}
-        read = written = 0.0
-        costs, covered = [], self.design.covered
+        finish = _finish_of(self.merge, self.items)  # After these merges, it only writes each Once.
+        read, written = float(finish.input_tokens), float(finish.output_tokens)
+        costs, covered = [finish.cost], self.design.covered
         for level, probe in self.design.levels:
             plan = sum(plans[probe], Plan())
             if plan.at_least:
@@ -141,6 +148,47 @@ class FanInTrial:
             return plan
         written = sum(map(len, merge.facts)) or plan.output_tokens * CHARACTERS_PER_TOKEN
         return plan_request(self.model, plan.input_tokens * CHARACTERS_PER_TOKEN, written)
+
+
+@dataclass(frozen=True)
+class FinishTrial:
+    """Where merges only gather, every tree gives the same finish, so only that is measured."""
+
+    merge: Merge
+    samples: Sequence[Any]
+    test: FactTest
+    items: int
+    calls = 2
+
+    def plan(self) -> Plan:
+        gathered = self.merge.plan(self.samples, len(self.samples))
+        plan = self.merge.plan_finish(gathered.known[0], len(self.samples), {})
+        with rerun(1):
+            return plan + self.merge.plan_finish(gathered.known[0], len(self.samples), {})
+
+    async def measure(self, row: FanInRow) -> FanInRow:
+        value = await self._folded()
+        with rerun(1):
+            again = await self._folded()
+        noise = distance_given(self.samples, without_once(value), without_once(again))
+        leaves = tuple(Node(one, range(n, n + 1)) for n, one in enumerate(self.samples))
+        root = Node(value, range(len(leaves)), leaves, 1)
+        if facts := _facts_under(root):
+            kept, low, high = share_in([(facts - len(await lineage.lost(root, self.test)), facts)])
+            row = replace(row, retention=kept, interval=(low, high))
+        plan = _finish_of(self.merge, self.items)
+        tokens = plan.input_tokens + plan.output_tokens
+        return replace(row, noise=noise, reach=len(leaves), tokens=tokens, cost=plan.cost)
+
+    async def _folded(self) -> Any:
+        gathered = await self.merge.merge(copy.deepcopy(self.samples))
+        value = (await self.merge.finish(gathered, {})).value
+        progress().advance(done=1, depth=1)
+        return value
+
+
+def _finish_of(merge: Merge, items: int) -> Plan:
+    return merge.plan_finish(ABSENT, items, {}) if merge.finishes else Plan()
 
 
 def _facts_under(node: Node[Any]) -> int:

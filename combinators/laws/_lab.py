@@ -30,6 +30,7 @@ from combinators._typed.distance import (
     fields,
     numbers,
     shown,
+    without_once,
 )
 from combinators._typed.prose import between_prose, member, prose_fields
 from combinators.laws._report import show
@@ -37,8 +38,8 @@ from combinators.laws._report import show
 Metric: TypeAlias = Callable[[Any, Any], MaybeAwaitable[float]]
 Distance: TypeAlias = Metric | Mapping[str, Metric | None] | None
 
-Term: TypeAlias = str | tuple["Term", "Term"]
-"""The name of a part, or the merge of two terms."""
+Term: TypeAlias = str | tuple["Term", ...]
+"""The name of a part, the merge of two terms, or the finish of one."""
 
 Parts: TypeAlias = Mapping[str, Any]
 
@@ -48,7 +49,9 @@ def cost(*terms: Term) -> int:
 
 
 def spell(term: Term) -> str:
-    return term if isinstance(term, str) else f"merge({spell(term[0])}, {spell(term[1])})"
+    if isinstance(term, str):
+        return term
+    return f"{'merge' if term[1:] else 'finish'}({', '.join(map(spell, term))})"
 
 
 @dataclass
@@ -181,6 +184,12 @@ class Lab:
         numbered = [partial(one, n, *job) for n, job in enumerate(jobs, first)]
         return await together(numbered, concurrency())
 
+    async def finished(self, values: list[Any]) -> list[Any]:
+        """What a fold would give, whose merges had made each of these."""
+        return (
+            await self.run([(("a",), {"a": v}) for v in values]) if self.merge.finishes else values
+        )
+
     async def apart(
         self, pairs: Sequence[tuple[Any, Any]], parts: Parts, *, by_wording: bool = False
     ) -> dict[str, float]:
@@ -208,13 +217,15 @@ class Lab:
     async def _value(self, term: Term, parts: Parts) -> Any:
         if isinstance(term, str):
             return copy.deepcopy(parts[term])  # A merge may change what it is given.
-        pair = [await self._value(side, parts) for side in term]
+        given = [await self._value(side, parts) for side in term]
         try:
-            value = await self.merge.merge(pair)
+            if len(given) == 1:
+                value = (await self.merge.finish(given[0], {})).value
+            else:
+                value = await self.merge.merge(given)
         except Exception as error:
-            error.add_note(
-                f"The combiner raised on {show(pair[0])[:300]} and {show(pair[1])[:300]}"
-            )
+            quoted = " and ".join(show(one)[:300] for one in given)
+            error.add_note(f"The combiner raised on {quoted}")
             raise
         progress().advance(done=1)
         return value
@@ -222,7 +233,9 @@ class Lab:
     async def _distances(self, a: Any, b: Any, scales: Mapping[str, float]) -> dict[str, float]:
         if callable(self.distance):
             return {WHOLE: await _measure(self.distance, a, b)}
-        found = distances(a, b, scales)
+        # A Once is written from the other fields, so it differs only as they do, or by chance.
+        x, y = map(without_once, (a, b)) if self.merge.finishes else (a, b)
+        found = distances(x, y, scales)
         for path, metric in self.overrides.items():
             if metric is None:
                 found.pop(path, None)

@@ -64,7 +64,7 @@ async def retains(lab: Lab) -> LawResult:
     worded = {path for sample in lab.samples for path, _, _ in _wording(lab, sample)}
     if not paths and not worded and not factual:
         return LawResult("retains", "holds", cause="every field that varies has a built-in rule")
-    price = _COST + bool(factual)
+    price = (_COST + bool(factual)) * (1 + lab.merge.finishes)
     trials: list[_Replacement] = []
     result = LawResult("retains", "inconclusive", more_calls=2 * FEWEST_TRIALS * price - lab.left)
     deck = _deck(lab)
@@ -119,14 +119,19 @@ def _draw(lab: Lab, deck: Iterator[Any]) -> Parts:
 
 async def _trials(lab: Lab, draws: list[Parts], factual: list[str]) -> list[_Replacement]:
     values = await lab.run([(term, parts) for parts in draws for term in _TERMS])
-    runs = [values[start : start + len(_TERMS)] for start in range(0, len(values), len(_TERMS))]
-    tops = [(_BASE, dict(zip("ab", run[-2:], strict=True))) for run in runs]
-    roots = await lab.run(tops) if factual else [None] * len(runs)
-    return [await _trial(lab, *one, factual) for one in zip(draws, runs, roots, strict=True)]
+    ends = range(len(_TERMS), len(values) + 1, len(_TERMS))
+    halves = [values[end - 2 : end] for end in ends]
+    tops = [(_BASE, dict(zip("ab", pair, strict=True))) for pair in halves]
+    roots = await lab.finished(await lab.run(tops)) if factual else [None] * len(draws)
+    values = await lab.finished(values)
+    runs = [values[end - len(_TERMS) : end] for end in ends]
+    return [
+        await _trial(lab, *one, factual) for one in zip(draws, runs, halves, roots, strict=True)
+    ]
 
 
 async def _trial(
-    lab: Lab, parts: Parts, run: list[Any], root: Any, factual: list[str]
+    lab: Lab, parts: Parts, run: list[Any], halves: list[Any], root: Any, factual: list[str]
 ) -> _Replacement:
     merged, again, *others = run
     changed = dict(zip(_CHANGED, others, strict=True))
@@ -148,7 +153,7 @@ async def _trial(
         Merged(term, {name: parts[name] for name in term}, [parts[name] for name in term], value)
         for term, value in zip(_TERMS, run, strict=True)
     ]
-    merges.append(Merged(_DEEP, {name: parts[name] for name in "cbad"}, others, root))
+    merges.append(Merged(_DEEP, {name: parts[name] for name in "cbad"}, halves, root))
     findings = {path: found for path in factual if (found := await examine(lab, path, merges))}
     return _Replacement(parts, merged, changed, views, shares, findings)
 

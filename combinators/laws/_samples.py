@@ -8,14 +8,25 @@ from agent_turn import InputError
 from combinators._engine.steps import Merge
 from combinators._fields.dumps import hidden_values
 from combinators._items.listing import listed
+from combinators._typed.distance import without_once
 from combinators.laws._report import show
 
 DRAWN = 200
 
 
+def parts_for(merge: Merge, samples: Any, seed: int) -> list[Any]:
+    """The different samples, without their `Once` fields if the finish writes those anew."""
+
+    def check(value: Any, what: str) -> Any:
+        part = merge.check(value, what)
+        return without_once(part) if merge.finishes else part
+
+    return distinct(samples, check, seed)
+
+
 def pool(samples: Any, merge: Merge, seed: int) -> list[Any]:
     """The parts that a law is checked on."""
-    if len(found := distinct(samples, merge.check, seed)) < 3:
+    if len(found := parts_for(merge, samples, seed)) < 3:
         raise InputError(
             f"A law needs at least 3 different samples, and there are {len(found)}. "
             "Twenty or more realistic ones give a verdict that means something."

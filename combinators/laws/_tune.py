@@ -27,9 +27,9 @@ from combinators._items.listing import listed
 from combinators._typed.combiner import Combiner, as_merge
 from combinators._typed.extractor import Extractor
 from combinators.laws import _batches, _probes
-from combinators.laws._fan_ins import FanInTrial, Remembering
+from combinators.laws._fan_ins import FanInTrial, FinishTrial, Remembering
 from combinators.laws._report import show
-from combinators.laws._samples import distinct
+from combinators.laws._samples import parts_for
 from combinators.laws._subset import shuffled
 from combinators.laws._tuning import BatchRow, BatchTable, FanInRow, FanInTable
 
@@ -88,7 +88,11 @@ def tune(
     Each level of the real fold is matched with merges from the nearest layer, and what the levels
     keep is multiplied. Above the largest merge that was run, a value is taken to grow as it did
     until a `max_length` or a `Group`'s `max` is full. The interval covers chance in the merges that
-    were run, and not that step beyond them. The costs leave out the fold's leaves.
+    were run, and not that step beyond them. The costs take in the finish, and leave out the leaves.
+
+    If the merges only gather, as in a class of rules, `Group` and `Once`, no fan-in can change the
+    value or the cost. The table says so, and has one row for each model. That row measures the
+    finish of up to `max_calls` samples, which is made twice.
 
     For an extractor it gives a `BatchTable`, whose rows say how often an item in a batch gets the
     answer that it gets alone. The samples are read alone, alone again, and at each size. Prose
@@ -145,29 +149,37 @@ def _over_fan_ins(
 ) -> _Job:
     merge = as_merge(combine)
     choices = _choices(merge, models)
-    parts = distinct(samples, merge.check, seed)
+    parts = parts_for(merge, samples, seed)
     random.Random(seed).shuffle(parts)
     total = items or len(parts)
     usual = [n for n in FAN_INS if merge.fan_in(n) == n and n <= max(2, len(parts))]
     fan_ins = _sizes("fan_in", usual if asked is None else asked, 2)
     if any(merge.fan_in(n) != n for n in fan_ins):
         raise UsageError("This function merges two parts at a time. Let it take *parts.")
-    _require_samples(len(parts), _probes.fewest_samples(max(fan_ins), total))
-    designs, count = _probes.designs(fan_ins, total, len(parts), max_calls, len(choices), seed)
+    designs: Sequence[_probes.Design | None]
+    if merge.only_gathers:
+        _require_samples(len(parts), 2)
+        fan_ins, designs = [merge.fan_in(None)], [None]
+        count = min(len(parts), total, max(max_calls, 2))
+    else:
+        _require_samples(len(parts), _probes.fewest_samples(max(fan_ins), total))
+        designs, count = _probes.designs(fan_ins, total, len(parts), max_calls, len(choices), seed)
     test = Remembering(by_words if judge is None else ByJudge(_under_this_model(judge)))
     trials = [
         (
             FanInRow(model=choice.given, model_name=choice.name, fan_in=fan_in),
-            FanInTrial(merge, parts[:count], design, test, choice.model),
+            FanInTrial(merge, parts[:count], design, test, choice.model, total)
+            if design
+            else FinishTrial(merge, parts[:count], test, total),
         )
         for choice in choices
         for fan_in, design in zip(fan_ins, designs, strict=True)
     ]
 
     async def run() -> FanInTable:
-        progress().advance(total=sum(trial.design.calls for _, trial in trials))
+        progress().advance(total=sum(trial.calls for _, trial in trials))
         rows = await _measured([(row, trial.measure) for row, trial in trials])
-        return FanInTable(rows, total, count, is_judged=judge is not None)
+        return FanInTable(rows, total, count, judge is not None, merge.only_gathers)
 
     def plan() -> Plan:
         found = Plan.unseen("The judge's requests depend on the merges") if judge else Plan()
@@ -250,7 +262,7 @@ def _choices(
     if models is None:
         is_combiner = isinstance(subject, Combiner)
         asks = isinstance(subject, Extractor) or (
-            is_combiner and subject.plan([ABSENT, ABSENT], 2).requests
+            is_combiner and (subject.finishes or subject.plan([ABSENT, ABSENT], 2).requests)
         )
         return [_Choice(None, resolve_model(own) if asks else None)]
     if not isinstance(models, list | tuple) or not models:

@@ -133,6 +133,8 @@ class FanInTable(_Table[FanInRow]):
 
     is_judged: bool
     """Whether a judge, and not the test by shared words, said which facts survived."""
+    only_gathers: bool = False
+    """Whether the merges only gather, so that no fan-in can matter. Each model then has one row."""
 
     def best(self, *, min_retention: float) -> FanInRow:
         """The cheapest row whose retention is at least this. Raises UsageError if there is none.
@@ -150,6 +152,12 @@ class FanInTable(_Table[FanInRow]):
             f"The figures are for the merges of a fold of {self.items:,} items, from "
             f"{self.samples:,} samples."
         ]
+        if self.only_gathers:
+            notes = [
+                "fan_in cannot matter here: the merges only gather, so every tree sends the same "
+                f"requests. Retention and noise are for the finish of {self.samples:,} samples. "
+                f"Tokens and cost are for {self.items:,} items with one distinct entry each."
+            ]
         if all(row.retention is None for row in self):
             notes.append("The samples hold no free text, so there are no facts to follow.")
         elif not self.is_judged:
@@ -157,7 +165,7 @@ class FanInTable(_Table[FanInRow]):
                 "Facts were matched by their words, which misses a paraphrase at every level. So "
                 "read retention as a lower bound, good for ranking the rows. A judge sees more."
             )
-        if any(not row.error and row.reach < self.items for row in self):
+        if not self.only_gathers and any(not row.error and row.reach < self.items for row in self):
             notes.append(
                 "Reach is the samples under the largest merge that was run. Larger merges are "
                 "predicted from it, and the interval does not cover a model that does worse there."
@@ -170,6 +178,8 @@ class FanInTable(_Table[FanInRow]):
             "noise": lambda row: _figure(row.noise),
             "merges": lambda row: f"{row.calls:,}",
         }
+        if self.only_gathers:
+            del columns["drift"], columns["merges"]
         return self._with("fan_in", columns, notes)
 
 

@@ -14,7 +14,7 @@ from pydantic import BaseModel, Field, create_model
 from agent_turn import UsageError
 from agent_turn.testing import FunctionModel
 from combinators import Group, Sum, combiner
-from combinators.laws import assert_laws, check_laws
+from combinators.laws import assert_laws, check_laws, distance
 
 NOTES = known.notes(None)
 CHINESE = [
@@ -163,28 +163,38 @@ def test_totals_and_numbering_are_not_made_up():
     assert "figure" not in str(retains(merge, samples))
 
 
-def grouping(assign, **options):
+def grouping(assign, *, has_free_field=False, **options):
     """A combiner whose model puts the nth entry in the group `assign(n)`, and its samples.
 
     An entry with the number 0 is set aside.
     """
     entries = list[known.Topic]
-    aside = {"minor": (entries, [])} if "rest" in options else {}
-    cls = create_model("Topics", topics=Annotated[entries, Group(**options)], **aside)
+    more = {"minor": (entries, [])} if "rest" in options else {}
+    more |= {"verdict": (str, "")} if has_free_field else {}
+    cls = create_model("Topics", topics=Annotated[entries, Group(**options)], **more)
+
+    def grouped(labels, fields):
+        groups = {}
+        for number in range(1, len(labels) + 1):
+            groups.setdefault(assign(number), []).append(number)
+        trivia, least = groups.pop(0, []), 2 if "alone" in fields else 1
+        answer = {
+            "groups": [
+                {"entry_numbers": g, "best": g[-1]} for g in groups.values() if len(g) >= least
+            ],
+            "alone": [*trivia, *(own[0] for own in groups.values() if len(own) == 1)],
+            "trivia": trivia,
+        }
+        return {name: answer[name] for name in fields}
 
     def answer(request):
-        given = {k: v for part in request.input["parts"] for k, v in part["topics"].items()}
-        assignment = {entry: assign(int(entry[1:])) for entry in given}
-        names = {assignment[entry]: given[entry]["name"] for entry in given}
-        groups = [
-            {"entry_numbers": [int(e[1:]) for e in given if assignment[e] == n], "name": name}
-            for n, name in names.items()
-            if n
-        ]
-        written = {"groups": groups}
-        if aside:
-            written["triage"] = {e: "keep" if n else "set aside" for e, n in assignment.items()}
-        return {"topics": written}
+        schema = request.output_schema
+        if not has_free_field:
+            return grouped(request.input["entries"], schema["properties"])
+        labels = [label for part in request.input["parts"] for label in part.get("topics", ())]
+        if "topics" not in schema["properties"]:
+            return {"verdict": ""}
+        return {"topics": grouped(labels, schema["$defs"]["Grouping"]["properties"]), "verdict": ""}
 
     samples = [cls(topics=one.topics) for one in known.topics(None)]
     return combiner(cls, model=FunctionModel(answer)), samples
@@ -199,15 +209,23 @@ def grouping(assign, **options):
         (lambda n: min(n, 2), {"max": 2}, "holds", 0.5),
         (lambda n: min(n, 2), {"max": 10}, "violated", 0.5),
         (lambda n: int(n == 1), {"max": 10, "rest": "minor"}, "holds", 1),
+        (lambda n: 1, {"max": 1, "rest": "minor"}, "violated", 0.25),
     ],
 )
-def test_a_group_may_be_full_or_set_entries_aside_but_not_lump(assign, options, verdict, retention):
-    law = retains(*grouping(assign, **options))
+@pytest.mark.parametrize("has_free_field", [False, True])
+def test_a_group_may_be_full_or_set_entries_aside_but_not_lump(
+    assign, options, verdict, retention, has_free_field
+):
+    law = retains(*grouping(assign, has_free_field=has_free_field, **options))
     assert (law.verdict, law.retention) == (verdict, pytest.approx(retention, abs=0.02))
 
 
 def test_the_order_of_entries_set_aside_is_not_drift():
-    assert assert_laws(*grouping(lambda n: int(n == 1), rest="minor")).holds
+    merge, (first, *others) = grouping(lambda n: int(n == 1), rest="minor")
+    assert assert_laws(merge, [first, *others]).holds
+    value = merge(first, *others[:3]).wait()
+    assert len(value.minor) == 3
+    assert distance(value, value.model_copy(update={"minor": value.minor[::-1]})) == 0
 
 
 def test_a_list_of_sentences_may_be_reworded_but_not_thinned():
