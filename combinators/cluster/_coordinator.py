@@ -116,7 +116,7 @@ class _Coordinator(Evaluator):
     async def _finished(self, root: Node[str]) -> Node[str]:
         """A worker does the finish too, since the keys are there."""
         if not self.finishes or root.is_empty:
-            return root
+            return await self.finish(root, {})  # It only corrects the count of calls.
         whole = self._submission.pieces.by_span[0, len(root.items)]
         done = await self._solve(Piece([whole], whole.start, whole.stop), [root], is_finish=True)
         return replace(done, level=root.level)

@@ -9,6 +9,7 @@ from agent_turn import InputError, UsageError
 from combinators._crossing.user_code import REFERENCE, load
 from combinators._crossing.values import argument_type, gathered_type, result_type
 from combinators._engine.steps import ABSENT
+from combinators._typed.combiner import as_merge
 from combinators.cluster._messages import Names
 
 WORKFLOW = "agent_turn_unit"
@@ -49,9 +50,9 @@ class JobsFile:
 
     def types(self, names: Names) -> tuple[Any, Any]:
         """Those under which the items and the merged values cross."""
-        if (part := result_type(self.find(names.combine))) is ABSENT:
+        if (part := result_type(combine := self.find(names.combine))) is ABSENT:
             raise UsageError(f"Annotate what {names.combine} returns, so that it can be sent.")
-        value = gathered_type(part)
+        value = gathered_type(part) if as_merge(combine).finishes else part
         if names.item_type:
             return self.find(names.item_type), value
-        return argument_type(self.find(names.leaf)) if names.leaf else part, value
+        return argument_type(self.find(names.leaf)) if names.leaf else value, value

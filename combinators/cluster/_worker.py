@@ -193,9 +193,7 @@ def _rebuilt(unit: Unit, value_type: Any) -> Tree:
             stack[-step.parts :] = [Branch(children, step.start, step.stop, step.level)]
         elif isinstance(step, Item):
             stack.append(step.index)
-        elif isinstance(
-            step, Value
-        ):  # Another unit solved it. Only the branch above needs its items.
+        elif isinstance(step, Value):  # Another unit solved it. Only its branch needs its items.
             value = ABSENT if step.data is None else decode(step.data, value_type, "A value")
             stack.append(Node(value, range(0), depth=step.depth))
     return stack[0]
