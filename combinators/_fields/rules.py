@@ -213,12 +213,13 @@ class Categories(Group):
         given: Entries whose free fields are the themes. The model then names none.
         trust_clusters: If an embedder is named, an entry that lies well within a cluster gets that
             cluster's theme, and the model reads only the doubtful ones.
-        reader: The model that gives each entry its theme, if not the one that names them.
+        reader: Returns the model that gives each entry its theme, if not the one that names them.
+            It is called when that is needed, so a resumed run can have another.
     """
 
     given: Sequence[Any] = field(default=(), hash=False)
     trust_clusters: bool = False
-    reader: Model | None = field(default=None, hash=False)
+    reader: Callable[[], Model] | None = field(default=None, hash=False)
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -474,7 +474,7 @@ class Grouper:
         found: dict[str, list[Pile]] = {name: [] for name in (*names, OTHER)}
         brief, room = self.brief, self.room
         if reader := getattr(self.task.rule, "reader", None):
-            brief = replace(brief, options=brief.options | {"model": reader})
+            brief = replace(brief, options=brief.options | {"model": reader()})
             room = yield from computed(Room.of, brief)
         while piles:
             left = max(room.characters - len(json.dumps(menu)), room.characters // 4)

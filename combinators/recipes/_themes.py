@@ -247,7 +247,7 @@ class _Job:
             rest="other",
             given=[Entry(name=name, description=about) for name, about in earlier.items()],
             trust_clusters=not self.by,
-            reader=resolve_model(self.recipe.options.get("model")),
+            reader=lambda: resolve_model(self.recipe.options.get("model")),
         )
         cls = create_model("Themes", themes=Annotated[list[Entry], group], other=(list[Entry], []))
         options = self.recipe.merge_options | {"name": "sort items"}
