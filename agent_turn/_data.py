@@ -166,7 +166,8 @@ def _revalidate(parts: list[Any]) -> None:
             continue
         if isinstance(instance, BaseModel) and not isinstance(instance, RootModel):
             for name, declared in type(instance).model_fields.items():
-                if name in fields and fields[name] is declared.default:  # Pydantic trusts those.
+                is_unset = name in fields and name not in instance.model_fields_set
+                if is_unset and fields[name] is declared.default:  # Pydantic trusts those.
                     del fields[name]
         try:
             validator = adapter(type(instance))

@@ -18,6 +18,7 @@ from agent_turn import InputError
 from agent_turn._data import everything, json_keys, mended, overridden_dumps
 from agent_turn.extend import to_data
 from combinators._fields.annotations import Typed, declared_fields, everything_in, peel
+from combinators._fields.rules import Hidden
 from combinators._fields.views import LEFT_OUT, Writer, config_of
 
 HIDDEN = "(hidden)"
@@ -185,9 +186,17 @@ def hidden_values(value: object) -> list[Any]:
     ]
 
 
+@functools.lru_cache(maxsize=1024)
+def _unseen(cls: Any) -> tuple[str, ...]:
+    """The class's `hidden_fields`, and those that are marked Hidden."""
+    typed = ((name, peel(f.annotation, f.metadata)) for name, f in declared_fields(cls).items())
+    return *hidden_fields(cls), *(name for name, kind in typed if kind.has(Hidden))
+
+
 def redacted(message: str, cls: type[BaseModel], values: Mapping[str, Any]) -> str:
     """A validator's message, without the hidden values that it quotes."""
-    hidden = [*(values.get(name) for name in hidden_fields(cls)), *hidden_values(values)]
+    hidden = [values.get(name) for name in _unseen(cls)]
+    hidden += [getattr(part, n) for part in everything(values) for n in _unseen(part.__class__)]
     for text in sorted(set(map(str, plain_values(hidden))), key=len, reverse=True):
         if text and text in message:
             message = re.sub(rf"(?<!\w){re.escape(text)}(?!\w)", HIDDEN, message)

@@ -232,7 +232,8 @@ def _dict(typed: Typed, site: _Site, outer_rules: list[rules.FieldRule], writer:
     if any(group.rest for group in entry.marked(rules.Group)):
         raise inner.refusal("has a Group with rest=, which needs a field of a model beside it.")
     merger = _merger(entry, inner, Question(values), Writer(writer.owner, values))
-    keys = Writer(writer.owner, (typed.args or (Any,))[0])
+    is_hidden = site.opened(typed).masked or site.shown is False
+    keys = None if is_hidden else Writer(writer.owner, (typed.args or (Any,))[0])
     return Keyed(merger, None, keys, writer if inner.shown and site.allows(typed) else None)
 
 
@@ -276,7 +277,7 @@ def _rest(typed: Typed, site: _Site) -> Merger:
     if not typed.element().is_model():
         raise site.refusal("takes the entries of a Group, so it must be a list of one model.")
     entry = _record(typed.element().core, _Site(f"{site.path}[...]", site.inside))
-    return Rest(entry, is_hidden=site.masked or site.shown is False)
+    return Rest(entry, is_hidden=site.opened(typed.element()).masked or site.shown is False)
 
 
 def _refuse_misplaced(typed: Typed, default: Any, site: _Site) -> None:

@@ -82,6 +82,7 @@ class Finisher:
         )
 
     def _fields(self, record: Record, value: BaseModel, path: Path) -> Rounds[dict[str, Any]]:
+        value = record.pooled(value)
         values = {name: getattr(value, name) for name in record.fields if name not in record.once}
         jobs: dict[str, Rounds[Any]] = {}
         for name, member in values.items():
@@ -95,12 +96,11 @@ class Finisher:
         return values
 
     def _group(self, grouped: Grouped, main: Any, rest: Any, path: Path) -> Rounds[tuple[Any, Any]]:
-        """The two lists. Where each merge groups, what it set aside stays aside."""
+        """The two lists. What is in the second already stays there."""
         if not (is_overdue(grouped, main) or (self.is_last and not grouped.asks)):
             return main, rest
-        entries, settled = ([*main], rest) if grouped.asks else ([*(main or ()), *rest], [])
+        entries, minor = [*(main or ())], [*rest]
         kept: list[Any] = []
-        minor = [*settled]
         for pile, entry in (yield from grouped.finishing(entries, self.brief)):
             (minor if pile.is_minor else kept).append(entry)
             keys = {(path, grouped.key(entries[n])) for n in pile.members}

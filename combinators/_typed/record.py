@@ -73,8 +73,7 @@ class Record:
         return {name: f.question for name, f in self.fields.items() if isinstance(f, Deferred)}
 
     def draft(self, values: Sequence[BaseModel]) -> Draft:
-        if self.rests and not self.asks:
-            values = list(map(self._pooled, values))
+        values = list(map(self.pooled, values))
         drafts = {
             name: draft_present(field, [getattr(value, name) for value in values])
             for name, field in self.fields.items()
@@ -84,18 +83,26 @@ class Record:
         lay_out = partial(self._lay_out, values)
         return Whole(self.cls.__name__, lay_out, self._build, divisible=False).draft(drafts)
 
-    def _pooled(self, value: BaseModel) -> BaseModel:
-        """What an earlier finish set aside is gathered with the rest, to be weighed again."""
+    def pooled(self, value: BaseModel) -> BaseModel:
+        """What an earlier finish set aside is gathered with the rest, to be weighed again.
+
+        It stays aside if it is hidden, or if each merge groups.
+        """
         for name, rest in self.rests.items():
-            if aside := getattr(value, rest):
+            if (aside := getattr(value, rest)) and not (self.asks or self._hides(rest, value)):
                 both = [*(getattr(value, name) or ()), *aside]
                 value = value.model_copy(update={name: type(aside)(both), rest: type(aside)()})
         return value
 
+    def _hides(self, rest: str, value: BaseModel) -> bool:
+        aside, dumped = self.fields[rest], (one for one in self.serialized if one.name == rest)
+        assert isinstance(aside, Rest)
+        return aside.is_hidden or not all(one.is_whole(value, own_dump(value)) for one in dumped)
+
     def view(self, value: BaseModel, most: int | None, detail: Detail) -> Any:
         mergers = dict(self.fields)
         for name, rest in self.rests.items():
-            if isinstance(aside := mergers[rest], Rest) and not aside.is_hidden:
+            if not self._hides(rest, value):
                 mergers[rest] = mergers[name]
         views = {
             name: merger.view(member, most, detail)
@@ -127,7 +134,8 @@ class Record:
                 field.require_visible(value, dump)
         values = {n: unless_none(f.tidy, getattr(value, n)) for n, f in self.fields.items()}
         is_tidy = all(getattr(value, n) == v for n, v in self._counted(values).items())
-        return value if is_tidy else self._build(values)
+        unwritten = dict.fromkeys(self.once.keys() - value.model_fields_set, ABSENT)
+        return value if is_tidy else self._build(values | unwritten)
 
     def ruled(self, value: BaseModel) -> object:
         return [self._ruled(name, getattr(value, name)) for name in (*self.fields, *self.counts)]
@@ -164,7 +172,8 @@ class Record:
         """What the model sees of each Count. The merged one is shown if code knows it already."""
         needed = {count.field for count in self.counts.values()}.union(*self.rests.items())
         ready = (name for name in drafts.keys() & needed if not drafts[name].question)
-        known = self._set_aside({name: drafts[name].finish(ABSENT) for name in ready})
+        merged = {name: drafts[name].finish(ABSENT) for name in ready}
+        known = self._set_aside({n: v for n, v in merged.items() if not isinstance(v, Ungrouped)})
 
         def draft(field: str) -> Draft:
             total = len(known[field] or ()) if field in known else ABSENT

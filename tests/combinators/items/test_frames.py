@@ -113,7 +113,7 @@ def test_arrays_stay_arrays_and_a_model_can_read_them():
     assert fold(vectors, operator.add).wait().tolist() == [4, 6]
     with scope(model=(model := RandomModel())):
         themes(vectors.to_frame("tags")).wait()
-    assert '{"tags": [1, 2]}' in model.requests[0].input["items"].values()
+    assert '{"tags": [1, 2]}' in str(model.requests[0].input)
 
 
 def test_what_has_no_clear_rows_is_refused():

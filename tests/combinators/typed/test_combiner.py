@@ -7,6 +7,7 @@ from typing import Annotated
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from known_groups import kind_of, knowing
 from pydantic import (
     AfterValidator,
     BaseModel,
@@ -86,7 +87,7 @@ async def test_the_docstring_is_the_instructions_and_eight_parts_share_a_request
 
 
 async def test_the_model_sees_no_ruled_collection_and_writes_only_the_rest():
-    themes = {"groups": [{"entry_numbers": [1, 3], "name": "cards"}]}
+    themes = {"groups": [{"entry_numbers": [1, 3], "best": {"name": "cards"}}], "alone": [2]}
     model = ScriptedModel({"themes": themes, "overview": "Three."})
     parts = report(701, "lost card"), report(702, "fees"), report(703, "stolen card")
     assert await combiner(Report, model=model)(*parts) == Report(
@@ -99,7 +100,7 @@ async def test_the_model_sees_no_ruled_collection_and_writes_only_the_rest():
     assert request.input["merged"] == {"total": 3}
     assert request.input["parts"][1] == {
         "total": 1,
-        "themes": {"e2": {"name": "fees", "count": 1}},
+        "themes": {"e2": "fees"},
         "overview": "about fees",
     }
     assert list(request.output_schema["properties"]) == ["themes", "overview"]
@@ -122,7 +123,7 @@ def test_everything_is_conserved_whatever_the_model_says(categories, shape, fan_
     assert sorted(id for theme in merged.themes for id in theme.ids) == list(range(len(tickets)))
     assert all(theme.count == len(theme.ids) for theme in merged.themes)
     assert len(merged.themes) <= 5
-    planned = seen.usage.requests - sum("groups" in request.input for request in model.requests)
+    planned = seen.usage.requests - sum(kind_of(request) is not None for request in model.requests)
     assert (plan.calls, plan.requests, plan.depth) == (seen.done, planned, seen.depth)
 
 
@@ -377,9 +378,8 @@ async def test_a_validator_that_alters_a_nested_ruled_field_raises():
 async def test_a_validator_may_sort_groups_but_not_drop_one():
     def board(arrange):
         themes = Annotated[list[Theme], Group, AfterValidator(arrange)]
-        model = ScriptedModel({"themes": {"groups": []}})
-        merge = combiner(create_model("Board", themes=themes), model=model)
-        return merge(*({"themes": report(id, "a").themes} for id in (1, 2)))
+        merge = combiner(create_model("Board", themes=themes), model=knowing(str))
+        return merge(*({"themes": report(id, f"a{id}").themes} for id in (1, 2)))
 
     assert [theme.ids for theme in (await board(lambda ts: ts[::-1])).themes] == [{2}, {1}]
     with pytest.raises(UsageError, match=r"changed Board\.themes"):

@@ -106,25 +106,23 @@ async def test_a_group_may_quote_its_own_total_and_the_count_of_groups_but_no_la
     cls = holder(Annotated[list[Note], Group], n=(Annotated[int, Count("x")], 0), text=(Text, ""))
 
     def answer(wording):
-        groups = [
-            {"entry_numbers": [1, 2, 3, 4], "text": wording},
-            {"entry_numbers": [5], "text": "Unused 88"},
-        ]
-        return {"x": {"groups": groups}, "text": "3 themes"}
+        groups = [{"entry_numbers": [1, 2, 3, 4], "best": {"text": wording}}]
+        return {"x": {"groups": groups, "alone": [5, 6]}, "text": "3 themes"}
 
     model = ScriptedModel(answer("80 in 5 towns"), answer("80 in all"))
-    merged = await combiner(cls, model=model)(cls(x=[Note()] * 4), cls(x=[Note()] * 2))
+    parts = (cls(x=[Note(text=text) for text in texts]) for texts in ("abcd", "ef"))
+    merged = await combiner(cls, model=model)(*parts)
     assert (merged.x[0].text, merged.text) == ("80 in all", "3 themes")
     assert "you wrote 5, which" in complaint(model)
 
 
-async def test_a_follow_up_is_checked():
+async def test_a_wording_of_the_finish_is_checked():
     cls = holder(Annotated[list[Note], Group])
-    grouping = {"x": {"groups": [{"entry_numbers": [1, 2], "text": text} for text in "ab"]}}
-    model = ScriptedModel(grouping, *({"x": {"g1": {"text": text}}} for text in ("1", "40")))
+    groups = ({"entry_numbers": [1, 2], "best": {"text": text}} for text in ("1", "40"))
+    model = ScriptedModel(*({"groups": [group], "alone": []} for group in groups))
     merged = await combiner(cls, model=model)(cls(x=[Note(text="a")]), cls(x=[Note()]))
     assert merged.x == [Note(total=40, text="40")]
-    assert "you wrote 1, which" in complaint(model, 2)
+    assert "you wrote 1, which" in complaint(model)
 
 
 async def test_each_piece_of_a_split_merge_is_checked():

@@ -17,13 +17,15 @@ class Section(BaseModel):
     risks: Annotated[list[Risk], Group(max=7)]
 
 
-RISKS = [{"text": "late"}]
+RISKS = [{"text": f"late {n}"} for n in range(7)]
 GROUPED = Annotated[list[Risk], Group]
 
 
-async def told(part, **fields):
+async def told(part, other=None, **fields):
     model = RandomModel()
-    await combiner(create_model("Part", **fields), instructions="Merge.", model=model)(part, part)
+    await combiner(create_model("Part", **fields), instructions="Merge.", model=model)(
+        part, other or part
+    )
     return model.requests[0].messages[0]["content"]
 
 
@@ -45,16 +47,18 @@ async def test_order_is_named_only_when_a_free_field_can_follow_it():
     assert "in order" in await told({"risks": RISKS, "text": "a"}, risks=GROUPED, text=str)
 
 
+@pytest.mark.parametrize("free", [{}, {"text": (str, "")}], ids=["finish", "merge"])
 @pytest.mark.parametrize(
-    ("kind", "value"),
+    ("kind", "holding"),
     [
-        (Annotated[list[Risk], Group(max=7)], RISKS),
-        (Annotated[list[Risk], Group(max=9), Field(max_length=7)], RISKS),
-        (Section, {"risks": RISKS}),
-        (dict[str, Section], {"a": {"risks": RISKS}}),
+        (Annotated[list[Risk], Group(max=7)], lambda risks: risks),
+        (Annotated[list[Risk], Group(max=9), Field(max_length=7)], lambda risks: risks),
+        (Section, lambda risks: {"risks": risks}),
+        (dict[str, Section], lambda risks: {"a": {"risks": risks}}),
     ],
 )
-async def test_the_most_groups_allowed_is_said_in_words(kind, value):
-    words = await told({"risks": value}, risks=kind)
-    assert "In `risks`" in words
-    assert "no more groups than 7" in words
+async def test_the_most_groups_allowed_is_said_in_words(kind, holding, free):
+    parts = ({"risks": holding(risks)} for risks in (RISKS, [{"text": "lost"}]))
+    words = await told(*parts, risks=kind, **free)
+    assert "`risks`" in words
+    assert " 7 " in words

@@ -9,6 +9,7 @@ from decimal import Decimal
 from typing import Annotated
 
 import pytest
+from known_groups import kind_of, knowing
 from pydantic import (
     BaseModel,
     ConfigDict,
@@ -25,7 +26,7 @@ from pydantic import (
 )
 from typing_extensions import TypedDict
 
-from agent_turn import InputError, Turn, UsageError
+from agent_turn import InputError, Turn, UsageError, scope
 from agent_turn.testing import RandomModel, ScriptedModel
 from combinators import (
     ByKey,
@@ -36,6 +37,7 @@ from combinators import (
     Group,
     Hidden,
     Last,
+    Once,
     Shown,
     Sum,
     combiner,
@@ -135,6 +137,11 @@ HIDING = {
         holder(Annotated[dict[str, create_model("Entry", card=Annotated[Kept, Hidden])], Shown]),
         {"a": {"card": CARD}},
     ),
+    "Hidden": (holder(Annotated[Kept, Hidden]), CARD),
+    "Hidden list": (holder(Annotated[list[str], Concat, Hidden]), [CARD]),
+    "Hidden dict": (holder(Annotated[dict[str, Annotated[int, Sum]], Hidden]), {CARD: 1}),
+    "Hidden model": (holder(Annotated[create_model("Entry", card=Kept), Hidden]), {"card": CARD}),
+    "excluded dict": (holder((dict[str, Kept], Field(exclude=True))), {CARD: CARD}),
     "group": (holder(Annotated[list[Excluding], Group(max=1)]), [{"card": CARD}]),
 }
 
@@ -151,7 +158,150 @@ async def test_no_prompt_holds_what_the_dump_leaves_out(cls, value):
     assert CARD not in sent(model)
 
 
-async def test_hidden_fields_still_merge_and_a_follow_up_hides_them_too():
+Gist = (Annotated[str, Once], "")
+
+
+def with_once(cls, **fields):
+    return create_model("Written", __base__=cls, gist=Gist, **fields)
+
+
+def above(annotation):
+    return create_model("Outer", inner=annotation, overview=Gist)
+
+
+PLACES = {
+    "beside": lambda cls, part: (with_once(cls), part),
+    "with no free text": lambda cls, part: (with_once(cls, text=Gist), part),
+    "above": lambda cls, part: (above(cls), {"inner": part}),
+    "nested": lambda cls, part: (above(dict[str, with_once(cls)]), {"inner": {"a": part}}),
+}
+
+
+@pytest.mark.parametrize("place", PLACES.values(), ids=PLACES)
+@pytest.mark.parametrize(("cls", "value"), HIDING.values(), ids=HIDING)
+async def test_no_once_is_written_from_what_is_hidden(cls, value, place):
+    outer, part = place(cls, {"x": value})
+    await fold([outer(**part)] * 2, combiner(outer, model=(model := RandomModel())))
+    assert kind_of(model.requests[-1]) == "once"
+    assert CARD not in sent(model)
+
+
+class Listening:
+    """An embedder that keeps its texts."""
+
+    def __init__(self):
+        self.texts = []
+
+    async def embed(self, texts):
+        self.texts += texts
+        return [[1.0, n % 3, n % 5] for n in range(len(texts))]
+
+
+# The model would have to word what these hold, which a Group's entries do not allow.
+NO_ENTRIES = ("dict key", "masked key", "excluded key", "Hidden key", "group")
+
+
+@pytest.mark.parametrize(
+    ("group", "steps"),
+    [(Group(max=2), {"name", "place"}), (Group(max=2, rest="minor"), {"same", "choose"})],
+    ids=["themes", "chosen"],
+)
+@pytest.mark.parametrize("name", [name for name in HIDING if name not in NO_ENTRIES])
+async def test_no_step_of_grouping_shows_what_an_entry_hides(name, group, steps):
+    hiding, value = HIDING[name]
+    entry = create_model("Entry", __base__=(hiding, User))
+    minor = {"minor": (list[entry], [])} if group.rest else {}
+    cls = create_model("Grouped", entries=Annotated[list[entry], group], **minor, gist=Gist)
+    model, embedder = knowing(str), Listening()
+    model.context_window = lambda: 200
+    with scope(model=model, embedder=embedder):
+        await fold([cls(entries=[entry(x=value, name=f"{n} " * 20)]) for n in range(12)], cls)
+    assert set(map(kind_of, model.requests)) == {*steps, "once"}
+    assert embedder.texts
+    assert CARD not in sent(model) + str(embedder.texts)
+
+
+def setting_aside(minor, **more):
+    entries = Annotated[list[User], Group(max=1, rest="minor")]
+    return create_model("Aside", entries=entries, minor=minor, gist=Gist, **more)
+
+
+@pytest.mark.parametrize(
+    "cls",
+    [
+        setting_aside((Annotated[list[User], Hidden], [])),
+        setting_aside((list[User], Field([], exclude=True))),
+        setting_aside((list[User], Field([], exclude_if=bool))),
+        setting_aside((Annotated[list[User], PlainSerializer(len)], [])),
+        setting_aside((list[Annotated[User, PlainSerializer(lambda _: "*")]], [])),
+        setting_aside(
+            (list[User], []), __validators__={"mask": field_serializer("minor")(lambda self, x: 0)}
+        ),
+    ],
+    ids=["Hidden", "exclude", "exclude_if", "annotated", "each entry", "field_serializer"],
+)
+async def test_a_hidden_list_of_minor_entries_reaches_no_request(cls):
+    part = cls(entries=[User(name="Ann"), User(name="Bo")], minor=[User(name=CARD)])
+    merged = await fold([part] * 2, combiner(cls, model=(model := knowing(str))))
+    assert sorted(user.name for user in merged.minor) == [CARD, CARD, "Bo"]
+    assert "Bo" not in json.dumps(model.requests[-1].input)
+    assert CARD not in sent(model)
+
+
+Section = create_model("Section", card=Kept, gist=Gist)
+
+
+@pytest.mark.parametrize(
+    ("cls", "value"),
+    [
+        (above(dict[Masked, Section]), {CARD: {"card": ""}}),
+        (above(Annotated[dict[str, Section], Hidden]), {CARD: {"card": CARD}}),
+        (above((dict[str, Section], Field(exclude=True))), {CARD: {"card": CARD}}),
+        (above(Annotated[Section, Hidden]), {"card": CARD}),
+        (
+            above(Annotated[list[create_model("Entry", card=Annotated[str, Hidden])], Concat]),
+            [{"card": CARD}],
+        ),
+        (
+            above(Annotated[create_model("Entry", card=Annotated[str, Hidden]), First]),
+            {"card": CARD},
+        ),
+    ],
+    ids=[
+        "masked key",
+        "Hidden dict",
+        "excluded dict",
+        "Hidden model",
+        "Hidden in Concat",
+        "Hidden in First",
+    ],
+)
+async def test_a_once_sees_nothing_that_is_hidden_around_it_or_under_a_rule(cls, value):
+    await fold([cls(inner=value)] * 2, combiner(cls, model=(model := RandomModel())))
+    assert CARD not in sent(model)
+
+
+@pytest.mark.parametrize("hiding", [Hidden, Field(exclude=True)], ids=["Hidden", "exclude"])
+async def test_a_finish_that_is_made_again_is_not_told_the_hidden_value_that_was_quoted(hiding):
+    entry = create_model("Entry", name=str, card=Annotated[Kept, hiding])
+
+    class Checked(BaseModel):
+        entries: Annotated[list[entry], Group]
+
+        @model_validator(mode="after")
+        def is_one(self):
+            if self.entries[1:]:
+                raise ValueError(f"{self.entries[0].card} has two names")
+            return self
+
+    joined = {"groups": [{"entry_numbers": [1, 2], "best": 1}], "alone": []}
+    model = ScriptedModel({"groups": [], "alone": [1, 2]}, joined)
+    await combiner(Checked, model=model)(*({"entries": [{"name": n, "card": CARD}]} for n in "ab"))
+    assert "has two names" in sent(model)
+    assert CARD not in sent(model)
+
+
+async def test_hidden_fields_still_merge_and_the_finish_hides_them_too():
     class Pay(BaseModel):
         name: str
         salary: Annotated[int, Sum] = Field(exclude=True)
@@ -159,8 +309,8 @@ async def test_hidden_fields_still_merge_and_a_follow_up_hides_them_too():
         count: Annotated[int, Count("cards")] = Field(exclude=True)
 
     cls = create_model("Staff", x=Annotated[list[Pay], Group])
-    grouping = {"groups": [{"entry_numbers": [1, 2], "name": name} for name in "ab"]}
-    model = ScriptedModel({"x": grouping}, {"x": {"g1": {"name": "both"}}})
+    groups = [{"entry_numbers": [1, 2], "best": {"name": "both"}}]
+    model = ScriptedModel({"groups": groups, "alone": []})
     parts = [cls(x=[Pay(name=name, salary=31337, cards=[CARD], count=1)]) for name in "ab"]
     merged = await combiner(cls, model=model)(*parts)
     assert merged.x == [Pay(name="both", salary=62674, cards=[CARD], count=1)]
@@ -233,7 +383,7 @@ class WithoutNone(BaseModel):
         (
             holder(Annotated[list[User], Group], __base__=WithoutNone),
             [[{}], [{"name": "Bo"}]],
-            [{"e1": {"name": "Ann"}}, {"e2": {"name": "Bo"}}],
+            [{"e1": "Ann"}, {"e2": "Bo"}],
         ),
     ],
 )

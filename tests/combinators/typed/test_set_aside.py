@@ -32,20 +32,21 @@ def review(*texts):
     return Review(risks=[Risk(text=text) for text in texts])
 
 
-def grouping(*numbers):
-    """An entry whose number is None is set aside, and the others are one group."""
-    labelled = {f"e{index}": number for index, number in enumerate(numbers, 1)}
-    triage = {label: "keep" if number else "set aside" for label, number in labelled.items()}
-    members = [n for n, number in enumerate(numbers, 1) if number]
-    # Two wordings count as none, so a group of different entries takes a follow-up.
-    groups = [{"entry_numbers": members, "text": text} for text in "ab" if members]
-    return {"risks": {"triage": triage, "groups": groups}, "verdict": ""}
+def grouping(*, joined=(), trivia=()):
+    groups = [{"entry_numbers": joined, "best": {"text": "fees"}}] if joined else []
+    return {"groups": groups, "alone": list(trivia), "trivia": list(trivia)}
+
+
+def merging(**numbers):
+    return {"risks": grouping(**numbers), "verdict": ""}
 
 
 @pytest.mark.parametrize("shape", ["balanced", "left"])
 async def test_totals_and_citations_are_conserved_whatever_the_model_says(shape):
     items = [f"Clause {n} is odd." for n in range(14)]
-    reader = FunctionModel(lambda _: {"risks": {"text": "odd", "evidence": [1]}, "verdict": ""})
+    reader = FunctionModel(
+        lambda request: {"risks": {"text": str(request.input), "evidence": [1]}, "verdict": ""}
+    )
     read = extractor(Review, given=lambda item: {"risks.cost": len(item)}, model=reader)
     parts = [await read(item) for item in items]
     set_aside = 0
@@ -62,38 +63,35 @@ async def test_totals_and_citations_are_conserved_whatever_the_model_says(shape)
 
 
 async def test_no_later_prompt_shows_what_was_set_aside_nor_a_count_that_is_not_known_yet():
-    follow_up = {"risks": {"g1": {"text": "fees"}}}
-    model = ScriptedModel(grouping(1, None, 1), follow_up, grouping(1, None))
+    model = ScriptedModel(merging(joined=[1, 3], trivia=[2]), merging(trivia=[2]))
     merge = combiner(Review, model=model)
     first = await merge(review("fee", "typo"), review("charge"))
     last = await merge(first, review("font"))
     assert last.risks == [Risk(text="fees", cost=2)]
     assert last.minor == [Risk(text="typo"), Risk(text="font")]
     assert "typo" not in json.dumps([request.messages for request in model.requests[1:]])
-    assert "merged" not in model.requests[2].input
-    assert [part["aside"] for part in model.requests[2].input["parts"]] == [1, 0]
+    assert "merged" not in model.requests[1].input
+    assert [part["aside"] for part in model.requests[1].input["parts"]] == [1, 0]
 
 
-async def test_an_entry_that_is_set_aside_but_also_put_in_a_group_is_kept():
-    answer = grouping(None, None)
-    answer["risks"]["groups"] = [{"entry_numbers": [1], "text": "fee"}]
-    merged = await combiner(Review, model=ScriptedModel(answer))(review("fee"), review("typo"))
-    assert (merged.risks, merged.minor) == ([Risk(text="fee")], [Risk(text="typo")])
+async def test_a_group_is_set_aside_only_if_all_of_its_entries_are():
+    model = ScriptedModel(merging(joined=[1, 2], trivia=[1, 3]))
+    merged = await combiner(Review, model=model)(review("fee", "charge"), review("typo"))
+    assert (merged.risks, merged.minor) == ([Risk(text="fees", cost=2)], [Risk(text="typo")])
 
 
-async def test_a_split_merge_sets_aside_too_and_then_shows_the_right_counts():
+async def test_a_split_merge_sets_aside_too_and_shows_no_count_that_is_not_known_yet():
     seen = []
 
     def answer(request):
         seen.append(request.input)
         if len(seen) == 1:
             raise ContextOverflow("Too long.")
-        unworded = grouping(None, None)["risks"]
-        return {"risks": unworded} if len(seen) == 2 else {"verdict": ""}
+        return grouping(trivia=[1, 2]) if "entries" in request.input else {"verdict": ""}
 
     merged = await combiner(Review, model=FunctionModel(answer))(review("a"), review("b"))
     assert (merged.risks, merged.aside) == ([], 2)
-    assert [data.get("merged") for data in seen] == [None, None, {"kept": 0, "aside": 2}]
+    assert [data.get("merged") for data in seen] == [None] * 3
 
 
 async def test_an_extractor_does_not_ask_for_the_rest_at_any_depth():
@@ -110,9 +108,9 @@ async def test_an_extractor_does_not_ask_for_the_rest_at_any_depth():
 
 async def test_without_rest_no_entry_can_be_set_aside():
     cls = create_model("Plain", risks=Annotated[list[Risk], Group], verdict=(str, ""))
-    model, part = RandomModel(), {"risks": [{"text": "a"}]}
+    model, part = RandomModel(), {"risks": [{"text": "a"}, {"text": "b"}]}
     await combiner(cls, model=model)(part, part)
-    assert "aside" not in json.dumps(model.requests[0].tools[-1].parameters)
+    assert "trivia" not in json.dumps(model.requests[0].tools[-1].parameters)
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,10 @@
-"""Merges that take more than one request: groups without wording, and merges that are too wide."""
+"""Merges that take more than one request: faulty groups, and merges that are too wide."""
 
 import json
 from typing import Annotated
 
 import pytest
+from known_groups import knowing
 from pydantic import BaseModel, field_validator, model_validator
 
 from agent_turn import ContextOverflow, OutputError, Reply, scope
@@ -29,48 +30,38 @@ def reviews(*texts):
     return [Review(risks=[Risk(text=text, files=[f"{n}.pdf"])]) for n, text in enumerate(texts)]
 
 
-def grouping(*groups):
-    return {"risks": {"groups": [{"entry_numbers": own, "text": text} for own, text in groups]}}
+class Judgement(Review):
+    """Its free field makes each merge group."""
+
+    verdict: str = "Yes"
 
 
-UNWORDED = grouping(([1, 2], "Fee"), ([1, 2], "Liability"))
-BOTH = {"risks": {"g1": {"text": "Both"}}}
+def grouping(*groups, alone=()):
+    listed = [{"entry_numbers": own, "best": {"text": text}} for own, text in groups]
+    return {"groups": listed, "alone": list(alone)}
 
 
-@pytest.mark.parametrize(
-    "answer",
-    [UNWORDED, grouping(([3], "Term"), ([1, 2, 3], "All three")), grouping(([1, 2], TERM))],
-    ids=["worded twice", "worded with an entry of another group", "worded as another entry"],
-)
-async def test_a_group_without_clear_wording_is_asked_about_alone(answer):
-    model = ScriptedModel(answer, BOTH)
-    merged = await combiner(Review, model=model)(*reviews(FEE, LIABILITY, TERM))
-    assert merged.risks == [
-        Risk(text="Both", files=["0.pdf", "1.pdf"]),
-        Risk(text=TERM, files=["2.pdf"]),
-    ]
-    parts = [{"text": FEE}, {"text": LIABILITY}]
-    assert model.requests[1].input["groups"] == {"risks": {"g1": {"parts": parts}}}
-
-
-async def test_an_unlisted_entry_stands_alone_or_for_want_of_room_joins_the_likest_group():
-    class Short(Review):
+async def test_an_unlisted_entry_stands_alone_or_for_want_of_room_the_model_places_it():
+    class Short(Judgement):
         risks: Annotated[list[Risk], Group(max=3)]
 
-    model = ScriptedModel(grouping(([1, 4], "Fees")), {"risks": {"g1": {"text": "The term"}}})
+    def respond(request):
+        return {"risks": {"groups": grouping(([1, 4], "Fees"))["groups"]}, "verdict": "No"}
+
+    model = knowing(lambda text: text[:8], other=respond)
     parts = reviews(FEE, LIABILITY, TERM, "A fee", "The term renews")
     merged = await combiner(Short, model=model)(*(one.model_dump() for one in parts))
     assert [(risk.text, risk.files) for risk in merged.risks] == [
         ("Fees", ["0.pdf", "3.pdf"]),
         (LIABILITY, ["1.pdf"]),
-        ("The term", ["2.pdf", "4.pdf"]),
+        (TERM, ["2.pdf", "4.pdf"]),
     ]
 
 
-async def test_groups_that_are_worded_or_say_one_thing_need_no_follow_up():
-    model = ScriptedModel(grouping(([1, 2], "Both"), ([1, 3, 4], "Three")))
-    merged = await combiner(Review, model=model)(*reviews(FEE, LIABILITY, TERM, TERM))
-    assert [risk.text for risk in merged.risks] == ["Both", TERM]
+async def test_an_entry_that_is_listed_twice_stays_in_its_first_group():
+    model = ScriptedModel(grouping(([1, 2], "Both"), ([1, 3], "Two more"), alone=[4]))
+    merged = await combiner(Review, model=model)(*reviews(FEE, LIABILITY, TERM, TERM, "Other"))
+    assert [risk.text for risk in merged.risks] == ["Both", TERM, "Other"]
 
 
 class Matter(BaseModel):
@@ -89,13 +80,13 @@ async def test_on_a_random_model_an_entrys_wording_never_stands_for_another(seed
     merged = await fold(parts, combiner(Docket, model=RandomModel(seed), reasks=0), fan_in=4)
     risks = merged.matters[0].review.risks
     assert sorted(f for risk in risks for f in risk.files) == sorted(f"{n}.pdf" for n in range(20))
-    assert all((risk.text in texts) == (len(risk.files) == 1) for risk in risks)
+    for risk in risks:
+        own = [texts[int(file.removesuffix(".pdf"))] for file in risk.files]
+        assert risk.text in own or (risk.text not in texts and len(own) > 1)
 
 
 async def test_each_answer_is_asked_again_for_its_own_faults():
-    class Judgement(Review):
-        verdict: str
-
+    class Checked(Judgement):
         @field_validator("verdict")
         @classmethod
         def is_given(cls, verdict):
@@ -107,19 +98,19 @@ async def test_each_answer_is_asked_again_for_its_own_faults():
             assert all(risk.text for risk in self.risks)
             return self
 
-    first = [UNWORDED | {"verdict": verdict} for verdict in ("", "No")]
-    model = ScriptedModel(*first, {"risks": {"g1": {"text": ""}}}, BOTH)
-    parts = [{"risks": one.risks, "verdict": "Yes"} for one in reviews(FEE, LIABILITY)]
-    merged = await combiner(Judgement, model=model)(*parts)
+    answers = [("Both", ""), ("", "No"), ("Both", "No")]
+    model = ScriptedModel(*({"risks": grouping(([1, 2], a)), "verdict": b} for a, b in answers))
+    merged = await combiner(Checked, model=model)(*map(dict, reviews(FEE, LIABILITY)))
     assert (merged.verdict, merged.risks[0].text) == ("No", "Both")
 
 
-async def test_a_plan_says_that_it_leaves_follow_ups_out_and_finds_them_in_the_cache(tmp_path):
-    with scope(model=ScriptedModel(UNWORDED, BOTH), cache=tmp_path / "cache.db"):
+async def test_a_plan_says_that_it_leaves_omitted_entries_out_and_finds_them_cached(tmp_path):
+    model = ScriptedModel(grouping(alone=[1]), grouping(([1, 2], "Both")))
+    with scope(model=model, cache=tmp_path / "cache.db"):
         first, again = (fold(reviews(FEE, LIABILITY), Review) for _ in range(2))
     plan = first.plan()
     assert (plan.requests, plan.cost) == (1, 0)
-    assert any("without wording" in note for note in plan.unknown)
+    assert any("leaves out" in note for note in plan.unknown)
     merged = await first
     assert (again.plan().requests, again.plan().known) == (0, (merged,))
 
@@ -187,17 +178,16 @@ async def test_a_merge_that_no_split_can_fit_ends_after_few_requests():
     assert len(model.requests) == 7
 
 
-async def test_a_wide_group_is_assigned_first_and_worded_in_pieces():
-    def respond(request):
-        schema = request.output_schema
-        if "groups" in request.input:
-            groups = request.input["groups"]["risks"]
-            worded = {label: joined(group["parts"]) for label, group in groups.items()}
-            return {"risks": worded} if len(worded) <= 5 else Reply(finish="length")
-        if '"text"' in json.dumps(schema):
-            return Reply(finish="length")
-        return {"risks": {"groups": [{"entry_numbers": [n, n + 20]} for n in range(1, 21)]}}
+@pytest.mark.parametrize("cls", [Review, Judgement])
+async def test_a_group_whose_answer_is_cut_off_is_grouped_in_pieces(cls):
+    knower = knowing(lambda text: text[:-1])
 
-    parts = [Review(risks=[Risk(text=f"{s}{n}", files=[s]) for n in range(20)]) for s in "ab"]
-    merged = await combiner(Review, model=FunctionModel(respond))(*parts)
-    assert merged.risks == [Risk(text=f"a{n}b{n}", files=["a", "b"]) for n in range(20)]
+    def respond(request):
+        fields = request.output_schema["properties"]
+        is_wide = "risks" in fields or len(request.input.get("entries", ())) > 20
+        return Reply(finish="length") if is_wide else knower._respond(request)
+
+    words = [letter * 8 for letter in "cdefghijklmnopqrstuv"]
+    parts = [cls(risks=[Risk(text=word + s, files=[s]) for word in words]) for s in "ab"]
+    merged = await combiner(cls, model=FunctionModel(respond))(*parts)
+    assert merged.risks == [Risk(text=word + "a", files=["a", "b"]) for word in words]
