@@ -34,7 +34,8 @@ class Scope:
     """Shared by everything under the outermost workflow. A lone turn has none."""
     reasoning: Reasoning | None = None
     max_output_tokens: int | None = None
-    """These two are for turns that set none of their own."""
+    timeout: float | None = None
+    """These three are for turns that set none of their own."""
     default_model: Model | str | None = None
     """What `set_default_model` had set when the outermost run was created."""
 
@@ -210,11 +211,11 @@ def under_ledger(ledger: Ledger, healths: Healths) -> AbstractContextManager[Non
 
 
 def turn_defaults(
-    reasoning: Reasoning | None, max_output_tokens: int | None
+    reasoning: Reasoning | None, max_output_tokens: int | None, timeout: float | None
 ) -> AbstractContextManager[None]:
     """For the command, whose flags must also reach the turns in its user's own files."""
-    outer = current_scope.get()
-    return entered(replace(outer, reasoning=reasoning, max_output_tokens=max_output_tokens))
+    inner = replace(current_scope.get(), reasoning=reasoning, max_output_tokens=max_output_tokens)
+    return entered(replace(inner, timeout=timeout))
 
 
 def rerun(number: int) -> AbstractContextManager[None]:

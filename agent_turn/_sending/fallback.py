@@ -30,7 +30,7 @@ from agent_turn.models._protocol import Model, ModelBase, Reply, Request
 @contextmanager
 def falling_back(
     fallback: Fallback,
-    timeout: float,
+    timeout: float | None,
     retries: int | None,
     wrap: Callable[[Model, ModelBase], AbstractContextManager[Sender[Outcome]]],
     can_split: bool,

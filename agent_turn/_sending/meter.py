@@ -27,6 +27,8 @@ from agent_turn._threads import in_thread
 from agent_turn.models._http.billing import cost_of, usage_of
 from agent_turn.models._protocol import ForcingRefused, ModelBase, Reply, Request
 
+TIMEOUT, FLEX_TIMEOUT = 300.0, 900.0
+"""Seconds for one request, where the turn sets none."""
 BUDGETED_OUTPUT = 8192
 """Under max_cost, the output limit of a turn that sets none."""
 THINKING_OUTPUT = 4 * BUDGETED_OUTPUT
@@ -40,7 +42,8 @@ class Metered:
     """Sends a request once the scope admits it, and traces and counts it however it ends."""
 
     model: ModelBase
-    timeout: float
+    timeout: float | None
+    """With None, that of the command applies, or else the default for the model."""
     health: Health | None
     pauses_on_429: bool = True
     """False in a `Fallback`, where other requests should move on and not wait."""
@@ -110,12 +113,14 @@ class Metered:
         return reply
 
     async def _in_time(self, request: Request) -> Reply:
+        default = FLEX_TIMEOUT if self.model.is_flex() else TIMEOUT
+        timeout = self.timeout or current_scope.get().timeout or default
         try:
-            async with asyncio.timeout(self.timeout):
+            async with asyncio.timeout(timeout):
                 return await self.model.request(request)
         except TimeoutError:
             raise ProviderError(
-                f"{self.model.name} did not answer within {self.timeout:g} s. "
+                f"{self.model.name} did not answer within {timeout:g} s. "
                 "Raise timeout=, or lower the concurrency.",
                 transient=True,
             ) from None

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Generic
 
 from agent_turn._errors import LimitExceeded, ProviderError
-from agent_turn._run.outage import Health
+from agent_turn._run.outage import PATIENCE, Health
 from agent_turn._run.run import progress
 from agent_turn._run.scope import current_scope
 from agent_turn._sending import pauses
@@ -28,13 +28,16 @@ _OK = {"type": "object", "properties": {"ok": {"type": "boolean"}}, "required": 
 _jitter = random.Random()  # Our own, so that a retry never advances the user's seeded generator.
 
 
-def sending(model: ModelBase, timeout: float, retries: int | None, can_split: bool) -> Model:
+def sending(model: ModelBase, timeout: float | None, retries: int | None, can_split: bool) -> Model:
     """`model` with retries and limits. Unless `retries` is given, a job waits out an outage."""
     healths = current_scope.get().healths if retries is None else None
     health = healths.of((model.name, model.address, model.port), Health) if healths else None
     metered = Metered(model, timeout, health)
 
     async def excuses(request: Request, error: ProviderError, first_failed: float) -> bool:
+        # Flex is often full, even for a lone turn or a job's first request.
+        if retries is None and model.is_flex() and error.status in (429, 503):
+            return now() + (error.retry_after or 0) < first_failed + PATIENCE
         if not health:
             return False
         health.failed(error, first_failed, now())

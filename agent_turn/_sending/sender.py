@@ -12,7 +12,7 @@ from agent_turn.models._protocol import Model, ModelBase
 
 def sender_for(
     model: ModelBase,
-    timeout: float,
+    timeout: float | None,
     retries: int | None,
     wrap: Callable[[Model, ModelBase], AbstractContextManager[Sender[Outcome]]],
     *,

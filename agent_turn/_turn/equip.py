@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
+from agent_turn._sending.meter import TIMEOUT
 from agent_turn._turn.history import NOTES_GUIDE
 from agent_turn._turn.settings import Settings
 from agent_turn.tools._files.folder import Folder
@@ -30,4 +31,4 @@ def equip(
         guides.append(skills.prompt())
     if settings.compact:
         guides.append(NOTES_GUIDE)
-    return Toolbox(functions, settings.output_tool, settings.timeout), guides
+    return Toolbox(functions, settings.output_tool, settings.timeout or TIMEOUT), guides

@@ -52,7 +52,8 @@ class TurnOptions(TypedDict, total=False):
             is an error. By default the provider's limit applies, or one that `max_cost` sets. For
             Claude it must be more than the thinking budget, or the turn raises UsageError.
         timeout: Seconds for one request or tool call, without any wait under limits. By default
-            300. A `Run` that a tool returns is bound only by its own timeouts.
+            300, and 900 for a request with `service_tier="flex"`. A `Run` that a tool returns is
+            bound only by its own timeouts.
         reasoning: How much the model thinks: "off", "minimal", "low", "medium", "high" or "xhigh".
             By default the provider decides. `LiteLLM` and `OpenAIServer` say what they send for a
             level, and `Local` ignores it.
@@ -79,7 +80,7 @@ class TurnOptions(TypedDict, total=False):
     reasks: int
     retries: int | None
     max_output_tokens: int | None
-    timeout: float
+    timeout: float | None
     reasoning: Reasoning | None
     stream: bool
     cache: CacheOption
@@ -101,7 +102,7 @@ class Settings:
     reasks: int = 2
     retries: int | None = None
     max_output_tokens: int | None = None
-    timeout: float = 300.0
+    timeout: float | None = None
     reasoning: Reasoning | None = None
     stream: bool = False
     cache: CacheOption = None
@@ -132,5 +133,6 @@ class Settings:
         if self.reasoning not in (None, *get_args(Reasoning)):
             levels = ", ".join(get_args(Reasoning))
             raise UsageError(f"reasoning must be one of {levels}, not {self.reasoning!r}.")
-        if not isinstance(self.timeout, int | float) or not self.timeout > 0:
+        is_positive = isinstance(self.timeout, int | float) and self.timeout > 0
+        if not (is_positive or self.timeout is None):
             raise UsageError(f"timeout must be a positive number of seconds, not {self.timeout!r}.")

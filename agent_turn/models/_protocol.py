@@ -206,6 +206,10 @@ class ModelBase:
         """Whether thinking takes output tokens at this level, so that a budget allows more."""
         return reasoning not in (None, "off")
 
+    def is_flex(self) -> bool:
+        """Whether it runs on spare capacity, so that it gets longer to answer and to find room."""
+        return False
+
     def served_name(self) -> str:
         """The name by which its server knows it, for spans."""
         return self.name

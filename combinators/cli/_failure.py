@@ -24,7 +24,7 @@ _AS_FLAGS = {
     "max_output_tokens=": "--max-output-tokens",
     "reasoning=": "--reasoning",
     "Lower the concurrency": "Lower --concurrency",
-    "Raise timeout=, or lower the concurrency": "Lower --concurrency or --reasoning",
+    "Raise timeout=, or lower the concurrency": "Raise --timeout, or lower --concurrency",
     "Clarify the instructions, raise reasks=, or use": "Clarify the instructions, or use",
     "Leave out merge_model": "Leave out --merge-model",
     "max_cost=": "--max-cost ",

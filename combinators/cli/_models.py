@@ -88,6 +88,16 @@ class ModelFlags:
             min=1,
         ),
     ] = None
+    timeout: Annotated[
+        int | None,
+        flag(
+            "Model",
+            "--timeout SECONDS",
+            "How long one request may take, which is 300 seconds by default. It also applies to "
+            "the turns in your own Python files, unless they set their own.",
+            min=1,
+        ),
+    ] = None
 
     def chosen_model(self) -> Model | str:
         """The model of --model, which is "" if there is none."""
@@ -107,7 +117,7 @@ class ModelFlags:
         return models[0] if len(models) == 1 else Fallback(*models)
 
     def turn_defaults(self) -> AbstractContextManager[None]:
-        return turn_defaults(self.reasoning, self.max_output_tokens)
+        return turn_defaults(self.reasoning, self.max_output_tokens, self.timeout)
 
     def require_prices_used(self) -> None:
         """Call this once every model is named. A mistyped name would leave a wrong price."""

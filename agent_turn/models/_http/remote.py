@@ -111,6 +111,10 @@ class Remote(ModelBase):
         # A thinking budget among the model's own parameters is added by `output_limit`.
         return self._thinks(reasoning) and not self._rules.thinking_budget(None)
 
+    def is_flex(self) -> bool:
+        sent = {**self._params, **(self._params.get("extra_body") or {})}
+        return sent.get("service_tier") == "flex"
+
     def context_window(self) -> int | None:
         return self._window
 

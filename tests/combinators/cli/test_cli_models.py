@@ -1,5 +1,6 @@
 """Naming servers, fallbacks and a merge model, and setting how the models answer."""
 
+import asyncio
 from pathlib import Path
 
 import cli_fixtures
@@ -7,6 +8,8 @@ import pytest
 from dialects import AnthropicProtocol
 from paths import ROOT
 from servers import KEY, OpenAIProtocol, call, completion, failure
+
+from agent_turn import OpenAIServer
 
 cli, server = cli_fixtures.cli, cli_fixtures.server
 
@@ -19,6 +22,7 @@ class Bird(BaseModel):
     seen: bool
 
 careful = extractor(Bird, reasoning="high", max_output_tokens=900)
+hasty = extractor(Bird, timeout=0.05)
 """
 
 
@@ -146,3 +150,16 @@ def test_a_model_that_is_named_wrongly_is_one_clear_line(cli, flags, message):
     line = cli("summarize", TEXT, "--plan", *flags).error
     assert message in line
     assert "sk-a-key" not in line
+
+
+@pytest.mark.parametrize(("name", "seconds"), [("Bird", 1), ("hasty", 0.05)])
+def test_the_timeout_reaches_a_users_own_turns_and_its_error_names_the_flag(
+    extract, monkeypatch, name, seconds
+):
+    async def hang(self, request):
+        await asyncio.Event().wait()
+
+    monkeypatch.setattr(OpenAIServer, "request", hang)
+    monkeypatch.setattr("agent_turn._sending.retry.RETRIES", 0)
+    ended = extract("--model", "q@http://127.0.0.1:1/v1", "--timeout", "1", name=name)
+    assert f"within {seconds} s. Raise --timeout" in " ".join(ended.err.split())
