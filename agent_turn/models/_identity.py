@@ -8,9 +8,12 @@ the address and the parameters, which are worked out here without importing lite
 | surely is a credential, or a trace id  | nothing                                   |
 | only may be a secret                   | its hash                                  |
 | is data                                | its JSON                                  |
+| is a class                             | its name                                  |
+| holds only scalars, as a timeout does  | its class and those values                |
 | is any other object, such as a client  | a token for that object, in this process  |
 """
 
+import copyreg
 import functools
 import hashlib
 import os
@@ -156,10 +159,26 @@ def public(value: object, *, in_http: bool = False) -> Any:
         return sorted(map(public, value), key=repr)
     if isinstance(value, list | tuple):
         return [public(item, in_http=in_http) for item in value]
-    return to_jsonable_python(value, fallback=_opaque)
+    return to_jsonable_python(value, fallback=_described)
 
 
-def _opaque(value: object) -> str:
+def _described(value: Any) -> object:
+    """For a parameter that is not JSON data. Stored keys depend on these forms."""
+    if isinstance(value, type):
+        return f"{value.__module__}.{value.__qualname__}"
+    with suppress(Exception):  # Each class refuses in its own way. Nothing is pickled.
+        maker, (kind,), state, *items = value.__reduce_ex__(2)
+        kept = {k: v for k, v in (state or {}).items() if not is_credential(k)}
+        is_plain = all(isinstance(part, str | int | float | None) for part in kept.values())
+        if maker is vars(copyreg)["__newobj__"] and is_plain and not any(items):
+            held = {"keys": list(map(repr, kept)), "values": list(map(repr, kept.values()))}
+            return [
+                "copyreg.__newobj__",
+                [_described(kind)],
+                held if state else "None",
+                "None",
+                "None",
+            ]
     return f"{OPAQUE} {type(value).__name__} {token_for(value)}"
 
 

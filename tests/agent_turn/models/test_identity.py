@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import threading
 
 import pytest
 from batch_models import Words, answer_each, shout
@@ -126,7 +127,8 @@ class Blind(OpenAIServer):
 
 
 class Client:
-    pass
+    def __init__(self):
+        self.pool_lock = threading.Lock()
 
 
 FUNCTIONS = {"a": lambda _: "a", "b": lambda _: "b"}

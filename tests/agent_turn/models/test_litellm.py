@@ -2,6 +2,7 @@ import asyncio
 import json
 import socket
 
+import httpx
 import pytest
 from dialects import OPENAI, AnthropicProtocol
 from pydantic import BaseModel
@@ -166,6 +167,15 @@ def test_identity_holds_no_secret_and_nothing_of_the_process():
 
     assert json.dumps(identity("hush-1")) == json.dumps(identity("hush-2"))
     assert '["a", "b"]' in json.dumps(identity("hush-1"))
+
+
+def test_a_class_and_an_object_of_plain_values_keep_the_form_in_stored_keys():
+    held = {"keys": ["'connect'", "'read'", "'write'", "'pool'"], "values": ["5"] * 4}
+    assert offline(kind=httpx.Timeout, request_timeout=httpx.Timeout(5)).identity()[3] == {
+        "kind": "httpx.Timeout",
+        "request_timeout": ["copyreg.__newobj__", ["httpx.Timeout"], held, "None", "None"],
+    }
+    assert offline(hook=lambda: 1).identity() != offline(hook=lambda: 2).identity()
 
 
 def test_identity_holds_what_decides_replies(monkeypatch):
