@@ -16,8 +16,14 @@ from combinators._fields.annotations import Typed, everything_in, peel
 from combinators._typed.exact import is_sequence
 from combinators._typed.questions import Question
 from combinators.documents._chunk import cited_sentences
-from combinators.documents._document import Citation, Document, Excerpt, as_excerpt, context_of
-from combinators.documents._rows import lines_of
+from combinators.documents._document import (
+    Citation,
+    Document,
+    Excerpt,
+    as_excerpt,
+    context_of,
+    lines_of,
+)
 
 GUIDE = (
     "The sentences of the input are numbered. Where a field takes sentence numbers, give those of "

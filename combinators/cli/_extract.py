@@ -16,8 +16,7 @@ from combinators.cli._flags import flag
 from combinators.cli._input import EachOption, Files, InputRow, Reader
 from combinators.cli._leaf import BatchOption, as_extractor
 from combinators.cli._runner import Runner
-from combinators.cli._table import show_csv, show_json_lines
-from combinators.cli._terminal import note
+from combinators.cli._terminal import note, show_csv, show_json_lines
 from combinators.extend import ABSENT
 
 SOME_FAILED = 3

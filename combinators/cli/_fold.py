@@ -15,7 +15,8 @@ from combinators.cli._input import EachOption, Files, InputRow, Reader
 from combinators.cli._leaf import BatchOption, as_extractor, is_model
 from combinators.cli._runner import FoldRunner
 from combinators.cli._terminal import exact_data, is_shown_intact, note, show
-from combinators.documents._reading import some, write_json
+from combinators.documents._reading.numbers import write_json
+from combinators.documents._reading.options import some
 from combinators.extend import ABSENT
 
 CombinerName = Annotated[

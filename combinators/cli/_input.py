@@ -9,22 +9,14 @@ from typing import Annotated, Any, NamedTuple, get_args
 import typer
 
 from agent_turn import UsageError
+from combinators._crossing.user_code import REFERENCE, load
 from combinators.cli._flags import flag
 from combinators.cli._runner import Runner
 from combinators.cli._terminal import note
-from combinators.documents._reading import (
-    MAX_MEGABYTES,
-    Content,
-    Each,
-    File,
-    Format,
-    Reading,
-    Segment,
-    read,
-    read_texts,
-)
-from combinators.documents._reading.content import is_blank
-from combinators.documents._reading.formats import spelled
+from combinators.documents._reading.content import Content, Each, Segment, is_blank
+from combinators.documents._reading.files import MAX_MEGABYTES, File
+from combinators.documents._reading.options import Format, Reading
+from combinators.documents._reading.reader import read, read_texts, spelled
 from combinators.extend import ABSENT
 
 Files = Annotated[
@@ -262,3 +254,14 @@ def _under(row: Any, columns: Sequence[str]) -> Any:
     if is_blank(fields):
         return ABSENT
     return fields if len(columns) > 1 else fields[columns[0]]
+
+
+def read_samples(
+    name: str, each: EachOption, reader: Reader, runner: Runner
+) -> tuple[Any, list[str]]:
+    """The samples, and where each stands in its file. Those from Python code have no places."""
+    if REFERENCE.fullmatch(name) or name.endswith(".py"):
+        named = load(name)
+        return named() if callable(named) else named, []
+    items = reader.items([Path(name)], runner, each)
+    return [item.value for item in items], [item.place for item in items]

@@ -8,9 +8,8 @@ from combinators._crossing.user_code import load
 from combinators.cli._failure import placed
 from combinators.cli._flags import flag
 from combinators.cli._fold import CombinerName
-from combinators.cli._input import EachOption, Reader
+from combinators.cli._input import EachOption, Reader, read_samples
 from combinators.cli._runner import Runner
-from combinators.cli._samples import read_samples
 from combinators.cli._terminal import show
 from combinators.laws import LawReport, check_laws
 

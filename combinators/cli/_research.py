@@ -12,7 +12,7 @@ from combinators.cli._input import Folders, Reader
 from combinators.cli._models import MergeFlag
 from combinators.cli._runner import Runner
 from combinators.cli._terminal import show, show_entry, wrap
-from combinators.documents._reading import cite
+from combinators.documents._reading.content import cite
 
 
 def research(

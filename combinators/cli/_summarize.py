@@ -8,7 +8,7 @@ from combinators.cli._input import Files, Reader
 from combinators.cli._models import MergeFlag
 from combinators.cli._runner import FoldRunner
 from combinators.cli._terminal import note, show, show_entry, wrap
-from combinators.documents._reading import cite
+from combinators.documents._reading.content import cite
 
 
 def summarize(

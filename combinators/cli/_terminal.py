@@ -1,14 +1,18 @@
 """Everything that the command prints. Text from a file or a model cannot steer the terminal."""
 
+import csv
+import io
 import re
 import shutil
 import sys
 import textwrap
+from collections.abc import Sequence
+from typing import Any
 
 import typer
 
 from agent_turn.extend import to_data
-from combinators.documents._reading import WrittenFloat, write_json
+from combinators.documents._reading.numbers import WrittenFloat, write_json
 
 # Control characters but the newline, and the marks that reorder the text around them.
 _UNSAFE = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -70,3 +74,36 @@ def _printable(text: str) -> str:
 
 def _safe(text: str) -> str:
     return _UNSAFE.sub("\N{REPLACEMENT CHARACTER}", text.expandtabs())
+
+
+_FORMULA = re.compile(r"[\t\r]|[\s\x00-\x1f\ufeff]*[=+\-@\uff1d\uff0b\uff0d\uff20]")
+"""How a cell starts if a spreadsheet may run it. The last four are the signs at full width."""
+_NEGATIVE = re.compile(r"-[\d.,]+(e[-+]?\d+|%)?", re.IGNORECASE)
+
+
+def show_json_lines(rows: Sequence[dict[str, Any]]) -> None:
+    for row in rows:
+        print(write_json(row, ensure_ascii=True))
+    sys.stdout.flush()
+
+
+def show_csv(columns: Sequence[str], rows: Sequence[dict[str, Any]]) -> None:
+    """Printing rows, as JSON Lines or as CSV that a spreadsheet reads as data.
+
+    Every cell is quoted, since a spreadsheet may split at semicolons and tabs too.
+    """
+    writer = csv.writer(text := io.StringIO(), quoting=csv.QUOTE_ALL, lineterminator="\n")
+    writer.writerow(map(_csv_cell, columns))
+    writer.writerows([_csv_cell(row.get(column)) for column in columns] for row in rows)
+    if sys.stdout.isatty():
+        show(text.getvalue().removesuffix("\n"))
+    else:  # CSV has no escapes, so a file gets each character as it is.
+        sys.stdout.buffer.write(text.getvalue().encode(errors="backslashreplace"))
+        sys.stdout.buffer.flush()
+
+
+def _csv_cell(value: object) -> str:
+    if value is None:
+        return ""
+    text = value if isinstance(value, str) else write_json(value, ensure_ascii=False)
+    return f"'{text}" if _FORMULA.match(text) and not _NEGATIVE.fullmatch(text) else text

@@ -8,7 +8,7 @@ from agent_turn._display.format import counted
 from agent_turn.extend import resolve_model
 from combinators.cli._input import InputItem
 from combinators.cli._terminal import note, show, wrap
-from combinators.documents._reading.notes import some
+from combinators.documents._reading.options import some
 from combinators.laws import Counts, estimate_counts
 from combinators.recipes import Theme, Themes
 from combinators.recipes._themes.labels import OTHER, Label, stand_ins

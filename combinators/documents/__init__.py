@@ -7,8 +7,7 @@ For example:
 """
 
 from combinators.documents._chunk import chunk, excerpts
-from combinators.documents._document import Citation, Document, Excerpt, Span
-from combinators.documents._location import Location
+from combinators.documents._document import Citation, Document, Excerpt, Location, Span
 from combinators.documents._read import ReadOptions, TableRow, read, read_rows
 
 __all__ = [

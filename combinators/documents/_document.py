@@ -4,9 +4,10 @@ import json
 import operator
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from hashlib import blake2b
-from typing import Annotated, Any, TypeAlias, TypeVar
+from typing import Annotated, Any, Literal, TypeAlias, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt
 from pydantic.json_schema import SkipJsonSchema
@@ -15,8 +16,31 @@ from agent_turn import Image, InputError, Pdf
 from agent_turn._media import named
 from agent_turn.extend import to_data
 from combinators._items import frames
-from combinators.documents._location import BY_MODEL, PARTLY_BY_MODEL, Location
-from combinators.documents._rows import lines_of
+
+Unit = Literal["line", "page", "row"]
+
+BY_MODEL = " (read by a model)"
+PARTLY_BY_MODEL = " (partly read by a model)"
+"""These end the source of a scan, so that every span into it carries the mark."""
+
+
+@dataclass(frozen=True)
+class Location:
+    """Where a span stands in its file. It prints as `notes.md:12` or `lease.pdf p. 1, 2`."""
+
+    file: str
+    """The file's path, with the sheet if a workbook has several, as in `sales.xlsx[May]`."""
+    unit: Unit
+    """What `numbers` counts: "line", "page" or "row". Pages count from the file's first."""
+    numbers: Sequence[int]
+    """Each page or row that the span touches, or the line on which it starts. They count from 1."""
+    by_model: bool = False
+    """Whether a model read any of these pages from a picture, so that it may have misread them."""
+
+    def __str__(self) -> str:
+        numbers = ", ".join(map(str, self.numbers))
+        mark = BY_MODEL if self.by_model else ""
+        return f"{self.file}{' p. ' if self.unit == 'page' else ':'}{numbers}{mark}"
 
 
 def _is_empty_or_for_a_prompt(layout: object) -> bool:
@@ -228,3 +252,13 @@ def as_excerpt(text: str | Document | Excerpt, source: str | None = None) -> Exc
         text = Document(text=text, source=source)
     document = Document.of(text)
     return Excerpt(text=document.text, source=document.source)
+
+
+def lines_of(data: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[str, str]]:
+    """The label and the text of each value in JSON data, as in `("customer.name: ", "Ann")`."""
+    if data and isinstance(data, dict | list):
+        for key, member in data.items() if isinstance(data, dict) else enumerate(data):
+            yield from lines_of(member, (*path, str(key)))
+    else:
+        is_text = isinstance(data, str) and data.strip()
+        yield f"{'.'.join(path)}: " if path else "", data if is_text else json.dumps(data)

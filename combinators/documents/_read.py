@@ -11,10 +11,10 @@ from typing_extensions import TypedDict
 from agent_turn import InputError, Model, UsageError
 from agent_turn.extend import resolve_model
 from combinators.documents._document import Document
-from combinators.documents._formats import Format
+from combinators.documents._reading.options import Format
 
 if TYPE_CHECKING:
-    from combinators.documents._reading import Reading
+    from combinators.documents._reading.options import Reading
 
 Paths: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
@@ -141,10 +141,10 @@ def read(paths: Paths, *, rows: bool = False, **options: Unpack[ReadOptions]) ->
             no file is left to read; or the files hold more than 100 MB in all.
         UsageError: An option is wrong.
     """
-    from combinators.documents import _reading  # Most programs read no files.
+    from combinators.documents._reading import reader  # Most programs read no files.
 
     how = _as_reading(options, rows_are_items=False)
-    return [one.document for one in _reading.read_texts(_as_paths(paths), how, rows_apart=rows)]
+    return [one.document for one in reader.read_texts(_as_paths(paths), how, rows_apart=rows)]
 
 
 def read_rows(paths: Paths, **options: Unpack[ReadOptions]) -> list[TableRow]:
@@ -167,12 +167,12 @@ def read_rows(paths: Paths, **options: Unpack[ReadOptions]) -> list[TableRow]:
         UsageError: As for `read`, and if a header or a row is in doubt. The message names the line
             and the option that settles it.
     """
-    from combinators.documents import _reading
+    from combinators.documents._reading import reader
 
     how = _as_reading(options, rows_are_items=True)
     only_column = how.columns[0] if how.columns and len(how.columns) == 1 else None
     rows = []
-    for table in _reading.read_tables(_as_paths(paths), how):
+    for table in reader.read_tables(_as_paths(paths), how):
         for segment in table.segments:
             is_bare = only_column or not isinstance(segment.value, dict)
             row = TableRow({only_column or "value": segment.value} if is_bare else segment.value)
@@ -182,7 +182,7 @@ def read_rows(paths: Paths, **options: Unpack[ReadOptions]) -> list[TableRow]:
 
 
 def _as_reading(options: ReadOptions, *, rows_are_items: bool) -> "Reading":
-    from combinators.documents._reading import Reading
+    from combinators.documents._reading.options import Reading
 
     given: dict[str, Any] = dict(options)
     if unknown := sorted(given.keys() - (known := ReadOptions.__annotations__)):

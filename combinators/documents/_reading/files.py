@@ -1,17 +1,28 @@
-"""From paths to bytes."""
+"""From paths to bytes and text, within the limit on size."""
 
+import gzip
+import importlib
+import io
+import json
 import os
 import re
+import signal
+import subprocess
 import sys
+import zipfile
+import zlib
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from agent_turn import InputError
+from agent_turn import InputError, UsageError
 from agent_turn.tools import Folder
 from agent_turn.tools._files.hidden import Hidden, is_link
 from agent_turn.tools._toolbox import ToolError
+from combinators.documents._reading import unpacker
+from combinators.documents._reading.options import Reading
 
 MAX_MEGABYTES = 100
 """For all the files together. A long novel is about 3 MB."""
@@ -114,3 +125,119 @@ def _explained(name: str) -> Iterator[None]:
         yield
     except OSError as error:
         raise InputError(f"Cannot read {name}: {error.strerror}.") from error
+
+
+GZIP, ZIP = b"\x1f\x8b", b"PK\x03\x04"
+"""How such files start."""
+
+_BLOCK = 2**20
+
+
+def gunzip(name: str, data: bytes) -> bytes:
+    """What a gzip file holds. It is measured first, so that too much is never in memory."""
+    with _unpacking(name):
+        _measure(name, [gzip.GzipFile(fileobj=io.BytesIO(data))])
+        return gzip.GzipFile(fileobj=io.BytesIO(data)).read()
+
+
+def check_zip(name: str, data: bytes) -> int:
+    """The unpacked size of a zip file. Call this before a library opens a Word or Excel file."""
+    with _unpacking(name), zipfile.ZipFile(io.BytesIO(data)) as archive:
+        return _measure(name, _members(archive))
+
+
+def _members(archive: zipfile.ZipFile) -> Iterator[io.BufferedIOBase]:
+    for member in archive.infolist():
+        if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            # Python unpacks the other methods with no bound, and no Office file uses them.
+            raise zipfile.BadZipFile("it is packed by an unusual method")
+        member.file_size = 2**62  # The stated size may be false, and some libraries read past it.
+        with archive.open(member) as stream:
+            assert isinstance(stream, zipfile.ZipExtFile)
+            yield stream
+
+
+def _measure(name: str, streams: Iterable[io.BufferedIOBase]) -> int:
+    size = 0
+    for stream in streams:
+        while block := stream.read(_BLOCK):
+            size += len(block)
+            if room(size) < 0:
+                raise InputError(
+                    f"{name} unpacks to more than the limit of {MAX_MEGABYTES} MB. Give less."
+                )
+    return size
+
+
+@contextmanager
+def _unpacking(name: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except (OSError, EOFError, RuntimeError, ValueError, zlib.error, zipfile.BadZipFile) as error:
+        raise InputError(f"{name} is damaged: {error}.") from error
+
+
+def decode(name: str, data: bytes, how: Reading) -> str:
+    """Any encoding but UTF-8, 16 or 32 must be named, since a wrong guess would change letters."""
+    encoding = how.encoding or json.detect_encoding(data)
+    try:
+        text = data.decode(encoding)
+    except LookupError:
+        raise UsageError(f"There is no encoding {encoding!r}.") from None
+    except UnicodeDecodeError as error:
+        line = error.object[: error.start].decode(encoding, "replace").count("\n") + 1
+        raise InputError(
+            f"{name} is not a text file in {encoding}: line {line} has the byte "
+            f"{error.object[error.start]:#04x}. Mend that, or name the file's encoding, as in "
+            f"{how.option('encoding', 'cp1252')}."
+        ) from None
+    if 10 * text.count("\0") > len(text):
+        raise InputError(f"{name} is not a text file: it is full of zero bytes.")
+    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def library(module: str, name: str, extra: str = "documents") -> Any:
+    """Import `module` in order to read the file `name`, or say which extra brings it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        raise InputError(f"To read {name}, install the extra agent-turn[{extra}].") from None
+
+
+MAX_SECONDS = 120
+
+_OUT_OF_ROOM = (unpacker.TOO_BIG, -signal.SIGABRT)
+"""Rust and PDFium abort when they get no memory."""
+
+
+def unpack(name: str, data: bytes, format: str, sheet: str = "") -> list[Any]:
+    # Without -P, the program would import our html.py and numbers.py, which lie beside it.
+    """Running the unpacker, under a cap on memory and time.
+
+    A file is also refused if its text or cells pass the size limit. Each cell counts for at least
+    10 bytes, and so does each empty one between A1 and a sheet's last row and column.
+    """
+    command = [sys.executable, "-P", unpacker.__file__, format, str(room(0)), sheet]
+    # Thread pools and Arrow's own allocator reserve much memory that they never use.
+    frugal = {"OPENBLAS_NUM_THREADS": "1", "ARROW_DEFAULT_MEMORY_POOL": "system"}
+    environment = {**os.environ, **frugal, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+    try:
+        ended = subprocess.run(
+            command, input=data, capture_output=True, timeout=MAX_SECONDS, env=environment
+        )
+    except subprocess.TimeoutExpired:
+        raise InputError(f"{name} takes over {MAX_SECONDS} seconds to unpack. Give less.") from None
+    if ended.returncode in _OUT_OF_ROOM:
+        hint = ", or delete stray cells far from the table" * (format == "excel")
+        raise InputError(
+            f"{name} unpacks to more than the limit of {MAX_MEGABYTES} MB. Give less{hint}."
+        )
+    if ended.returncode:
+        cause = ended.stderr.decode(errors="replace").strip().rpartition("\n")[2].rstrip(".")
+        if cause.startswith("is "):  # Our own words, as in "is encrypted", and not a library's.
+            raise InputError(f"{name} {cause}.")
+        kind = "PDF" if format == "pdf" else format.title()
+        raise InputError(f"{name} cannot be read as {kind}: {cause or 'it is damaged'}.")
+    return [json.loads(line) for line in ended.stdout.splitlines()]

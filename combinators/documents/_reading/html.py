@@ -14,7 +14,7 @@ from itertools import islice
 
 from selectolax.lexbor import LexborHTMLParser, LexborNode
 
-from combinators.documents._reading.decoding import decode
+from combinators.documents._reading.files import decode
 from combinators.documents._reading.options import Reading
 
 _UNSEEN = re.compile("script|style|template|noscript|iframe|noframes|datalist|annotation|title|rp")

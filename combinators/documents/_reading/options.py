@@ -1,11 +1,23 @@
-"""The options for reading files."""
+"""The options for reading files, and the wording of messages about them."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from agent_turn import Model, Snapshot
-from combinators.documents._formats import Format
-from combinators.documents._reading.notes import Notify
+
+Notify = Callable[[str], None]
+
+
+def some(names: Sequence[str], most: int = 10) -> str:
+    """As in `a, b, c and 12 more`, on one line."""
+    listed = ", ".join(names[:most]).replace("\n", " ")
+    return f"{listed} and {len(names) - most:,} more" if len(names) > most else listed
+
+
+Format = Literal[
+    "text", "pdf", "word", "html", "email", "subtitles", "csv", "excel", "parquet", "jsonl", "json"
+]
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from agent_turn import InputError
 from agent_turn.extend import require_count
 from combinators.documents import Document, Excerpt, ReadOptions, excerpts, read
 from combinators.documents._document import check_documents
-from combinators.documents._reading import File
+from combinators.documents._reading.files import File
 from combinators.recipes._research.terms import analyzer, searchable
 
 PASSAGE_SIZE = 1500

@@ -10,7 +10,7 @@ import pytest
 
 from agent_turn import InputError
 from combinators.documents._reading import files
-from combinators.documents._reading.archives import check_zip, gunzip
+from combinators.documents._reading.files import check_zip, gunzip
 
 
 def zipped(*members, method=zipfile.ZIP_DEFLATED):

@@ -15,8 +15,8 @@ from sample_media import png
 
 from agent_turn import Cache, InputError, LimitExceeded, UsageError, scope
 from agent_turn.testing import FunctionModel
-from combinators.documents import _reading, excerpts, read
-from combinators.documents._reading import files, word
+from combinators.documents import excerpts, read
+from combinators.documents._reading import files, options, prose, reader
 
 
 @pytest.fixture(autouse=True)
@@ -119,7 +119,7 @@ def test_threads_may_read_pdfs_at_once():
 
 def seen(name, data, model):
     Path(name).write_bytes(data)
-    [(_, content)] = _reading.read([Path(name)], _reading.Reading(print, ocr=model))
+    [(_, content)] = reader.read([Path(name)], options.Reading(print, ocr=model))
     return [(page.number, page.value, page.by_model) for page in content.segments]
 
 
@@ -335,7 +335,7 @@ def test_the_limit_counts_all_files_as_they_are_unpacked(monkeypatch):
 
 
 def test_word_markup_has_a_limit_of_its_own(monkeypatch):
-    monkeypatch.setattr(word, "MAX_MARKUP_MEGABYTES", 1)
+    monkeypatch.setattr(prose, "MAX_MARKUP_MEGABYTES", 1)
     with pytest.raises(InputError, match="more than 1 MB of Word's markup"):
         text_of("a.docx", docx(" " * 10**6))
 

@@ -6,7 +6,7 @@ from agent_turn import InputError, Turn
 from agent_turn.testing import RandomModel
 from combinators.documents import Document, Excerpt, Span
 from combinators.documents._chunk import cited_sentences
-from combinators.documents._reading import Content, Segment, cite
+from combinators.documents._reading.content import Content, Segment, cite
 
 LEASE = [
     "Lease of 2 Mill Lane\nThe owner pays for heat.\nUnder no circumstances may the\nPage 1 of 2",

@@ -18,7 +18,7 @@ from pydantic import create_model
 from agent_turn import InputError
 from agent_turn.extend import to_data
 from combinators.documents import read, read_rows
-from combinators.documents._reading import capped, files
+from combinators.documents._reading import files
 
 cli = cli_fixtures.cli
 
@@ -250,7 +250,7 @@ def test_a_damaged_file_is_named(items, name, kind):
 
 def test_a_missing_library_and_a_slow_file_are_named(cli, monkeypatch):
     workbook(May=MAY).save("a.xlsx")
-    monkeypatch.setattr(capped, "MAX_SECONDS", 0)
+    monkeypatch.setattr(files, "MAX_SECONDS", 0)
     with pytest.raises(InputError, match="seconds to unpack"):
         read("a.xlsx")
     monkeypatch.setitem(sys.modules, "python_calamine", None)

@@ -5,8 +5,8 @@ import random
 import pytest
 
 from agent_turn import UsageError
-from combinators.documents._reading import Reading
-from combinators.documents._reading.csv import read_csv
+from combinators.documents._reading.options import Reading
+from combinators.documents._reading.records import read_csv
 
 
 def records(text, **options):

@@ -1,20 +1,158 @@
-"""The tables of a workbook or a Parquet file."""
+"""The rows of a CSV, JSON or Parquet file, or of a workbook."""
 
+import csv
+import io
+import json
 import re
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import replace
-from itertools import product
+from functools import partial
+from itertools import dropwhile, islice, product
 from typing import Any
 
 from agent_turn import InputError, UsageError
 from agent_turn._display.format import counted
-from combinators.documents._reading.capped import unpack
 from combinators.documents._reading.content import Content, Segment
-from combinators.documents._reading.extras import library
-from combinators.documents._reading.notes import some
-from combinators.documents._reading.numbers import SheetNumber, as_shown
-from combinators.documents._reading.options import Reading
-from combinators.documents._reading.rows import SAMPLE, Row, full_width, kind
-from combinators.documents._reading.table import mentions, read_table, unique, without_odd_rows
+from combinators.documents._reading.files import library, unpack
+from combinators.documents._reading.numbers import SheetNumber, as_shown, parse_float
+from combinators.documents._reading.options import Notify, Reading, some
+from combinators.documents._reading.table import (
+    SAMPLE,
+    Row,
+    full_width,
+    kind,
+    mentions,
+    read_table,
+    unique,
+    without_odd_rows,
+)
+
+_SEPARATORS = "\x1f\t;,|"
+"""The earliest wins a tie. Text does not hold the first, so it stands for a single column."""
+
+
+def read_csv(name: str, text: str, how: Reading) -> list[Segment]:
+    """Cutting the text of a CSV file into rows of cells.
+
+    The separator is the one that cuts the most rows to one width. If a separator cuts only the
+    first line, the file is one column, and that whole line is its name. A cell may be of any size,
+    and may hold line breaks.
+    """
+    text = re.sub(r"\Asep=.\n", "\n", text)  # Excel's hint. The rows show the separator too.
+    csv.field_size_limit(max(csv.field_size_limit(), len(text)))
+    lines = io.StringIO(text).readlines()
+    mark = None if how.quoting is False else '"'
+    cut = partial(csv.reader, lines, quotechar=mark, skipinitialspace=True)
+    fits = {one: _fit(cut(delimiter=one), lines, one) for one in _SEPARATORS}
+    separator = max(fits, key=fits.__getitem__)
+    _, width = fits[separator]
+    # In a cell, a comma before a space is punctuation, unless the table is spaced like that too.
+    is_spaced = separator not in ",;" or re.match(rf"[^{separator}]*{separator} ", text)
+    between = re.escape(separator) + ("" if is_spaced else "(?! )")
+    asks = how.quoting is None and (how.rows_are_items or width > 1)
+    reader = cut(delimiter=separator, strict=True)
+    rows, start = [], 0
+    try:
+        for cells in reader:
+            if asks and _are_rows(lines[start : reader.line_num], between, width):
+                raise InputError(
+                    f"{name}, lines {start + 1} to {reader.line_num}, could be one row, or several "
+                    f"between stray quotation marks. Pass {how.option('quoting', True)} for one, "
+                    f"or {how.option('quoting', False)}."
+                )
+            rows.append(Row(start + 1, [cell.strip() for cell in cells]))
+            start = reader.line_num
+    except csv.Error:
+        raise InputError(
+            f"{name}, line {start + 1}, has a quotation mark that does not close its field. Quote "
+            'the whole field, with "" for a mark inside it, or pass '
+            f"{how.option('quoting', False)} if marks are text."
+        ) from None
+    return read_table(name, rows, how)
+
+
+def _fit(reader: Iterator[list[str]], lines: list[str], separator: str) -> tuple[int, int]:
+    """How many rows a separator cuts to one width, and that width. Titles mislead csv.Sniffer."""
+    rows = list(islice(reader, 200))
+    if not (table := [row for row in dropwhile(lambda row: len(row) < 2, rows) if row]):
+        return 0, 1
+    number, width = max((n, width) for width, n in Counter(map(len, table)).items() if width > 1)
+    # Among lines that it does not cut, it may be the punctuation of a single column of prose.
+    above = rows[: rows.index(table[0])]
+    is_prose = any(above[-1:]) and separator in ",;" and f"{separator} " in lines[len(above)]
+    is_rare = number < max(2, 0.6 * len(table)) if any(above) else set(map(len, table[1:])) == {1}
+    return (0, 1) if is_prose or is_rare else (number, width)
+
+
+def _are_rows(lines: list[str], between: str, width: int) -> bool:
+    """Two stray quotation marks are valid CSV, which makes one cell of the rows between them."""
+    rows = [re.split(between, line) for line in lines if line.strip()]
+    whole = [row for row in rows if len(row) == width and row[1:] != ["\n"]]
+    return len(rows) > 1 and 2 * len(whole) > len(rows)
+
+
+MAX_DEPTH = 200
+"""How deeply arrays and objects may be nested. Pydantic cannot write much deeper ones."""
+
+
+def read_json_lines(name: str, text: str, how: Reading) -> list[Segment]:
+    if text.lstrip().partition("\n")[0].rstrip() in ("[", "{"):
+        option = how.option("format", "json")
+        raise InputError(f"{name} has a value over several lines. For JSON, pass {option}.")
+    lines = enumerate(text.split("\n"), 1)  # Not splitlines: a string may hold U+2028.
+    return [
+        Segment(number, _parse_json(name, line, number)) for number, line in lines if line.strip()
+    ]
+
+
+def read_json(name: str, text: str, note: Notify) -> list[Segment]:
+    value = _parse_json(name, text, 1)
+    if isinstance(value, dict):
+        match list(value.values()):
+            case [list() as wrapped]:
+                value = wrapped
+            case _:
+                note(f"{name}: one object and not an array, so it is one item.")
+    return [Segment(*each) for each in enumerate(value if isinstance(value, list) else [value], 1)]
+
+
+def _parse_json(name: str, text: str, line: int) -> Any:
+    try:
+        value = json.loads(text, object_pairs_hook=_object, parse_float=parse_float)
+        _check_depth(value)
+        json.dumps(value, ensure_ascii=False).encode()
+    except json.JSONDecodeError as error:
+        line += error.lineno - 1
+        cause = f"{error.msg.removesuffix(' at')} at column {error.colno}"
+    except UnicodeEncodeError:
+        cause = "a \\u escape is half of a surrogate pair"
+    except RecursionError:
+        raise InputError(
+            f"{name}, line {line}, is nested too deeply: over {MAX_DEPTH} levels of arrays and "
+            "objects. Flatten it."
+        ) from None
+    except ValueError as error:
+        cause = str(error)
+    else:
+        return value
+    raise InputError(f"{name}, line {line}, is not valid JSON: {cause}.")
+
+
+def _check_depth(value: object, depth: int = 1) -> None:
+    if isinstance(value, dict | list):
+        if depth > MAX_DEPTH:
+            raise RecursionError
+        for member in value.values() if isinstance(value, dict) else value:
+            _check_depth(member, depth + 1)
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    for key, value in pairs:
+        if fields.setdefault(key, value) is not value and fields[key] != value:
+            raise ValueError(f"the key {key!r} has two values")
+    return fields
 
 
 def read_workbook(name: str, data: bytes, how: Reading) -> list[Content]:

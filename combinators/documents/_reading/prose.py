@@ -1,0 +1,342 @@
+"""The text of a Word file, of e-mail and of subtitles."""
+
+import email.policy
+import html
+import io
+import re
+import zipfile
+from collections.abc import Iterator
+from dataclasses import replace
+from email.message import EmailMessage
+from functools import lru_cache
+from itertools import pairwise
+from typing import Any
+from xml.etree.ElementTree import Element, SubElement, fromstring, tostring
+
+import webencodings  # type: ignore[import-untyped]
+
+from agent_turn import InputError, UsageError
+from combinators.documents._reading.files import ZIP, decode, library
+from combinators.documents._reading.html import markdown
+from combinators.documents._reading.options import Reading, some
+
+MAX_MARKUP_MEGABYTES = 20
+"""Of the XML in one file, which takes many times its size in memory once it is parsed."""
+
+_STYLE_MAP = """p[style-name='Title'] => h1:fresh
+highlight[color='hidden'] => !
+table => table[role='table']:fresh"""
+_W = "{http://schemas.openxmlformats.org/wordprocessingml/2006/main}"
+_TELLING = ("}highlight", "}strike", "}vertAlign", "}rFonts")
+"""The marks of a style that change what its text says."""
+_UNKNOWN_TO_MAMMOTH = {
+    rb"(</?w:)(?:fldSimple|dir|bdo)\b": rb"\1smartTag",
+    rb'(</?w:)(?:cr\b|br w:type="\w+")': rb"\1br",
+    rb"(</?w:)dstrike\b": rb"\1strike",
+    rb"(</?w:)ptab\b": rb"\1tab",
+    rb"<w:highlight\b[^<>]*/>": b"",  # It is to stand for hidden text alone.
+    rb'<w:vanish(?: w:val="(?:1|true|on)")? ?/>': rb'<w:highlight w:val="hidden"/>',
+    rb'<w:vanish w:val="\w+" ?/>': rb'<w:highlight w:val="none"/>',
+    rb"http://purl.oclc.org/ooxml/wordprocessingml/main": _W[1:-1].encode(),
+}
+"""Tags that mammoth passes over, such as a date's field or hidden text, as ones that it knows."""
+
+_LEFT_OUT = {
+    "comments": r"word/comments\d*\.xml",
+    "pictures": "word/media/.+",
+    "charts": "word/(charts|diagrams)/.+",
+    "page headers and footers": r"word/(header|footer)\d*\.xml",
+}
+
+
+def read_word(name: str, data: bytes, how: Reading) -> str:
+    """The text of a Word file, with its tracked changes accepted and its footnotes at the end.
+
+    Comments, pictures, charts, equations, page headers and footers, and the numbers that Word
+    itself puts before clauses and headings are skipped, with a note. Hidden text is left out
+    without one.
+
+    mammoth does the reading. What it would pass over or misread is first respelled as markup it
+    knows.
+    """
+    if not data.startswith(ZIP):
+        raise InputError(f"{name} is not a Word file. Name its format, or correct its suffix.")
+    archive = zipfile.ZipFile(io.BytesIO(data))
+    parts = archive.infolist()
+    markup = [part for part in parts if part.filename.endswith((".xml", ".rels"))]
+    if sum(part.file_size for part in markup) > MAX_MARKUP_MEGABYTES * 10**6:
+        raise InputError(
+            f"{name} holds more than {MAX_MARKUP_MEGABYTES} MB of Word's markup. "
+            "Split it, or save it as PDF."
+        )
+    mammoth = library("mammoth", name)
+    left_out = [
+        what
+        for what, pattern in _LEFT_OUT.items()
+        if any(re.fullmatch(pattern, part.filename) for part in parts)
+    ]
+
+    def note_number(paragraph: Any) -> Any:
+        if paragraph.numbering and paragraph.numbering.is_ordered:
+            left_out.append("automatic numbers of clauses and headings (a PDF of it keeps them)")
+        return paragraph
+
+    try:
+        converted = mammoth.convert_to_html(
+            _respelled(archive, markup),
+            style_map=_STYLE_MAP,
+            include_embedded_style_map=False,
+            external_file_access=False,
+            convert_image=lambda image: [],
+            transform_document=mammoth.transforms.paragraph(note_number),
+        )
+    except Exception as error:  # A damaged file can fail anywhere in the parser.
+        raise InputError(f"{name} is damaged, or is not a Word file: {error}.") from error
+    for message in converted.messages:
+        if unknown := re.match(r"An unrecognised element was ignored: (.+)", message.message):
+            left_out.append("equations" if "oMath" in unknown[1] else f"<{unknown[1]}> elements")
+    if left_out:
+        how.note(f"{name}: skipped its {some(list(dict.fromkeys(left_out)))}.")
+    return markdown(_without_false_numbers(converted.value))
+
+
+def _respelled(archive: zipfile.ZipFile, markup: list[zipfile.ZipInfo]) -> io.BytesIO:
+    parts = {part.filename: archive.read(part) for part in markup}
+    for tag, known in _UNKNOWN_TO_MAMMOTH.items():
+        parts = {name: re.sub(tag, known, xml) for name, xml in parts.items()}
+    sheet = fromstring(parts.get("word/styles.xml", b"<none/>"))
+    styles = {style.get(f"{_W}styleId", ""): style for style in sheet.iter(f"{_W}style")}
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as copy:
+        for name, xml in parts.items():
+            if b":p>" in xml:
+                _apply_styles(tree := fromstring(xml), styles)
+                for node in list(tree.iter()):
+                    _respell(node)
+                xml = tostring(tree, "utf-8")
+            copy.writestr(name, xml)
+    return file
+
+
+def _apply_styles(tree: Element, styles: dict[str, Element]) -> None:
+    """Give each run the marks of its styles after its own, since mammoth heeds the first."""
+    for owner, kind in ("r", "rStyle"), ("p", "pStyle"):
+        for node in tree.iter(_W + owner):
+            if marks := _marks(styles, _value(node.find(f"{_W}{owner}Pr/{_W}{kind}"))):
+                for run in node.iter(f"{_W}r"):
+                    own = run.find(f"{_W}rPr")
+                    (SubElement(run, f"{_W}rPr") if own is None else own).extend(marks)
+
+
+def _marks(styles: dict[str, Element], name: str, depth: int = 0) -> list[Element]:
+    """A style's telling marks, and then those of the style it is based on."""
+    if name not in styles or depth > 20:  # Styles may be based on each other in a ring.
+        return []
+    own = styles[name].iterfind(f"{_W}rPr/*")
+    inherited = _marks(styles, _value(styles[name].find(f"{_W}basedOn")), depth + 1)
+    return [mark for mark in own if mark.tag.endswith(_TELLING)] + inherited
+
+
+def _respell(node: Element) -> None:
+    tag = node.tag.removeprefix(_W)
+    if tag in ("drawing", "pict") and (boxes := node.findall(f".//{_W}txbxContent")):
+        node.tag, node[:] = f"{_W}pict", boxes
+    elif tag.endswith("}AlternateContent") and len(node) == 1:
+        node[0].tag = node[0].tag.replace("}Choice", "}Fallback")
+    elif tag == "tr" and int(skipped := _value(node.find(f"{_W}trPr/{_W}gridBefore")) or "0"):
+        node.insert(0, blank := Element(f"{_W}tc"))
+        SubElement(SubElement(blank, f"{_W}tcPr"), f"{_W}gridSpan", {f"{_W}val": skipped})
+    elif tag == "r" and (menu := node.find(f"{_W}fldChar/*/{_W}ddList")) is not None:
+        at = int(_value(menu.find(f"{_W}result")) or _value(menu.find(f"{_W}default")) or 0)
+        for chosen in menu.findall(f"{_W}listEntry")[at : at + 1]:
+            SubElement(node, f"{_W}t").text = _value(chosen)
+    elif tag == "r" and (fonts := node.find(f"{_W}rPr/{_W}rFonts[@{_W}ascii]")) is not None:
+        for text in node.findall(f"{_W}t"):
+            text.text = (text.text or "").translate(_signs(fonts.attrib[f"{_W}ascii"]))
+
+
+@lru_cache
+def _signs(font: str) -> dict[int, int]:
+    """In the font Symbol, "m" is a mu. Word also stores such a sign 0xF000 places higher."""
+    from mammoth.docx.dingbats import dingbats  # type: ignore[import-untyped]
+
+    signs = {code: sign for (name, code), sign in dingbats.items() if name == font}
+    return signs | {0xF000 + code: sign for code, sign in signs.items()}
+
+
+def _value(node: Element | None) -> str:
+    return "" if node is None else node.get(f"{_W}val", "")
+
+
+def _without_false_numbers(html: str) -> str:
+    """mammoth counts each list from 1, whatever Word shows, so only footnotes keep numbers."""
+    html = re.sub(r'<a href="#(?:foot|end)note-ref-[^"]*">↑</a>', "", html)
+    return re.sub(r'<ol>(?!<li id="(?:foot|end)note-)', '<ol type="a">', html)
+
+
+_HEADERS = ("From", "To", "Cc", "Date", "Subject")
+_NEXT_IN_MAILBOX = re.compile(
+    rb"\n(?=From (?:.* [A-Z]\w\w,? +(?:\w{3} +\d+|\d+ \w{3} \d{4}) +\d+:\d\d.*|\S+@\S+|-?)"
+    rb"\r?\n[\w-]+:)"
+)
+"""As in "From ann@example.org Mon Mar  4 10:00:00 2024", and unlike a sentence that starts so."""
+_ESCAPED_IN_MAILBOX = re.compile(rb"(?m)^>(?=>*From )")
+_HEADER_CHARSET = re.compile(r"(?<==\?)[\w-]+(?=\?[BbQq]\?)")
+
+
+def read_mail(name: str, data: bytes, how: Reading) -> str:
+    """The text of an e-mail, or of a mailbox of them, as a mail program shows it.
+
+    The main headers, the body and forwarded messages are read. Of a plain and an HTML body, the
+    last is read, which is usually the HTML. A quoted line follows a `>`. Attachments are skipped,
+    and a note names them.
+    """
+    skipped: list[str] = []
+    data = data.removeprefix(b"\xef\xbb\xbf").lstrip()
+    letters = [data]
+    if data.startswith(b"From "):
+        letters = [_ESCAPED_IN_MAILBOX.sub(b"", one) for one in _NEXT_IN_MAILBOX.split(data)]
+    text = "\n\n".join(_letter(name, letter, how, skipped) for letter in letters)
+    if skipped:
+        how.note(f"{name}: skipped attachments: {some(skipped)}. Save them as files to read them.")
+    return text
+
+
+def _letter(name: str, data: bytes, how: Reading, skipped: list[str]) -> str:
+    policy = email.policy.default.clone(header_factory=_header)
+    try:
+        message = email.message_from_bytes(data, policy=policy)
+        if not message.keys():
+            raise InputError(
+                f"{name} is not an e-mail: it does not start with headers. "
+                f"To read it as it is, pass {how.option('format', 'text')}."
+            )
+        return "\n\n".join(filter(None, _message(name, message, how, skipped)))
+    except (InputError, UsageError):
+        raise
+    except Exception as error:  # The parser has no one class for a malformed header.
+        raise InputError(f"{name} is a damaged e-mail: {error}.") from error
+
+
+def _header(name: str, value: str) -> Any:
+    relabelled = _HEADER_CHARSET.sub(lambda label: _encoding(label[0]), value)
+    return email.policy.default.header_factory(name, relabelled)
+
+
+def _encoding(label: str) -> str:
+    """Mail programs write a wider encoding than they name, such as cp1252 for ISO-8859-1."""
+    if label.lower() in ("us-ascii", "ascii"):
+        return "utf-8"
+    known = webencodings.lookup(label)
+    if known is None or known.name in ("replacement", "utf-16le"):  # Python knows these better.
+        return label
+    return "gb18030" if known.name == "gbk" else str(known.codec_info.name)
+
+
+def _message(name: str, message: EmailMessage, how: Reading, skipped: list[str]) -> Iterator[str]:
+    yield "\n".join(
+        f"{header}: {message[header]}".strip() for header in _HEADERS if message[header]
+    )
+    yield from _body(name, message, how, skipped)
+
+
+def _body(name: str, part: Any, how: Reading, skipped: list[str]) -> Iterator[str]:
+    kind = part.get_content_type()
+    if kind == "message/rfc822":
+        yield from _message(name, part.get_content(), how, skipped)
+    elif part.is_multipart():
+        parts = part.get_payload()
+        if kind == "multipart/alternative":  # The last is the fullest. The first may be a stub.
+            shown = ("text/plain", "text/html", "multipart/")
+            parts = [one for one in parts if one.get_content_type().startswith(shown)][-1:]
+        for one in parts:
+            yield from _body(name, one, how, skipped)
+    elif kind in ("text/plain", "text/html") and not part.is_attachment():
+        yield _text(name, part, how)
+    elif part.get_content_maintype() == "multipart":
+        raise InputError(f"{name} is a damaged e-mail: its parts cannot be told apart.")
+    else:
+        skipped.append(part.get_filename() or kind)
+
+
+def _text(name: str, part: Any, how: Reading) -> str:
+    if packing := part["Content-Transfer-Encoding"]:  # Python does not know "base64 " as base64.
+        part.replace_header("Content-Transfer-Encoding", packing.cte)
+    declared = replace(how, encoding=how.encoding or _encoding(part.get_content_charset("")))
+    try:
+        text = decode(name, part.get_payload(decode=True), declared)
+    except UsageError:
+        if how.encoding:
+            raise
+        raise InputError(
+            f"{name} is in the unknown encoding {declared.encoding!r}. "
+            f"Name another, as in {how.option('encoding', 'cp1252')}."
+        ) from None
+    return markdown(text) if part.get_content_subtype() == "html" else text.strip()
+
+
+_TIME = r"\d+:\d[\d:.,]*"
+_TIMING = re.compile(rf"\s*{_TIME}\s*-->\s*{_TIME}")
+_VOICE = re.compile(r"<v(?:\.[\w.-]+)? ([^<>]+)>")
+_STYLE = re.compile(rf"</?(?:[bciuv]|font|lang|ruby|rt)\b[^<>]*>|<{_TIME}>|\{{\\[^{{}}]*\}}")
+_NEW_SPEAKER = re.compile(r"[-\N{EN DASH}] ?\D|>>|[^\W\d][\w .'-]{0,40}: ")
+_ROWS = 4
+"""The most lines that live captions keep on the screen."""
+
+
+def read_subtitles(name: str, data: bytes, how: Reading) -> str:
+    """What is said in SubRip or WebVTT subtitles, as running text with a paragraph for each
+    speaker.
+
+    A sentence runs on from one cue to the next. Each speaker's turn is a paragraph.
+    """
+    text = decode(name, data, how)
+    if text.strip() and not any(map(_TIMING.match, text.split("\n"))):
+        raise InputError(
+            f"{name} has no subtitles: no line gives a time, as in 00:00:01,000 --> 00:00:03,000. "
+            f"To read it as it is, pass {how.option('format', 'text')}."
+        )
+    lines = _without_styles(_said_once(_cues(text)))
+    return "".join(("\n\n" if _NEW_SPEAKER.match(line) else " ") + line for line in lines).strip()
+
+
+def _cues(text: str) -> list[list[str]]:
+    """The lines of each cue that has any."""
+    is_vtt = text.lstrip().startswith("WEBVTT")
+    lines, in_cue = text.split("\n"), False
+    cues: list[list[str]] = []
+    for line, below in zip(lines, [*lines[1:], ""], strict=True):
+        if _TIMING.match(line):
+            in_cue = True
+            cues.append([])
+        elif is_vtt and not line:  # What follows may be a comment, a style or a cue's name.
+            in_cue = False
+        elif in_cue and line.strip() and not (line.strip().isdigit() and _TIMING.match(below)):
+            cues[-1].append(line)
+    return [cue for cue in cues if cue]
+
+
+def _said_once(cues: list[list[str]]) -> Iterator[str]:
+    """Live captions scroll: most cues start with the lines that ended the one before, and some
+    add to them. In any other file, a line that comes twice was said twice."""
+    words = [[_STYLE.sub("", line).split() for line in cue] for cue in cues]
+    repeated = [
+        max((n for n in range(1, _ROWS + 1) if n <= len(cue) and before[-n:] == cue[:n]), default=0)
+        for before, cue in pairwise([[], *words])
+    ]
+    grows = any(0 < n < len(cue) for n, cue in zip(repeated, cues, strict=True))
+    scrolls = grows and 2 * sum(map(bool, repeated)) >= len(cues)
+    for n, cue in zip(repeated, cues, strict=True):
+        yield from cue[n:] if scrolls else cue
+
+
+def _without_styles(lines: Iterator[str]) -> Iterator[str]:
+    speaker = ""
+
+    def name_once(voice: re.Match[str]) -> str:
+        nonlocal speaker
+        before, speaker = speaker, voice[1]
+        return "" if speaker == before else f"{speaker}: "
+
+    for line in lines:
+        if words := html.unescape(_STYLE.sub("", _VOICE.sub(name_once, line))).split():
+            yield " ".join(words)
