@@ -169,15 +169,3 @@ class Cached(Generic[Outcome]):
             if row is None:
                 del self._store.in_flight[key]
             shared.set_result(row)
-
-
-class Recorded:
-    """What the cache alone can answer, for plans. A miss raises LookupError."""
-
-    def __init__(self, model: ModelBase, cache: Cache) -> None:
-        self._model, self._cache = model, cache
-
-    async def request(self, request: Request) -> Reply:
-        if reply := self._cache.store.get(request_key(self._model, request)):
-            return reply
-        raise LookupError

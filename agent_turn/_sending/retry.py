@@ -13,7 +13,7 @@ from agent_turn._run.outage import PATIENCE, Health
 from agent_turn._run.run import progress
 from agent_turn._run.scope import current_scope
 from agent_turn._sending import pauses
-from agent_turn._sending.cached import Outcome, Sender
+from agent_turn._sending.cached import Outcome
 from agent_turn._sending.meter import Metered
 from agent_turn.models._prompt import Prompt, input_parts
 from agent_turn.models._protocol import ForcingRefused, Model, ModelBase, Reply, Request, ToolSpec
@@ -28,7 +28,9 @@ _OK = {"type": "object", "properties": {"ok": {"type": "boolean"}}, "required": 
 _jitter = random.Random()  # Our own, so that a retry never advances the user's seeded generator.
 
 
-def sending(model: ModelBase, timeout: float | None, retries: int | None, can_split: bool) -> Model:
+def sending(
+    model: ModelBase, timeout: float | None, retries: int | None, can_split: bool = False
+) -> Model:
     """`model` with retries and limits. Unless `retries` is given, a job waits out an outage."""
     healths = current_scope.get().healths if retries is None else None
     health = healths.of((model.name, model.address, model.port), Health) if healths else None
@@ -36,7 +38,7 @@ def sending(model: ModelBase, timeout: float | None, retries: int | None, can_sp
 
     async def excuses(request: Request, error: ProviderError, first_failed: float) -> bool:
         # Flex is often full, even for a lone turn or a job's first request.
-        if retries is None and model.is_flex() and error.status in (429, 503):
+        if model.is_flex() and error.status in (429, 503):
             return now() + (error.retry_after or 0) < first_failed + PATIENCE
         if not health:
             return False
@@ -44,18 +46,17 @@ def sending(model: ModelBase, timeout: float | None, retries: int | None, can_sp
         may_wait = health.may_excuse(error, first_failed, now())
         return may_wait and await is_to_blame(metered, request, error)
 
-    most = RETRIES if retries is None else retries
-    return Retrying(Forcing(metered), model.name, excuses, most, can_split)
+    return Retrying(Forcing(metered).request, model.name, excuses, retries, can_split)
 
 
 async def is_to_blame(metered: Metered, request: Request, error: ProviderError) -> bool:
     """Whether the model is at fault for `error`, and not the request that met it."""
     assert metered.health
     direct = Forcing(replace(metered, health=None))  # Not held back with the others.
-    return await metered.health.confirms(error, lambda: is_up(direct, request))
+    return await metered.health.confirms(error, lambda: is_up(direct.request, request))
 
 
-async def is_up(sender: Sender[Outcome], failed: Request) -> bool:
+async def is_up(send: Callable[[Request], Awaitable[object]], failed: Request) -> bool:
     """Whether a trivial request gets through, which has none of the content of `failed`."""
     trivial = Request(
         prompt=_TRIVIAL,
@@ -64,7 +65,7 @@ async def is_up(sender: Sender[Outcome], failed: Request) -> bool:
         reasoning=failed.reasoning,
     )
     try:
-        await sender.request(trivial)
+        await send(trivial)
     except ProviderError as error:
         return not (error.transient or error.fatal)
     except LimitExceeded:
@@ -82,35 +83,37 @@ def now() -> float:
 class Retrying(Generic[Outcome]):
     """The one place where a failed request is sent again. No slot is held during the pause."""
 
-    sender: Sender[Outcome]
+    send: Callable[[Request], Awaitable[Outcome]]
     name: str
     """The name of the model, to show while the run waits for it."""
-    excuses: Callable[[Request, ProviderError, float], Awaitable[bool]] | None
+    excuses: Callable[[Request, ProviderError, float], Awaitable[bool]]
     """Is told each failure, and when the request first failed. It says whether that is an outage,
-    and so uses up no retry. With None, no failure is."""
-    retries: int
+    and so uses up no retry."""
+    retries: int | None
+    """If the user has given a number, no failure is excused."""
     can_split: bool
     """Whether the caller can send the request in parts, which is better than timing out again."""
 
     async def request(self, request: Request) -> Outcome:
-        retries, pause, first_failed, is_shown = self.retries, pauses.FIRST_PAUSE, math.inf, False
+        retries = RETRIES if self.retries is None else self.retries
+        pause, first_failed, is_shown = pauses.FIRST_PAUSE, math.inf, False
         with ExitStack() as notice:
             while True:  # Each failure uses up a retry, or some of the wait for an outage.
                 try:
-                    return await self.sender.request(request)
+                    return await self.send(request)
                 except ProviderError as error:
                     asked, first_failed = error.retry_after or 0, min(first_failed, now())
                     if not error.transient:
                         raise
                     may_be_too_slow = self.can_split and error.status in _UNANSWERED
-                    if self.excuses and await self.excuses(request, error, first_failed):
+                    if self.retries is None and await self.excuses(request, error, first_failed):
                         retries = retries or 1  # The outage may end just after the next failure.
                         if not is_shown:
                             notice.enter_context(progress().waiting_for(self.name))
                             is_shown = True
                     elif not retries or asked > pauses.LONGEST_RETRY_AFTER:
                         raise
-                    elif may_be_too_slow and await is_up(self.sender, request):
+                    elif may_be_too_slow and await is_up(self.send, request):
                         raise ProviderError(str(error), status=error.status) from error
                     else:
                         retries -= 1

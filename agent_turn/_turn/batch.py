@@ -141,7 +141,7 @@ class Member(FinishingTurn[Out]):
                 try:
                     reply = await self._called(sender, request)
                 except ProviderError as error:
-                    if error.transient and await is_up(sender, request):
+                    if error.transient and await is_up(sender.request, request):
                         raise ProviderError(str(error), status=error.status) from error
                     raise
             author = reply.replay[AUTHOR] if isinstance(self.model, Fallback) else self.model.name

@@ -18,7 +18,7 @@ from agent_turn._run.plan import Plan, guess_characters, plan_of
 from agent_turn._run.run import Run, progress
 from agent_turn._run.scope import current_scope, resolve_model
 from agent_turn._sending.cached import caching
-from agent_turn._sending.sender import recorded, sender_for
+from agent_turn._sending.sender import Recorded, sender_for
 from agent_turn._threads import preload
 from agent_turn._turn.history import NOTES_GUIDE, View
 from agent_turn._turn.loop import Answered, converse
@@ -214,7 +214,7 @@ class Turn(Generic[In, Out]):
     ) -> tuple[Out] | tuple[()]:
         """The result, if the cache alone gives it. Not for a turn with tools or an async check."""
         if cache:
-            replay = self._converse(recorded(model, cache), request, value)
+            replay = self._converse(Recorded(model, cache), request, value)
             try:
                 replay.send(None)  # A replay never waits, so this runs the coroutine to its end.
             except StopIteration as end:

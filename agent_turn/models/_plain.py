@@ -17,7 +17,7 @@ from typing import Any
 from agent_turn.models._chat import ChatMessage
 from agent_turn.models._prompt import ToolCall
 from agent_turn.models._protocol import Request, Stream
-from agent_turn.models._schemas.reshape import unmarked
+from agent_turn.models._schemas.reshape import rewritten, unmarked
 from agent_turn.models._schemas.restore import Schema
 
 LONGEST_PLAN = 300
@@ -156,7 +156,7 @@ def _untitled(schema: Schema) -> Any:
     def untitle(node: dict[str, Any]) -> dict[str, Any]:
         return {k: v for k, v in node.items() if k != "title" or not isinstance(v, str)}
 
-    return json.loads(json.dumps(schema), object_hook=untitle)
+    return rewritten(schema, untitle)
 
 
 def _as_answers(message: ChatMessage) -> dict[str, Any]:

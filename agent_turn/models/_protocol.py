@@ -230,6 +230,9 @@ class ModelBase:
         """The terms of its provider's prompt cache, if requests are to carry `marks` for it."""
         return None
 
+    def check_options(self, request: Request) -> None:
+        """Raise the UsageError that sending would, such as for a model that cannot reason."""
+
     async def load_facts(self) -> None:
         """Load what `sees` and `prompt_cache` would otherwise stall the event loop for."""
 

@@ -1,4 +1,4 @@
-"""Models in order of preference. `_sending/fallback.py` sends a turn's requests to them."""
+"""Models in order of preference. `_sending/sender.py` sends a turn's requests to them."""
 
 from collections import Counter
 from typing import final

@@ -5,6 +5,7 @@ cost, or its whole reservation if it has no usage, as for a gateway's timeout.
 """
 
 import math
+from typing import Any
 
 from agent_turn._errors import ProviderError
 from agent_turn._snapshot import Usage
@@ -28,6 +29,18 @@ def cost_of(error: ProviderError) -> float | None:
     """None where the request may have been billed, for an amount that is not known."""
     refused = error.status and error.status >= 400 and error.status not in _GATEWAY_TIMEOUTS
     return usage_of(error).cost if refused or "_billed" in vars(error) else None
+
+
+def read_usage(usage: Any, cost: float | None) -> Usage:
+    """From a reply's `usage` in OpenAI's format."""
+    return Usage(
+        input_tokens=usage.prompt_tokens,
+        output_tokens=usage.completion_tokens or 0,
+        cached_tokens=getattr(usage.prompt_tokens_details, "cached_tokens", 0) or 0,
+        cache_write_tokens=getattr(usage.prompt_tokens_details, "cache_write_tokens", 0) or 0,
+        reasoning_tokens=getattr(usage.completion_tokens_details, "reasoning_tokens", 0) or 0,
+        cost=cost,
+    )
 
 
 def reported_cost(usage: object) -> float | None:

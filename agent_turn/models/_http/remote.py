@@ -2,8 +2,8 @@
 
 import math
 import os
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from typing import Any, Literal, get_args
 from urllib.parse import urlsplit
@@ -37,6 +37,8 @@ _OURS |= {"stream_options", "max_retries", "num_retries", "retry_policy", "timeo
 
 class Remote(ModelBase):
     """A subclass says where the server is and how to send to it."""
+
+    _uses_list = True
 
     def __init__(
         self,
@@ -72,7 +74,7 @@ class Remote(ModelBase):
         self._window = context_window
         self._params = params
         self._public = public(params)  # Copied now, as litellm later changes some of them.
-        self._rules = Rules(params.get("base_model") or name, params)
+        self._rules = Rules(params.get("base_model") or name, params, self._uses_list)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r})"
@@ -83,6 +85,11 @@ class Remote(ModelBase):
             url = urlsplit(self._base() or "")
             return url.port or {"http": 80, "https": 443}.get(url.scheme)
         return None
+
+    @asynccontextmanager
+    async def ready(self) -> AsyncIterator[None]:
+        await self.load_facts()
+        yield
 
     def identity(self) -> object:
         require_declared(self)
@@ -109,27 +116,27 @@ class Remote(ModelBase):
 
     def needs_room_to_think(self, reasoning: Reasoning | None) -> bool:
         # A thinking budget among the model's own parameters is added by `output_limit`.
-        return self._thinks(reasoning) and not self._rules.thinking_budget(None)
+        return self._rules.thinks(reasoning) and not self._rules.thinking_budget(None)
 
     def is_flex(self) -> bool:
-        sent = {**self._params, **(self._params.get("extra_body") or {})}
-        return sent.get("service_tier") == "flex"
+        return self._rules.sent.get("service_tier") == "flex"
 
     def context_window(self) -> int | None:
         return self._window
 
     def check_options(self, request: Request) -> None:
-        """Raise the UsageError that sending would, such as for a model that cannot reason."""
         self._options(request)
 
     async def request(self, request: Request) -> Reply:
-        habits = habits_of(self.name, self._base(), self._thinks(request.reasoning))
+        habits = habits_of(self.name, self._base(), self._rules.thinks(request.reasoning))
         falls_back = (
             self.mode == "tools" and self._rules.may_ignore_forcing and habits.wants_schema(request)
         )
-        wire = self._wire(request, as_format=falls_back or self.mode == "json_schema")
+        as_format = falls_back or self.mode == "json_schema"
+        schemas = self._rules.schemas(request.tools, as_format=as_format)
+        wire = Wire(request, schemas, as_format, self._rules)
         forced = not (wire.as_format or habits.refuses_forcing)
-        forced = forced and self._can_force(request.reasoning)
+        forced = forced and self._rules.can_force(request.reasoning)
         choice = self._choice(request) if forced else None
         # Turning or scaling a photo would stall the event loop.
         body = await in_thread(wire.options, choice) if request.media else wire.options(choice)
@@ -173,16 +180,6 @@ class Remote(ModelBase):
     def _unbounded_option(self) -> str | None:
         raise NotImplementedError
 
-    def _thinks(self, level: Reasoning | None) -> bool:
-        raise NotImplementedError
-
-    def _can_force(self, level: Reasoning | None) -> bool:
-        raise NotImplementedError
-
-    def _is_listed(self) -> bool:
-        """Whether this is a hosted model that litellm's list knows."""
-        return False
-
     def _parameters(self, level: Reasoning | None, limit: int | None) -> dict[str, Any]:
         """What goes over the user's own parameters."""
         raise NotImplementedError
@@ -191,16 +188,12 @@ class Remote(ModelBase):
         """Runs on the background loop."""
         raise NotImplementedError
 
-    def _wire(self, request: Request, *, as_format: bool) -> Wire:
-        schemas = self._rules.schemas(request.tools, as_format=as_format)
-        return Wire(request, schemas, as_format, self._rules)
-
     def _choice(self, request: Request) -> object:
         """The `tool_choice` that forces a call.
 
         A name also rules out a second call, but llama.cpp and others take a name as no choice.
         """
-        takes_name = self._is_listed() or not self._rules.may_ignore_forcing
+        takes_name = self._rules.facts or not self._rules.may_ignore_forcing
         if request.may_use_tools or (len(request.tools) == 1 and not takes_name):
             return "required"
         return {"type": "function", "function": {"name": request.output_tool}}
@@ -209,9 +202,8 @@ class Remote(ModelBase):
         limit = request.max_output_tokens or self._own_limit()
         options = {**self._params, **self._parameters(request.reasoning, limit), "model": self.name}
         if limit:
-            options[
-                "max_completion_tokens" if "max_completion_tokens" in options else "max_tokens"
-            ] = limit
+            key = "max_completion_tokens" if "max_completion_tokens" in options else "max_tokens"
+            options[key] = limit
         if request.stream:
             options |= {"stream": True, "stream_options": {"include_usage": True}}
         return options

@@ -24,10 +24,17 @@ class Rules:
 
     name: str
     params: Mapping[str, Any]
+    uses_list: bool = True
+    """False for a model that must not import litellm, and so counts as not listed."""
 
     @property
     def facts(self) -> Mapping[str, Any]:
-        return facts(self.name)
+        return facts(self.name) if self.uses_list else {}
+
+    @property
+    def sent(self) -> Mapping[str, Any]:
+        """The user's parameters, whether they are given directly or in `extra_body`."""
+        return {**self.params, **(self.params.get("extra_body") or {})}
 
     @property
     def is_claude(self) -> bool:
@@ -103,10 +110,10 @@ class Rules:
     def thinks(self, level: Reasoning | None) -> bool:
         if level:
             return level != "off"
-        if thinking := self.params.get("thinking"):
+        if isinstance(thinking := self.params.get("thinking"), Mapping) and thinking:
             return bool(thinking.get("type") != "disabled")
         if effort := self.params.get("reasoning_effort"):
-            return bool(effort != "none")
+            return effort not in ("none", "off")
         return self._thinks_by_default
 
     @property
@@ -159,7 +166,8 @@ class Rules:
         if level and level != "off" and self._has_budgets:
             name = f"DEFAULT_REASONING_EFFORT_{level.upper()}_THINKING_BUDGET"
             return max(int(getattr(litellm().constants, name)), 1024)  # Claude's least.
-        return int((self.params.get("thinking") or {}).get("budget_tokens", 0))
+        thinking = self.params.get("thinking")
+        return int(thinking.get("budget_tokens", 0)) if isinstance(thinking, Mapping) else 0
 
     def options(self, level: Reasoning | None, limit: int | None) -> dict[str, Any]:
         """Parameters for litellm, to go over the user's own."""

@@ -8,22 +8,20 @@ from collections.abc import Mapping
 from typing import Any
 
 from agent_turn.models._http.prices import cache_rates
+from agent_turn.models._http.rules import Rules
 from agent_turn.models._prompt_cache import Marks, PromptCache
 
 _ANTHROPIC = {"cache_control": {"type": "ephemeral"}}
 _OPENAI = {"prompt_cache_breakpoint": {"mode": "explicit"}}
 
 
-def terms(
-    route: str, is_claude: bool, facts: Mapping[str, Any], params: Mapping[str, Any]
-) -> PromptCache | None:
+def terms(route: str, rules: Rules) -> PromptCache | None:
     """None where marks are not known to help, or where the user's parameters place their own."""
-    given = (*params, *(params.get("extra_body") or ()))
-    if any("cache_control" in name or name == "prompt_cache_options" for name in given):
+    if any("cache_control" in name or name == "prompt_cache_options" for name in rules.sent):
         return None
-    write, read = cache_rates(facts)
+    write, read = cache_rates(facts := rules.facts)
     least = int(facts.get("prompt_cache_min_tokens") or 1024)
-    if route == "anthropic" or (is_claude and facts.get("cache_creation_input_token_cost")):
+    if route == "anthropic" or (rules.is_claude and facts.get("cache_creation_input_token_cost")):
         return PromptCache("anthropic", least, write, read, seconds=300)
     if route == "openai" and facts.get("supports_prompt_cache_breakpoint"):
         return PromptCache("openai", least, write, read, seconds=1800)

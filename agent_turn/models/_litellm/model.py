@@ -1,13 +1,12 @@
 """Every provider that litellm knows."""
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from typing import Any
 from urllib.parse import urlsplit
 
 from agent_turn._errors import UsageError
-from agent_turn._media import Media
+from agent_turn._media import Image, Media
 from agent_turn._snapshot import Usage
+from agent_turn.models._http.billing import read_usage
 from agent_turn.models._http.catalog import litellm, preload_litellm, without_api
 from agent_turn.models._http.prices import Tariff, dearest, tariffs, unbounded_option
 from agent_turn.models._http.remote import Mode, Remote
@@ -18,7 +17,7 @@ from agent_turn.models._identity import (
     provider_of,
     public_url,
 )
-from agent_turn.models._litellm import marks, sight
+from agent_turn.models._litellm import marks
 from agent_turn.models._litellm.stream import collect
 from agent_turn.models._litellm.whole import complete
 from agent_turn.models._media_tokens import media_tokens
@@ -27,6 +26,10 @@ from agent_turn.models._protocol import Reasoning
 
 _NO_TIMEOUT = 86_400.0  # litellm's timeout is per read; the turn sets the deadline.
 _RESPONSES_ROUTES = ("openai", "azure", "azure_ai", "litellm_proxy")
+
+# Some routes keep only the text of a message, and the model then answers without having looked.
+_PASS_ON_ALL = {"anthropic", "azure", "gemini", "litellm_proxy", "openai", "openrouter"}
+_PASS_ON_IMAGES = {*_PASS_ON_ALL, "hosted_vllm", "lm_studio", "ollama"}
 
 # As OpenTelemetry's conventions spell them.
 _SPAN_PROVIDERS = {
@@ -107,11 +110,6 @@ class LiteLLM(Remote):
         self._window = context_window or params.get("num_ctx")
         self.address = urlsplit(self._base() or "").hostname
 
-    @asynccontextmanager
-    async def ready(self) -> AsyncIterator[None]:
-        await preload_litellm()
-        yield
-
     def identity(self) -> object:
         """Its name, address, mode and parameters, and litellm's aliases, fallbacks and headers.
 
@@ -171,13 +169,16 @@ class LiteLLM(Remote):
     def sees(self, media: Media) -> bool:
         if self._sees is not None:
             return self._sees
-        return sight.sees(self._route, self._rules.facts, media)
+        is_image = isinstance(media, Image)
+        if facts := self._rules.facts:
+            return bool(facts.get("supports_vision" if is_image else "supports_pdf_input"))
+        return self._route in (_PASS_ON_IMAGES if is_image else _PASS_ON_ALL)
 
     def media_tokens(self, media: Media) -> int:
         return max(media_tokens(each.listed_name, media) for each in self._tariffs())
 
     def prompt_cache(self) -> PromptCache | None:
-        cache = marks.terms(self._route, self._rules.is_claude, self._rules.facts, self._params)
+        cache = marks.terms(self._route, self._rules)
         # litellm would pass the marks on to its own fallbacks, where they mean something else.
         return cache if cache and self._marks_prompts and len(self._tariffs()) == 1 else None
 
@@ -194,15 +195,6 @@ class LiteLLM(Remote):
     def _unbounded_option(self) -> str | None:
         return unbounded_option(self._params, self._params.get("extra_body") or {})
 
-    def _thinks(self, level: Reasoning | None) -> bool:
-        return self._rules.thinks(level)
-
-    def _can_force(self, level: Reasoning | None) -> bool:
-        return self._rules.can_force(level)
-
-    def _is_listed(self) -> bool:
-        return bool(self._rules.facts)
-
     def _parameters(self, level: Reasoning | None, limit: int | None) -> dict[str, Any]:
         return {
             **({"store": False} if self._stores_unasked() else {}),
@@ -216,7 +208,7 @@ class LiteLLM(Remote):
 
     def _stores_unasked(self) -> bool:
         """The Responses API keeps prompts by default, and litellm may choose it for any request."""
-        if "store" in {**self._params, **(self._params.get("extra_body") or {})}:
+        if "store" in self._rules.sent:
             return False
         is_hosted = self._rules.is_openai or self._rules.facts.get("mode") == "responses"
         return "/responses/" in self.name or (is_hosted and self._route in _RESPONSES_ROUTES)
@@ -253,14 +245,7 @@ class LiteLLM(Remote):
         usage = getattr(response, "usage", None)
         if not usage or not usage.prompt_tokens:  # litellm fills in zeros for a missing report.
             return None
-        return Usage(
-            input_tokens=usage.prompt_tokens,
-            output_tokens=usage.completion_tokens,
-            cached_tokens=getattr(usage.prompt_tokens_details, "cached_tokens", 0) or 0,
-            cache_write_tokens=getattr(usage.prompt_tokens_details, "cache_write_tokens", 0) or 0,
-            reasoning_tokens=getattr(usage.completion_tokens_details, "reasoning_tokens", 0) or 0,
-            cost=self._cost(response) if reported_cost is None else reported_cost,
-        )
+        return read_usage(usage, self._cost(response) if reported_cost is None else reported_cost)
 
     def _cost(self, response: Any) -> float | None:
         """At the price of the model that the reply names, or else of the dearest that was asked."""

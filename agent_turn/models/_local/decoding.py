@@ -9,6 +9,7 @@ from agent_turn.models._local.weights import extra
 from agent_turn.models._plain import Plain
 from agent_turn.models._protocol import Reply, Request
 from agent_turn.models._schemas.limits import loosened
+from agent_turn.models._schemas.reshape import rewritten
 from agent_turn.models._schemas.restore import Schema
 
 MAX_OUTPUT_TOKENS = 2048
@@ -64,5 +65,5 @@ def _grammar(schema: Schema) -> str:
         has_fields = node.get("type") == "object" and "properties" in node
         return {"additionalProperties": False, **node} if has_fields else node
 
-    closed = json.loads(json.dumps(loosened(schema)), object_hook=close)
+    closed = rewritten(loosened(schema), close)
     return json.dumps({**closed, "x-guidance": _GUIDANCE})

@@ -64,18 +64,15 @@ def quantized(weights: Weights, bits: int, stop: threading.Event) -> Path:
 def _make_once(weights: Weights, bits: int, copy: Path, stop: threading.Event) -> None:
     filelock = extra("filelock")
     lock, waiting = filelock.FileLock(copy.parent / "lock"), None
-    while not lock.is_locked:
+    while not copy.is_dir():
         try:
-            lock.acquire(timeout=_POLL)
+            with lock.acquire(timeout=_POLL):
+                if not copy.is_dir():
+                    _make(weights, bits, copy, stop)
         except filelock.Timeout:
             _give_up_if(stop)
             waiting = waiting or Reminders(f"Another process is quantizing {weights}", _REMINDER)
             waiting.tell()
-    try:
-        if not copy.is_dir():
-            _make(weights, bits, copy, stop)
-    finally:
-        lock.release()
 
 
 def _make(weights: Weights, bits: int, copy: Path, stop: threading.Event) -> None:

@@ -1,8 +1,6 @@
 """A server that speaks OpenAI's chat protocol, without litellm."""
 
 import json
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -13,8 +11,6 @@ from agent_turn.models._http.remote import Mode, Remote
 from agent_turn.models._http.wire import Completion, Wire
 from agent_turn.models._identity import public_url
 from agent_turn.models._protocol import Reasoning
-
-_SDK = "agent_turn.models._openai.sdk"
 
 
 class OpenAIServer(Remote):
@@ -44,6 +40,7 @@ class OpenAIServer(Remote):
     """
 
     provider = "openai"
+    _uses_list = False
 
     def __init__(
         self,
@@ -73,22 +70,14 @@ class OpenAIServer(Remote):
         self._headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
         self._headers |= params.get("extra_headers") or {}
 
-    @asynccontextmanager
-    async def ready(self) -> AsyncIterator[None]:
-        await preload(_SDK)
-        yield
+    async def load_facts(self) -> None:
+        await preload("agent_turn.models._openai.sdk")
 
     def _base(self) -> str:
         return self._public_url
 
     def _unbounded_option(self) -> str | None:
         return unbounded_option({}, self._params)
-
-    def _thinks(self, level: Reasoning | None) -> bool:
-        return (level or self._params.get("reasoning_effort")) not in (None, "off", "none")
-
-    def _can_force(self, level: Reasoning | None) -> bool:
-        return not (self._rules.is_claude and self._thinks(level))
 
     def _parameters(self, level: Reasoning | None, limit: int | None) -> dict[str, Any]:
         if level and "reasoning_effort" in self._params:

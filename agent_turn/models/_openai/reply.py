@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, BeforeValidator
 
 from agent_turn._snapshot import Usage
-from agent_turn.models._http.billing import reported_cost
+from agent_turn.models._http.billing import read_usage, reported_cost
 from agent_turn.models._http.streamed import Deltas
 from agent_turn.models._http.wire import UNENFORCED, Completion, Wire
 from agent_turn.models._protocol import Stream
@@ -106,13 +106,6 @@ def _completion(
 def _usage(usage: _Usage | None, price: Price) -> Usage | None:
     if not usage or not usage.prompt_tokens:
         return None
-    read, written = usage.prompt_tokens, usage.completion_tokens or 0
-    reported = reported_cost(usage)
-    return Usage(
-        input_tokens=read,
-        output_tokens=written,
-        cached_tokens=getattr(usage.prompt_tokens_details, "cached_tokens", 0) or 0,
-        cache_write_tokens=getattr(usage.prompt_tokens_details, "cache_write_tokens", 0) or 0,
-        reasoning_tokens=getattr(usage.completion_tokens_details, "reasoning_tokens", 0) or 0,
-        cost=price(read, written) if reported is None else reported,
-    )
+    if (cost := reported_cost(usage)) is None:
+        cost = price(usage.prompt_tokens, usage.completion_tokens or 0)
+    return read_usage(usage, cost)

@@ -5,7 +5,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from agent_turn.models._schemas.reshape import noted
+from agent_turn.models._schemas.reshape import noted, rewritten
 from agent_turn.models._schemas.restore import Schema
 
 _CHARACTERS_PER_VALUE = 12
@@ -32,7 +32,7 @@ def loosened(schema: Schema) -> Any:
             node["maxLength"] = loose
         return noted(node, f"At most {real} characters.")
 
-    return json.loads(json.dumps(schema), object_hook=loosen)
+    return rewritten(schema, loosen)
 
 
 @dataclass

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from agent_turn.models._schemas.restore import NAMES, OMITTED, PAIRS, REST, TEXT, Schema
@@ -16,16 +16,15 @@ _KEPT = ("type", "title", "description", "default", "pattern", "minimum", "maxim
 _KEPT_SIZES = ("minLength", "maxLength", "minItems", "maxItems")
 
 
+def rewritten(schema: Schema, change: Callable[[dict[str, Any]], Schema]) -> dict[str, Any]:
+    """A copy in which `change` has been applied to each JSON object, the innermost first."""
+    return dict(json.loads(json.dumps(schema, default=dict), object_hook=change))
+
+
 def unmarked(schema: Schema) -> dict[str, Any]:
     """A copy to send. litellm changes the schemas that it is given."""
     marks = (NAMES, OMITTED, PAIRS, REST, TEXT)
-    return {key: _copied(part) for key, part in schema.items() if key not in marks}
-
-
-def _copied(part: object) -> object:
-    if isinstance(part, dict):
-        return unmarked(part)
-    return [_copied(item) for item in part] if isinstance(part, list | tuple) else part
+    return rewritten(schema, lambda node: {k: v for k, v in node.items() if k not in marks})
 
 
 def renamed(schema: Schema) -> Schema:
