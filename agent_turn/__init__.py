@@ -23,7 +23,7 @@ from agent_turn._run.scope import scope, set_default_model
 from agent_turn._snapshot import Result, Snapshot, Usage
 from agent_turn._turn.settings import TurnOptions
 from agent_turn._turn.turn import Turn, agent_turn
-from agent_turn.models._fallback.model import Fallback
+from agent_turn.models._fallback import Fallback
 from agent_turn.models._prompt import ToolCall
 from agent_turn.models._protocol import Model, ModelBase, Reply, Request, ToolSpec
 

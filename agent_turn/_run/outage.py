@@ -6,6 +6,7 @@ a wait, a failure uses up none of a request's retries.
 """
 
 import asyncio
+import logging
 import math
 import threading
 from collections.abc import Awaitable, Callable
@@ -13,6 +14,10 @@ from typing import TypeVar, cast
 
 from agent_turn._errors import ProviderError
 
+FIRST_PAUSE, LONGEST_PAUSE = 0.5, 30.0
+"""The seconds before a retry. They double from one to the other."""
+LONGEST_RETRY_AFTER = 300.0
+"""A server that asks for a longer wait is not retried, outside an outage."""
 PATIENCE = 600.0
 """For how many seconds an outage is waited out."""
 FAILURES_IN_A_ROW = 5
@@ -121,3 +126,80 @@ class Healths:
     def of(self, model: object, kind: type[H]) -> H:
         key = model, kind
         return cast(H, self._known.get(key) or self._known.setdefault(key, kind()))
+
+
+# When one model of a `Fallback` is left alone, and when it is tried again.
+
+LONGEST_REST = 120.0
+"""The most seconds between two probes of a model, while others answer in its place."""
+
+log = logging.getLogger("agent_turn")
+
+
+class Resting(Exception):
+    """The request was not sent, because its model is being left alone."""
+
+
+class Standing(Health):
+    """The health of a model that others can stand in for.
+
+    A request does not wait for such a model, but moves on. So it can be down without ever having
+    answered, or for want of credit, and it stays down until a probe is answered.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.error = ProviderError("It has not been asked.")
+        """Its latest failure."""
+        self._failed_at = self._asked_until = -math.inf
+        self._probe: asyncio.Task[object] | None = None
+        self._has_warned = False
+
+    @property
+    def is_out(self) -> bool:
+        return self._down_since < math.inf
+
+    def failed(self, error: ProviderError, first_failed: float, now: float) -> None:
+        with self._lock:
+            self.error, self._failed_at = error, now
+            self._asked_until = max(self._asked_until, now + (error.retry_after or 0))
+            self._failures += self._is_at_fault(error, first_failed)
+            if not self.is_out and (error.fatal or self._failures >= FAILURES_IN_A_ROW):
+                self._down_since = now
+                self._interval = SLOWEST_PROBE if error.fatal else FIRST_PROBE
+
+    def warn_once(self, model: str) -> None:
+        """If it is down, say so: a wrong name or key would otherwise never show."""
+        if self.is_out and (self.error.fatal or self._is_blamed) and not self._has_warned:
+            self._has_warned = True
+            log.warning("%s is down, so others answer in its place: %r", model, str(self.error))
+
+    def rest(self, now: float) -> float:
+        """The seconds until its next probe is due, or until the server's Retry-After ends."""
+        probe = self._failed_at + self._interval if self.is_out else now
+        return max(probe, self._asked_until, now) - now
+
+    def hurry(self) -> None:
+        """No other model could answer, so probe as often as for a model that stands alone."""
+        self._interval = min(self._interval, SLOWEST_PROBE)
+
+    def wait(self, now: float) -> float:
+        """Raises Resting where a `Health` would hold the request back.
+
+        There is one probe at a time, or a server that hangs would come to hold every slot.
+        """
+        probe = self._probe if self.is_out else None
+        if self.rest(now) or (probe and not probe.done() and probe is not asyncio.current_task()):
+            raise Resting
+        return 0.0
+
+    def enter(self, now: float) -> None:
+        with self._lock:
+            if self.is_out:
+                self._probe = asyncio.current_task()
+                self._interval = min(2 * self._interval, LONGEST_REST)
+
+    def end_probe(self) -> None:
+        """This task's request is over, however it ended."""
+        if self._probe is asyncio.current_task():
+            self._probe = None

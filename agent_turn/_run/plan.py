@@ -9,8 +9,7 @@ from agent_turn._display import Displayed
 from agent_turn._errors import UsageError
 from agent_turn._media import Media
 from agent_turn._run.planned_prefixes import Prefix, Prefixes, meet
-from agent_turn.models._chat import to_chat
-from agent_turn.models._prompt import ModelMessage
+from agent_turn.models._prompt import ModelMessage, to_chat
 from agent_turn.models._protocol import ModelBase, Request
 
 CHARACTERS_PER_TOKEN = 4

@@ -7,9 +7,8 @@ from dataclasses import dataclass, replace
 from agent_turn._errors import LimitExceeded, ProviderError, UsageError
 from agent_turn._media import Pdf
 from agent_turn._media_formats import pdf_text_bytes
-from agent_turn._run import spans
+from agent_turn._run import outage, spans
 from agent_turn._run.limits import Claim
-from agent_turn._run.outage import Health
 from agent_turn._run.plan import (
     CHARACTERS_PER_TOKEN,
     guess_characters,
@@ -20,11 +19,10 @@ from agent_turn._run.plan import (
 )
 from agent_turn._run.run import progress
 from agent_turn._run.scope import current_scope
-from agent_turn._sending import pauses
 from agent_turn._sending.prefixes import marking
 from agent_turn._snapshot import Usage
 from agent_turn._threads import in_thread
-from agent_turn.models._http.billing import cost_of, usage_of
+from agent_turn.models._http.failures import cost_of, usage_of
 from agent_turn.models._protocol import ForcingRefused, ModelBase, Reply, Request
 
 TIMEOUT, FLEX_TIMEOUT = 300.0, 900.0
@@ -44,7 +42,7 @@ class Metered:
     model: ModelBase
     timeout: float | None
     """With None, that of the command applies, or else the default for the model."""
-    health: Health | None
+    health: outage.Health | None
     pauses_on_429: bool = True
     """False in a `Fallback`, where other requests should move on and not wait."""
 
@@ -84,7 +82,7 @@ class Metered:
                 if (cost := cost_of(error)) is not None:  # Otherwise it keeps its whole claim.
                     claim.cost = cost
                 if error.status == 429 and error.transient and self.pauses_on_429:
-                    pause = min(error.retry_after or pauses.FIRST_PAUSE, pauses.LONGEST_RETRY_AFTER)
+                    pause = min(error.retry_after or outage.FIRST_PAUSE, outage.LONGEST_RETRY_AFTER)
                     limits.pause(self.model.name, pause)
                 raise
             except ForcingRefused:

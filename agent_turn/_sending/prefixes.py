@@ -25,8 +25,7 @@ from time import monotonic
 
 from agent_turn._run.plan import head_of, media_tokens, request_bytes
 from agent_turn._threads import signal
-from agent_turn.models._prompt_cache import Marks, PromptCache
-from agent_turn.models._protocol import ModelBase, Request
+from agent_turn.models._protocol import Marks, ModelBase, PromptCache, Request
 
 LONGEST_WAIT = 10.0
 """For the request that writes a prefix. A reply that takes longer has usually begun."""

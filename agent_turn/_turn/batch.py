@@ -23,14 +23,13 @@ from agent_turn._run.run import Run, progress
 from agent_turn._run.scope import current_scope, resolve_model
 from agent_turn._sending.cached import request_key
 from agent_turn._sending.meter import BUDGETED_OUTPUT
-from agent_turn._sending.retry import is_up
-from agent_turn._sending.sender import sender_for
+from agent_turn._sending.sender import is_up, sender_for
 from agent_turn._turn import numbered
 from agent_turn._turn.history import with_problem
 from agent_turn._turn.loop import MUST_CALL
 from agent_turn._turn.settings import TurnOptions
 from agent_turn._turn.turn import FinishingTurn
-from agent_turn.models._fallback.model import Fallback, models_of
+from agent_turn.models._fallback import Fallback, models_of
 from agent_turn.models._prompt import AUTHOR, Part, ToolCall, input_parts, text_of
 from agent_turn.models._protocol import Model, ModelBase, Reply, Request
 

@@ -21,7 +21,6 @@ from agent_turn._sending.cached import Sender, TooLong
 from agent_turn._threads import in_thread
 from agent_turn._turn.history import View
 from agent_turn._turn.loop import ANSWER_NOW, converse
-from agent_turn.models._chat import to_chat_message
 from agent_turn.models._prompt import (
     Message,
     ModelMessage,
@@ -30,6 +29,7 @@ from agent_turn.models._prompt import (
     ToolResult,
     UserMessage,
     text_of,
+    to_chat_message,
 )
 from agent_turn.models._protocol import Model, ModelBase, Reply, Request
 from agent_turn.tools._output import output_tool

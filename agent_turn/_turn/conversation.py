@@ -12,7 +12,7 @@ from agent_turn._errors import UsageError
 from agent_turn._run.run import Run
 from agent_turn._turn.history import with_results, with_unique_ids
 from agent_turn._turn.saved import Past, dump, load
-from agent_turn.models._fallback.handover import shown_to
+from agent_turn.models._fallback import shown_to
 from agent_turn.models._prompt import ModelMessage, Prompt, UserMessage
 from agent_turn.models._protocol import ModelBase, Reply, Request
 

@@ -14,8 +14,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
-from agent_turn.models._chat import ChatMessage
-from agent_turn.models._prompt import ToolCall
+from agent_turn.models._prompt import ChatMessage, ToolCall
 from agent_turn.models._protocol import Request, Stream
 from agent_turn.models._schemas.reshape import rewritten, unmarked
 from agent_turn.models._schemas.restore import Schema

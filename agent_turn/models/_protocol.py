@@ -4,16 +4,50 @@ import functools
 from collections.abc import Iterable, Mapping
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from agent_turn._data import undelimit
 from agent_turn._media import Media
 from agent_turn._snapshot import Usage
-from agent_turn.models._chat import ChatMessage, from_chat, to_chat, to_chat_message
 from agent_turn.models._identity import no_identity
 from agent_turn.models._media_tokens import media_tokens
-from agent_turn.models._prompt import ModelMessage, Prompt, ToolCall, UserMessage
-from agent_turn.models._prompt_cache import Marks, PromptCache
+from agent_turn.models._prompt import (
+    ChatMessage,
+    ModelMessage,
+    Prompt,
+    ToolCall,
+    UserMessage,
+    from_chat,
+    to_chat,
+    to_chat_message,
+)
+
+# A provider's cache of prompts: its terms, and what a request asks it to keep.
+
+
+@dataclass(frozen=True)
+class PromptCache:
+    """The terms of a provider that charges for writing to its cache, and keeps what is marked."""
+
+    protocol: Literal["anthropic", "openai"]
+    least: int
+    """The fewest tokens that it keeps."""
+    write: float
+    """What a token costs when it is written, as a multiple of a plain one."""
+    read: float
+    """Likewise, when it is read."""
+    seconds: float
+    """How long it keeps a prefix after its last use."""
+
+
+class Marks(NamedTuple):
+    """The prefixes of one request that the provider is to keep."""
+
+    head: bool = False
+    """The tools and the instructions."""
+    history: bool = False
+    """The whole prompt, which the next step will begin with."""
+
 
 Finish = Literal["stop", "tool_calls", "length", "content_filter"]
 

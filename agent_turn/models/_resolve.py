@@ -3,7 +3,7 @@
 import os
 
 from agent_turn._errors import UsageError
-from agent_turn.models._fallback.model import Fallback
+from agent_turn.models._fallback import Fallback
 from agent_turn.models._protocol import Model, ModelBase
 from agent_turn.models._single import NO_MODEL, single_model, split_server
 

@@ -283,7 +283,7 @@ async def test_a_cut_reply_under_a_reshaped_schema_keeps_its_true_values():
 
 
 async def test_a_passing_error_sends_the_same_batch_again(monkeypatch):
-    monkeypatch.setattr("agent_turn._sending.pauses.FIRST_PAUSE", 0)
+    monkeypatch.setattr("agent_turn._run.outage.FIRST_PAUSE", 0)
 
     def fail(answers):
         raise ProviderError("busy", status=503, transient=True)

@@ -6,11 +6,11 @@ import sys
 import faulty_folds
 import pytest
 
-from agent_turn._sending import pauses
+from agent_turn._run import outage
 
 
 def test_failing_requests_do_not_change_the_value(monkeypatch):
-    monkeypatch.setattr(pauses, "FIRST_PAUSE", 0.001)
+    monkeypatch.setattr(outage, "FIRST_PAUSE", 0.001)
     same, faults = faulty_folds.with_faults(items=100)
     assert same
     assert set(faults) == {*faulty_folds.FAULTS, None}

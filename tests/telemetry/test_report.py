@@ -25,9 +25,8 @@ from agent_turn import (
     scope,
     workflow,
 )
-from agent_turn._run import journal
+from agent_turn._run import journal, outage
 from agent_turn._run.journal import ELSEWHERE, TOP_LEVEL, Tally
-from agent_turn._sending import pauses
 from agent_turn.extend import account
 from agent_turn.testing import FunctionModel, RandomModel, ScriptedModel
 from combinators import Sum, extractor, fold, hylo, pmap
@@ -75,7 +74,7 @@ def path_of(run):
 
 @pytest.fixture(autouse=True)
 def _no_pauses(monkeypatch):
-    monkeypatch.setattr(pauses, "FIRST_PAUSE", 0)
+    monkeypatch.setattr(outage, "FIRST_PAUSE", 0)
 
 
 # The journal.

@@ -1,32 +1,32 @@
 """What models behind an HTTP API share: options, forcing, failures and cut prompts."""
 
+import functools
 import math
 import os
+import re
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, get_args
 from urllib.parse import urlsplit
 
 from agent_turn._errors import ContextOverflow, ProviderError, UsageError, require_count
 from agent_turn._snapshot import Usage
 from agent_turn._threads import in_background, in_thread
-from agent_turn.models._http.billing import billed
-from agent_turn.models._http.cut import was_cut
 from agent_turn.models._http.failures import (
     MORE_CONTEXT,
+    billed,
     broke_in_reply,
+    details,
     never_connected,
     provider_error,
     refuses_forcing,
     refuses_schema,
 )
-from agent_turn.models._http.habits import habits_of
-from agent_turn.models._http.rejected import rejected_reply
 from agent_turn.models._http.rules import Rules
 from agent_turn.models._http.wire import UNENFORCED, Completion, Wire
 from agent_turn.models._identity import public, require_declared, secrets
-from agent_turn.models._prompt import IGNORED_FORCING
+from agent_turn.models._prompt import IGNORED_FORCING, ModelMessage
 from agent_turn.models._protocol import ForcingRefused, ModelBase, Reasoning, Reply, Request
 
 Mode = Literal["tools", "json_schema"]
@@ -238,3 +238,126 @@ def _are_prices(prices: object) -> bool:
     if not isinstance(prices, tuple | list) or len(prices) != 2:
         return False
     return all(isinstance(price, int | float) and 0 <= price < math.inf for price in prices)
+
+
+# What this process has found out about how to get a call from each server.
+#
+# If a server rejects `tool_choice`, the request goes again without it. Some models refuse it only
+# while they think, so that is remembered separately with and without thinking.
+#
+# With some models, llama-server answers even a forced call in text. Such a reply is marked, and is
+# re-asked as in json_schema mode. Once that gives JSON, later turns begin that way. If the server
+# rejects the schema, the request goes again as a forced call, and no schema is tried again.
+#
+# Other replies with no call say nothing about forcing: those that a conversation or a handover puts
+# in the history, and those that a server rejects itself, as Groq does.
+
+
+@dataclass
+class Habits:
+    """Of one model on one server, with or without thinking."""
+
+    refuses_forcing: bool = False
+    refuses_schemas: bool = False
+    needs_schema: set[bool] = field(default_factory=set)
+    """Holds False if turns without tools need it, and True if turns with tools do."""
+
+    def wants_schema(self, request: Request) -> bool:
+        """Whether to hold the reply's text to a schema, because asking for a call does not work."""
+        if self.refuses_schemas:
+            return False
+        replies = [said for said in request.prompt.history if isinstance(said, ModelMessage)]
+        has_failed = bool(replies) and IGNORED_FORCING in replies[-1].replay
+        return has_failed or _has_tools(request) in self.needs_schema
+
+    def schema_worked(self, request: Request) -> None:
+        self.needs_schema.add(_has_tools(request))
+
+
+@functools.cache
+def habits_of(model: str, server: str | None, thinks: bool) -> Habits:
+    return Habits()
+
+
+def _has_tools(request: Request) -> bool:
+    return len(request.tools) > 1
+
+
+# Groq checks what its model wrote, and gives an error where other servers give the reply.
+#
+# What the model wrote is judged like any other reply. The error has no usage, so its cost is
+# unknown.
+
+_CODES = ("tool_use_failed", "json_validate_failed", "output_parse_failed")
+# A call as gpt-oss writes it, and as Llama does. The arguments need not be valid JSON.
+_CALLS = (
+    re.compile(r'\s*\{\s*"name":\s*"([^"]+)",\s*"arguments":\s*(.*)\}\s*', re.S),
+    re.compile(r"\s*<function=([\w.-]+)>?(.*)</function>\s*", re.S),
+)
+
+
+def rejected_reply(error: Exception) -> Completion | None:
+    """The reply that `error` stands for, if any, so that the turn can judge it and re-ask."""
+    said = details(error)
+    if said.get("code") not in _CODES:
+        return None
+    text = str(said.get("failed_generation") or "")
+    message: dict[str, Any] = {"role": "assistant", "content": text}
+    for form in _CALLS:
+        if call := form.fullmatch(text):
+            function = {"name": call[1], "arguments": call[2]}
+            message |= {"content": None, "tool_calls": [{"function": function}]}
+    return Completion(message, "stop")
+
+
+# Noticing that a server answered from only a part of the prompt.
+#
+# Only the server's count of tokens can show that. It is compared with the least that the text can
+# hold, and with the sizes that contexts have: the given window or half of it, a power of two, or a
+# multiple of 256 or 500.
+#
+# Without a window, or on a server that keeps half of it, a cut can be missed if it is smaller than
+# the gap between that least and the true count. So can dropped messages without a window, and any
+# cut on a server that reports no usage.
+
+_LETTER = r"A-Za-z\x80-\U0010ffff"
+_MARK = r"!-/:-@\[-`{-~"
+# Tokenizers split a text into such pieces first, and make at least one token of each: a few
+# characters of Chinese or Japanese, a word with any mark before it, three digits, a run of marks.
+_PIECE = re.compile(
+    rf"[\u3040-\u30ff\u3400-\u9fff]{{1,4}}|[{_MARK}]?[{_LETTER}]{{1,24}}|[0-9]{{1,3}}|[{_MARK}]+"
+)
+_SMALLEST_WINDOW = 256
+_SLACK = 4
+
+
+def was_cut(request: Request, usage: Usage, window: int | None) -> bool:
+    """Whether the server counted just a context's worth of tokens, and the text holds more.
+
+    Too few tokens alone would not do: some servers leave out those that they had cached.
+    """
+    read = usage.input_tokens
+    if usage.cached_tokens > read or read < _SMALLEST_WINDOW - _SLACK:
+        return False
+    if window and window - 1 <= read <= window < read + usage.output_tokens:
+        return True  # The prompt and the answer cannot both have been in the context.
+
+    def is_near(size: int) -> bool:
+        return abs(read - size) <= _SLACK
+
+    counted = read + usage.cached_tokens
+    # Ollama keeps the whole window in some versions, and half of it in others.
+    if is_near(1 << (read + _SLACK).bit_length() - 1) or (window and is_near(window // 2)):
+        return counted < least_tokens(request)
+    # A count is often this round by chance, so the text must exceed it by more.
+    is_round = any(is_near(round(read / step) * step) for step in (256, 500))
+    if is_round and counted < least_tokens(request) * 2 / 3:
+        return True
+    # A server that drops whole messages can report any count within its window.
+    if window and counted <= window + _SLACK and window < request.characters():
+        return max(window, counted) < least_tokens(request)
+    return False
+
+
+def least_tokens(request: Request) -> int:
+    return sum(_PIECE.subn("", text)[1] for text in request.prompt.texts())

@@ -10,10 +10,14 @@ from agent_turn._errors import UsageError
 from agent_turn._media_formats import ImageLimits
 from agent_turn.models._http.catalog import facts, litellm
 from agent_turn.models._protocol import Reasoning, ToolSpec
-from agent_turn.models._schemas.limits import Allowance
-from agent_turn.models._schemas.reshape import closed, renamed
+from agent_turn.models._schemas.reshape import (
+    MOST_ENUM_VALUES,
+    Allowance,
+    all_required,
+    closed,
+    renamed,
+)
 from agent_turn.models._schemas.restore import Schema
-from agent_turn.models._schemas.strict import MOST_ENUM_VALUES, all_required
 
 _OPENAI = re.compile(r"^azure/|/responses/|(^|[/:.])(gpt-\d|o\d\b|codex-)", re.I)
 

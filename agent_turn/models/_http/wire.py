@@ -3,24 +3,20 @@
 import copy
 import json
 from collections import defaultdict, deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
 from agent_turn._data import read_json, write_json
 from agent_turn._media_formats import image_to_send
 from agent_turn._snapshot import Usage
-from agent_turn.models._chat import ChatMessage, to_chat
-from agent_turn.models._http.order import in_order
 from agent_turn.models._http.rules import Rules
 from agent_turn.models._plain import Plain
-from agent_turn.models._prompt import ToolCall
-from agent_turn.models._protocol import Reply, Request
-from agent_turn.models._schemas.limits import loosened
-from agent_turn.models._schemas.reshape import unmarked
+from agent_turn.models._prompt import ChatMessage, ToolCall, to_chat
+from agent_turn.models._protocol import Reply, Request, Stream
+from agent_turn.models._schemas.reshape import loosened, strict_format, unmarked
 from agent_turn.models._schemas.restore import Schema, restore_text
-from agent_turn.models._schemas.strict import strict_format
 
 AS_WRITTEN = "calls_as_written"
 """In `Reply.replay`: for each call, the fields that the provider must get back as they were."""
@@ -148,3 +144,147 @@ def _as_written(message: ChatMessage) -> dict[str, Any]:
         call["function"]["arguments"] = kept.pop("arguments", call["function"]["arguments"])
         call.update(kept)
     return sent
+
+
+# Giving Claude its thinking, text and calls back in the order in which it wrote them.
+#
+# litellm puts a message's calls last, but joins neighbouring messages of the model. So a reply that
+# goes on after a call is sent back as several messages, cut at each such place.
+#
+# The order is not assured on Bedrock, or with `litellm.modify_params`.
+
+STRETCHES = "stretches_as_written"
+"""In `Reply.replay`: how much of the reply belongs in each of those messages."""
+
+
+@dataclass
+class _Stretch:
+    thoughts: int = 0
+    characters: int = 0
+    calls: int = 0
+
+
+class Order:
+    """Is told of each part of one reply in turn."""
+
+    def __init__(self) -> None:
+        self._stretches = [_Stretch()]
+
+    def thought(self) -> None:
+        self._without_calls().thoughts += 1
+
+    def wrote(self, text: str) -> None:
+        if text:
+            self._without_calls().characters += len(text)
+
+    def called(self) -> None:
+        self._stretches[-1].calls += 1
+
+    def fields(self) -> dict[str, Any]:
+        """What to keep with the reply. Only thinking is bound to its place."""
+        if len(self._stretches) == 1 or not any(each.thoughts for each in self._stretches):
+            return {}
+        return {STRETCHES: [asdict(each) for each in self._stretches]}
+
+    def _without_calls(self) -> _Stretch:
+        if self._stretches[-1].calls:
+            self._stretches.append(_Stretch())
+        return self._stretches[-1]
+
+
+def in_order(message: dict[str, Any], *, may_split: bool) -> list[dict[str, Any]]:
+    """The messages to send for `message`."""
+    stretches = [_Stretch(**each) for each in message.pop(STRETCHES, ())]
+    if not (stretches and may_split):
+        return [message]
+    thoughts, calls = message.get("thinking_blocks", []), message.get("tool_calls", [])
+    text, start, messages = message["content"] or "", 0, []
+    rest = _Stretch(len(thoughts), len(text), len(calls))  # The last takes all that is left.
+    for each in (*stretches[:-1], rest):
+        written = text[start : start + each.characters]
+        messages.append(
+            {
+                "role": "assistant",
+                "content": written if written.strip() else None,
+                "thinking_blocks": [_moved(block, start) for block in thoughts[: each.thoughts]],
+                "tool_calls": calls[: each.calls] or None,
+            }
+        )
+        thoughts, calls = thoughts[each.thoughts :], calls[each.calls :]
+        start += each.characters
+    return [message | messages[0], *messages[1:]]
+
+
+def _moved(block: dict[str, Any], start: int) -> dict[str, Any]:
+    """litellm places thinking within a message's text by `text_offset`."""
+    return {**block, "text_offset": max(block.get("text_offset", 0) - start, 0)}
+
+
+# Tool calls and previews from the deltas of a streamed reply.
+
+
+@dataclass
+class _Call:
+    fields: dict[str, Any]
+    name: str = ""
+    pieces: list[str] = field(default_factory=list)
+
+    def is_whole(self) -> bool:
+        if not self.pieces or not self.pieces[-1].rstrip().endswith("}"):
+            return False
+        try:
+            json.loads("".join(self.pieces))
+        except ValueError:
+            return False
+        return True
+
+
+class Deltas:
+    """Gathers one reply's calls, and shows the answer as it arrives."""
+
+    def __init__(self, wire: Wire, shown: Stream) -> None:
+        self._wire, self._shown = wire, shown
+        self._calls: list[_Call] = []
+        self._showing: _Call | None = None
+        self._text = wire.plain.previews(shown)
+
+    def add(self, content: str | None, parts: Iterable[dict[str, Any]]) -> None:
+        if self._wire.as_format and content:
+            self._text.add(content)
+        for part in parts:
+            function = part.pop("function", {})
+            name, text = function.get("name") or "", function.get("arguments") or ""
+            if not (call := self._continued(part.get("id"), part.get("index"), name)):
+                self._calls.append(call := _Call({}))
+            call.fields = part | {key: value for key, value in call.fields.items() if value != ""}
+            call.name = call.name or name
+            call.pieces += [text] if text else []
+            is_answer = call.name == self._wire.request.output_tool
+            if is_answer and text and (call is self._showing or text == call.pieces[0]):
+                self._show(call, text)
+
+    def end(self) -> list[dict[str, Any]]:
+        """The whole calls."""
+        self._text.end()
+        if self._showing:
+            self._shown.end()
+        return [
+            {**call.fields, "function": {"name": call.name, "arguments": "".join(call.pieces)}}
+            for call in self._calls
+        ]
+
+    def _continued(self, id: str | None, index: int | None, name: str) -> _Call | None:
+        """Some servers send no index, or always 0, so ids come first."""
+        same = [call for call in self._calls if not id or call.fields.get("id") == id]
+        indexed = [call for call in same if call.fields.get("index") == index]
+        if name:  # A call's first delta names it, and some servers repeat the name in the rest.
+            return indexed[-1] if indexed and not indexed[-1].is_whole() else None
+        if indexed and (indexed[-1] is same[-1] or not indexed[-1].is_whole()):
+            return indexed[-1]
+        return same[-1] if same else self._calls[-1] if self._calls else None
+
+    def _show(self, call: _Call, text: str) -> None:
+        if call is not self._showing:
+            self._showing = call
+            self._shown.restart(self._wire.schemas[self._wire.request.output_tool])
+        self._shown.add(text)

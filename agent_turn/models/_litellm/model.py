@@ -1,15 +1,17 @@
 """Every provider that litellm knows."""
 
+from collections.abc import Mapping
 from typing import Any
 from urllib.parse import urlsplit
 
 from agent_turn._errors import UsageError
 from agent_turn._media import Image, Media
 from agent_turn._snapshot import Usage
-from agent_turn.models._http.billing import read_usage
 from agent_turn.models._http.catalog import litellm, preload_litellm, without_api
-from agent_turn.models._http.prices import Tariff, dearest, tariffs, unbounded_option
+from agent_turn.models._http.failures import read_usage
+from agent_turn.models._http.prices import Tariff, cache_rates, dearest, tariffs, unbounded_option
 from agent_turn.models._http.remote import Mode, Remote
+from agent_turn.models._http.rules import Rules
 from agent_turn.models._http.wire import Completion, Wire
 from agent_turn.models._identity import (
     ambient_base,
@@ -17,12 +19,9 @@ from agent_turn.models._identity import (
     provider_of,
     public_url,
 )
-from agent_turn.models._litellm import marks
-from agent_turn.models._litellm.stream import collect
-from agent_turn.models._litellm.whole import complete
+from agent_turn.models._litellm.reply import collect, complete
 from agent_turn.models._media_tokens import media_tokens
-from agent_turn.models._prompt_cache import PromptCache
-from agent_turn.models._protocol import Reasoning
+from agent_turn.models._protocol import Marks, PromptCache, Reasoning
 
 _NO_TIMEOUT = 86_400.0  # litellm's timeout is per read; the turn sets the deadline.
 _RESPONSES_ROUTES = ("openai", "azure", "azure_ai", "litellm_proxy")
@@ -178,7 +177,7 @@ class LiteLLM(Remote):
         return max(media_tokens(each.listed_name, media) for each in self._tariffs())
 
     def prompt_cache(self) -> PromptCache | None:
-        cache = marks.terms(self._route, self._rules)
+        cache = _cache_terms(self._route, self._rules)
         # litellm would pass the marks on to its own fallbacks, where they mean something else.
         return cache if cache and self._marks_prompts and len(self._tariffs()) == 1 else None
 
@@ -225,7 +224,7 @@ class LiteLLM(Remote):
 
     async def _send(self, options: dict[str, Any], wire: Wire) -> Completion:
         if (wanted := wire.request.marks) is not None and (cache := self.prompt_cache()):
-            options = marks.marked(options, wanted, cache)
+            options = _marked(options, wanted, cache)
         if wire.as_format and self._route == "anthropic":
             options = _with_output_config(options, self.served_name())
         if self._needs_sealed_reasoning(options):
@@ -275,3 +274,51 @@ def _with_output_config(options: dict[str, Any], model: str) -> dict[str, Any]:
     config = made.get("output_config", {}) | (options.get("output_config") or {})
     config["format"] = made["output_format"]
     return options | {"response_format": None, "output_config": config}
+
+
+# Which models have a prompt cache that takes marks, and how each protocol writes them.
+#
+# Claude keeps only what a request marks. OpenAI's models from GPT-5.6 on take marks too. Earlier
+# ones and Gemini cache by themselves, so they are sent nothing.
+
+_ANTHROPIC = {"cache_control": {"type": "ephemeral"}}
+_OPENAI = {"prompt_cache_breakpoint": {"mode": "explicit"}}
+
+
+def _cache_terms(route: str, rules: Rules) -> PromptCache | None:
+    """None where marks are not known to help, or where the user's parameters place their own."""
+    if any("cache_control" in name or name == "prompt_cache_options" for name in rules.sent):
+        return None
+    write, read = cache_rates(facts := rules.facts)
+    least = int(facts.get("prompt_cache_min_tokens") or 1024)
+    if route == "anthropic" or (rules.is_claude and facts.get("cache_creation_input_token_cost")):
+        return PromptCache("anthropic", least, write, read, seconds=300)
+    if route == "openai" and facts.get("supports_prompt_cache_breakpoint"):
+        return PromptCache("openai", least, write, read, seconds=1800)
+    return None
+
+
+def _marked(options: Mapping[str, Any], marks: Marks, cache: PromptCache) -> dict[str, Any]:
+    """litellm's `options` with these marks."""
+    messages, body = list(options["messages"]), options.get("extra_body") or {}
+    places = {0} if marks.head else set()
+    if marks.history:
+        # A provider looks for what it kept near a mark, so the last request's end gets one too.
+        ends = [n - 1 for n, message in enumerate(messages) if message["role"] == "assistant"]
+        places |= {*ends[-1:], len(messages) - 1}
+    for place in places:
+        messages[place] = _with_mark(messages[place], cache)
+    if cache.protocol == "anthropic":
+        return {**options, "messages": messages}
+    # Left alone, OpenAI writes every whole prompt to its cache, and charges for that.
+    explicit = {"prompt_cache_options": {"mode": "explicit"}}
+    return {**options, "messages": messages, "extra_body": {**body, **explicit}}
+
+
+def _with_mark(message: Mapping[str, Any], cache: PromptCache) -> dict[str, Any]:
+    mark = _ANTHROPIC if cache.protocol == "anthropic" else _OPENAI
+    if message["role"] == "tool" and cache.protocol == "anthropic":
+        return {**message, **mark}  # litellm makes the whole message one block.
+    content = message["content"]
+    *others, last = [{"type": "text", "text": content}] if isinstance(content, str) else content
+    return {**message, "content": [*others, {**last, **mark}]}

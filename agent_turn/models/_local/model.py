@@ -1,19 +1,27 @@
-"""`Local`: what it is called, what tells it from others, and how its errors read."""
+"""`Local`, and the engine that runs it in this process."""
 
+import asyncio
 import json
+import math
 import os
-from collections.abc import AsyncIterator
+import threading
+from collections.abc import AsyncIterator, Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal, TypeVar
 
 from agent_turn._errors import ContextOverflow, ProviderError, UsageError
+from agent_turn._gate import Gate
 from agent_turn._media import Media
+from agent_turn._snapshot import Usage
 from agent_turn.models._identity import require_declared
-from agent_turn.models._local.decoding import MAX_OUTPUT_TOKENS
-from agent_turn.models._local.engine import engine_for
-from agent_turn.models._local.weights import cause, files, hub
+from agent_turn.models._local.quantized import free_memory, memory_to_run, quantized, require_memory
+from agent_turn.models._local.weights import Weights, cause, extra, fetch, files, hub, tell
+from agent_turn.models._plain import Plain
 from agent_turn.models._protocol import ModelBase, Reply, Request
+from agent_turn.models._schemas.reshape import loosened, rewritten
+from agent_turn.models._schemas.restore import Schema
 
 
 class Local(ModelBase):
@@ -121,3 +129,161 @@ class Local(ModelBase):
                     f"{self.name}: the prompt does not fit the context. Send less at a time."
                 ) from error
             raise ProviderError(f"{self.name} could not answer: {cause(error)}.") from error
+
+
+# One set of loaded weights, and the one thread that may use them: a Runner cannot be shared.
+
+T = TypeVar("T")
+
+LARGE = 500_000_000
+"""A model with more parameters than this is quantized by default."""
+KEPT_TOKENS = 65_536
+"""mistralrs keeps its work on every request, so that no shared prefix is read twice. On a CPU it
+never lets any go, so after this many tokens the model is loaded afresh."""
+_BLOCK = 512
+"""It keeps tokens in blocks of this many."""
+
+
+class Engine:
+    def __init__(self, source: Path | str, bits: int | None) -> None:
+        self.queue = Gate(1)
+        self.files = files(source)
+        self._source, self._bits = source, bits
+        self._runner: Any = None
+        self._room = 0
+        """How many more tokens the runner may keep."""
+        self._most = 0
+        """The room of a fresh runner, which is known once the first has loaded."""
+        # Not a daemon thread, which would abort the process if it were in mistralrs at exit.
+        self._thread = ThreadPoolExecutor(1, "agent-turn-local")
+
+    async def prepare(self) -> None:
+        """Load the weights if need be. This also waits for a cancelled request to stop."""
+        await self._call(lambda stop: None)
+
+    async def answer(self, request: Request, temperature: float) -> Reply:
+        def work(stop: threading.Event) -> Reply:
+            tokens = request.characters() // 3  # A request that is stopped reports no count.
+            try:
+                reply = decode(self._runner, request, temperature, stop)
+                if reply.usage:
+                    tokens = reply.usage.input_tokens + reply.usage.output_tokens
+                return reply
+            finally:
+                self._room -= math.ceil(tokens / _BLOCK) * _BLOCK
+
+        return await self._call(work)
+
+    async def _call(self, work: Callable[[threading.Event], T]) -> T:
+        """`work(stop)` on the engine's thread. `stop` is set when nobody waits for it any more."""
+        stop = threading.Event()
+
+        def loaded() -> T:
+            if self._room <= 0:
+                self._runner = None  # First, so that the weights are not in memory twice.
+                self._load(stop)
+            return work(stop)
+
+        try:
+            return await asyncio.wrap_future(self._thread.submit(loaded))
+        finally:
+            stop.set()
+
+    def _load(self, stop: threading.Event) -> None:
+        weights = fetch(self._source)
+        bits = self._bits or (4 if weights.parameters > LARGE and weights.is_plain else 32)
+        folder = weights.folder if bits == 32 else quantized(weights, bits, stop)
+        if not self._most:
+            advice = "Pass bits=4" if bits > 4 else "Use a smaller model"
+            require_memory(memory_to_run(weights.parameters, bits), f"Running {weights}", advice)
+            tell(f"Loading {weights}.")
+        self._runner = _runner(weights, folder)
+        self._room = self._most = self._most or _tokens_to_keep(weights)
+
+
+_engines: dict[tuple[Path | str, int | None], Engine] = {}
+
+
+def engine_for(source: Path | str, bits: int | None) -> Engine:
+    key = source, bits
+    engine = _engines.get(key) or _engines.setdefault(key, Engine(source, bits))
+    if engine.files != files(source):  # Or old weights would answer under the new ones' key.
+        engine = _engines[key] = Engine(source, bits)
+    return engine
+
+
+def _runner(weights: Weights, folder: Path) -> Any:
+    mistralrs, is_copy = extra("mistralrs"), folder != weights.folder
+    shards = sorted(path.name for path in folder.glob("*.uqff")) if is_copy else None
+    try:
+        # Half precision is many times slower on most CPUs.
+        which = mistralrs.Which.Plain(str(folder), dtype=mistralrs.ModelDType.F32, from_uqff=shards)
+        return mistralrs.Runner(which, token_source="none")
+    except (ValueError, RuntimeError) as error:
+        fix = f" If its quantized copy is damaged, delete {folder}." if is_copy else ""
+        raise ProviderError(f"Cannot load {weights}: {cause(error)}.{fix}", fatal=True) from error
+
+
+def _tokens_to_keep(weights: Weights) -> int:
+    """Fewer than usual if they would take over half of the memory that is left."""
+    fitting = free_memory() / 2 / weights.bytes_per_token
+    return int(max(min(KEPT_TOKENS, fitting), 1))
+
+
+# One request to a loaded model, with its text held to a schema.
+
+MAX_OUTPUT_TOKENS = 2048
+"""Where the turn sets no limit: a small model can repeat itself for ever in an unbounded field."""
+
+_GUIDANCE = {
+    # A model that may write white space freely can go on writing it.
+    "whitespace_flexible": False,
+    "item_separator": ", ",
+    "key_separator": ": ",
+    # What the grammar cannot express, such as uniqueItems, is left to the turn's validation.
+    "lenient": True,
+    "coerce_one_of": True,
+}
+
+
+def decode(runner: Any, request: Request, temperature: float, stop: threading.Event) -> Reply:
+    plain = Plain(request, {tool.name: tool.parameters for tool in request.tools})
+    chat = extra("mistralrs").ChatCompletionRequest(
+        model="default",
+        messages=plain.chat(request.messages),
+        grammar=_grammar(plain.schema()),
+        grammar_type="json_schema",
+        max_tokens=request.max_output_tokens or MAX_OUTPUT_TOKENS,
+        temperature=temperature,
+        enable_thinking=False,  # The grammar leaves no room for it.
+        stream=True,  # Dropping a stream is the only way to stop the engine.
+    )
+    text, previews = "", request.stream and plain.previews(request.stream)
+    for chunk in runner.send_chat_completion_request(chat):
+        if stop.is_set():
+            break
+        text += (piece := chunk.choices[0].delta.content or "")
+        if previews:
+            previews.add(piece)
+        if finish := chunk.choices[0].finish_reason:
+            if previews:
+                previews.end()
+            said, calls = plain.read(text)
+            usage = Usage(
+                input_tokens=chunk.usage.prompt_tokens,
+                output_tokens=chunk.usage.completion_tokens,
+                cached_tokens=getattr(chunk.usage.prompt_tokens_details, "cached_tokens", 0),
+            )
+            return Reply(calls, said, "length" if finish == "length" else "tool_calls", usage)
+    raise RuntimeError("the engine stopped early")
+
+
+def _grammar(schema: Schema) -> str:
+    """The schema with its objects closed, or a small model would invent keys without end."""
+
+    def close(node: dict[str, Any]) -> dict[str, Any]:
+        has_fields = node.get("type") == "object" and "properties" in node
+        return {"additionalProperties": False, **node} if has_fields else node
+
+    closed = rewritten(loosened(schema), close)
+    return json.dumps({**closed, "x-guidance": _GUIDANCE})

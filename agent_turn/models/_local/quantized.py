@@ -7,12 +7,14 @@ Each version of mistralrs makes a copy of its own.
 
 import hashlib
 import json
+import math
 import os
 import shutil
 import subprocess
 import sys
 import tempfile
 import threading
+from collections.abc import Iterator
 from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
@@ -20,9 +22,15 @@ from pathlib import Path
 import platformdirs
 
 from agent_turn._errors import ProviderError
-from agent_turn.models._local import memory
-from agent_turn.models._local.notices import Reminders, gigabytes, tell
-from agent_turn.models._local.weights import Weights, cause, extra, files
+from agent_turn.models._local.weights import (
+    Reminders,
+    Weights,
+    cause,
+    extra,
+    files,
+    gigabytes,
+    tell,
+)
 
 _FORMATS = {4: "Q4K", 8: "Q8_0"}
 _POLL = 0.2
@@ -76,8 +84,8 @@ def _make_once(weights: Weights, bits: int, copy: Path, stop: threading.Event) -
 
 
 def _make(weights: Weights, bits: int, copy: Path, stop: threading.Event) -> None:
-    needed = memory.to_quantize(weights.parameters, bits)
-    memory.require(needed, f"Quantizing {weights}, which is done once,", "Use a smaller model")
+    needed = memory_to_quantize(weights.parameters, bits)
+    require_memory(needed, f"Quantizing {weights}, which is done once,", "Use a smaller model")
     for outdated in filter(Path.is_dir, copy.parent.iterdir()):  # Or left by a killed process.
         shutil.rmtree(outdated, ignore_errors=True)
     tell(f"The first start of {weights} takes some minutes, and {gigabytes(needed)} of memory.")
@@ -109,7 +117,7 @@ def _write(weights: Weights, bits: int, draft: Path, stop: threading.Event) -> N
         finally:
             process.kill()
     if process.returncode:
-        needed = gigabytes(memory.to_quantize(weights.parameters, bits))
+        needed = gigabytes(memory_to_quantize(weights.parameters, bits))
         why = cause(said) or f"the process was killed, perhaps for lack of {needed} of memory"
         message = f"Cannot quantize {weights}: {why}. With bits=32 it is loaded as it is."
         raise ProviderError(message, fatal=True)
@@ -122,3 +130,64 @@ def _give_up_if(stop: threading.Event) -> None:
 
 def _hash(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:12]
+
+
+# How much memory a model needs, and how much there is before Linux would kill the process.
+
+ROOT = Path("/")
+
+_BESIDES_WEIGHTS = 500e6
+# For each version of cgroups: its folder, its limit, its use, and the prefix in its statistics.
+_CGROUPS = {
+    "": ("sys/fs/cgroup", "memory.max", "memory.current", ""),
+    "memory": ("sys/fs/cgroup/memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
+}
+
+
+def memory_to_run(parameters: int, bits: int) -> float:
+    """In bytes. Loaded, quantized weights and their scales take twice what they do on disk."""
+    return parameters * (32 if bits == 32 else 2 * (bits + 1)) / 8 + _BESIDES_WEIGHTS
+
+
+def memory_to_quantize(parameters: int, bits: int) -> float:
+    """mistralrs reads all the weights in 16 bits before it quantizes any."""
+    return parameters * (16 + bits) / 8 + _BESIDES_WEIGHTS
+
+
+def require_memory(needed: float, task: str, advice: str) -> None:
+    if (free := free_memory()) < needed:
+        raise ProviderError(
+            f"{task} needs about {gigabytes(needed)} of memory, and {gigabytes(free)} is "
+            f"available. {advice}, close other programs, or raise the container's limit.",
+            fatal=True,
+        )
+
+
+def free_memory() -> float:
+    """In bytes. Infinite on other systems, which swap and do not kill."""
+    limits = [math.inf]
+    with suppress(OSError, LookupError, ValueError):
+        system = _figures(ROOT / "proc/meminfo")
+        limits.append((system["MemAvailable:"] + system["SwapFree:"]) * 1024)
+        limits += _left_in_cgroups()
+    return max(min(limits), 0)
+
+
+def _left_in_cgroups() -> Iterator[int]:
+    """Under the limit of this process's group, and of each group above it."""
+    for line in (ROOT / "proc/self/cgroup").read_text().splitlines():
+        _, controller, path = line.split(":", 2)
+        if controller not in _CGROUPS:
+            continue
+        mount, limit, use, prefix = _CGROUPS[controller]
+        own = Path(path.lstrip("/"))
+        for group in (ROOT / mount / folder for folder in (own, *own.parents)):
+            with suppress(OSError, LookupError, ValueError):  # Not mounted, or its limit is "max".
+                left = int((group / limit).read_text()) - int((group / use).read_text())
+                # Cached files count as used, but give way. After a download they fill the group.
+                stats = _figures(group / "memory.stat")
+                yield left + stats[f"{prefix}active_file"] + stats[f"{prefix}inactive_file"]
+
+
+def _figures(file: Path) -> dict[str, int]:
+    return {words[0]: int(words[1]) for words in map(str.split, file.read_text().splitlines())}

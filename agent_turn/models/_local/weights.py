@@ -4,15 +4,16 @@ import functools
 import json
 import os
 import re
+import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from time import monotonic
 from typing import Any
 
 from agent_turn._errors import ProviderError, UsageError
 from agent_turn._threads import load
-from agent_turn.models._local.notices import Reminders, gigabytes
 
 # mistralrs would log to standard output, and huggingface_hub report usage to its makers.
 _QUIET = {"RUST_LOG": "off", "HF_HUB_DISABLE_TELEMETRY": "1"}
@@ -131,3 +132,32 @@ def _holds_model(folder: Path) -> bool:
     shards = [int(match[1]) for name in weights if (match := re.search(r"-of-(\d+)", name))]
     described = (folder / "config.json").is_file() and any(folder.glob("tokenizer*"))
     return described and len(weights) >= max(shards, default=1)
+
+
+# Telling someone at a terminal what a long start is doing.
+#
+# Every notice is a whole line, which the live view prints above itself. A bar would draw over it.
+
+
+def tell(text: str) -> None:
+    stream = getattr(sys.stderr, "rich_proxied_file", sys.stderr)  # The live view wraps it.
+    if stream and not stream.closed and stream.isatty():
+        sys.stderr.write("".join(c if c.isprintable() else "?" for c in text) + "\n")
+
+
+class Reminders:
+    """Says at once what has begun, and then how far it is, at most every so many seconds."""
+
+    def __init__(self, task: str, seconds: float) -> None:
+        self._task, self._seconds = task, seconds
+        self._began = self._told = monotonic()
+        tell(f"{task}.")
+
+    def tell(self, progress: str = "") -> None:
+        if (now := monotonic()) - self._told >= self._seconds:
+            self._told = now
+            tell(f"{self._task}: {progress or f'{now - self._began:.0f} s so far'}.")
+
+
+def gigabytes(size: float) -> str:
+    return f"{size / 1e9:.{1 if size >= 1e9 else 2}f} GB"

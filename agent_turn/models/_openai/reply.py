@@ -8,9 +8,8 @@ from typing import Annotated, Any
 from pydantic import BaseModel, BeforeValidator
 
 from agent_turn._snapshot import Usage
-from agent_turn.models._http.billing import read_usage, reported_cost
-from agent_turn.models._http.streamed import Deltas
-from agent_turn.models._http.wire import UNENFORCED, Completion, Wire
+from agent_turn.models._http.failures import read_usage, reported_cost
+from agent_turn.models._http.wire import UNENFORCED, Completion, Deltas, Wire
 from agent_turn.models._protocol import Stream
 
 Price = Callable[[int, int], float | None]

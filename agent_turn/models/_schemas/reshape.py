@@ -1,8 +1,10 @@
 """Schemas for providers that take only a part of JSON Schema. `restore` is the way back."""
 
 import json
+import math
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from agent_turn.models._schemas.restore import NAMES, OMITTED, PAIRS, REST, TEXT, Schema
@@ -172,3 +174,128 @@ def _recursive(definitions: Mapping[str, Schema]) -> Collection[str]:
         for name in ending:
             del uses[name]
     return uses.keys()
+
+
+# Limits in a schema that becomes a grammar: those it cannot hold, and those it must not.
+
+_CHARACTERS_PER_VALUE = 12
+_LENGTHS = ("minItems", "maxItems")
+_LEAST_SLACK = 32
+"""Characters. A text that is cut must still be too long once its white space is stripped."""
+_LONGEST_TEXT = 2000
+"""llama.cpp refuses a grammar that counts this far."""
+
+
+def loosened(schema: Schema) -> Any:
+    """The schema with room beyond each `maxLength`, and the real limit in words.
+
+    A grammar closes a text at its limit, even within a number, and the answer would validate. With
+    this one, a text that was stopped is too long, so it is asked for again. Some limit stays, since
+    a small model can repeat itself for ever.
+    """
+
+    def loosen(node: dict[str, Any]) -> dict[str, Any]:
+        if not isinstance(node.get("maxLength"), int):
+            return node
+        real = node.pop("maxLength")
+        if (loose := real + max(real // 2, _LEAST_SLACK)) < _LONGEST_TEXT:
+            node["maxLength"] = loose
+        return noted(node, f"At most {real} characters.")
+
+    return rewritten(schema, loosen)
+
+
+@dataclass
+class Allowance:
+    """What is left for one request. What does not fit is said in words, and still validated."""
+
+    enum_values: float
+    """A long value counts as several."""
+    list_items: float = math.inf
+    """The limits on the lengths of lists, added up. Those of nested lists multiply."""
+
+    def fit(self, schema: Schema, repeats: int = 1) -> Schema:
+        """`schema` must have no references."""
+        fitted: dict[str, Any] = dict(schema)
+        if values := schema.get("enum"):
+            size = sum(math.ceil(len(str(value)) / _CHARACTERS_PER_VALUE) for value in values)
+            is_kept = size <= self.enum_values or len(values) == 1  # That can be a union's tag.
+            if is_kept:
+                self.enum_values -= size
+            else:
+                del fitted["enum"]
+            # litellm drops an enum of integers on the way to some Gemini models.
+            if not is_kept or schema.get("type") != "string":
+                fitted = noted(fitted, f"One of {json.dumps(values, ensure_ascii=False)}.")
+        if lengths := {key: schema[key] for key in _LENGTHS if key in schema}:
+            size = repeats * max(1, *lengths.values())
+            if size <= self.list_items:
+                self.list_items -= size
+                repeats = size
+            else:
+                rest = {key: part for key, part in fitted.items() if key not in lengths}
+                fitted = noted(rest, json.dumps(lengths))
+        if "items" in schema:
+            fitted["items"] = self.fit(schema["items"], repeats)
+        if "anyOf" in schema:
+            fitted["anyOf"] = [self.fit(option, repeats) for option in schema["anyOf"]]
+        if fields := schema.get("properties"):
+            fitted["properties"] = {name: self.fit(each, repeats) for name, each in fields.items()}
+        return fitted
+
+
+# Schemas for OpenAI's strict mode, without which it does not hold a reply to its schema.
+
+MOST_ENUM_VALUES = 1000
+_MOST_FIELDS = 5000
+_MOST_LEVELS = 10
+# Strict mode refuses these on some models or with some values.
+_SAID_IF_STRICT = ("default", "pattern", "minLength", "maxLength")
+
+
+def all_required(schema: Schema) -> Schema:
+    """A schema without references, in which null stands for a field that is left out."""
+    made: dict[str, Any] = {key: part for key, part in schema.items() if key not in _SAID_IF_STRICT}
+    if said := {key: schema[key] for key in _SAID_IF_STRICT if key in schema}:
+        made = noted(made, json.dumps(said, ensure_ascii=False))
+    if "items" in schema:
+        made["items"] = all_required(schema["items"])
+    if "anyOf" in schema:
+        made["anyOf"] = [all_required(option) for option in schema["anyOf"]]
+    if schema.get("properties"):
+        fields = {name: all_required(each) for name, each in schema["properties"].items()}
+        omitted = []
+        for name, each in fields.items():
+            options = each.get("anyOf", [each])
+            takes_null = any(option.get("type") == "null" for option in options)
+            if name not in schema.get("required", ()) and not takes_null:
+                fields[name] = {"anyOf": [*options, {"type": "null"}]}
+                omitted.append(name)
+        made |= {"properties": fields, "required": list(fields), OMITTED: omitted}
+    return made
+
+
+def strict_format(schema: dict[str, Any]) -> dict[str, Any]:
+    """The fields of a response format. A schema beyond strict mode's limits is only shown."""
+    parts = list(_parts(schema, 0))
+    objects = [(part, level) for part, level in parts if part.get("type") == "object"]
+    is_open = any("properties" not in p or p.get("additionalProperties") for p, _ in objects)
+    if (
+        is_open
+        or any(level > _MOST_LEVELS for _, level in objects)
+        or sum(len(part["properties"]) for part, _ in objects) > _MOST_FIELDS
+        or sum(len(part.get("enum", ())) for part, _ in parts) > MOST_ENUM_VALUES
+    ):
+        return {"schema": schema}
+    for part, _ in objects:
+        part.update(additionalProperties=False, required=list(part["properties"]))
+    return {"schema": schema, "strict": True}
+
+
+def _parts(schema: dict[str, Any], level: int) -> Iterator[tuple[dict[str, Any], int]]:
+    """The schema and each one inside it, with the number of objects down to it."""
+    level += schema.get("type") == "object"
+    yield schema, level
+    items = [schema["items"]] if "items" in schema else []
+    for part in (*items, *schema.get("anyOf", ()), *schema.get("properties", {}).values()):
+        yield from _parts(part, level)

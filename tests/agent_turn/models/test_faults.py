@@ -14,7 +14,7 @@ from pydantic import BaseModel
 from servers import call, chunk, completion, failure, script
 
 from agent_turn import ContextOverflow, LimitExceeded, OutputError, ProviderError, Turn, scope
-from agent_turn._sending import pauses
+from agent_turn._run import outage
 
 
 class Sighting(BaseModel):
@@ -34,7 +34,7 @@ GOOD = completion(call("answer", ANSWER))
 
 @pytest.fixture(autouse=True)
 def short_pauses(monkeypatch):
-    monkeypatch.setattr(pauses, "FIRST_PAUSE", 0.001)
+    monkeypatch.setattr(outage, "FIRST_PAUSE", 0.001)
 
 
 @pytest.fixture(params=PROTOCOLS)

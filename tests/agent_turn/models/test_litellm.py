@@ -10,9 +10,9 @@ from responses_api import ResponsesProtocol
 from servers import KEY, OpenAIProtocol, call, completion, failure, script
 
 from agent_turn import ContextOverflow, LiteLLM, ProviderError, Turn, UsageError, scope
-from agent_turn._sending import pauses
+from agent_turn._run import outage
 from agent_turn.models._http.catalog import litellm
-from agent_turn.models._litellm import tap
+from agent_turn.models._litellm import reply as litellm_reply
 
 
 class Sighting(BaseModel):
@@ -26,7 +26,7 @@ GOOD = completion(call("answer", WREN.model_dump()))
 
 @pytest.fixture(autouse=True)
 def short_pauses(monkeypatch):
-    monkeypatch.setattr(pauses, "FIRST_PAUSE", 0.001)
+    monkeypatch.setattr(outage, "FIRST_PAUSE", 0.001)
 
 
 @pytest.fixture(params=OPENAI)
@@ -234,12 +234,12 @@ async def test_litellms_streams_still_have_the_internals_that_we_use(protocol):
         messages = [{"role": "user", "content": "Hello."}]
         stream = await litellm().acompletion(protocol.NAME, messages, **asked)
         assert [chunk async for chunk in stream]
-    moved = [name for name in tap.INTERNALS if not hasattr(stream, name)]
-    assert not moved, "litellm has changed its streams: mend agent_turn/models/_litellm/tap.py"
+    moved = [name for name in litellm_reply.INTERNALS if not hasattr(stream, name)]
+    assert not moved, "litellm has changed its streams: mend agent_turn/models/_litellm/reply.py"
 
 
 async def test_a_litellm_whose_streams_have_changed_is_named(monkeypatch):
-    monkeypatch.setattr(tap, "INTERNALS", (*tap.INTERNALS, "moved_away"))
+    monkeypatch.setattr(litellm_reply, "INTERNALS", (*litellm_reply.INTERNALS, "moved_away"))
     with OpenAIProtocol() as server, pytest.raises(UsageError, match=r"litellm has no moved_away"):
         await Turn(str, int, instructions=".", model=server.model(), stream=True)("")
     assert len(server.requests) == 1

@@ -10,7 +10,8 @@ import pytest
 from pydantic import BaseModel, Field
 
 from agent_turn import ContextOverflow, Local, OutputError, ProviderError, Turn, UsageError
-from agent_turn.models._local import engine, quantized
+from agent_turn.models._local import model as engine
+from agent_turn.models._local import quantized
 from combinators.recipes import summarize
 
 REPO = "HuggingFaceTB/SmolLM2-135M-Instruct"

@@ -10,7 +10,8 @@ import pytest
 
 import telemetry
 from agent_turn import Local, ProviderError, Turn
-from agent_turn.models._local import engine, memory, notices, quantized, weights
+from agent_turn.models._local import model as engine
+from agent_turn.models._local import quantized, weights
 from agent_turn.testing import ScriptedModel
 
 pytest.importorskip("mistralrs")
@@ -41,7 +42,7 @@ def folder(tmp_path, monkeypatch):
 @pytest.fixture
 def system(tmp_path, monkeypatch):
     """Writes files of a Linux system with 9.2 GB available."""
-    monkeypatch.setattr(memory, "ROOT", tmp_path)
+    monkeypatch.setattr(quantized, "ROOT", tmp_path)
 
     def write(files):
         meminfo = {"proc/meminfo": "MemAvailable: 8000000 kB\nSwapFree: 1000000 kB\n"}
@@ -96,7 +97,7 @@ def test_what_a_killed_process_left_is_removed(folder):
 
 def test_a_second_start_waits_for_the_first_and_uses_its_copy(folder, monkeypatch):
     waits = threading.Event()
-    monkeypatch.setattr(notices, "tell", lambda text: "Another" in text and waits.set())
+    monkeypatch.setattr(weights, "tell", lambda text: "Another" in text and waits.set())
     monkeypatch.setattr(quantized, "_PROGRAM", PAUSES)
     with ThreadPoolExecutor() as pool:
         first = pool.submit(copy_of, folder)
@@ -146,20 +147,20 @@ async def test_a_model_that_does_not_fit_is_refused_with_its_need(folder, system
 def test_a_limit_of_a_group_above_counts_and_cached_files_do_not(
     system, line, mount, limit, use, prefix, none
 ):
-    assert memory.available() == float("inf")
+    assert quantized.free_memory() == float("inf")
     files = {"proc/self/cgroup": f"1:cpu:/\n{line}\n"}
     for group, most in ("pod", 4 * GB), ("pod/box", none):
         stats = f"{prefix}active_file {GB}\n{prefix}inactive_file {GB}\n"
         for name, text in (limit, most), (use, 3 * GB), ("stat", stats):
             files[f"sys/fs/cgroup/{mount}{group}/memory.{name}"] = text
     system(files)
-    assert memory.available() == 3 * GB
+    assert quantized.free_memory() == 3 * GB
 
 
 @pytest.mark.parametrize(("stream", "lines"), [(Terminal, 2), (io.StringIO, 0)])
 def test_a_download_is_told_in_lines_and_only_on_a_terminal(monkeypatch, stream, lines):
     monkeypatch.setattr("sys.stderr", stderr := stream())
-    monkeypatch.setattr(notices, "monotonic", iter([0, 1, 6, 7]).__next__)
+    monkeypatch.setattr(weights, "monotonic", iter([0, 1, 6, 7]).__next__)
     bar = weights._bar_of("owner/\x1bname")(total=6 * GB, unit="B")
     for _ in range(3):
         bar.update(GB)
@@ -171,7 +172,7 @@ def test_a_notice_goes_above_the_live_view(monkeypatch):
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setattr("sys.stderr", stderr := Terminal())
     with telemetry.watch(ask(ScriptedModel(True))):
-        notices.tell("Loading.")
+        weights.tell("Loading.")
     before, notice, after = stderr.getvalue().partition("Loading.\n")
     assert notice
     assert "0 requests" in after

@@ -18,7 +18,7 @@ from agent_turn import (
     UsageError,
     scope,
 )
-from agent_turn._sending import pauses
+from agent_turn._run import outage
 from agent_turn.models._http.catalog import litellm
 
 CHEAP, DEAR = "openai/gpt-4o-mini", "openai/gpt-4o"
@@ -27,7 +27,7 @@ GOOD = completion(call("answer", {"value": "yes"}))
 
 @pytest.fixture(autouse=True)
 def short_pauses(monkeypatch):
-    monkeypatch.setattr(pauses, "FIRST_PAUSE", 0.001)
+    monkeypatch.setattr(outage, "FIRST_PAUSE", 0.001)
 
 
 @pytest.fixture(params=[False, True], ids=["whole", "streamed"])

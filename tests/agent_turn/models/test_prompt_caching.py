@@ -79,7 +79,7 @@ async def test_turns_in_a_row_are_marked_from_the_second(stream, spans):
 
 
 async def test_one_off_content_is_never_marked(monkeypatch):
-    monkeypatch.setattr("agent_turn._sending.pauses.FIRST_PAUSE", 0)
+    monkeypatch.setattr("agent_turn._run.outage.FIRST_PAUSE", 0)
     replies = iter([CachingAnthropic.failure(529, "Overloaded"), completion(content="Hm."), OK])
     with CachingAnthropic(lambda body: next(replies, OK)) as server:
         model = server.model()

@@ -20,8 +20,7 @@ from agent_turn import (
     UsageError,
     scope,
 )
-from agent_turn._run.outage import PATIENCE
-from agent_turn._run.standing import LONGEST_REST
+from agent_turn._run.outage import LONGEST_REST, PATIENCE
 from agent_turn.extend import resolve_model
 from agent_turn.testing import FunctionModel
 from combinators import extractor, fold, pmap

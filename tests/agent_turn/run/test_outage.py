@@ -10,8 +10,8 @@ from clock import in_virtual_time, now
 from servers import KEY, OpenAIProtocol
 
 from agent_turn import OpenAIServer, ProviderError, Turn, scope, workflow
+from agent_turn._run import outage
 from agent_turn._run.outage import PATIENCE
-from agent_turn._sending import pauses
 from agent_turn.testing import FunctionModel
 from combinators import fold, pmap
 
@@ -161,7 +161,7 @@ def test_another_model_goes_on_meanwhile():
 
 
 def test_an_answer_from_one_port_does_not_excuse_a_wrong_one(monkeypatch):
-    monkeypatch.setattr(pauses, "FIRST_PAUSE", 0)
+    monkeypatch.setattr(outage, "FIRST_PAUSE", 0)
 
     async def both():
         for each in (server, closed):

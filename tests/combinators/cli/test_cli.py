@@ -18,7 +18,7 @@ from cli_fixtures import COMMAND, Ended
 from sample_texts import sentences
 from servers import call, completion, failure, invented
 
-from agent_turn._sending import pauses
+from agent_turn._run import outage
 from combinators.recipes import Answer, Match, Summary, Themes, chunk
 
 cli, server = cli_fixtures.cli, cli_fixtures.server
@@ -295,7 +295,7 @@ def test_a_wrong_key_is_one_line_that_does_not_repeat_it(server):
 
 
 def test_a_wait_for_the_model_is_noted_once_on_a_pipe(server, monkeypatch):
-    monkeypatch.setattr(pauses, "FIRST_PAUSE", 0)
+    monkeypatch.setattr(outage, "FIRST_PAUSE", 0)
     Path("long.txt").write_text("".join(sentences(100)))
     server.respond = lambda body: (
         failure(503, "Overloaded") if 1 < len(server.requests) < 6 else invented(body)
@@ -305,7 +305,7 @@ def test_a_wait_for_the_model_is_noted_once_on_a_pipe(server, monkeypatch):
 
 
 def test_an_unreachable_server_is_one_line(server, monkeypatch):
-    monkeypatch.setattr(pauses, "FIRST_PAUSE", 0)
+    monkeypatch.setattr(outage, "FIRST_PAUSE", 0)
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{deaf.getsockname()[1]}"

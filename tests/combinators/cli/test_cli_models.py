@@ -160,6 +160,6 @@ def test_the_timeout_reaches_a_users_own_turns_and_its_error_names_the_flag(
         await asyncio.Event().wait()
 
     monkeypatch.setattr(OpenAIServer, "request", hang)
-    monkeypatch.setattr("agent_turn._sending.retry.RETRIES", 0)
+    monkeypatch.setattr("agent_turn._sending.sender.RETRIES", 0)
     ended = extract("--model", "q@http://127.0.0.1:1/v1", "--timeout", "1", name=name)
     assert f"within {seconds} s. Raise --timeout" in " ".join(ended.err.split())

@@ -1,1 +1,0 @@
-"""Several models that stand in for each other."""
