@@ -39,6 +39,8 @@ class Remote(ModelBase):
     """A subclass says where the server is and how to send to it."""
 
     _uses_list = True
+    _unbounded: str | None
+    """The option, if any, under which tokens do not decide the cost."""
 
     def __init__(
         self,
@@ -96,13 +98,13 @@ class Remote(ModelBase):
         return [self.name, self._base(), self.mode, self._public]
 
     def price(self, input_tokens: int, output_tokens: int) -> float | None:
-        if self._prices is None or self._unbounded_option():
+        if self._prices is None or self._unbounded:
             return None
         read, written = self._prices
         return (input_tokens * read + output_tokens * written) / 1e6
 
     def highest_price(self, input_tokens: int, output_tokens: int) -> float | None:
-        if option := self._unbounded_option():
+        if option := self._unbounded:
             raise UsageError(
                 f"max_cost cannot bound {self.name}: with {option}, its tokens do not decide what "
                 f"a request costs. Leave out {option}, or limit the run with max_requests."
@@ -175,9 +177,6 @@ class Remote(ModelBase):
 
     def _base(self) -> str | None:
         """The server's URL, without credentials."""
-        raise NotImplementedError
-
-    def _unbounded_option(self) -> str | None:
         raise NotImplementedError
 
     def _parameters(self, level: Reasoning | None, limit: int | None) -> dict[str, Any]:

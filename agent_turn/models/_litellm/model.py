@@ -105,6 +105,7 @@ class LiteLLM(Remote):
         self._route = provider_of(name, params)
         self.provider = _SPAN_PROVIDERS.get(self._route, self._route)
         self._api_base = api_base
+        self._unbounded = unbounded_option(params, params.get("extra_body") or {})
         self._sees, self._marks_prompts = sees, prompt_cache
         self._window = context_window or params.get("num_ctx")
         self.address = urlsplit(self._base() or "").hostname
@@ -122,7 +123,7 @@ class LiteLLM(Remote):
         return rest if rest and route.removesuffix("_chat") == self._route else self.name
 
     def price(self, input_tokens: int, output_tokens: int) -> float | None:
-        if self._unbounded_option():
+        if self._unbounded:
             return None
         return dearest([each.price(input_tokens, output_tokens) for each in self._tariffs()])
 
@@ -191,9 +192,6 @@ class LiteLLM(Remote):
     def _tariffs(self) -> list[Tariff]:
         return tariffs(Tariff(self.name, self._params, self._prices, self.address))
 
-    def _unbounded_option(self) -> str | None:
-        return unbounded_option(self._params, self._params.get("extra_body") or {})
-
     def _parameters(self, level: Reasoning | None, limit: int | None) -> dict[str, Any]:
         return {
             **({"store": False} if self._stores_unasked() else {}),
@@ -248,7 +246,7 @@ class LiteLLM(Remote):
 
     def _cost(self, response: Any) -> float | None:
         """At the price of the model that the reply names, or else of the dearest that was asked."""
-        if self._unbounded_option():
+        if self._unbounded:
             return None
         usage, name, asked = response.usage, response.model or "", self._tariffs()
         tier = getattr(response, "service_tier", None) or getattr(usage, "service_tier", None)

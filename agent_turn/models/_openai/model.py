@@ -65,6 +65,7 @@ class OpenAIServer(Remote):
             raise UsageError(f"The parameters of OpenAIServer must be JSON: {error}.") from None
         super().__init__(name, api_key, mode, prices, context_window, params)
         self.address = url.hostname
+        self._unbounded = unbounded_option({}, params)
         self._public_url = public_url(base_url)
         self._url = url._replace(path=f"{url.path.rstrip('/')}/chat/completions").geturl()
         self._headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
@@ -75,9 +76,6 @@ class OpenAIServer(Remote):
 
     def _base(self) -> str:
         return self._public_url
-
-    def _unbounded_option(self) -> str | None:
-        return unbounded_option({}, self._params)
 
     def _parameters(self, level: Reasoning | None, limit: int | None) -> dict[str, Any]:
         if level and "reasoning_effort" in self._params:
