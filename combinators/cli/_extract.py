@@ -6,14 +6,14 @@ from typing import Annotated, Any, NamedTuple
 import typer
 from pydantic import BaseModel
 
-from agent_turn import InputError, Result, UsageError
+from agent_turn import Result, UsageError
 from agent_turn._display.format import counted
 from agent_turn.extend import to_data
 from combinators import pmap
 from combinators._crossing.user_code import load
 from combinators.cli._failure import message_of, placed
 from combinators.cli._flags import flag
-from combinators.cli._input import EachOption, Files, InputRow, Reader
+from combinators.cli._input import EachOption, Files, InputItem, Reader
 from combinators.cli._leaf import BatchOption, as_extractor
 from combinators.cli._runner import Runner
 from combinators.cli._terminal import note, show_csv, show_json_lines
@@ -68,9 +68,9 @@ def extract(
     """
     if as_csv and runner.json and not runner.plan:
         raise UsageError("Pass --csv or --json, not both.")
-    rows, read = reader.rows(files, runner, each), as_extractor(load(fields), batch, "MODEL")
-    if not (asked := [row for row in rows if row.value is not ABSENT]):
-        raise InputError("No row has anything under --column.")
+    rows = reader.items(files, runner, each, whole_rows=True)
+    read = as_extractor(load(fields), batch, "MODEL")
+    asked = [row for row in rows if row.value is not ABSENT]
 
     def for_people(result: Result[list[Any]]) -> None:
         table = _table(rows, _readings(rows, result), read.type)
@@ -105,7 +105,7 @@ class _Table(NamedTuple):
     rows: list[dict[str, Any]]
 
 
-def _readings(rows: Sequence[InputRow], result: Result[list[Any]]) -> list[_Reading]:
+def _readings(rows: Sequence[InputItem], result: Result[list[Any]]) -> list[_Reading]:
     """One for each row. The result lacks those that had nothing to read."""
     errors = {index: " ".join(message_of(one).split()) for index, one in result.missing.items()}
     found = (_Reading(value, errors.get(n)) for n, value in enumerate(result.value or ()))
@@ -113,7 +113,7 @@ def _readings(rows: Sequence[InputRow], result: Result[list[Any]]) -> list[_Read
     return [blank if row.value is ABSENT else next(found) for row in rows]
 
 
-def _table(rows: Sequence[InputRow], readings: Sequence[_Reading], cls: type[BaseModel]) -> _Table:
+def _table(rows: Sequence[InputItem], readings: Sequence[_Reading], cls: type[BaseModel]) -> _Table:
     """Each row with its own cells, then the new fields, then its error."""
     dumps = [_dump(reading.value) for reading in readings]
     columns = dict.fromkeys(column for row in rows for column in row.cells)

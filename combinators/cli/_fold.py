@@ -6,12 +6,12 @@ from typing import Annotated, Any, Literal
 import typer
 
 import combinators
-from agent_turn import InputError, UsageError
+from agent_turn import UsageError
 from combinators._crossing.user_code import load
 from combinators.cli._cells import as_fields, field_of
 from combinators.cli._failure import placed
 from combinators.cli._flags import flag
-from combinators.cli._input import EachOption, Files, InputRow, Reader
+from combinators.cli._input import EachOption, Files, InputItem, Reader
 from combinators.cli._leaf import BatchOption, as_extractor, is_model
 from combinators.cli._runner import FoldRunner
 from combinators.cli._terminal import exact_data, is_shown_intact, note, show
@@ -95,8 +95,10 @@ def fold(
     \b
     agent-turn fold jobs.py:Report tickets.csv --leaf jobs.py:Report
     """
-    rows = _with_values(reader.rows(files, runner, each, by)) if by else []
-    items = rows or reader.items(files, runner, each)
+    items = reader.items(files, runner, each, whole_rows=bool(by), by=by or ())
+    if blank := [item.place for item in items if item.value is ABSENT]:
+        note(f"Skipped rows with nothing under --column: {some(blank)}.")
+        items = [item for item in items if item.value is not ABSENT]
     merge, step = load(combiner), None if leaf is None else load(leaf)
     if is_model(step) or batch is not None:
         step = as_extractor(step, batch, "With --batch, --leaf")
@@ -109,7 +111,7 @@ def fold(
     places = [item.place for item in items]
     cls = merge.type if isinstance(merge, combinators.Combiner) else merge
     if leaf is None and is_model(cls):
-        parts = _without_keys(rows, cls) if by and not reader.columns else values
+        parts = _without_keys(items, cls) if by and not reader.columns else values
         values = as_fields(parts, places, cls)
     options: Any = {"leaf": step, "fan_in": fan_in, "shape": shape, "audit": audit}
     options["keep"] = runner.content
@@ -117,7 +119,7 @@ def fold(
         if not by:
             runner.run(lambda: combinators.fold(values, merge, **options), _show_value)
             return
-        keys = [_Key(write_json(row.key, ensure_ascii=True), row.key) for row in rows]
+        keys = [_Key(write_json(row.key, ensure_ascii=True), row.key) for row in items]
         in_turn = iter(keys)  # A value need not hold its key. fold_by asks for each in order.
         runner.run(
             lambda: combinators.fold_by(values, merge, key=lambda _: next(in_turn), **options),
@@ -141,19 +143,11 @@ def _groups(found: dict[_Key, Any]) -> list[dict[str, Any]]:
     return [{"key": key.cells, "value": value} for key, value in found.items()]
 
 
-def _without_keys(rows: list[InputRow], cls: Any) -> list[Any]:
+def _without_keys(rows: list[InputItem], cls: Any) -> list[Any]:
     """A Pydantic model refuses a cell that is none of its fields, so such a key is left out."""
     keys = {name for row in rows for name in row.key}
     foreign = {name for name in keys if name not in cls.model_fields and not field_of(name, cls)}
     return [{name: row.cells[name] for name in row.cells if name not in foreign} for row in rows]
-
-
-def _with_values(rows: list[InputRow]) -> list[InputRow]:
-    if blank := [row.place for row in rows if row.value is ABSENT]:
-        if len(blank) == len(rows):
-            raise InputError("No row has anything under --column.")
-        note(f"Skipped rows with nothing under --column: {some(blank)}.")
-    return [row for row in rows if row.value is not ABSENT]
 
 
 def _show_value(value: object) -> None:

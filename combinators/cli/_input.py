@@ -3,21 +3,25 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple, get_args
 
 import typer
 
-from agent_turn import UsageError
+from agent_turn import InputError, UsageError
 from combinators._crossing.user_code import REFERENCE, load
 from combinators.cli._flags import flag
 from combinators.cli._runner import Runner
 from combinators.cli._terminal import note
+from combinators.documents._lines import one_line
 from combinators.documents._reading.content import Content, Each, Segment, is_blank
-from combinators.documents._reading.files import MAX_MEGABYTES, File
+from combinators.documents._reading.files import MAX_MEGABYTES
 from combinators.documents._reading.options import Format, Reading
-from combinators.documents._reading.reader import read, read_texts, spelled
+from combinators.documents._reading.reader import read, read_texts
 from combinators.extend import ABSENT
+
+_flag = partial(flag, "Input", show_default=False)
 
 Files = Annotated[
     list[Path],
@@ -37,8 +41,7 @@ Folders = Annotated[
 ]
 EachOption = Annotated[
     Each | None,
-    flag(
-        "Input",
+    _flag(
         "--each UNIT",
         "What counts as one item of a text or a PDF: line, paragraph, chunk (up to 3,000 "
         "characters) or file. By default it is a line of a text or a page of a PDF, but a "
@@ -51,34 +54,24 @@ EachOption = Annotated[
 class InputItem(NamedTuple):
     place: str
     value: Any
+    """With `whole_rows`, it is ABSENT for a row that has nothing under --column."""
     text: str
+    cells: dict[str, Any]
+    """The row that holds it. An item that is no record stands under "text", beside its "place"."""
+    key: dict[str, Any]
+    """Its cells under --by."""
 
     def preview(self, most: int = 300) -> str:
         """The start of the text, on one line."""
-        line = " ".join(
-            self.text.replace("\n", "; " if isinstance(self.value, dict) else " ").split()
-        )
+        line = one_line(self.text.replace("\n", "; " if isinstance(self.value, dict) else " "))
         return line if len(line) <= most else f"{line[:most].rstrip()}..."
-
-
-class InputRow(NamedTuple):
-    """An item beside the whole row that --column cut it from."""
-
-    place: str
-    cells: dict[str, Any]
-    """An item that is no record stands under "text", beside its "place"."""
-    value: Any
-    """What `Reader.items` gives for it, or ABSENT if it has nothing under --column."""
-    key: dict[str, Any]
-    """Its cells under --by."""
 
 
 @dataclass(frozen=True)
 class Reader:
     columns: Annotated[
         list[str] | None,
-        flag(
-            "Input",
+        _flag(
             "--column NAME",
             "Read only this column of a table, or this top-level field of JSON. Repeat it for "
             "several. One column gives bare values, and several give a dict for each row. By "
@@ -87,51 +80,42 @@ class Reader:
     ] = None
     header: Annotated[
         bool | None,
-        flag(
-            "Input",
+        _flag(
             "--header/--no-header",
             "Whether a table has a row that names its columns. Without one, the columns are "
             "called 1, 2 and so on. By default the first full row is the header, unless it is "
             "plainly data.",
-            show_default=False,
         ),
     ] = None
     quoting: Annotated[
         bool | None,
-        flag(
-            "Input",
+        _flag(
             "--quoting/--no-quoting",
             "Whether quotation marks in a CSV file enclose cells, or are ordinary text. By "
             "default they enclose cells, but the command stops and asks if the lines between "
             "two marks look like rows.",
-            show_default=False,
         ),
     ] = None
     skip_odd_rows: Annotated[
         bool | None,
-        flag(
-            "Input",
+        _flag(
             "--skip-odd-rows/--keep-odd-rows",
             "Whether to leave out rows that look like totals, units or a footer. By default a "
             "command that takes each row as an item stops and asks, and the others keep such "
             "rows.",
-            show_default=False,
         ),
     ] = None
     repeat_merged: Annotated[
         bool | None,
-        flag(
-            "Input",
+        _flag(
             "--repeat-merged/--no-repeat-merged",
             "Whether a number in a merged cell holds for each of its rows, or counts once. By "
             "default a command that takes each row as an item stops and asks.",
-            show_default=False,
         ),
     ] = None
     sheet: Annotated[
         str | None,
-        flag(
-            "Input",
+        _flag(
             "--sheet NAME",
             "Read only this sheet of a workbook. By default, the sheets that are not hidden are "
             "read.",
@@ -139,8 +123,7 @@ class Reader:
     ] = None
     format: Annotated[
         Format | None,
-        flag(
-            "Input",
+        _flag(
             "--format NAME",
             f"Read the files in this format: one of {', '.join(get_args(Format))}. By default each "
             "file's suffix decides, and standard input is taken as text.",
@@ -148,8 +131,7 @@ class Reader:
     ] = None
     encoding: Annotated[
         str | None,
-        flag(
-            "Input",
+        _flag(
             "--encoding NAME",
             "The encoding of the files, such as cp1252. It is needed for text that is not in "
             "UTF-8, UTF-16 or UTF-32.",
@@ -157,17 +139,14 @@ class Reader:
     ] = None
     gitignore: Annotated[
         bool,
-        flag(
-            "Input",
+        _flag(
             "--gitignore/--no-gitignore",
             "Whether to skip the files in a folder that git ignores. By default they are skipped.",
-            show_default=False,
         ),
     ] = True
     ocr: Annotated[
         str | None,
-        flag(
-            "Input",
+        _flag(
             "--ocr MODEL",
             "Have this model, which must be able to see images, read scanned pages and "
             "pictures. Without it they are not read. Its requests are cached and count towards "
@@ -183,46 +162,41 @@ class Reader:
             return read_texts(paths, how, rows_apart=rows_apart)
 
     def items(
-        self, paths: Sequence[Path], runner: Runner, each: Each | None = None
-    ) -> list[InputItem]:
-        """A table's rows, and each text cut as `each` says."""
-        return [
-            InputItem(content.place(segment.number), segment.value, segment.text)
-            for file, content in self._read(paths, runner)
-            for segment in _segments(content, each or ("file" if file.in_folder else None))
-        ]
-
-    def rows(
         self,
         paths: Sequence[Path],
         runner: Runner,
         each: Each | None = None,
+        *,
+        whole_rows: bool = False,
         by: Sequence[str] = (),
-    ) -> list[InputRow]:
-        """As `items`, but with every cell and every row, whatever --column chooses."""
-        named = [*(self.columns or ()), *by]
-        has_header = self.header is None and not all(name.isdecimal() for name in named)
-        whole = replace(self, columns=None, header=has_header or self.header)
-        rows = []
-        for file, content in whole._read(paths, runner):
-            if named and content.kind != "rows":
+    ) -> list[InputItem]:
+        """A table's rows, and each text cut as `each` says.
+
+        With `whole_rows`, which `by` needs, every row and cell is kept, whatever --column chooses.
+        """
+        columns = self.columns or () if whole_rows else ()
+        has_header = self.header is None and not all(map(str.isdecimal, [*columns, *by]))
+        with self._reading(runner, rows_are_items=True) as how:
+            header = has_header or self.header
+            found = read(paths, replace(how, whole_rows=whole_rows, header=header))
+        items = []
+        for file, content in found:
+            if (columns or by) and content.kind != "rows":
                 raise UsageError(
                     f"{'--by' if by else '--column'} needs a table, and {content.name} was read as "
                     "text. Pass --format csv or --format jsonl."
                 )
-            shown, keys = _chosen(content, self.columns), _chosen(content, by)
-            for segment in _segments(content, each or ("file" if file.in_folder else None)):
-                place, value = content.place(segment.number), segment.value
+            chosen, keys = list(content.spelled(columns)), list(content.spelled(by))
+            for row in _segments(content, each or ("file" if file.in_folder else None)):
+                place, value = content.place(row.number), row.value
                 cells = value if isinstance(value, dict) else {"place": place, "text": value}
-                if shown:
-                    value = _under(value, shown)
+                if chosen and is_blank(value := row.under(chosen)):
+                    value = ABSENT
                 key = {column: cells.get(column) for column in keys}
-                rows.append(InputRow(place, cells, value, key))
-        return rows
-
-    def _read(self, paths: Sequence[Path], runner: Runner) -> list[tuple[File, Content]]:
-        with self._reading(runner, rows_are_items=True) as how:
-            return read(paths, how)
+                items.append(InputItem(place, value, row.text, cells, key))
+        if columns and all(item.value is ABSENT for item in items):
+            raise InputError("No row has anything under --column.")
+        return items
 
     @contextmanager
     def _reading(self, runner: Runner, *, rows_are_items: bool) -> Iterator[Reading]:
@@ -238,22 +212,6 @@ def _segments(content: Content, each: Each | None) -> Sequence[Segment]:
     if content.kind == "rows" or (content.kind == "pages" and not each):
         return content.segments
     return list(content.split(each or "line"))
-
-
-def _chosen(table: Content, columns: Sequence[str] | None) -> list[str]:
-    """The columns as the table spells them. Raises InputError for one that it lacks."""
-    if not columns:
-        return []
-    records = (row.value for row in table.segments if isinstance(row.value, dict))
-    known = list(dict.fromkeys(column for record in records for column in record))
-    return [spelled(column, known, table.name) for column in columns]
-
-
-def _under(row: Any, columns: Sequence[str]) -> Any:
-    fields = {column: row.get(column) for column in columns} if isinstance(row, dict) else {}
-    if is_blank(fields):
-        return ABSENT
-    return fields if len(columns) > 1 else fields[columns[0]]
 
 
 def read_samples(

@@ -85,12 +85,23 @@ def excerpts(
 
 def cut(whole: Excerpt, size: int) -> list[Excerpt]:
     """The chunks of an excerpt, placed in its document, each with its context."""
-    outline, chunks = Outline(whole), chunk_sentences(whole.text, size)
-    befores = [None, *(ranges[-1] for ranges in chunks)]
-    return [
-        outline.part(ranges[0][0], ranges[-1][1], before)
-        for ranges, before in zip(chunks, befores, strict=False)
-    ]
+    stretches, parts = list(_stretches(whole)), []
+    last: Range | None = None  # The sentence before this chunk.
+    for ranges in chunk_sentences(whole.text, size):
+        start, end = ranges[0][0], ranges[-1][1]
+        here = stretches[bisect_right(stretches, start, key=attrgetter("start")) - 1]
+        before = whole.text[max(last[0], here.heading_ends) : last[1]] if last else whole.before
+        part = Excerpt(
+            text=whole.text[start:end],
+            source=whole.source,
+            start=whole.start + start,
+            heading="" if start < here.heading_ends else one_line(here.heading)[:LONGEST],
+            table_header=one_line(here.table_header)[: 2 * LONGEST],
+            before=before.lstrip("\r\n")[-LONGEST:],
+        )
+        parts.append(part)
+        last = ranges[-1]
+    return parts
 
 
 def cited_sentences(excerpt: Excerpt) -> list[Citation]:
@@ -215,29 +226,6 @@ class _Stretch(NamedTuple):
     heading: str
     table_header: str = ""
     heading_ends: int = 0
-
-
-class Outline:
-    """The headings and tables of an excerpt, which give a context to each of its parts."""
-
-    def __init__(self, whole: Excerpt) -> None:
-        self._whole = whole
-        self._stretches = list(_stretches(whole))
-
-    def part(self, start: int, end: int, before: tuple[int, int] | None) -> Excerpt:
-        """The excerpt of `text[start:end]`. `before` is the place of the sentence before it."""
-        whole = self._whole
-        here = self._stretches[bisect_right(self._stretches, start, key=attrgetter("start")) - 1]
-        previous = whole.text[max(before[0], here.heading_ends) : before[1]] if before else ""
-        opens_section = start < here.heading_ends
-        return Excerpt(
-            text=whole.text[start:end],
-            source=whole.source,
-            start=whole.start + start,
-            heading="" if opens_section else one_line(here.heading)[:LONGEST],
-            table_header=one_line(here.table_header)[: 2 * LONGEST],
-            before=(previous if before else whole.before).lstrip("\r\n")[-LONGEST:],
-        )
 
 
 def _stretches(whole: Excerpt) -> Iterator[_Stretch]:

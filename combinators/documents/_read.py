@@ -4,17 +4,14 @@ import logging
 import os
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias, Unpack, get_args
+from typing import Any, TypeAlias, Unpack, get_args
 
 from typing_extensions import TypedDict
 
 from agent_turn import InputError, Model, UsageError
 from agent_turn.extend import resolve_model
 from combinators.documents._document import Document
-from combinators.documents._reading.options import Format
-
-if TYPE_CHECKING:
-    from combinators.documents._reading.options import Reading
+from combinators.documents._reading.options import Format, Reading
 
 Paths: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
@@ -181,9 +178,7 @@ def read_rows(paths: Paths, **options: Unpack[ReadOptions]) -> list[TableRow]:
     return rows
 
 
-def _as_reading(options: ReadOptions, *, rows_are_items: bool) -> "Reading":
-    from combinators.documents._reading.options import Reading
-
+def _as_reading(options: ReadOptions, *, rows_are_items: bool) -> Reading:
     given: dict[str, Any] = dict(options)
     if unknown := sorted(given.keys() - (known := ReadOptions.__annotations__)):
         raise UsageError(f"There is no option {unknown[0]!r}. There are {', '.join(known)}.")

@@ -3,12 +3,13 @@
 import re
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, pairwise, takewhile
 from typing import Any, Literal, NamedTuple
 
+from agent_turn import InputError
 from combinators.documents._chunk import excerpts, sentences
 from combinators.documents._document import (
     BY_MODEL,
@@ -19,6 +20,7 @@ from combinators.documents._document import (
     Unit,
 )
 from combinators.documents._reading.numbers import as_shown, write_json
+from combinators.documents._reading.options import some
 
 _MARGIN = 3
 """The most lines of a running header or footer."""
@@ -29,72 +31,6 @@ _PROSE = 20
 _AROUND = 500
 """Characters on each side of a break, which are enough to tell their language."""
 
-_Margins = Mapping[int, Sequence[str]]
-"""For each page, the lines that stand in its top or bottom margin."""
-
-
-class Joined(NamedTuple):
-    texts: list[str]
-    """Each page, with the line breaks that lead to the next."""
-    left_out: list[str]
-    """The running headers and page numbers that stood inside a sentence."""
-
-
-def join(pages: Mapping[int, str], margins: _Margins) -> Joined:
-    """Join pages, given by their numbers. Nothing is left out where no sentence is cut.
-
-    A sentence runs on unless it ends there, meets a heading, or the page's last line is very short
-    and the next starts with no small letter. The running header and footer between its halves are
-    then left out. These are the lines in a page's margins that stand on many pages, apart from the
-    page number. Elsewhere they stay in the text. A footnote, or a header that changes with each
-    chapter, still interrupts a sentence.
-    """
-    lines = {number: text.split("\n") for number, text in pages.items()}
-    tops = _running(lines, margins)
-    bottoms = _running({number: page[::-1] for number, page in lines.items()}, margins)
-    breaks = dict.fromkeys(pages, "\n\n")
-    left_out: list[str] = []
-    for this, following in pairwise(pages):
-        end, start = len(lines[this]) - bottoms[this], tops[following]
-        above, below = lines[this][:end], lines[following][start:]
-        has_body = end > 0 and start + bottoms[following] < len(lines[following])
-        if following == this + 1 and has_body and _runs_on(above, below):
-            left_out += filter(str.strip, [*lines[this][end:], *lines[following][:start]])
-            lines[this], lines[following], breaks[this] = above, below, "\n"
-    return Joined(["\n".join(lines[number]) + breaks[number] for number in pages], left_out)
-
-
-def _runs_on(above: list[str], below: list[str]) -> bool:
-    last, first = above[-1], below[0]
-    if "#" in (last[:1], first[:1]) or (len(last) < _PROSE and not first[:1].islower()):
-        return False
-    before, after = "\n".join(above)[-_AROUND:], "\n".join(below)[:_AROUND]
-    return any(start < len(before) < end for start, end in sentences(f"{before}\n{after}"))
-
-
-def _running(pages: Mapping[int, list[str]], margins: _Margins) -> dict[int, int]:
-    """For each page, how many of its first lines are blank, or in other pages' margins too."""
-    edges = {n: [_forms(line, n, margins[n]) for line in pages[n][:_MARGIN]] for n in pages}
-    uses = Counter(form for edge in edges.values() for form in set().union(*edge))
-    least = max(2, _SHARE * len(pages))
-
-    def is_running(forms: set[str]) -> bool:
-        return "" in forms or any(uses[form] >= least for form in forms)
-
-    return {number: len(list(takewhile(is_running, edge))) for number, edge in edges.items()}
-
-
-def _forms(line: str, page: int, margins: Sequence[str]) -> set[str]:
-    """The line, and the line without its page number. A number alone may count from any page."""
-    line = line.strip()
-    if line and line not in margins:
-        return set()
-    if alone := re.fullmatch(r"\W*(\d{1,4})\W*", line):
-        return {f"\0{int(alone[1]) - page}"}
-    numbers = re.finditer(rf"\b{page}\b", line[:200])
-    return {line, *(f"{line[: one.start()]}\0{line[one.end() :]}" for one in numbers)}
-
-
 Each = Literal["line", "paragraph", "chunk", "file"]
 
 FENCE = r"```+[\w-]*"
@@ -102,6 +38,13 @@ FENCE = r"```+[\w-]*"
 
 _UNITS: dict[str, Unit] = {"text": "line", "pages": "page", "rows": "row", "row": "row"}
 _PATTERNS = {"line": r"\S.*", "paragraph": r"\S.*(?:\n[^\S\n]*\S.*)*", "file": r"(?s)\S.*"}
+
+
+class Joined(NamedTuple):
+    texts: list[str]
+    """Each page, with the line breaks that lead to the next."""
+    left_out: list[str]
+    """The running headers and page numbers that stood inside a sentence."""
 
 
 @dataclass(frozen=True)
@@ -124,6 +67,15 @@ class Segment:
             fields = (item for item in self.value.items() if not is_blank(item[1]))
             return "\n".join(f"{key}: {_text(value)}" for key, value in fields)
         return _text(self.value)
+
+    @property
+    def fields(self) -> dict[str, Any]:
+        return self.value if isinstance(self.value, dict) else {}
+
+    def under(self, columns: Sequence[str]) -> Any:
+        """Its cells in these columns. One column gives the bare value."""
+        cells = {column: self.fields.get(column) for column in columns}
+        return cells if len(columns) > 1 else cells[columns[0]]
 
 
 @dataclass(frozen=True)
@@ -150,8 +102,7 @@ class Content:
 
     @cached_property
     def joined(self) -> Joined:
-        margins = {page.number: page.margins for page in self.segments}
-        return join({page.number: page.text for page in self.segments}, margins)
+        return _join(self.segments)
 
     def numbers(self, span: Span) -> Sequence[int]:
         """The pages or the rows of `span`, or the line on which it starts."""
@@ -163,6 +114,16 @@ class Content:
         """As in `a.txt:3, 17` or `b.pdf p. 2`."""
         by_model = any(number in self._scanned for number in numbers)
         return str(Location(self.name, _UNITS[self.kind], numbers, by_model))
+
+    def spelled(self, columns: Sequence[str]) -> Iterator[str]:
+        """The columns as this table spells them. Raises InputError for one that it lacks."""
+        known = list(dict.fromkeys(key for row in self.segments for key in row.fields))
+        for column in columns:
+            alike = [key for key in known if key.casefold() == column.casefold()]
+            if column not in known and len(alike) != 1:
+                listed = some(known, 30) or "none"
+                raise InputError(f"{self.name} has no column {column!r}. It has {listed}.")
+            yield column if column in known else alike[0]
 
     def rows_apart(self) -> list["Content"]:
         """Each row of a table as a text of its own, whose source is its place."""
@@ -210,3 +171,63 @@ def is_blank(value: object) -> bool:
 
 def _text(value: object) -> str:
     return as_shown(value) if isinstance(value, str) else write_json(value, ensure_ascii=False)
+
+
+def _join(segments: Sequence[Segment]) -> Joined:
+    """Join pages into one text. Nothing is left out where no sentence is cut.
+
+    A sentence runs on unless it ends there, meets a heading, or the page's last line is very short
+    and the next starts with no small letter. The running header and footer between its halves are
+    then left out. These are the lines in a page's margins that stand on many pages, apart from the
+    page number. Elsewhere they stay in the text. A footnote, or a header that changes with each
+    chapter, still interrupts a sentence.
+    """
+    lines = {page.number: page.text.split("\n") for page in segments}
+    tops, bottoms = _running(segments, 1), _running(segments, -1)
+    breaks = dict.fromkeys(lines, "\n\n")
+    left_out: list[str] = []
+    for this, following in pairwise(lines):
+        end, start = len(lines[this]) - bottoms[this], tops[following]
+        above, below = lines[this][:end], lines[following][start:]
+        has_body = end > 0 and start + bottoms[following] < len(lines[following])
+        if following == this + 1 and has_body and _runs_on(above, below):
+            left_out += filter(str.strip, [*lines[this][end:], *lines[following][:start]])
+            lines[this], lines[following], breaks[this] = above, below, "\n"
+    return Joined(["\n".join(lines[number]) + breaks[number] for number in lines], left_out)
+
+
+def _runs_on(above: list[str], below: list[str]) -> bool:
+    last, first = above[-1], below[0]
+    if "#" in (last[:1], first[:1]) or (len(last) < _PROSE and not first[:1].islower()):
+        return False
+    before, after = "\n".join(above)[-_AROUND:], "\n".join(below)[:_AROUND]
+    return any(start < len(before) < end for start, end in sentences(f"{before}\n{after}"))
+
+
+def _running(pages: Sequence[Segment], step: int) -> dict[int, int]:
+    """For each page, how many lines at its top are blank, or in other pages' margins too.
+
+    With a `step` of -1, the lines at its bottom.
+    """
+    edges = {
+        page.number: [_forms(line, page) for line in page.text.split("\n")[::step][:_MARGIN]]
+        for page in pages
+    }
+    uses = Counter(form for edge in edges.values() for form in set().union(*edge))
+    least = max(2, _SHARE * len(pages))
+
+    def is_running(forms: set[str]) -> bool:
+        return "" in forms or any(uses[form] >= least for form in forms)
+
+    return {number: len(list(takewhile(is_running, edge))) for number, edge in edges.items()}
+
+
+def _forms(line: str, page: Segment) -> set[str]:
+    """The line, and the line without its page number. A number alone may count from any page."""
+    line = line.strip()
+    if line and line not in page.margins:
+        return set()
+    if alone := re.fullmatch(r"\W*(\d{1,4})\W*", line):
+        return {f"\0{int(alone[1]) - page.number}"}
+    numbers = re.finditer(rf"\b{page.number}\b", line[:200])
+    return {line, *(f"{line[: one.start()]}\0{line[one.end() :]}" for one in numbers)}

@@ -4,6 +4,7 @@ import gzip
 import importlib
 import io
 import json
+import math
 import os
 import re
 import signal
@@ -11,11 +12,12 @@ import subprocess
 import sys
 import zipfile
 import zlib
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Set
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from agent_turn import InputError, UsageError
 from agent_turn.tools import Folder
@@ -28,9 +30,6 @@ MAX_MEGABYTES = 100
 """For all the files together. A long novel is about 3 MB."""
 
 STANDARD_INPUT = Path("-")
-
-Skip = Callable[[str, str], None]
-"""Is told the name of what was left out, and why."""
 
 
 @dataclass(frozen=True)
@@ -52,27 +51,26 @@ class File:
     def read(self, room: int) -> bytes:
         with _explained(self.name):
             if self.path == STANDARD_INPUT:
-                data = sys.stdin.buffer.read(room + 1) if sys.stdin else b""
-            else:
-                with self.path.open("rb") as file:
-                    data = file.read(room + 1)  # A pipe has no size to ask for.
-        return data
+                return sys.stdin.buffer.read(room + 1) if sys.stdin else b""
+            with self.path.open("rb") as file:
+                return file.read(room + 1)  # A pipe has no size to ask for.
 
 
-def find(
-    paths: Iterable[Path], suffixes: Collection[str], skip: Skip, *, gitignore: bool
-) -> list[File]:
+Skipped = defaultdict[str, list[str]]
+"""The names of what was left out of folders, under each reason."""
+
+
+def find(paths: Iterable[Path], suffixes: Set[str], skipped: Skipped, how: Reading) -> list[File]:
     """Each file once, with a folder's files by name. Refuses too much before any is read."""
     files: dict[str, File] = {}
     size = 0
     for path in paths:
-        for file in _named_by(path, suffixes, skip, gitignore):
-            if files.setdefault(os.path.realpath(file.path), file) is not file:
-                continue
-            if file.path != STANDARD_INPUT:
+        for file in _named_by(path, suffixes, skipped, how.gitignore):
+            is_new = files.setdefault(os.path.realpath(file.path), file) is file
+            if is_new and file.path != STANDARD_INPUT:
                 with _explained(file.name):
                     size += file.path.stat().st_size
-            require_room(size, file)
+                require_room(size, file)
     return list(files.values())
 
 
@@ -87,36 +85,36 @@ def require_room(used: int, last: File) -> None:
         )
 
 
-def _named_by(path: Path, suffixes: Collection[str], skip: Skip, gitignore: bool) -> Iterator[File]:
+def _named_by(path: Path, suffixes: Set[str], skipped: Skipped, gitignore: bool) -> list[File]:
     if path == STANDARD_INPUT or not os.path.isdir(path):
-        yield File(path)
-        return
+        return [File(path)]
     try:
-        yield from _walk(path, Hidden(Folder(path.absolute(), gitignore=gitignore)), suffixes, skip)
+        hidden = Hidden(Folder(path.absolute(), gitignore=gitignore))
+        return list(_walk(path, hidden, suffixes, skipped))
     except ToolError as error:
         raise InputError(f"Cannot tell what git ignores in {File(path).name}. {error}") from error
 
 
-def _walk(folder: Path, hidden: Hidden, suffixes: Collection[str], skip: Skip) -> Iterator[File]:
+def _walk(folder: Path, hidden: Hidden, suffixes: Set[str], skipped: Skipped) -> Iterator[File]:
     with _explained(File(folder).name):
         paths = sorted(folder.iterdir())
     real = Path(os.path.realpath(folder))
     for path in paths:
         file = File(path, in_folder=True)
         if path.name.startswith("."):
-            skip(file.name, "hidden")
+            skipped["hidden"].append(file.name)
         elif is_link(real / path.name):  # It could lead to a hidden file, or out of the folder.
-            skip(file.name, "a link")
+            skipped["a link"].append(file.name)
         elif not os.access(path, os.R_OK):
-            skip(file.name, "not readable")
+            skipped["not readable"].append(file.name)
         elif why := hidden.why(real / path.name, path.is_dir()):
-            skip(file.name, why)
+            skipped[why].append(file.name)
         elif path.is_dir():
-            yield from _walk(path, hidden, suffixes, skip)
+            yield from _walk(path, hidden, suffixes, skipped)
         elif path.is_file() and file.suffix in suffixes:
             yield file
         else:
-            skip(file.name, "not a known format")
+            skipped["not a known format"].append(file.name)
 
 
 @contextmanager
@@ -135,63 +133,60 @@ _BLOCK = 2**20
 
 def gunzip(name: str, data: bytes) -> bytes:
     """What a gzip file holds. It is measured first, so that too much is never in memory."""
-    with _unpacking(name):
-        _measure(name, [gzip.GzipFile(fileobj=io.BytesIO(data))])
-        return gzip.GzipFile(fileobj=io.BytesIO(data)).read()
+    _measure(name, [gzip.GzipFile(fileobj=io.BytesIO(data))])
+    return gzip.GzipFile(fileobj=io.BytesIO(data)).read()
 
 
 def check_zip(name: str, data: bytes) -> int:
     """The unpacked size of a zip file. Call this before a library opens a Word or Excel file."""
-    with _unpacking(name), zipfile.ZipFile(io.BytesIO(data)) as archive:
-        return _measure(name, _members(archive))
+    return _measure(name, _members(data))
 
 
-def _members(archive: zipfile.ZipFile) -> Iterator[io.BufferedIOBase]:
+def _members(data: bytes) -> Iterator[IO[bytes]]:
+    archive = zipfile.ZipFile(io.BytesIO(data))
     for member in archive.infolist():
         if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
             # Python unpacks the other methods with no bound, and no Office file uses them.
             raise zipfile.BadZipFile("it is packed by an unusual method")
         member.file_size = 2**62  # The stated size may be false, and some libraries read past it.
-        with archive.open(member) as stream:
-            assert isinstance(stream, zipfile.ZipExtFile)
-            yield stream
+        yield archive.open(member)
 
 
-def _measure(name: str, streams: Iterable[io.BufferedIOBase]) -> int:
+def _measure(name: str, streams: Iterable[IO[bytes] | gzip.GzipFile]) -> int:
+    """A few kilobytes of zip or gzip can unpack to gigabytes."""
     size = 0
-    for stream in streams:
-        while block := stream.read(_BLOCK):
-            size += len(block)
-            if room(size) < 0:
-                raise InputError(
-                    f"{name} unpacks to more than the limit of {MAX_MEGABYTES} MB. Give less."
-                )
+    try:
+        for stream in streams:
+            while room(size) >= 0 and (block := stream.read(_BLOCK)):
+                size += len(block)
+    except (OSError, EOFError, RuntimeError, ValueError, zlib.error, zipfile.BadZipFile) as error:
+        raise InputError(f"{name} is damaged: {error}.") from error
+    if room(size) < 0:
+        raise _too_big(name)
     return size
 
 
-@contextmanager
-def _unpacking(name: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError:
-        raise
-    except (OSError, EOFError, RuntimeError, ValueError, zlib.error, zipfile.BadZipFile) as error:
-        raise InputError(f"{name} is damaged: {error}.") from error
+def _too_big(name: str, hint: str = "") -> InputError:
+    limit = f"the limit of {MAX_MEGABYTES} MB"
+    return InputError(f"{name} unpacks to more than {limit}. Give less{hint}.")
 
 
-def decode(name: str, data: bytes, how: Reading) -> str:
+def decode(name: str, data: bytes, how: Reading, declared: str = "") -> str:
     """Any encoding but UTF-8, 16 or 32 must be named, since a wrong guess would change letters."""
-    encoding = how.encoding or json.detect_encoding(data)
+    encoding = how.encoding or declared or json.detect_encoding(data)
+    option = how.option("encoding", "cp1252")
     try:
         text = data.decode(encoding)
     except LookupError:
-        raise UsageError(f"There is no encoding {encoding!r}.") from None
+        if how.encoding:
+            raise UsageError(f"There is no encoding {encoding!r}.") from None
+        raise InputError(f"{name} is in the unknown encoding {encoding!r}. Try {option}.") from None
     except UnicodeDecodeError as error:
         line = error.object[: error.start].decode(encoding, "replace").count("\n") + 1
         raise InputError(
             f"{name} is not a text file in {encoding}: line {line} has the byte "
             f"{error.object[error.start]:#04x}. Mend that, or name the file's encoding, as in "
-            f"{how.option('encoding', 'cp1252')}."
+            f"{option}."
         ) from None
     if 10 * text.count("\0") > len(text):
         raise InputError(f"{name} is not a text file: it is full of zero bytes.")
@@ -230,14 +225,12 @@ def unpack(name: str, data: bytes, format: str, sheet: str = "") -> list[Any]:
     except subprocess.TimeoutExpired:
         raise InputError(f"{name} takes over {MAX_SECONDS} seconds to unpack. Give less.") from None
     if ended.returncode in _OUT_OF_ROOM:
-        hint = ", or delete stray cells far from the table" * (format == "excel")
-        raise InputError(
-            f"{name} unpacks to more than the limit of {MAX_MEGABYTES} MB. Give less{hint}."
-        )
+        raise _too_big(name, ", or delete stray cells far from the table" * (format == "excel"))
     if ended.returncode:
         cause = ended.stderr.decode(errors="replace").strip().rpartition("\n")[2].rstrip(".")
         if cause.startswith("is "):  # Our own words, as in "is encrypted", and not a library's.
             raise InputError(f"{name} {cause}.")
         kind = "PDF" if format == "pdf" else format.title()
         raise InputError(f"{name} cannot be read as {kind}: {cause or 'it is damaged'}.")
-    return [json.loads(line) for line in ended.stdout.splitlines()]
+    constants = {"Infinity": math.inf, "-Infinity": -math.inf}  # NaN is a missing value.
+    return [json.loads(line, parse_constant=constants.get) for line in ended.stdout.splitlines()]

@@ -14,6 +14,7 @@ from itertools import islice
 
 from selectolax.lexbor import LexborHTMLParser, LexborNode
 
+from combinators.documents._lines import one_line
 from combinators.documents._reading.files import decode
 from combinators.documents._reading.options import Reading
 
@@ -53,7 +54,7 @@ def markdown(html: str | bytes) -> str:
     page = LexborHTMLParser(html, encoding=True)
     text = _text(page.body) if page.body else ""
     title = page.css_first("head > title")
-    named = _one_line(title.text()) if title else ""
+    named = one_line(title.text()) if title else ""
     return f"# {named}\n\n{text}" if text and named not in text else text
 
 
@@ -232,7 +233,7 @@ def _rows(table: LexborNode) -> Iterator[list[str]]:
                     cells.append("")
                 columns = range(len(cells), min(len(cells) + _number(cell, "colspan", 1), _WIDEST))
                 covered_until |= dict.fromkeys(columns, number + _number(cell, "rowspan", 1))
-                text = _one_line(_text(cell, in_cell=True))
+                text = one_line(_text(cell, in_cell=True))
                 cells += [text.replace("|", r"\|"), *[""] * (len(columns) - 1)]
             yield cells
 
@@ -240,7 +241,3 @@ def _rows(table: LexborNode) -> Iterator[list[str]]:
 def _number(node: LexborNode, attribute: str, default: int) -> int:
     found = re.match(r"\s*(\d{1,9})", node.attributes.get(attribute) or "")
     return int(found[1]) if found else default
-
-
-def _one_line(text: str) -> str:
-    return " ".join(text.split())

@@ -7,13 +7,20 @@ in quotation marks if a float would round it.
 
 import json
 import re
+from collections.abc import Callable
 from decimal import Decimal, InvalidOperation
 from typing import Any, Self
 
 from pydantic_core import SchemaSerializer, core_schema
 
-_MARK = "\ud800number"
-"""Stands for a number while JSON is written. No valid text holds a lone surrogate."""
+_MARKED = re.compile(r'"(?:\ud800|\\ud800)number([^"]*)"')
+"""A number, while JSON is written. No valid text holds a lone surrogate."""
+
+
+def _written_by(write: Callable[[Any], object]) -> SchemaSerializer:
+    """How Pydantic, which makes the prompts, is to write an instance of a class."""
+    as_function = core_schema.plain_serializer_function_ser_schema(write)
+    return SchemaSerializer(core_schema.any_schema(serialization=as_function))
 
 
 class WrittenFloat(float):
@@ -36,14 +43,8 @@ class WrittenFloat(float):
     def is_rounded(self) -> bool:
         return Decimal(repr(float(self))) != Decimal(self._text)
 
-    # A prompt is made by Pydantic, which can write all the digits only as a string.
-    __pydantic_serializer__ = SchemaSerializer(
-        core_schema.any_schema(
-            serialization=core_schema.plain_serializer_function_ser_schema(
-                lambda number: str(number) if number.is_rounded() else float(number)
-            )
-        )
-    )
+    # Pydantic can write all the digits only as a string.
+    __pydantic_serializer__ = _written_by(lambda one: str(one) if one.is_rounded() else float(one))
 
 
 class SheetNumber(str):
@@ -60,11 +61,7 @@ class SheetNumber(str):
         cell.shown, cell.is_repeat = shown, is_repeat
         return cell
 
-    __pydantic_serializer__ = SchemaSerializer(
-        core_schema.any_schema(
-            serialization=core_schema.plain_serializer_function_ser_schema(lambda cell: cell.shown)
-        )
-    )
+    __pydantic_serializer__ = _written_by(lambda cell: cell.shown)
 
 
 def as_shown(value: Any) -> Any:
@@ -85,18 +82,12 @@ def parse_float(text: str) -> float:
 
 def write_json(data: object, *, ensure_ascii: bool, indent: int | None = None) -> str:
     """As `json.dumps`, but a number that a float would round keeps its digits."""
-    numbers = []
 
     def marked(part: object) -> object:
         if isinstance(part, WrittenFloat) and part.is_rounded():
-            numbers.append(part)
-            return _MARK
+            return f"\ud800number{part}"
         if isinstance(part, dict):
             return {key: marked(value) for key, value in part.items()}
         return list(map(marked, part)) if isinstance(part, list) else as_shown(part)
 
-    text = json.dumps(marked(data), ensure_ascii=ensure_ascii, indent=indent)
-    between = text.split(json.dumps(_MARK, ensure_ascii=ensure_ascii))
-    return "".join(
-        f"{before}{number}" for before, number in zip(between, [*numbers, ""], strict=True)
-    )
+    return _MARKED.sub(r"\1", json.dumps(marked(data), ensure_ascii=ensure_ascii, indent=indent))

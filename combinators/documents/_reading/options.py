@@ -6,8 +6,6 @@ from typing import Literal
 
 from agent_turn import Model, Snapshot
 
-Notify = Callable[[str], None]
-
 
 def some(names: Sequence[str], most: int = 10) -> str:
     """As in `a, b, c and 12 more`, on one line."""
@@ -24,11 +22,13 @@ Format = Literal[
 class Reading:
     """How to read the files. An option that is None is worked out from each file."""
 
-    note: Notify
+    note: Callable[[str], None]
     """Is called with a message for the user, such as what was left out."""
     rows_are_items: bool = False
     """Whether each row is one item. Only then must the user settle a doubtful header or total."""
     columns: Sequence[str] | None = None
+    whole_rows: bool = False
+    """Whether `columns` only chooses among the tables, whose rows then keep all their cells."""
     header: bool | None = None
     quoting: bool | None = None
     skip_odd_rows: bool | None = None
@@ -45,9 +45,14 @@ class Reading:
     has_flags: bool = True
     """Whether the user sets these options as the command's flags, or else as Python arguments."""
 
+    @property
+    def asked(self) -> set[str]:
+        """The chosen columns, in lower case."""
+        return {column.casefold() for column in self.columns or ()}
+
     def option(self, name: str, value: bool | str) -> str:
         """How the user would set an option, for a message: `--no-header` or `header=False`."""
         if isinstance(value, str):
             return f"--{name} {value}" if self.has_flags else f'{name}="{value}"'
-        flag = f"--{'' if value else 'no-'}{name.replace('_', '-')}"
+        flag = f"--{'' if value else 'no-'}{name.replace('_', '-')}".replace("no-skip", "keep")
         return flag if self.has_flags else f"{name}={value}"

@@ -27,10 +27,9 @@ def read_pdf(name: str, data: bytes, how: Reading) -> list[Segment]:
     if patchy := [str(number) for number, page in pages.items() if UNKNOWN in page.value]:
         how.note(f"{name}: {UNKNOWN} stands for signs that a font hides, on page {some(patchy)}.")
     if how.ocr is not None:
-        library("PIL", name, "pdf")
         scanned = [n for n, page in enumerate(found, 1) if not page.text and not page.is_blank]
-        read = transcribe(scanned, lambda n: _draw(name, data, n), how) if scanned else []
-        pages |= {page.number: page for page in read if page.value}
+        read = _transcribe(name, scanned, lambda n: _draw(name, data, n), how) if scanned else []
+        pages |= {page.number: page for page in read}
     hint = f" {advice(how)}" if how.ocr is None else ""
     if not pages:
         raise InputError(
@@ -55,6 +54,7 @@ def _draw(name: str, data: bytes, number: int) -> Image:
     return Image(data=file.getvalue())
 
 
+_Draw = Callable[[int], Image]
 _AT_ONCE = 8
 _PAGE_NUMBER = re.compile(r"(?m)^(?:- ?)?\d{1,4}(?: ?-)?$")
 """A transcript has no positions, so only such a line is taken to stand in a margin."""
@@ -78,7 +78,7 @@ def advice(how: Reading) -> str:
     )
 
 
-def transcribe(numbers: Sequence[int], draw: Callable[[int], Image], how: Reading) -> list[Segment]:
+def _transcribe(name: str, numbers: Sequence[int], draw: _Draw, how: Reading) -> list[Segment]:
     """One turn for each page, in the caller's scope. A page is drawn only when its turn comes."""
     turn = Turn(Image, Transcript, instructions=TRANSCRIBE, model=how.ocr, name="ocr")
     waiting, texts = iter(numbers), dict[int, str]()
@@ -97,7 +97,9 @@ def transcribe(numbers: Sequence[int], draw: Callable[[int], Image], how: Readin
 
     (run := workflow("ocr", read_all)).wait()
     how.on_spent(run.snapshot())
-    return [Segment(n, texts[n], True, _PAGE_NUMBER.findall(texts[n])) for n in numbers]
+    if read := [n for n in numbers if texts[n]]:
+        how.note(f"{name}: a model read p. {some(list(map(str, read)))}, and may have misread.")
+    return [Segment(n, texts[n], True, _PAGE_NUMBER.findall(texts[n])) for n in read]
 
 
 def read_picture(name: str, data: bytes, how: Reading) -> list[Segment]:
@@ -108,7 +110,6 @@ def read_picture(name: str, data: bytes, how: Reading) -> list[Segment]:
         image = Image(data=data)
     except ValueError:
         raise InputError(f"{name} is a damaged picture.") from None
-    pages = transcribe([1], lambda _: image, how)
-    if not pages[0].value:
+    if not (pages := _transcribe(name, [1], lambda _: image, how)):
         raise InputError(f"{name} is a picture in which the model found no text.")
     return pages

@@ -16,6 +16,7 @@ import math
 import re
 import unicodedata
 from bisect import bisect
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from itertools import groupby, pairwise
@@ -228,14 +229,6 @@ def _is_level(layer: Any, at: int) -> bool:
     return bool(math.cos(raw.FPDFText_GetCharAngle(layer, at)) > 0.7)
 
 
-class _Entry(NamedTuple):
-    """What someone put in a form's field, or typed onto the page."""
-
-    name: str
-    value: str
-    box: Any
-
-
 def _annotations(page: Any) -> Iterator[Any]:
     for index in range(raw.FPDFPage_GetAnnotCount(page)):
         mark = raw.FPDFPage_GetAnnot(page, index)
@@ -246,12 +239,14 @@ def _annotations(page: Any) -> Iterator[Any]:
             raw.FPDFPage_CloseAnnot(mark)
 
 
-def _entries(pdf: Any, page: Any) -> Iterator[_Entry]:
+def _entries(pdf: Any, page: Any) -> Iterator[tuple[_Box, str, str]]:
+    """The box, name and value of what someone put in a form's field, or typed onto the page."""
     for mark in _annotations(page):
         name, value = _name_and_value(pdf.formenv, mark)
         if value.strip():
             raw.FPDFAnnot_GetRect(mark, box := raw.FS_RECTF())
-            yield _Entry(name, " ".join(value.split()), box)
+            low, high = sorted((box.bottom, box.top))
+            yield (box.left, low, box.right, high), name, " ".join(value.split())
 
 
 def _name_and_value(form: Any, mark: Any) -> tuple[str, str]:
@@ -279,22 +274,18 @@ def _string(get: Callable[..., int], *args: Any) -> str:
     return bytes(buffer)[:-2].decode("utf-16-le", "replace")
 
 
-def _fill_in(characters: list[str], layer: Any, entries: list[_Entry]) -> None:
+def _fill_in(characters: list[str], layer: Any, entries: list[tuple[_Box, str, str]]) -> None:
     """Put each entry beside the nearest text of its line. With none, it goes last, by its name."""
-    if not entries:
-        return
-    printed = [at for at, character in enumerate(characters) if not character.isspace()]
+    printed = [at for at, one in enumerate(characters) if not one.isspace()] if entries else []
     boxes = {at: layer.get_charbox(at, loose=True) for at in printed if _is_level(layer.raw, at)}
-    after: dict[int, list[str]] = {}
-    before: dict[int, list[str]] = {}
-    for name, value, box in sorted(entries, key=lambda entry: entry.box.left):
-        low, high = sorted((box.bottom, box.top))
+    before = defaultdict[int, str](str)
+    for (edge, low, _, high), name, value in sorted(entries, key=lambda entry: entry[0][0]):
         line = [at for at, (_, y0, _, y1) in boxes.items() if low <= (y0 + y1) / 2 <= high]
-        if left := [at for at in line if boxes[at][0] < box.left]:
-            after.setdefault(max(left, key=lambda at: boxes[at][0]), []).append(value)
+        if left := [at for at in line if boxes[at][0] < edge]:
+            characters[max(left, key=lambda at: boxes[at][0])] += f" {value}"
         elif line:
-            before.setdefault(min(line, key=lambda at: boxes[at][0]), []).append(value)
+            before[min(line, key=lambda at: boxes[at][0])] += f"{value} "
         else:
             characters.append(f"\n{name}: {value}" if name else f"\n{value}")
-    for at in after.keys() | before.keys():
-        characters[at] = " ".join([*before.get(at, []), characters[at], *after.get(at, [])])
+    for at, values in before.items():
+        characters[at] = values + characters[at]

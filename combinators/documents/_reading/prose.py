@@ -6,7 +6,6 @@ import io
 import re
 import zipfile
 from collections.abc import Iterator
-from dataclasses import replace
 from email.message import EmailMessage
 from functools import lru_cache
 from itertools import pairwise
@@ -206,15 +205,16 @@ def _letter(name: str, data: bytes, how: Reading, skipped: list[str]) -> str:
     try:
         message = email.message_from_bytes(data, policy=policy)
         if not message.keys():
-            raise InputError(
-                f"{name} is not an e-mail: it does not start with headers. "
-                f"To read it as it is, pass {how.option('format', 'text')}."
-            )
+            raise _not_as_named(f"{name} is not an e-mail: it does not start with headers", how)
         return "\n\n".join(filter(None, _message(name, message, how, skipped)))
     except (InputError, UsageError):
         raise
     except Exception as error:  # The parser has no one class for a malformed header.
         raise InputError(f"{name} is a damaged e-mail: {error}.") from error
+
+
+def _not_as_named(problem: str, how: Reading) -> InputError:
+    return InputError(f"{problem}. To read it as it is, pass {how.option('format', 'text')}.")
 
 
 def _header(name: str, value: str) -> Any:
@@ -261,21 +261,14 @@ def _body(name: str, part: Any, how: Reading, skipped: list[str]) -> Iterator[st
 def _text(name: str, part: Any, how: Reading) -> str:
     if packing := part["Content-Transfer-Encoding"]:  # Python does not know "base64 " as base64.
         part.replace_header("Content-Transfer-Encoding", packing.cte)
-    declared = replace(how, encoding=how.encoding or _encoding(part.get_content_charset("")))
-    try:
-        text = decode(name, part.get_payload(decode=True), declared)
-    except UsageError:
-        if how.encoding:
-            raise
-        raise InputError(
-            f"{name} is in the unknown encoding {declared.encoding!r}. "
-            f"Name another, as in {how.option('encoding', 'cp1252')}."
-        ) from None
+    declared = _encoding(part.get_content_charset(""))
+    text = decode(name, part.get_payload(decode=True), how, declared)
     return markdown(text) if part.get_content_subtype() == "html" else text.strip()
 
 
 _TIME = r"\d+:\d[\d:.,]*"
-_TIMING = re.compile(rf"\s*{_TIME}\s*-->\s*{_TIME}")
+_TIMING = re.compile(rf"(?m)^(?:[^\S\n]*\d+[^\S\n]*\n)?[^\S\n]*{_TIME}\s*-->\s*{_TIME}.*")
+"""The line that begins a cue, with any number above it."""
 _VOICE = re.compile(r"<v(?:\.[\w.-]+)? ([^<>]+)>")
 _STYLE = re.compile(rf"</?(?:[bciuv]|font|lang|ruby|rt)\b[^<>]*>|<{_TIME}>|\{{\\[^{{}}]*\}}")
 _NEW_SPEAKER = re.compile(r"[-\N{EN DASH}] ?\D|>>|[^\W\d][\w .'-]{0,40}: ")
@@ -290,29 +283,15 @@ def read_subtitles(name: str, data: bytes, how: Reading) -> str:
     A sentence runs on from one cue to the next. Each speaker's turn is a paragraph.
     """
     text = decode(name, data, how)
-    if text.strip() and not any(map(_TIMING.match, text.split("\n"))):
-        raise InputError(
-            f"{name} has no subtitles: no line gives a time, as in 00:00:01,000 --> 00:00:03,000. "
-            f"To read it as it is, pass {how.option('format', 'text')}."
-        )
-    lines = _without_styles(_said_once(_cues(text)))
+    _, *blocks = _TIMING.split(text)
+    if text.strip() and not blocks:
+        lacking = "no line gives a time, as in 00:00:01,000 --> 00:00:03,000"
+        raise _not_as_named(f"{name} has no subtitles: {lacking}", how)
+    if text.lstrip().startswith("WEBVTT"):  # After a blank line come comments, styles and names.
+        blocks = [block.partition("\n\n")[0] for block in blocks]
+    cues = [list(filter(str.strip, block.split("\n"))) for block in blocks if block.strip()]
+    lines = _without_styles(_said_once(cues))
     return "".join(("\n\n" if _NEW_SPEAKER.match(line) else " ") + line for line in lines).strip()
-
-
-def _cues(text: str) -> list[list[str]]:
-    """The lines of each cue that has any."""
-    is_vtt = text.lstrip().startswith("WEBVTT")
-    lines, in_cue = text.split("\n"), False
-    cues: list[list[str]] = []
-    for line, below in zip(lines, [*lines[1:], ""], strict=True):
-        if _TIMING.match(line):
-            in_cue = True
-            cues.append([])
-        elif is_vtt and not line:  # What follows may be a comment, a style or a cue's name.
-            in_cue = False
-        elif in_cue and line.strip() and not (line.strip().isdigit() and _TIMING.match(below)):
-            cues[-1].append(line)
-    return [cue for cue in cues if cue]
 
 
 def _said_once(cues: list[list[str]]) -> Iterator[str]:

@@ -2,9 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from agent_turn import InputError, UsageError
 from agent_turn._display.format import counted
@@ -14,6 +12,7 @@ from combinators.documents._reading.files import (
     GZIP,
     ZIP,
     File,
+    Skipped,
     check_zip,
     decode,
     find,
@@ -22,7 +21,7 @@ from combinators.documents._reading.files import (
     room,
 )
 from combinators.documents._reading.html import read_html
-from combinators.documents._reading.options import Format, Notify, Reading, some
+from combinators.documents._reading.options import Format, Reading, some
 from combinators.documents._reading.pdf import read_pdf, read_picture
 from combinators.documents._reading.prose import read_mail, read_subtitles, read_word
 from combinators.documents._reading.records import (
@@ -37,16 +36,95 @@ _EMBEDDED = re.compile(r"(?<=;base64,)[A-Za-z0-9+/]{100,}=*")
 """The bytes of a `data:` address, which is how an editor pastes a picture into Markdown."""
 
 
+SUFFIXES: dict[str, Format] = {
+    **dict.fromkeys([".txt", ".text", ".md", ".markdown", ".rst"], "text"),
+    ".pdf": "pdf",
+    ".docx": "word",
+    **dict.fromkeys([".html", ".htm", ".xhtml"], "html"),
+    **dict.fromkeys([".eml", ".mbox", ".mht", ".mhtml"], "email"),
+    **dict.fromkeys([".srt", ".vtt"], "subtitles"),
+    ".csv": "csv",
+    ".tsv": "csv",
+    **dict.fromkeys([".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"], "excel"),
+    ".parquet": "parquet",
+    ".jsonl": "jsonl",
+    ".ndjson": "jsonl",
+    ".json": "json",
+}
+
+_IN_FOLDERS = SUFFIXES.keys() - {".json"}  # Those are mostly settings, and may hold secrets.
+
+_PICTURES = {".png", ".jpg", ".jpeg", ".gif", ".webp"}
+
+_TEXT_READERS: dict[Format, Callable[[str, bytes, Reading], str]] = {
+    "text": decode,
+    "word": read_word,
+    "html": read_html,
+    "email": read_mail,
+    "subtitles": read_subtitles,
+}
+
+_ROW_READERS = {"csv": read_csv, "json": read_json, "jsonl": read_json_lines}
+
+_OUTER_FENCES = re.compile(rf"(?m)\A(\s*){FENCE} *$|^{FENCE}(?=\s*\Z)")
+
+
+PICTURE = re.compile(rb"(?s)\x89PNG\r\n|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP")
+
+_UNREADABLE = {
+    rb"PK\x03\x04": "an Office file or an archive. Unpack it, or save it as .docx, .xlsx or PDF",
+    rb"\xd0\xcf\x11\xe0": (
+        "an old or encrypted Office file, or an Outlook message. "
+        "Save it as .docx, .xlsx, .eml or PDF, without a password"
+    ),
+    rb"\{\\rtf1": "Rich Text. Save it as .docx or PDF",
+    rb"BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!\x1a|\x1f\x8b|.{257}ustar(\x00|  \x00)": (
+        "an archive. Unpack it first"
+    ),
+    rb"II\*\x00|MM\x00\*|\x00...ftyp(hei|mif1|avif)": "a picture. Save it as PDF, PNG or JPEG",
+    rb"\x00...ftyp|ID3[\x02-\x04]|OggS\x00|fLaC\x00|RIFF....(WAVE|AVI )|\x1a\x45\xdf\xa3": (
+        "sound or video. Give its transcript or its subtitles"
+    ),
+    rb"SQLite format 3\x00|ARROW1\x00": "a database. Export a table as CSV",
+}
+
+
 def read(paths: Sequence[Path], how: Reading) -> list[tuple[File, Content]]:
-    """What each file holds. A bad file in a folder is skipped and noted, and a named one raises."""
-    found = _read_files(paths, how)
+    """Read files and folders. A bad file in a folder is skipped and noted; a named one raises."""
+    skipped = Skipped(list)
+    suffixes = _IN_FOLDERS if how.ocr is None else _IN_FOLDERS | _PICTURES
+    files = find(paths, suffixes, skipped, how)
+    for why, names in skipped.items():
+        how.note(f"Skipped ({why}): {some(names, 20)}.")
+    found, used, has_workbook = [], 0, False
+    for file in files:
+        data = file.read(room(used))
+        require_room(used + len(data), file)
+        try:
+            data = gunzip(file.name, data) if data.startswith(GZIP) else data
+            used += check_zip(file.name, data) if data.startswith(ZIP) else len(data)
+            if room(used) >= 0:
+                format = _format(file, data, how)
+                contents = [_select(one, how) for one in _parse(file.name, data, format, how)]
+                found += [(file, content) for content in contents]
+                has_workbook |= format == "excel"
+                if format == "parquet":
+                    used += sum(len(str(row.value)) for row in contents[0].segments)
+        except InputError as error:
+            if not file.in_folder:
+                raise
+            how.note(f"Skipped: {error}")
+        require_room(used, file)  # Outside the `try`, since no file after this one would fit.
+    if not found:
+        option = how.option("gitignore", False)
+        hint = f" To read what git ignores, pass {option}." if IGNORED in skipped else ""
+        raise InputError(f"There is no file to read in {some(list(map(str, paths)))}.{hint}")
+    if how.sheet and not has_workbook:
+        raise UsageError(f"{how.option('sheet', how.sheet)} needs a workbook, and none was read.")
     if how.columns and all(content.kind != "rows" for _, content in found):
         option = "--column" if how.has_flags else "columns="
         raise UsageError(f"{option} needs a table. {_name_the_format(how)}")
-    for _, content in found:
-        if scanned := [str(page.number) for page in content.segments if page.by_model]:
-            how.note(f"{content.name}: a model read p. {some(scanned)}, and may have misread.")
-    return [(file, _without_embedded(content, how.note)) for file, content in found]
+    return found
 
 
 def read_texts(paths: Sequence[Path], how: Reading, *, rows_apart: bool) -> list[Content]:
@@ -78,123 +156,29 @@ def _name_the_format(how: Reading) -> str:
     return f"Pass {how.option('format', 'csv')} or {how.option('format', 'jsonl')}."
 
 
-def _without_embedded(content: Content, note: Notify) -> Content:
-    if content.kind != "text":
-        return content
-    [whole] = content.segments
-    text, number = _EMBEDDED.subn("", whole.text)
-    if number:
-        note(f"{content.name}: skipped {counted(number, 'embedded file')} in base64.")
-    return replace(content, segments=[replace(whole, value=text)])
-
-
-SUFFIXES: dict[str, Format] = {
-    **dict.fromkeys([".txt", ".text", ".md", ".markdown", ".rst"], "text"),
-    ".pdf": "pdf",
-    ".docx": "word",
-    **dict.fromkeys([".html", ".htm", ".xhtml"], "html"),
-    **dict.fromkeys([".eml", ".mbox", ".mht", ".mhtml"], "email"),
-    **dict.fromkeys([".srt", ".vtt"], "subtitles"),
-    ".csv": "csv",
-    ".tsv": "csv",
-    **dict.fromkeys([".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"], "excel"),
-    ".parquet": "parquet",
-    ".jsonl": "jsonl",
-    ".ndjson": "jsonl",
-    ".json": "json",
-}
-
-_IN_FOLDERS = SUFFIXES.keys() - {".json"}  # Those are mostly settings, and may hold secrets.
-
-_PICTURES = {".png", ".jpg", ".jpeg", ".gif", ".webp"}
-
-_TEXT_READERS: dict[Format, Callable[[str, bytes, Reading], str]] = {
-    "text": decode,
-    "word": read_word,
-    "html": read_html,
-    "email": read_mail,
-    "subtitles": read_subtitles,
-}
-
-_PACKED_READERS = {"excel": read_workbook, "parquet": read_parquet}
-
-_OUTER_FENCES = re.compile(rf"(?m)\A(\s*){FENCE} *$|^{FENCE}(?=\s*\Z)")
-
-
-def _read_files(paths: Sequence[Path], how: Reading) -> list[tuple[File, Content]]:
-    """Read files and folders. A bad file in a folder is skipped and noted; a named one raises."""
-    skipped: dict[str, list[str]] = {}
-
-    def skip(name: str, why: str) -> None:
-        skipped.setdefault(why, []).append(name)
-
-    suffixes = _IN_FOLDERS if how.ocr is None else _IN_FOLDERS | _PICTURES
-    files = find(paths, suffixes, skip, gitignore=how.gitignore)
-    for why, names in skipped.items():
-        how.note(f"Skipped ({why}): {some(names, 20)}.")
-    found, used, has_workbook = [], 0, False
-    for file in files:
-        data = file.read(room(used))
-        require_room(used + len(data), file)
-        try:
-            data = gunzip(file.name, data) if data.startswith(GZIP) else data
-            used += check_zip(file.name, data) if data.startswith(ZIP) else len(data)
-            if room(used) >= 0:
-                format = _format(file, data, how)
-                contents = _contents(file.name, data, format, how)
-                found += [(file, content) for content in contents]
-                has_workbook |= format == "excel"
-                if format == "parquet":
-                    used += sum(len(str(row.value)) for row in contents[0].segments)
-        except InputError as error:
-            if not file.in_folder:
-                raise
-            how.note(f"Skipped: {error}")
-        require_room(used, file)  # Outside the `try`, since no file after this one would fit.
-    if not found:
-        option = how.option("gitignore", False)
-        hint = f" To read what git ignores, pass {option}." if IGNORED in skipped else ""
-        raise InputError(f"There is no file to read in {some(list(map(str, paths)))}.{hint}")
-    if how.sheet and not has_workbook:
-        raise UsageError(f"{how.option('sheet', how.sheet)} needs a workbook, and none was read.")
-    return found
-
-
-def _contents(name: str, data: bytes, format: Format, how: Reading) -> list[Content]:
-    if data and (reader := _PACKED_READERS.get(format)):
-        tables = reader(name, data, how)
-        return [_select(one, how.columns, how.note) for one in tables] if how.columns else tables
-    return [_parse(name, data, format, how)]
-
-
-def _parse(name: str, data: bytes, format: Format, how: Reading) -> Content:
+def _parse(name: str, data: bytes, format: Format, how: Reading) -> list[Content]:
     """Raises InputError, naming the file, unless there is something to work on."""
     if not data:
         raise InputError(f"{name} is empty.")
-    if format == "pdf":
-        return Content(name, "pages", read_pdf(name, data, how))
-    if PICTURE.match(data):
-        return Content(name, "pages", read_picture(name, data, how))
+    if format in ("excel", "parquet"):
+        return (read_workbook if format == "excel" else read_parquet)(name, data, how)
+    if format == "pdf" or PICTURE.match(data):
+        read_pages = read_pdf if format == "pdf" else read_picture
+        return [Content(name, "pages", read_pages(name, data, how))]
     if not (format == "word" and data.startswith(ZIP)):
         refuse_unreadable(name, data)
     text = _TEXT_READERS.get(format, decode)(name, data, how)
     if not text.strip():
         raise InputError(f"{name} {'has no text' if format in ('word', 'html') else 'is empty'}.")
     if format in _TEXT_READERS:
-        return Content(name, "text", [Segment(1, text)])
-    text = _OUTER_FENCES.sub(r"\1", text)
-    if format == "csv":
-        rows = read_csv(name, text, how)
-    elif format == "json":
-        rows = read_json(name, text, how.note)
-    else:
-        rows = read_json_lines(name, text, how)
-    if not rows:
-        option = how.option("header", False)
-        hint = f" If its first line is data, pass {option}." if format == "csv" else ""
-        raise InputError(f"{name} has no rows.{hint}")
-    table = Content(name, "rows", rows)
-    return _select(table, how.columns, how.note) if how.columns else table
+        text, embedded = _EMBEDDED.subn("", text)
+        if embedded:
+            how.note(f"{name}: skipped {counted(embedded, 'embedded file')} in base64.")
+        return [Content(name, "text", [Segment(1, text)])]
+    if not (rows := _ROW_READERS[format](name, _OUTER_FENCES.sub(r"\1", text), how)):
+        hint = f" If its first line is data, pass {how.option('header', False)}."
+        raise InputError(f"{name} has no rows.{hint if format == 'csv' else ''}")
+    return [Content(name, "rows", rows)]
 
 
 def _format(file: File, data: bytes, how: Reading) -> Format:
@@ -208,53 +192,18 @@ def _format(file: File, data: bytes, how: Reading) -> Format:
     return how.format or SUFFIXES.get(file.suffix, unnamed)
 
 
-def _select(table: Content, columns: Sequence[str], note: Notify) -> Content:
-    """Keep only `columns`, and drop rows that are blank in them. One column gives bare values."""
-    known = dict.fromkeys(key for row in table.segments for key in _fields(row))
-    chosen = [spelled(column, list(known), table.name) for column in columns]
-    rows, blank = [], []
-    for row in table.segments:
-        fields = {column: _fields(row).get(column) for column in chosen}
-        if is_blank(fields):
-            blank.append(str(row.number))
-        else:
-            rows.append(Segment(row.number, fields if len(chosen) > 1 else fields[chosen[0]]))
-    if not rows:
-        raise InputError(f"{table.name} has nothing under {some(chosen)}.")
-    if blank:
-        note(f"{table.name}: skipped rows with nothing under {some(chosen)}: line {some(blank)}.")
-    return Content(table.name, "rows", rows)
-
-
-def _fields(row: Segment) -> dict[str, Any]:
-    return row.value if isinstance(row.value, dict) else {}
-
-
-def spelled(column: str, known: Sequence[str], name: str) -> str:
-    alike = [key for key in known if key.casefold() == column.casefold()]
-    if column in known or len(alike) == 1:
-        return column if column in known else alike[0]
-    raise InputError(f"{name} has no column {column!r}. It has {some(known, 30) or 'none'}.")
-
-
-PICTURE = re.compile(rb"(?s)\x89PNG\r\n|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP")
-
-_UNREADABLE = {
-    rb"PK\x03\x04": "an Office file or an archive. Unpack it, or save it as .docx, .xlsx or PDF",
-    rb"\xd0\xcf\x11\xe0": (
-        "an old or encrypted Office file, or an Outlook message. "
-        "Save it as .docx, .xlsx, .eml or PDF, without a password"
-    ),
-    rb"\{\\rtf1": "Rich Text. Save it as .docx or PDF",
-    rb"BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!\x1a|\x1f\x8b|.{257}ustar(\x00|  \x00)": (
-        "an archive. Unpack it first"
-    ),
-    rb"II\*\x00|MM\x00\*|\x00...ftyp(hei|mif1|avif)": "a picture. Save it as PDF, PNG or JPEG",
-    rb"\x00...ftyp|ID3[\x02-\x04]|OggS\x00|fLaC\x00|RIFF....(WAVE|AVI )|\x1a\x45\xdf\xa3": (
-        "sound or video. Give its transcript or its subtitles"
-    ),
-    rb"SQLite format 3\x00|ARROW1\x00": "a database. Export a table as CSV",
-}
+def _select(table: Content, how: Reading) -> Content:
+    """Keep only the chosen columns of a table, and drop the rows that are blank in them."""
+    if not how.columns or how.whole_rows or table.kind != "rows":
+        return table
+    chosen = list(table.spelled(how.columns))
+    rows = [Segment(row.number, row.under(chosen)) for row in table.segments]
+    nothing = f"nothing under {some(chosen)}"
+    if not (kept := [row for row in rows if not is_blank(row.value)]):
+        raise InputError(f"{table.name} has {nothing}.")
+    if blank := [str(row.number) for row in rows if is_blank(row.value)]:
+        how.note(f"{table.name}: skipped rows with {nothing}: line {some(blank)}.")
+    return Content(table.name, "rows", kept)
 
 
 def refuse_unreadable(name: str, data: bytes) -> None:

@@ -11,12 +11,14 @@ from functools import partial
 from itertools import dropwhile, islice, product
 from typing import Any
 
+import jiter
+
 from agent_turn import InputError, UsageError
 from agent_turn._display.format import counted
 from combinators.documents._reading.content import Content, Segment
 from combinators.documents._reading.files import library, unpack
 from combinators.documents._reading.numbers import SheetNumber, as_shown, parse_float
-from combinators.documents._reading.options import Notify, Reading, some
+from combinators.documents._reading.options import Reading, some
 from combinators.documents._reading.table import (
     SAMPLE,
     Row,
@@ -92,10 +94,6 @@ def _are_rows(lines: list[str], between: str, width: int) -> bool:
     return len(rows) > 1 and 2 * len(whole) > len(rows)
 
 
-MAX_DEPTH = 200
-"""How deeply arrays and objects may be nested. Pydantic cannot write much deeper ones."""
-
-
 def read_json_lines(name: str, text: str, how: Reading) -> list[Segment]:
     if text.lstrip().partition("\n")[0].rstrip() in ("[", "{"):
         option = how.option("format", "json")
@@ -106,45 +104,35 @@ def read_json_lines(name: str, text: str, how: Reading) -> list[Segment]:
     ]
 
 
-def read_json(name: str, text: str, note: Notify) -> list[Segment]:
+def read_json(name: str, text: str, how: Reading) -> list[Segment]:
     value = _parse_json(name, text, 1)
     if isinstance(value, dict):
         match list(value.values()):
             case [list() as wrapped]:
                 value = wrapped
             case _:
-                note(f"{name}: one object and not an array, so it is one item.")
+                how.note(f"{name}: one object and not an array, so it is one item.")
     return [Segment(*each) for each in enumerate(value if isinstance(value, list) else [value], 1)]
 
 
 def _parse_json(name: str, text: str, line: int) -> Any:
     try:
         value = json.loads(text, object_pairs_hook=_object, parse_float=parse_float)
-        _check_depth(value)
-        json.dumps(value, ensure_ascii=False).encode()
+        jiter.from_json(text.encode())  # Pydantic's parser refuses what Pydantic could not write.
+        return value
     except json.JSONDecodeError as error:
         line += error.lineno - 1
         cause = f"{error.msg.removesuffix(' at')} at column {error.colno}"
-    except UnicodeEncodeError:
-        cause = "a \\u escape is half of a surrogate pair"
-    except RecursionError:
-        raise InputError(
-            f"{name}, line {line}, is nested too deeply: over {MAX_DEPTH} levels of arrays and "
-            "objects. Flatten it."
-        ) from None
-    except ValueError as error:
-        cause = str(error)
-    else:
-        return value
+    except (ValueError, RecursionError) as error:
+        if isinstance(error, RecursionError) or str(error).startswith("recursion limit"):
+            raise InputError(
+                f"{name}, line {line}, is nested too deeply: over 200 levels of arrays and "
+                "objects. Flatten it."
+            ) from None
+        cause = (
+            "an escape is half of a surrogate pair" if "hex escape" in str(error) else f"{error}"
+        )
     raise InputError(f"{name}, line {line}, is not valid JSON: {cause}.")
-
-
-def _check_depth(value: object, depth: int = 1) -> None:
-    if isinstance(value, dict | list):
-        if depth > MAX_DEPTH:
-            raise RecursionError
-        for member in value.values() if isinstance(value, dict) else value:
-            _check_depth(member, depth + 1)
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -165,27 +153,26 @@ def read_workbook(name: str, data: bytes, how: Reading) -> list[Content]:
     """
     library("python_calamine", name)
     library("openpyxl", name)
+    layouts: dict[str, dict[str, Any]] = {}
     sheets: dict[str, list[Row]] = {}
-    layouts = {}
     for entry in unpack(name, data, "excel", how.sheet or ""):
         if isinstance(entry, dict):
-            rows = sheets[entry["name"]] = []
             layouts[entry["name"]] = entry
+            rows = sheets[entry["name"]] = []
         else:
             cells = [SheetNumber.of(*cell) if isinstance(cell, list) else cell for cell in entry]
             rows.append(Row(len(rows) + 1, cells))
-    hidden = [sheet for sheet in sheets if layouts[sheet]["hidden"]]
     places = {sheet: f"{name}[{sheet}]" if len(sheets) > 1 else name for sheet in sheets}
     for sheet, layout in layouts.items():
         if "merged" in layout:  # Only a sheet that was read has more than its name.
             _lay_out(places[sheet], sheets[sheet], layout, how)
     if how.sheet and how.sheet not in sheets:
         raise InputError(f"{name} has no sheet {how.sheet!r}. It has {some(list(sheets), 30)}.")
-    if hidden and not how.sheet:
+    if not how.sheet and (hidden := [sheet for sheet in sheets if layouts[sheet]["hidden"]]):
         how.note(f"{name}: skipped hidden sheets: {some(hidden)}.")
     filled = {sheet: [row for row in rows if any(row.cells)] for sheet, rows in sheets.items()}
     filled = {sheet: rows for sheet, rows in filled.items() if rows}
-    wanted = [one for one in filled if mentions(filled[one], how.columns or ())] or list(filled)
+    wanted = [one for one in filled if mentions(filled[one], how)] or list(filled)
     if how.rows_are_items:  # A single column, beside a wider and longer table, is a cover or notes.
         wide = {one: len(filled[one]) for one in wanted if full_width(filled[one]) > 1}
         longest = max(wide.values(), default=0)
@@ -239,11 +226,10 @@ def _lay_out(name: str, rows: list[Row], layout: dict[str, Any], how: Reading) -
             row.cells[left] = SheetNumber.of(cell, as_shown(cell), True) if is_number else cell
     if "hidden_columns" not in layout:
         how.note(f"{name}: its number formats, hidden columns and formulas cannot be seen.")
-    asked = {column.casefold() for column in how.columns or ()}
     hidden = {
         n: [row.cells[n] for row in rows if row.cells[n]]
         for n in layout.get("hidden_columns", ())
-        if n < width and not any(row.cells[n].casefold() in asked for row in rows[:SAMPLE])
+        if n < width and not any(row.cells[n].casefold() in how.asked for row in rows[:SAMPLE])
     }
     if lacking := [cell for n, cell in layout.get("uncalculated", ()) if n not in hidden]:
         raise InputError(
@@ -258,7 +244,7 @@ def _lay_out(name: str, rows: list[Row], layout: dict[str, Any], how: Reading) -
 
 def _settle_merged(name: str, records: list[Segment], how: Reading) -> None:
     """A number that is merged over several rows may be a label, such as a year, or one amount."""
-    asked = {column.casefold() for column in how.columns or ()}
+    asked = () if how.whole_rows else how.asked
     for record in () if how.repeat_merged else records:
         for column, cell in record.value.items():
             if getattr(cell, "is_repeat", False) and (not asked or column.casefold() in asked):

@@ -157,9 +157,9 @@ def read_table(name: str, rows: list[Row], how: Reading) -> list[Segment]:
     is_one = how.header is False or how.skip_odd_rows is False
     starts = [0] if is_one else [0, *_further_tables(filled, after_gaps)]
     tables = [filled[start:end] for start, end in pairwise([*starts, len(filled)])]
-    wanted = [table for table in tables if mentions(table, how.columns or ())] or tables
+    wanted = [table for table in tables if mentions(table, how)] or tables
     if how.rows_are_items and len(wanted) > 1 and not how.columns:
-        keep = "--keep-odd-rows" if how.has_flags else "skip_odd_rows=False"
+        keep = how.option("skip_odd_rows", False)
         raise UsageError(
             f"Line {wanted[1][0].line} of {name} could begin another table: "
             f"{_quoted(wanted[1][0])}. Choose one table's columns with "
@@ -170,9 +170,9 @@ def read_table(name: str, rows: list[Row], how: Reading) -> list[Segment]:
     return [record for table in wanted for record in _records(name, table, after_gaps, how)]
 
 
-def mentions(rows: Sequence[Row], columns: Sequence[str]) -> bool:
-    cells = {cell.casefold() for row in rows[:SAMPLE] for cell in row.cells}
-    return all(column.casefold() in cells for column in columns)
+def mentions(rows: Sequence[Row], how: Reading) -> bool:
+    """Whether every chosen column is named near the top."""
+    return how.asked <= {cell.casefold() for row in rows[:SAMPLE] for cell in row.cells}
 
 
 def _further_tables(rows: list[Row], after_gaps: set[int]) -> Iterator[int]:
@@ -233,8 +233,7 @@ def without_odd_rows(name: str, rows: list[Row], how: Reading, has_header: bool)
         return rows
     lines = some(list(map(str, sorted(odd))))
     if not how.skip_odd_rows:
-        keep = "--keep-odd-rows" if how.has_flags else "skip_odd_rows=False"
-        skip = "--skip-odd-rows" if how.has_flags else "skip_odd_rows=True"
+        skip, keep = how.option("skip_odd_rows", True), how.option("skip_odd_rows", False)
         raise UsageError(
             f"Line{'s' * (len(odd) > 1)} {lines} of {name} could be totals, units or a footer, and "
             f"not data: {_quoted(odd[min(odd)])}. Pass {skip} or {keep}."
@@ -257,7 +256,7 @@ def unique(names: list[str]) -> list[str]:
 def _header(name: str, rows: list[Row], after_gaps: set[int], how: Reading) -> int | None:
     if how.header is False:
         return None
-    asked = {column.casefold() for column in how.columns or () if not column.isdecimal()}
+    asked = {column for column in how.asked if not column.isdecimal()}
     for index, row in enumerate(rows[:SAMPLE]):
         if asked.intersection(map(str.casefold, row.cells)):
             return index

@@ -9,7 +9,6 @@ A list is a row or a page, and an object begins a sheet. The first row of Parque
 import datetime
 import io
 import json
-import math
 import re
 import runpy
 import sys
@@ -120,8 +119,7 @@ def parquet(data: bytes, room: int) -> Iterator[object]:
     yield file.schema_arrow.names
     for batch in file.iter_batches(1024, use_threads=False):
         _require(batch.nbytes, room)
-        for row in zip(*(column.to_pylist() for column in batch.columns), strict=True):
-            yield _plain(row)
+        yield from zip(*(column.to_pylist() for column in batch.columns), strict=True)
 
 
 def pdf(data: bytes) -> Iterator[object]:
@@ -163,18 +161,10 @@ def _formatted(number: str, format: str) -> list[str]:
     return [number, "-" * number.startswith("-") + f"{before}{shown}{after}".strip()]
 
 
-def _plain(value: object) -> object:
-    match value:
-        case dict():
-            return {key: _plain(one) for key, one in value.items()}
-        case list() | tuple():
-            return [_plain(one) for one in value]
-        case float() if math.isnan(value):
-            return None
-        case None | int() | float() | str():
-            return value
-        case bytes():
-            return value.decode(errors="backslashreplace")
+def _as_text(value: object) -> str:
+    """A value of Parquet that JSON has no type for."""
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
     return value.isoformat() if isinstance(value, datetime.date) else str(value)
 
 
@@ -198,7 +188,7 @@ def main(format: str, room: int, sheet: str) -> None:
     }
     try:
         for entry in entries[format]:
-            line = json.dumps(entry, ensure_ascii=False).encode()
+            line = json.dumps(entry, ensure_ascii=False, default=_as_text).encode()
             _require(size := size + len(line), room)
             sys.stdout.buffer.write(line + b"\n")
     except MemoryError:
