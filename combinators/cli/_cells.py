@@ -18,7 +18,7 @@ from typing import Annotated, Any, Union, get_args, get_origin
 from pydantic import BaseModel, BeforeValidator, PlainValidator, TypeAdapter, WrapValidator
 
 from agent_turn import InputError
-from combinators.documents._reading.numbers import SheetNumber, as_shown
+from combinators.documents._numbers import SheetNumber, as_shown
 
 Placed = list[tuple[str, dict[str, Any]]]
 """Rows, each with its place."""

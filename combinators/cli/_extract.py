@@ -13,8 +13,7 @@ from combinators import pmap
 from combinators._crossing.user_code import load
 from combinators.cli._failure import message_of, placed
 from combinators.cli._flags import flag
-from combinators.cli._input import EachOption, Files, InputItem, Reader
-from combinators.cli._leaf import BatchOption, as_extractor
+from combinators.cli._input import BatchOption, EachOption, Files, InputItem, Reader, as_extractor
 from combinators.cli._runner import Runner
 from combinators.cli._terminal import note, show_csv, show_json_lines
 from combinators.extend import ABSENT

@@ -11,11 +11,18 @@ from combinators._crossing.user_code import load
 from combinators.cli._cells import as_fields, field_of
 from combinators.cli._failure import placed
 from combinators.cli._flags import flag
-from combinators.cli._input import EachOption, Files, InputItem, Reader
-from combinators.cli._leaf import BatchOption, as_extractor, is_model
+from combinators.cli._input import (
+    BatchOption,
+    EachOption,
+    Files,
+    InputItem,
+    Reader,
+    as_extractor,
+    is_model,
+)
 from combinators.cli._runner import FoldRunner
 from combinators.cli._terminal import exact_data, is_shown_intact, note, show
-from combinators.documents._reading.numbers import write_json
+from combinators.documents._numbers import write_json
 from combinators.documents._reading.options import some
 from combinators.extend import ABSENT
 

@@ -1,4 +1,4 @@
-"""The options that say how to read, and the two views of what was read: contents and items."""
+"""The commands' input: the options for reading, texts and items, samples, and the extractor."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -8,8 +8,10 @@ from pathlib import Path
 from typing import Annotated, Any, NamedTuple, get_args
 
 import typer
+from pydantic import BaseModel
 
 from agent_turn import InputError, UsageError
+from combinators import Extractor, extractor
 from combinators._crossing.user_code import REFERENCE, load
 from combinators.cli._flags import flag
 from combinators.cli._runner import Runner
@@ -223,3 +225,28 @@ def read_samples(
         return named() if callable(named) else named, []
     items = reader.items([Path(name)], runner, each)
     return [item.value for item in items], [item.place for item in items]
+
+
+BatchOption = Annotated[
+    int | None,
+    flag(
+        None,
+        "--batch N",
+        "Have the model read up to N items in one request. That costs less, but items in "
+        "one request can sway each other's answers. By default it is the extractor's own "
+        "batch size, or 1.",
+        min=1,
+    ),
+]
+
+
+def is_model(value: object) -> bool:
+    return isinstance(value, type) and issubclass(value, BaseModel)
+
+
+def as_extractor(named: Any, batch: int | None, what: str) -> Extractor[Any]:
+    """Without `batch`, an extractor keeps its own."""
+    found = extractor(named) if is_model(named) else named
+    if not isinstance(found, Extractor):
+        raise UsageError(f"{what} must name a Pydantic model or an extractor.")
+    return found if batch is None else found.with_batch(batch)

@@ -12,7 +12,7 @@ from typing import Any
 import typer
 
 from agent_turn.extend import to_data
-from combinators.documents._reading.numbers import WrittenFloat, write_json
+from combinators.documents._numbers import WrittenFloat, write_json
 
 # Control characters but the newline, and the marks that reorder the text around them.
 _UNSAFE = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")

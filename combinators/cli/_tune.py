@@ -9,8 +9,7 @@ from combinators import extractor, laws
 from combinators._crossing.user_code import load
 from combinators.cli._failure import placed
 from combinators.cli._flags import flag
-from combinators.cli._input import EachOption, Reader, read_samples
-from combinators.cli._leaf import is_model
+from combinators.cli._input import EachOption, Reader, is_model, read_samples
 from combinators.cli._runner import Runner
 from combinators.cli._terminal import show
 

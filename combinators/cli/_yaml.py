@@ -3,7 +3,7 @@
 import yaml
 
 from combinators.cli._terminal import is_shown_intact
-from combinators.documents._reading.numbers import WrittenFloat
+from combinators.documents._numbers import WrittenFloat
 
 
 class _Dumper(yaml.SafeDumper):

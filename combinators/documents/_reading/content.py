@@ -19,7 +19,7 @@ from combinators.documents._document import (
     Span,
     Unit,
 )
-from combinators.documents._reading.numbers import as_shown, write_json
+from combinators.documents._numbers import as_shown, write_json
 from combinators.documents._reading.options import some
 
 _MARGIN = 3

@@ -208,7 +208,7 @@ _OUT_OF_ROOM = (unpacker.TOO_BIG, -signal.SIGABRT)
 
 
 def unpack(name: str, data: bytes, format: str, sheet: str = "") -> list[Any]:
-    # Without -P, the program would import our html.py and numbers.py, which lie beside it.
+    # Without -P, the program would import our html.py, which lies beside it.
     """Running the unpacker, under a cap on memory and time.
 
     A file is also refused if its text or cells pass the size limit. Each cell counts for at least

@@ -15,9 +15,9 @@ import jiter
 
 from agent_turn import InputError, UsageError
 from agent_turn._display.format import counted
+from combinators.documents._numbers import SheetNumber, as_shown, parse_float
 from combinators.documents._reading.content import Content, Segment
 from combinators.documents._reading.files import library, unpack
-from combinators.documents._reading.numbers import SheetNumber, as_shown, parse_float
 from combinators.documents._reading.options import Reading, some
 from combinators.documents._reading.table import (
     SAMPLE,
