@@ -16,6 +16,7 @@ from agent_turn import Image, InputError, Pdf
 from agent_turn._media import named
 from agent_turn.extend import to_data
 from combinators._items import frames
+from combinators.documents._numbers import as_shown
 
 Unit = Literal["line", "page", "row"]
 
@@ -153,7 +154,7 @@ def _digest(text: str) -> str:
 def check_document(document: object) -> Document:
     """A string or a Document, as a Document. Raises InputError."""
     if isinstance(document, str):
-        document = Document(text=document)
+        document = Document(text=as_shown(document))
     if isinstance(document, Image | Pdf):
         raise InputError(
             f"This reads only text, and was given {document.name}. For a PDF's text, use "
@@ -187,7 +188,9 @@ def check_documents(given: str | Document | Iterable[str | Document]) -> list[Do
     if isinstance(given, str | bytes | Mapping | BaseModel) or not isinstance(given, Iterable):
         return [check_document(given)]
     documents = [
-        check_document(Document(text=one, source=f"text {n}") if isinstance(one, str) else one)
+        check_document(
+            Document(text=as_shown(one), source=f"text {n}") if isinstance(one, str) else one
+        )
         for n, one in enumerate(given, 1)
     ]
     for source, count in Counter(document.source for document in documents).items():
@@ -245,11 +248,11 @@ def context_of(excerpt: Excerpt) -> dict[str, str]:
 def as_excerpt(text: str | Document | Excerpt, source: str | None = None) -> Excerpt:
     """A text with its place. A string is named `source`, or else by its content."""
     if isinstance(text, Excerpt):
-        check_document(Document(text=text.text, source=text.source))
-        check_document(Document(text="".join(context_of(text).values()), source=text.source))
+        whole = "".join([text.text, *context_of(text).values()])
+        check_document(Document(text=whole, source=text.source))
         return text
     if isinstance(text, str) and source:
-        text = Document(text=text, source=source)
+        text = Document(text=as_shown(text), source=source)
     document = Document.of(text)
     return Excerpt(text=document.text, source=document.source)
 

@@ -1,5 +1,6 @@
 """fold, on cells as people type them."""
 
+import json
 from pathlib import Path
 
 import cli_fixtures
@@ -109,3 +110,51 @@ def test_the_model_sees_a_sheet_s_number_as_it_is_shown(server):
     book.save("t.xlsx")
     server.cli("extract", "tag.py:Tag", "t.xlsx")
     assert "7.5%" in str(server.requests[0])
+
+
+CITING = """
+from pydantic import BaseModel
+from combinators import Cited
+
+class Tag(BaseModel):
+    tag: str
+
+class Proof(BaseModel):
+    evidence: Cited
+"""
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "extract citing.py:Tag t.xlsx",
+        "extract citing.py:Proof t.xlsx",
+        "sort t.xlsx --by size",
+        "themes t.xlsx",
+        "summarize t.xlsx",
+    ],
+)
+def test_the_model_sees_a_single_column_as_it_is_shown(server, command):
+    Path("citing.py").write_text(CITING)
+    book = openpyxl.Workbook()
+    for row in ["loan", "rate"], ["boat", 0.075], ["net", 0.5]:
+        book.active.append(row)
+    book.active["B2"].number_format = "0.0%"
+    book.save("t.xlsx")
+    server.cli(*command.split(), "--column", "rate")
+    assert "7.5%" in str(server.requests)
+    assert "0.075" not in str(server.requests)
+
+
+@pytest.mark.parametrize("column", ["salary", "age"])
+def test_extract_reads_a_named_column_that_is_hidden_or_in_a_second_table(server, column):
+    Path("citing.py").write_text(CITING)
+    book = openpyxl.Workbook()
+    first = ["port", "crates", "salary"], ["Oban", 12, 5100], ["Wick", 7, 6200]
+    for row in *first, [], ["name", "age"], ["Ann", 31], ["Bo", 45]:
+        book.active.append(row)
+    book.active.column_dimensions["C"].hidden = True
+    book.save("t.xlsx")
+    ended = server.cli("extract", "citing.py:Tag", "t.xlsx", "--column", column)
+    cells = [json.loads(line)[column] for line in ended.out.splitlines()]
+    assert cells == {"salary": ["5100", "6200"], "age": ["31", "45"]}[column]
