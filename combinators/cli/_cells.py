@@ -5,19 +5,18 @@ with a decimal comma and the day first. Its cells must rule out one style, or ag
 """
 
 import re
-from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import date, datetime
 from decimal import Decimal
 from functools import cache
-from itertools import product
-from types import NoneType, UnionType
-from typing import Annotated, Any, Union, get_args, get_origin
+from itertools import groupby, product
+from typing import Any
 
 from pydantic import BaseModel, BeforeValidator, PlainValidator, TypeAdapter, WrapValidator
 
 from agent_turn import InputError
+from combinators._fields.annotations import is_union, peel
 from combinators.documents._numbers import SheetNumber, as_shown
 
 Placed = list[tuple[str, dict[str, Any]]]
@@ -41,17 +40,12 @@ def field_of(column: str, cls: type[BaseModel]) -> str | None:
 
 def as_fields(values: Sequence[Any], places: Sequence[str], cls: type[BaseModel]) -> list[Any]:
     """The rows as `cls` can validate them. What its own validators parse is left as it is."""
-    if any(
-        one.info.mode != "after" for one in cls.__pydantic_decorators__.model_validators.values()
-    ):
-        return list(values)
     rows = [dict(value) if isinstance(value, dict) else value for value in values]
-    files = defaultdict[str, Placed](list)
-    for place, row in zip(places, rows, strict=True):
-        if isinstance(row, dict):
-            files[place.rpartition(":")[0]].append((place, row))
-    for table in files.values():
-        _convert(table, cls)
+    placed = (pair for pair in zip(places, rows, strict=True) if isinstance(pair[1], dict))
+    validators = cls.__pydantic_decorators__.model_validators.values()
+    if all(one.info.mode == "after" for one in validators):
+        for _, table in groupby(placed, lambda pair: pair[0].rpartition(":")[0]):
+            _convert(list(table), cls)
     return rows
 
 
@@ -63,7 +57,9 @@ def _convert(table: Placed, cls: type[BaseModel]) -> None:
         if not (name := field_of(column, cls)):
             continue
         field = cls.model_fields[name]
-        key, types = str(field.validation_alias or name), _types(field.rebuild_annotation())
+        key, whole = str(field.validation_alias or name), peel(field.rebuild_annotation())
+        members = [whole, *map(peel, whole.args if is_union(whole.core) else ())]
+        types = [Any if any(map(one.marked, _PARSERS)) else one.core for one in members]
         cells: Placed = []
         for place, row in table:
             if column not in row or (column != key and key in row):
@@ -77,10 +73,9 @@ def _convert(table: Placed, cls: type[BaseModel]) -> None:
                 cells.append((place, row))
             elif not field.is_required():
                 del row[key]
-            elif NoneType in types:
+            elif whole.optional:
                 row[key] = None
-        kind, *others = types - {NoneType} or {Any}
-        if not others and kind in (*_NUMBERS, date, datetime):
+        if cells and (kind := whole.core) in (*_NUMBERS, date, datetime):
             typed.append((key, kind, cells, _styles(key, kind, cells)))
     for key, kind, cells, styles in typed:
         if len(styles) > 1:  # The file's other numbers, or its other dates, may settle it.
@@ -146,16 +141,6 @@ def _date(cell: str, is_continental: bool) -> str | datetime:
         with suppress(ValueError):
             return datetime.strptime(re.sub(r"[-/.,\s]+", " ", words).strip(), day + time)
     raise ValueError(cell)
-
-
-def _types(annotation: Any) -> set[Any]:
-    """The members of a union. One that a validator parses counts as Any."""
-    members = get_args(annotation)
-    if get_origin(annotation) is Annotated:
-        return {Any} if any(isinstance(one, _PARSERS) for one in members) else _types(members[0])
-    if get_origin(annotation) in (Union, UnionType):
-        return {one for member in members for one in _types(member)}
-    return {get_origin(annotation) or annotation}
 
 
 def _letters(name: str) -> str:

@@ -117,10 +117,10 @@ def cited_sentences(excerpt: Excerpt) -> list[Citation]:
 
 def chunk_sentences(text: str, size: int) -> list[Sequence[Range]]:
     """The sentences of each chunk, without the white space around them."""
-    return _pack(text, list(_sentences(text, min(size, LONGEST_SENTENCE))), size)
+    return _pack(text, sentences(text, min(size, LONGEST_SENTENCE)), size)
 
 
-def sentences(text: str) -> list[Range]:
+def sentences(text: str, longest: int = LONGEST_SENTENCE) -> list[Range]:
     """Where each sentence starts and ends, without the white space around it.
 
     A citation is a sentence, and half of one can say the opposite of the whole. So where an end is
@@ -133,17 +133,14 @@ def sentences(text: str) -> list[Range]:
 
     In code, a diff or a log, each line counts as a sentence, and keeps its indent.
     """
-    return list(_sentences(text, LONGEST_SENTENCE))
-
-
-def _sentences(text: str, longest: int) -> Iterator[Range]:
-    word = re.compile(rf"\S{{1,{longest}}}")
+    found, word = [], re.compile(rf"\S{{1,{longest}}}")
     for start, end in _lines_and_sentences(text):
         if end - start <= longest:
-            yield start, end
+            found.append((start, end))
         else:
             words = [match.span() for match in word.finditer(text, start, end)]
-            yield from ((run[0][0], run[-1][1]) for run in _pack(text, words, longest))
+            found += [(run[0][0], run[-1][1]) for run in _pack(text, words, longest)]
+    return found
 
 
 def _lines_and_sentences(text: str) -> Iterator[Range]:

@@ -6,7 +6,6 @@ import io
 import re
 import zipfile
 from collections.abc import Iterator
-from email.message import EmailMessage
 from functools import lru_cache
 from itertools import pairwise
 from typing import Any
@@ -232,10 +231,8 @@ def _encoding(label: str) -> str:
     return "gb18030" if known.name == "gbk" else str(known.codec_info.name)
 
 
-def _message(name: str, message: EmailMessage, how: Reading, skipped: list[str]) -> Iterator[str]:
-    yield "\n".join(
-        f"{header}: {message[header]}".strip() for header in _HEADERS if message[header]
-    )
+def _message(name: str, message: Any, how: Reading, skipped: list[str]) -> Iterator[str]:
+    yield "\n".join(f"{key}: {message[key]}".strip() for key in _HEADERS if message[key])
     yield from _body(name, message, how, skipped)
 
 

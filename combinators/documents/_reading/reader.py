@@ -68,8 +68,7 @@ _ROW_READERS = {"csv": read_csv, "json": read_json, "jsonl": read_json_lines}
 
 _OUTER_FENCES = re.compile(rf"(?m)\A(\s*){FENCE} *$|^{FENCE}(?=\s*\Z)")
 
-
-PICTURE = re.compile(rb"(?s)\x89PNG\r\n|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP")
+_PICTURE = re.compile(rb"(?s)\x89PNG\r\n|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP")
 
 _UNREADABLE = {
     rb"PK\x03\x04": "an Office file or an archive. Unpack it, or save it as .docx, .xlsx or PDF",
@@ -162,11 +161,11 @@ def _parse(name: str, data: bytes, format: Format, how: Reading) -> list[Content
         raise InputError(f"{name} is empty.")
     if format in ("excel", "parquet"):
         return (read_workbook if format == "excel" else read_parquet)(name, data, how)
-    if format == "pdf" or PICTURE.match(data):
+    if format == "pdf" or _PICTURE.match(data):
         read_pages = read_pdf if format == "pdf" else read_picture
         return [Content(name, "pages", read_pages(name, data, how))]
     if not (format == "word" and data.startswith(ZIP)):
-        refuse_unreadable(name, data)
+        _refuse_unreadable(name, data)
     text = _TEXT_READERS.get(format, decode)(name, data, how)
     if not text.strip():
         raise InputError(f"{name} {'has no text' if format in ('word', 'html') else 'is empty'}.")
@@ -206,8 +205,8 @@ def _select(table: Content, how: Reading) -> Content:
     return Content(table.name, "rows", kept)
 
 
-def refuse_unreadable(name: str, data: bytes) -> None:
-    """Files that cannot be read, told by their first bytes so that the advice fits."""
+def _refuse_unreadable(name: str, data: bytes) -> None:
+    """The first bytes tell what a file is, so that the advice fits."""
     for start, what in _UNREADABLE.items():
         if re.match(start, data, re.DOTALL):
             raise InputError(f"{name} is {what}.")

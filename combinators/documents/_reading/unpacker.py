@@ -122,11 +122,6 @@ def parquet(data: bytes, room: int) -> Iterator[object]:
         yield from zip(*(column.to_pylist() for column in batch.columns), strict=True)
 
 
-def pdf(data: bytes) -> Iterator[object]:
-    """`pdf_text` is run by its path, since importing its package takes longer than most PDFs."""
-    yield from runpy.run_path(str(Path(__file__).with_name("pdf_text.py")))["read_pages"](data)
-
-
 def _cell(value: Any, format: str = "") -> str | list[str]:
     """A cell's text or, for a fraction or a formatted number, its value and how it is shown."""
     if isinstance(value, bool):
@@ -173,6 +168,12 @@ def _require(size: int, room: int) -> None:
         raise MemoryError
 
 
+def _entries(format: str, data: bytes, room: int, sheet: str) -> Any:
+    if format == "pdf":  # It is run by its path, since importing its package is slow.
+        return runpy.run_path(str(Path(__file__).with_name("pdf_text.py")))["read_pages"](data)
+    return workbook(data, room, sheet) if format == "excel" else parquet(data, room)
+
+
 def main(format: str, room: int, sheet: str) -> None:
     if sys.platform == "linux":
         import resource
@@ -181,13 +182,8 @@ def main(format: str, room: int, sheet: str) -> None:
             now, ceiling = resource.getrlimit(limit)
             resource.setrlimit(limit, (most if now < 0 else min(now, most), ceiling))
     data, size = sys.stdin.buffer.read(), 0
-    entries = {
-        "excel": workbook(data, room, sheet),
-        "parquet": parquet(data, room),
-        "pdf": pdf(data),
-    }
     try:
-        for entry in entries[format]:
+        for entry in _entries(format, data, room, sheet):
             line = json.dumps(entry, ensure_ascii=False, default=_as_text).encode()
             _require(size := size + len(line), room)
             sys.stdout.buffer.write(line + b"\n")
