@@ -13,7 +13,7 @@ from agent_turn._run.plan import CHARACTERS_PER_TOKEN, Plan
 from agent_turn._run.run import Run, progress
 from agent_turn._run.scope import concurrency, current_scope, resolve_embedder
 from agent_turn._sending.cached import request_key
-from agent_turn._sending.retry import sending
+from agent_turn._sending.sender import sending
 from agent_turn._threads import finish_in_thread, preload
 from agent_turn.models._embedders import EmbeddingModel
 from agent_turn.models._prompt import Prompt
@@ -135,7 +135,7 @@ class _Embedding(Job[Vectors]):
 
     async def _send(self, request: Request) -> Reply:
         if not self._model.is_local:
-            return await sending(self._model, _TIMEOUT, None, can_split=False).request(request)
+            return await sending(self._model, _TIMEOUT, None).request(request)
         with spans.of_request(self._model, request) as record:
             record(reply := await self._model.request(request))
         return reply

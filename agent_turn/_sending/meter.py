@@ -7,9 +7,8 @@ from dataclasses import dataclass, replace
 from agent_turn._errors import LimitExceeded, ProviderError, UsageError
 from agent_turn._media import Pdf
 from agent_turn._media_formats import pdf_text_bytes
-from agent_turn._run import spans
+from agent_turn._run import outage, spans
 from agent_turn._run.limits import Claim
-from agent_turn._run.outage import Health
 from agent_turn._run.plan import (
     CHARACTERS_PER_TOKEN,
     guess_characters,
@@ -20,13 +19,14 @@ from agent_turn._run.plan import (
 )
 from agent_turn._run.run import progress
 from agent_turn._run.scope import current_scope
-from agent_turn._sending import pauses
 from agent_turn._sending.prefixes import marking
 from agent_turn._snapshot import Usage
 from agent_turn._threads import in_thread
-from agent_turn.models._http.billing import cost_of, usage_of
+from agent_turn.models._http.failures import cost_of, usage_of
 from agent_turn.models._protocol import ForcingRefused, ModelBase, Reply, Request
 
+TIMEOUT, FLEX_TIMEOUT = 300.0, 900.0
+"""Seconds for one request, where the turn sets none."""
 BUDGETED_OUTPUT = 8192
 """Under max_cost, the output limit of a turn that sets none."""
 THINKING_OUTPUT = 4 * BUDGETED_OUTPUT
@@ -40,8 +40,9 @@ class Metered:
     """Sends a request once the scope admits it, and traces and counts it however it ends."""
 
     model: ModelBase
-    timeout: float
-    health: Health | None
+    timeout: float | None
+    """With None, that of the command applies, or else the default for the model."""
+    health: outage.Health | None
     pauses_on_429: bool = True
     """False in a `Fallback`, where other requests should move on and not wait."""
 
@@ -81,7 +82,7 @@ class Metered:
                 if (cost := cost_of(error)) is not None:  # Otherwise it keeps its whole claim.
                     claim.cost = cost
                 if error.status == 429 and error.transient and self.pauses_on_429:
-                    pause = min(error.retry_after or pauses.FIRST_PAUSE, pauses.LONGEST_RETRY_AFTER)
+                    pause = min(error.retry_after or outage.FIRST_PAUSE, outage.LONGEST_RETRY_AFTER)
                     limits.pause(self.model.name, pause)
                 raise
             except ForcingRefused:
@@ -110,12 +111,14 @@ class Metered:
         return reply
 
     async def _in_time(self, request: Request) -> Reply:
+        default = FLEX_TIMEOUT if self.model.is_flex() else TIMEOUT
+        timeout = self.timeout or current_scope.get().timeout or default
         try:
-            async with asyncio.timeout(self.timeout):
+            async with asyncio.timeout(timeout):
                 return await self.model.request(request)
         except TimeoutError:
             raise ProviderError(
-                f"{self.model.name} did not answer within {self.timeout:g} s. "
+                f"{self.model.name} did not answer within {timeout:g} s. "
                 "Raise timeout=, or lower the concurrency.",
                 transient=True,
             ) from None

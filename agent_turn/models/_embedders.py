@@ -18,9 +18,8 @@ from typing import Any, Protocol, TypeAlias
 from agent_turn._errors import ProviderError, UsageError
 from agent_turn._snapshot import Usage
 from agent_turn._threads import abandoned, in_background, in_thread
-from agent_turn.models._http.billing import billed
 from agent_turn.models._http.catalog import facts, litellm
-from agent_turn.models._http.failures import never_connected
+from agent_turn.models._http.failures import billed, never_connected
 from agent_turn.models._local.weights import bar_of, cause, extra, hub
 from agent_turn.models._protocol import ModelBase, Reply, Request
 from agent_turn.models._single import single_model, split_server

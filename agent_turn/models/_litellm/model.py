@@ -1,16 +1,17 @@
 """Every provider that litellm knows."""
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import Mapping
 from typing import Any
 from urllib.parse import urlsplit
 
 from agent_turn._errors import UsageError
-from agent_turn._media import Media
+from agent_turn._media import Image, Media
 from agent_turn._snapshot import Usage
 from agent_turn.models._http.catalog import litellm, preload_litellm, without_api
-from agent_turn.models._http.prices import Tariff, dearest, tariffs, unbounded_option
+from agent_turn.models._http.failures import read_usage
+from agent_turn.models._http.prices import Tariff, cache_rates, dearest, tariffs, unbounded_option
 from agent_turn.models._http.remote import Mode, Remote
+from agent_turn.models._http.rules import Rules
 from agent_turn.models._http.wire import Completion, Wire
 from agent_turn.models._identity import (
     ambient_base,
@@ -18,15 +19,16 @@ from agent_turn.models._identity import (
     provider_of,
     public_url,
 )
-from agent_turn.models._litellm import marks, sight
-from agent_turn.models._litellm.stream import collect
-from agent_turn.models._litellm.whole import complete
+from agent_turn.models._litellm.reply import collect, complete
 from agent_turn.models._media_tokens import media_tokens
-from agent_turn.models._prompt_cache import PromptCache
-from agent_turn.models._protocol import Reasoning
+from agent_turn.models._protocol import Marks, PromptCache, Reasoning
 
 _NO_TIMEOUT = 86_400.0  # litellm's timeout is per read; the turn sets the deadline.
 _RESPONSES_ROUTES = ("openai", "azure", "azure_ai", "litellm_proxy")
+
+# Some routes keep only the text of a message, and the model then answers without having looked.
+_PASS_ON_ALL = {"anthropic", "azure", "gemini", "litellm_proxy", "openai", "openrouter"}
+_PASS_ON_IMAGES = {*_PASS_ON_ALL, "hosted_vllm", "lm_studio", "ollama"}
 
 # As OpenTelemetry's conventions spell them.
 _SPAN_PROVIDERS = {
@@ -103,14 +105,10 @@ class LiteLLM(Remote):
         self._route = provider_of(name, params)
         self.provider = _SPAN_PROVIDERS.get(self._route, self._route)
         self._api_base = api_base
+        self._unbounded = unbounded_option(params, params.get("extra_body") or {})
         self._sees, self._marks_prompts = sees, prompt_cache
         self._window = context_window or params.get("num_ctx")
         self.address = urlsplit(self._base() or "").hostname
-
-    @asynccontextmanager
-    async def ready(self) -> AsyncIterator[None]:
-        await preload_litellm()
-        yield
 
     def identity(self) -> object:
         """Its name, address, mode and parameters, and litellm's aliases, fallbacks and headers.
@@ -125,7 +123,7 @@ class LiteLLM(Remote):
         return rest if rest and route.removesuffix("_chat") == self._route else self.name
 
     def price(self, input_tokens: int, output_tokens: int) -> float | None:
-        if self._unbounded_option():
+        if self._unbounded:
             return None
         return dearest([each.price(input_tokens, output_tokens) for each in self._tariffs()])
 
@@ -171,13 +169,16 @@ class LiteLLM(Remote):
     def sees(self, media: Media) -> bool:
         if self._sees is not None:
             return self._sees
-        return sight.sees(self._route, self._rules.facts, media)
+        is_image = isinstance(media, Image)
+        if facts := self._rules.facts:
+            return bool(facts.get("supports_vision" if is_image else "supports_pdf_input"))
+        return self._route in (_PASS_ON_IMAGES if is_image else _PASS_ON_ALL)
 
     def media_tokens(self, media: Media) -> int:
         return max(media_tokens(each.listed_name, media) for each in self._tariffs())
 
     def prompt_cache(self) -> PromptCache | None:
-        cache = marks.terms(self._route, self._rules.is_claude, self._rules.facts, self._params)
+        cache = _cache_terms(self._route, self._rules)
         # litellm would pass the marks on to its own fallbacks, where they mean something else.
         return cache if cache and self._marks_prompts and len(self._tariffs()) == 1 else None
 
@@ -190,18 +191,6 @@ class LiteLLM(Remote):
 
     def _tariffs(self) -> list[Tariff]:
         return tariffs(Tariff(self.name, self._params, self._prices, self.address))
-
-    def _unbounded_option(self) -> str | None:
-        return unbounded_option(self._params, self._params.get("extra_body") or {})
-
-    def _thinks(self, level: Reasoning | None) -> bool:
-        return self._rules.thinks(level)
-
-    def _can_force(self, level: Reasoning | None) -> bool:
-        return self._rules.can_force(level)
-
-    def _is_listed(self) -> bool:
-        return bool(self._rules.facts)
 
     def _parameters(self, level: Reasoning | None, limit: int | None) -> dict[str, Any]:
         return {
@@ -216,7 +205,7 @@ class LiteLLM(Remote):
 
     def _stores_unasked(self) -> bool:
         """The Responses API keeps prompts by default, and litellm may choose it for any request."""
-        if "store" in {**self._params, **(self._params.get("extra_body") or {})}:
+        if "store" in self._rules.sent:
             return False
         is_hosted = self._rules.is_openai or self._rules.facts.get("mode") == "responses"
         return "/responses/" in self.name or (is_hosted and self._route in _RESPONSES_ROUTES)
@@ -233,7 +222,7 @@ class LiteLLM(Remote):
 
     async def _send(self, options: dict[str, Any], wire: Wire) -> Completion:
         if (wanted := wire.request.marks) is not None and (cache := self.prompt_cache()):
-            options = marks.marked(options, wanted, cache)
+            options = _marked(options, wanted, cache)
         if wire.as_format and self._route == "anthropic":
             options = _with_output_config(options, self.served_name())
         if self._needs_sealed_reasoning(options):
@@ -253,18 +242,11 @@ class LiteLLM(Remote):
         usage = getattr(response, "usage", None)
         if not usage or not usage.prompt_tokens:  # litellm fills in zeros for a missing report.
             return None
-        return Usage(
-            input_tokens=usage.prompt_tokens,
-            output_tokens=usage.completion_tokens,
-            cached_tokens=getattr(usage.prompt_tokens_details, "cached_tokens", 0) or 0,
-            cache_write_tokens=getattr(usage.prompt_tokens_details, "cache_write_tokens", 0) or 0,
-            reasoning_tokens=getattr(usage.completion_tokens_details, "reasoning_tokens", 0) or 0,
-            cost=self._cost(response) if reported_cost is None else reported_cost,
-        )
+        return read_usage(usage, self._cost(response) if reported_cost is None else reported_cost)
 
     def _cost(self, response: Any) -> float | None:
         """At the price of the model that the reply names, or else of the dearest that was asked."""
-        if self._unbounded_option():
+        if self._unbounded:
             return None
         usage, name, asked = response.usage, response.model or "", self._tariffs()
         tier = getattr(response, "service_tier", None) or getattr(usage, "service_tier", None)
@@ -290,3 +272,51 @@ def _with_output_config(options: dict[str, Any], model: str) -> dict[str, Any]:
     config = made.get("output_config", {}) | (options.get("output_config") or {})
     config["format"] = made["output_format"]
     return options | {"response_format": None, "output_config": config}
+
+
+# Which models have a prompt cache that takes marks, and how each protocol writes them.
+#
+# Claude keeps only what a request marks. OpenAI's models from GPT-5.6 on take marks too. Earlier
+# ones and Gemini cache by themselves, so they are sent nothing.
+
+_ANTHROPIC = {"cache_control": {"type": "ephemeral"}}
+_OPENAI = {"prompt_cache_breakpoint": {"mode": "explicit"}}
+
+
+def _cache_terms(route: str, rules: Rules) -> PromptCache | None:
+    """None where marks are not known to help, or where the user's parameters place their own."""
+    if any("cache_control" in name or name == "prompt_cache_options" for name in rules.sent):
+        return None
+    write, read = cache_rates(facts := rules.facts)
+    least = int(facts.get("prompt_cache_min_tokens") or 1024)
+    if route == "anthropic" or (rules.is_claude and facts.get("cache_creation_input_token_cost")):
+        return PromptCache("anthropic", least, write, read, seconds=300)
+    if route == "openai" and facts.get("supports_prompt_cache_breakpoint"):
+        return PromptCache("openai", least, write, read, seconds=1800)
+    return None
+
+
+def _marked(options: Mapping[str, Any], marks: Marks, cache: PromptCache) -> dict[str, Any]:
+    """litellm's `options` with these marks."""
+    messages, body = list(options["messages"]), options.get("extra_body") or {}
+    places = {0} if marks.head else set()
+    if marks.history:
+        # A provider looks for what it kept near a mark, so the last request's end gets one too.
+        ends = [n - 1 for n, message in enumerate(messages) if message["role"] == "assistant"]
+        places |= {*ends[-1:], len(messages) - 1}
+    for place in places:
+        messages[place] = _with_mark(messages[place], cache)
+    if cache.protocol == "anthropic":
+        return {**options, "messages": messages}
+    # Left alone, OpenAI writes every whole prompt to its cache, and charges for that.
+    explicit = {"prompt_cache_options": {"mode": "explicit"}}
+    return {**options, "messages": messages, "extra_body": {**body, **explicit}}
+
+
+def _with_mark(message: Mapping[str, Any], cache: PromptCache) -> dict[str, Any]:
+    mark = _ANTHROPIC if cache.protocol == "anthropic" else _OPENAI
+    if message["role"] == "tool" and cache.protocol == "anthropic":
+        return {**message, **mark}  # litellm makes the whole message one block.
+    content = message["content"]
+    *others, last = [{"type": "text", "text": content}] if isinstance(content, str) else content
+    return {**message, "content": [*others, {**last, **mark}]}

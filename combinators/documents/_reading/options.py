@@ -1,22 +1,34 @@
-"""The options for reading files."""
+"""The options for reading files, and the wording of messages about them."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from agent_turn import Model, Snapshot
-from combinators.documents._formats import Format
-from combinators.documents._reading.notes import Notify
+
+
+def some(names: Sequence[str], most: int = 10) -> str:
+    """As in `a, b, c and 12 more`, on one line."""
+    listed = ", ".join(names[:most]).replace("\n", " ")
+    return f"{listed} and {len(names) - most:,} more" if len(names) > most else listed
+
+
+Format = Literal[
+    "text", "pdf", "word", "html", "email", "subtitles", "csv", "excel", "parquet", "jsonl", "json"
+]
 
 
 @dataclass(frozen=True)
 class Reading:
     """How to read the files. An option that is None is worked out from each file."""
 
-    note: Notify
+    note: Callable[[str], None]
     """Is called with a message for the user, such as what was left out."""
     rows_are_items: bool = False
     """Whether each row is one item. Only then must the user settle a doubtful header or total."""
     columns: Sequence[str] | None = None
+    whole_rows: bool = False
+    """Whether `columns` only chooses among the tables, whose rows then keep all their cells."""
     header: bool | None = None
     quoting: bool | None = None
     skip_odd_rows: bool | None = None
@@ -33,9 +45,14 @@ class Reading:
     has_flags: bool = True
     """Whether the user sets these options as the command's flags, or else as Python arguments."""
 
+    @property
+    def asked(self) -> set[str]:
+        """The chosen columns, in lower case."""
+        return {column.casefold() for column in self.columns or ()}
+
     def option(self, name: str, value: bool | str) -> str:
         """How the user would set an option, for a message: `--no-header` or `header=False`."""
         if isinstance(value, str):
             return f"--{name} {value}" if self.has_flags else f'{name}="{value}"'
-        flag = f"--{'' if value else 'no-'}{name.replace('_', '-')}"
+        flag = f"--{'' if value else 'no-'}{name.replace('_', '-')}".replace("no-skip", "keep")
         return flag if self.has_flags else f"{name}={value}"

@@ -1,32 +1,129 @@
-"""What every way of reading goes through, whatever the format."""
+"""From files to their contents: what every way of reading goes through, whatever the format."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from agent_turn import InputError, UsageError
 from agent_turn._display.format import counted
-from combinators.documents._reading import formats
-from combinators.documents._reading.content import Content
-from combinators.documents._reading.files import File
-from combinators.documents._reading.notes import Notify, some
-from combinators.documents._reading.options import Reading
+from agent_turn.tools._files.hidden import IGNORED
+from combinators.documents._reading.content import FENCE, Content, Segment, is_blank
+from combinators.documents._reading.files import (
+    GZIP,
+    ZIP,
+    File,
+    Skipped,
+    check_zip,
+    decode,
+    find,
+    gunzip,
+    require_room,
+    room,
+)
+from combinators.documents._reading.html import read_html
+from combinators.documents._reading.options import Format, Reading, some
+from combinators.documents._reading.pdf import read_pdf, read_picture
+from combinators.documents._reading.prose import read_mail, read_subtitles, read_word
+from combinators.documents._reading.records import (
+    read_csv,
+    read_json,
+    read_json_lines,
+    read_parquet,
+    read_workbook,
+)
 
 _EMBEDDED = re.compile(r"(?<=;base64,)[A-Za-z0-9+/]{100,}=*")
 """The bytes of a `data:` address, which is how an editor pastes a picture into Markdown."""
 
 
+SUFFIXES: dict[str, Format] = {
+    **dict.fromkeys([".txt", ".text", ".md", ".markdown", ".rst"], "text"),
+    ".pdf": "pdf",
+    ".docx": "word",
+    **dict.fromkeys([".html", ".htm", ".xhtml"], "html"),
+    **dict.fromkeys([".eml", ".mbox", ".mht", ".mhtml"], "email"),
+    **dict.fromkeys([".srt", ".vtt"], "subtitles"),
+    ".csv": "csv",
+    ".tsv": "csv",
+    **dict.fromkeys([".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"], "excel"),
+    ".parquet": "parquet",
+    ".jsonl": "jsonl",
+    ".ndjson": "jsonl",
+    ".json": "json",
+}
+
+_IN_FOLDERS = SUFFIXES.keys() - {".json"}  # Those are mostly settings, and may hold secrets.
+
+_PICTURES = {".png", ".jpg", ".jpeg", ".gif", ".webp"}
+
+_TEXT_READERS: dict[Format, Callable[[str, bytes, Reading], str]] = {
+    "text": decode,
+    "word": read_word,
+    "html": read_html,
+    "email": read_mail,
+    "subtitles": read_subtitles,
+}
+
+_ROW_READERS = {"csv": read_csv, "json": read_json, "jsonl": read_json_lines}
+
+_OUTER_FENCES = re.compile(rf"(?m)\A(\s*){FENCE} *$|^{FENCE}(?=\s*\Z)")
+
+_PICTURE = re.compile(rb"(?s)\x89PNG\r\n|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP")
+
+_UNREADABLE = {
+    rb"PK\x03\x04": "an Office file or an archive. Unpack it, or save it as .docx, .xlsx or PDF",
+    rb"\xd0\xcf\x11\xe0": (
+        "an old or encrypted Office file, or an Outlook message. "
+        "Save it as .docx, .xlsx, .eml or PDF, without a password"
+    ),
+    rb"\{\\rtf1": "Rich Text. Save it as .docx or PDF",
+    rb"BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!\x1a|\x1f\x8b|.{257}ustar(\x00|  \x00)": (
+        "an archive. Unpack it first"
+    ),
+    rb"II\*\x00|MM\x00\*|\x00...ftyp(hei|mif1|avif)": "a picture. Save it as PDF, PNG or JPEG",
+    rb"\x00...ftyp|ID3[\x02-\x04]|OggS\x00|fLaC\x00|RIFF....(WAVE|AVI )|\x1a\x45\xdf\xa3": (
+        "sound or video. Give its transcript or its subtitles"
+    ),
+    rb"SQLite format 3\x00|ARROW1\x00": "a database. Export a table as CSV",
+}
+
+
 def read(paths: Sequence[Path], how: Reading) -> list[tuple[File, Content]]:
-    """What each file holds. A bad file in a folder is skipped and noted, and a named one raises."""
-    found = formats.read(paths, how)
+    """Read files and folders. A bad file in a folder is skipped and noted; a named one raises."""
+    skipped = Skipped(list)
+    suffixes = _IN_FOLDERS if how.ocr is None else _IN_FOLDERS | _PICTURES
+    files = find(paths, suffixes, skipped, how)
+    for why, names in skipped.items():
+        how.note(f"Skipped ({why}): {some(names, 20)}.")
+    found, used, has_workbook = [], 0, False
+    for file in files:
+        data = file.read(room(used))
+        require_room(used + len(data), file)
+        try:
+            data = gunzip(file.name, data) if data.startswith(GZIP) else data
+            used += check_zip(file.name, data) if data.startswith(ZIP) else len(data)
+            if room(used) >= 0:
+                format = _format(file, data, how)
+                contents = [_select(one, how) for one in _parse(file.name, data, format, how)]
+                found += [(file, content) for content in contents]
+                has_workbook |= format == "excel"
+                if format == "parquet":
+                    used += sum(len(str(row.value)) for row in contents[0].segments)
+        except InputError as error:
+            if not file.in_folder:
+                raise
+            how.note(f"Skipped: {error}")
+        require_room(used, file)  # Outside the `try`, since no file after this one would fit.
+    if not found:
+        option = how.option("gitignore", False)
+        hint = f" To read what git ignores, pass {option}." if IGNORED in skipped else ""
+        raise InputError(f"There is no file to read in {some(list(map(str, paths)))}.{hint}")
+    if how.sheet and not has_workbook:
+        raise UsageError(f"{how.option('sheet', how.sheet)} needs a workbook, and none was read.")
     if how.columns and all(content.kind != "rows" for _, content in found):
         option = "--column" if how.has_flags else "columns="
         raise UsageError(f"{option} needs a table. {_name_the_format(how)}")
-    for _, content in found:
-        if scanned := [str(page.number) for page in content.segments if page.by_model]:
-            how.note(f"{content.name}: a model read p. {some(scanned)}, and may have misread.")
-    return [(file, _without_embedded(content, how.note)) for file, content in found]
+    return found
 
 
 def read_texts(paths: Sequence[Path], how: Reading, *, rows_apart: bool) -> list[Content]:
@@ -58,11 +155,58 @@ def _name_the_format(how: Reading) -> str:
     return f"Pass {how.option('format', 'csv')} or {how.option('format', 'jsonl')}."
 
 
-def _without_embedded(content: Content, note: Notify) -> Content:
-    if content.kind != "text":
-        return content
-    [whole] = content.segments
-    text, number = _EMBEDDED.subn("", whole.text)
-    if number:
-        note(f"{content.name}: skipped {counted(number, 'embedded file')} in base64.")
-    return replace(content, segments=[replace(whole, value=text)])
+def _parse(name: str, data: bytes, format: Format, how: Reading) -> list[Content]:
+    """Raises InputError, naming the file, unless there is something to work on."""
+    if not data:
+        raise InputError(f"{name} is empty.")
+    if format in ("excel", "parquet"):
+        return (read_workbook if format == "excel" else read_parquet)(name, data, how)
+    if format == "pdf" or _PICTURE.match(data):
+        read_pages = read_pdf if format == "pdf" else read_picture
+        return [Content(name, "pages", read_pages(name, data, how))]
+    if not (format == "word" and data.startswith(ZIP)):
+        _refuse_unreadable(name, data)
+    text = _TEXT_READERS.get(format, decode)(name, data, how)
+    if not text.strip():
+        raise InputError(f"{name} {'has no text' if format in ('word', 'html') else 'is empty'}.")
+    if format in _TEXT_READERS:
+        text, embedded = _EMBEDDED.subn("", text)
+        if embedded:
+            how.note(f"{name}: skipped {counted(embedded, 'embedded file')} in base64.")
+        return [Content(name, "text", [Segment(1, text)])]
+    if not (rows := _ROW_READERS[format](name, _OUTER_FENCES.sub(r"\1", text), how)):
+        hint = f" If its first line is data, pass {how.option('header', False)}."
+        raise InputError(f"{name} has no rows.{hint if format == 'csv' else ''}")
+    return [Content(name, "rows", rows)]
+
+
+def _format(file: File, data: bytes, how: Reading) -> Format:
+    if data.startswith(b"%PDF-"):
+        return "pdf"
+    if data.startswith(b"PAR1") and data.endswith(b"PAR1"):
+        return "parquet"
+    if data.startswith(ZIP) and b"xl/workbook" in data and b"word/document" not in data:
+        return "excel"
+    unnamed: Format = "word" if data.startswith(ZIP) and b"word/document" in data else "text"
+    return how.format or SUFFIXES.get(file.suffix, unnamed)
+
+
+def _select(table: Content, how: Reading) -> Content:
+    """Keep only the chosen columns of a table, and drop the rows that are blank in them."""
+    if not how.columns or how.whole_rows or table.kind != "rows":
+        return table
+    chosen = list(table.spelled(how.columns))
+    rows = [Segment(row.number, row.under(chosen)) for row in table.segments]
+    nothing = f"nothing under {some(chosen)}"
+    if not (kept := [row for row in rows if not is_blank(row.value)]):
+        raise InputError(f"{table.name} has {nothing}.")
+    if blank := [str(row.number) for row in rows if is_blank(row.value)]:
+        how.note(f"{table.name}: skipped rows with {nothing}: line {some(blank)}.")
+    return Content(table.name, "rows", kept)
+
+
+def _refuse_unreadable(name: str, data: bytes) -> None:
+    """The first bytes tell what a file is, so that the advice fits."""
+    for start, what in _UNREADABLE.items():
+        if re.match(start, data, re.DOTALL):
+            raise InputError(f"{name} is {what}.")

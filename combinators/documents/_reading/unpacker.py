@@ -9,7 +9,6 @@ A list is a row or a page, and an object begins a sheet. The first row of Parque
 import datetime
 import io
 import json
-import math
 import re
 import runpy
 import sys
@@ -120,13 +119,7 @@ def parquet(data: bytes, room: int) -> Iterator[object]:
     yield file.schema_arrow.names
     for batch in file.iter_batches(1024, use_threads=False):
         _require(batch.nbytes, room)
-        for row in zip(*(column.to_pylist() for column in batch.columns), strict=True):
-            yield _plain(row)
-
-
-def pdf(data: bytes) -> Iterator[object]:
-    """`pdf_text` is run by its path, since importing its package takes longer than most PDFs."""
-    yield from runpy.run_path(str(Path(__file__).with_name("pdf_text.py")))["read_pages"](data)
+        yield from zip(*(column.to_pylist() for column in batch.columns), strict=True)
 
 
 def _cell(value: Any, format: str = "") -> str | list[str]:
@@ -163,24 +156,22 @@ def _formatted(number: str, format: str) -> list[str]:
     return [number, "-" * number.startswith("-") + f"{before}{shown}{after}".strip()]
 
 
-def _plain(value: object) -> object:
-    match value:
-        case dict():
-            return {key: _plain(one) for key, one in value.items()}
-        case list() | tuple():
-            return [_plain(one) for one in value]
-        case float() if math.isnan(value):
-            return None
-        case None | int() | float() | str():
-            return value
-        case bytes():
-            return value.decode(errors="backslashreplace")
+def _as_text(value: object) -> str:
+    """A value of Parquet that JSON has no type for."""
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
     return value.isoformat() if isinstance(value, datetime.date) else str(value)
 
 
 def _require(size: int, room: int) -> None:
     if size > room:
         raise MemoryError
+
+
+def _entries(format: str, data: bytes, room: int, sheet: str) -> Any:
+    if format == "pdf":  # It is run by its path, since importing its package is slow.
+        return runpy.run_path(str(Path(__file__).with_name("pdf_text.py")))["read_pages"](data)
+    return workbook(data, room, sheet) if format == "excel" else parquet(data, room)
 
 
 def main(format: str, room: int, sheet: str) -> None:
@@ -191,14 +182,9 @@ def main(format: str, room: int, sheet: str) -> None:
             now, ceiling = resource.getrlimit(limit)
             resource.setrlimit(limit, (most if now < 0 else min(now, most), ceiling))
     data, size = sys.stdin.buffer.read(), 0
-    entries = {
-        "excel": workbook(data, room, sheet),
-        "parquet": parquet(data, room),
-        "pdf": pdf(data),
-    }
     try:
-        for entry in entries[format]:
-            line = json.dumps(entry, ensure_ascii=False).encode()
+        for entry in _entries(format, data, room, sheet):
+            line = json.dumps(entry, ensure_ascii=False, default=_as_text).encode()
             _require(size := size + len(line), room)
             sys.stdout.buffer.write(line + b"\n")
     except MemoryError:

@@ -25,7 +25,7 @@ from agent_turn import (
     UsageError,
     scope,
 )
-from agent_turn._sending import pauses
+from agent_turn._run import outage
 from agent_turn.extend import embed, resolve_embedder
 from combinators import fold
 
@@ -236,7 +236,7 @@ async def test_an_own_embedder_is_cached_only_by_its_identity(tmp_path):
 
 
 async def test_a_transient_error_is_retried(server, served, monkeypatch):
-    monkeypatch.setattr(pauses, "FIRST_PAUSE", 0)
+    monkeypatch.setattr(outage, "FIRST_PAUSE", 0)
     faults = [failure(429, "Slow down."), failure(503, "Busy.")]
     server.respond = lambda body: faults.pop() if faults else embedded(body)
     with scope(embedder=served()):
@@ -253,7 +253,7 @@ async def test_an_error_does_not_repeat_the_key(served):
 
 
 async def test_a_page_in_place_of_vectors_is_an_error(server, monkeypatch):
-    monkeypatch.setattr(pauses, "FIRST_PAUSE", 0)
+    monkeypatch.setattr(outage, "FIRST_PAUSE", 0)
     server.respond = lambda body: web.Response(text="<html>")
     with scope(embedder=f"e@{server.url}"), pytest.raises(ProviderError, match="not a list of emb"):
         await embed(["a"])

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import threading
 
 import pytest
 from batch_models import Words, answer_each, shout
@@ -20,7 +21,7 @@ from agent_turn import (
 )
 from agent_turn._run.scope import resolve_model
 from agent_turn._sending import cached
-from agent_turn.models._local.engine import engine_for
+from agent_turn.models._local.model import engine_for
 from agent_turn.testing import FunctionModel, RandomModel, ScriptedModel
 from combinators import extractor, pmap
 
@@ -126,7 +127,8 @@ class Blind(OpenAIServer):
 
 
 class Client:
-    pass
+    def __init__(self):
+        self.pool_lock = threading.Lock()
 
 
 FUNCTIONS = {"a": lambda _: "a", "b": lambda _: "b"}
