@@ -90,7 +90,16 @@ def pmap_for(
     on_error: OnError = "raise",
     doing: str = "working on",
 ) -> Run[list[Any]]:
-    """`pmap` over items that stand for the user's items with these `numbers`, which errors name."""
+    """`pmap` over some of the user's items, or over pieces of them, with errors that say which.
+
+    Args:
+        numbers: For each of `items`, the position of the user's item that it stands for.
+        items: What to map over.
+        function: As for `pmap`.
+        name: The name of the run.
+        on_error: As for `pmap`. `Result.missing` goes by the position in `items`.
+        doing: The verb of an error's note, as in "While working on item 7."
+    """
 
     def note(place: int) -> str:
         return f"While {doing} item {numbers[place]}."

@@ -1,4 +1,4 @@
-"""Support tickets to a report. The model names and groups themes; every number is exact.
+"""Support tickets to a report. Merges only gather, the model words once, and numbers are exact.
 
 Pass a CSV file with the columns text and category, or nothing for a few built-in tickets.
 """

@@ -6,12 +6,21 @@ LONGEST_PLAIN_TEXT = 10_000
 
 
 class Displayed:
-    """Gives a class its look in a notebook. The class says in `_blocks` what there is to see."""
+    """Gives a class its look in a notebook. Inherit from it, and define `_blocks`.
+
+        class Verdict(BaseModel, Displayed):
+            reason: str
+
+            def _blocks(self):
+                return [html.heading("Verdict"), html.paragraph(self.reason)]
+
+    A block that `html` did not make is shown as plain text.
+    """
 
     __slots__ = ()
 
     def _blocks(self) -> Iterable[str]:
-        """Headings, tables and notes, as `agent_turn._display.html` makes them."""
+        """Headings, tables and notes, as `agent_turn.extend.html` makes them."""
         raise NotImplementedError
 
     def _repr_html_(self) -> str:

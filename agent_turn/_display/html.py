@@ -1,4 +1,4 @@
-"""The pieces of a notebook's output. Any string that is not `Html` is escaped and cut.
+"""The blocks that a `Displayed` shows. Any string that is not `Html` is escaped and cut.
 
 Styles are inline, since Jupyter removes style sheets from a notebook that is not trusted. Text
 takes its colour from the page and everything else is translucent, so one look suits every theme.
@@ -38,10 +38,12 @@ def output(blocks: Iterable[str]) -> str:
 
 
 def joined(*parts: str) -> Html:
+    """Texts and markup side by side, as for one cell. `+` would give a plain string."""
     return Html("".join(map(_escaped, parts)))
 
 
 def heading(title: str, detail: str = "") -> Html:
+    """A bold title, with `detail` dimmed beside it."""
     return _tag("div", "margin:6px 0 4px", _tag("b", "margin-right:6px", title), " ", dim(detail))
 
 

@@ -16,7 +16,12 @@ T = TypeVar("T")
 
 
 class Steps:
-    """The runs that a job has started, each under a key, so that none is done twice."""
+    """The runs that a job has started, each under a key, so that none is done twice.
+
+    `Recipe.step` is one. Make your own for runs that go side by side, and keep it outside the body
+    so that it outlasts a failure. Then `await steps(query, lambda: search(query))` gives every
+    caller with that key the same run.
+    """
 
     def __init__(self) -> None:
         self._runs: dict[Hashable, Run[Any]] = {}
@@ -32,6 +37,7 @@ class Steps:
 
     @property
     def latest(self) -> Run[Any] | None:
+        """The run that was asked for last."""
         return next(reversed(self._runs.values()), None)
 
 

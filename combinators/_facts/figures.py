@@ -200,7 +200,10 @@ def numbers_in(text: str) -> set[Decimal | str]:
 
 
 def unsupported(text: str, sources: Iterable[str], also: Iterable[Decimal | str] = ()) -> list[str]:
-    """The figures of `text` that stand in none of `sources`, and are none of the numbers `also`."""
+    """The figures of `text` that stand in none of `sources`, and are none of the numbers `also`.
+
+    This is the test behind `Grounded`. `unsupported("3 of 12 left", ["12 came"])` gives `["3"]`.
+    """
     if not (written := figures(text)):
         return []
     known = numbers_in("\n".join(sources)).union(also)

@@ -183,7 +183,13 @@ def texts_of_column(given: Any) -> Any:
 
 
 def check_documents(given: str | Document | Iterable[str | Document]) -> list[Document]:
-    """One or more documents, each with its own source. Strings in a list are numbered from 1."""
+    """A string, a `Document`, or several of either, as a list of documents.
+
+    A frame's column will do. Strings in a list get the sources "text 1", "text 2" and so on.
+
+    Raises:
+        InputError: Something is not text, or two documents have the same source.
+    """
     given = texts_of_column(given)
     if isinstance(given, str | bytes | Mapping | BaseModel) or not isinstance(given, Iterable):
         return [check_document(given)]
@@ -246,7 +252,10 @@ def context_of(excerpt: Excerpt) -> dict[str, str]:
 
 
 def as_excerpt(text: str | Document | Excerpt, source: str | None = None) -> Excerpt:
-    """A text with its place. A string is named `source`, or else by its content."""
+    """A whole text as an `Excerpt`, which an extractor can cite and `cut` can divide.
+
+    A string is named `source`, or else by its content. An excerpt is checked and returned as it is.
+    """
     if isinstance(text, Excerpt):
         whole = "".join([text.text, *context_of(text).values()])
         check_document(Document(text=whole, source=text.source))
