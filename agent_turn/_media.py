@@ -209,7 +209,7 @@ def _attached(data: Any, found: dict[str, Media]) -> Any:
 
 
 def attachments(data: Any) -> Iterator[Attached]:
-    """The images and PDFs in what `to_data` returned, in order.
+    """The images and PDFs in `data`, which `to_data` returned, in order.
 
     A step that reads only text can refuse an item with `if any(attachments(to_data(item)))`.
     """

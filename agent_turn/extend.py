@@ -1,7 +1,10 @@
 """For writing a combinator or a recipe of your own: what it needs beyond `agent_turn` itself."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from agent_turn._data import to_data
-from agent_turn._display import Displayed, html
+from agent_turn._display import Displayed
 from agent_turn._errors import require_count
 from agent_turn._media import attachments
 from agent_turn._run.journal import Account
@@ -12,6 +15,17 @@ from agent_turn._run.scope import concurrency, resolve_embedder, resolve_model
 from agent_turn._sending.embed import embed
 from agent_turn._threads import in_thread
 from agent_turn._turn.recipe import Recipe, Steps
+
+if TYPE_CHECKING:
+    from agent_turn._display import html
+else:
+
+    def __getattr__(name: str) -> object:
+        """Every fold imports this module, and few programs show anything."""
+        if name != "html":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return import_module("agent_turn._display.html")
+
 
 __all__ = [
     "Account",

@@ -108,7 +108,7 @@ def fold_by(
     if each key has one item, but every leaf's value is held until the run ends. A run that stopped
     while reading has its `parts` in input order, and tries skipped items again when it resumes. One
     that stopped while merging has them key by key, and tries skipped keys again. The critical path
-    in a report covers only the merges.
+    in a report covers only the merges and the finish.
 
     Args:
         items: Any ordered iterable, read as `fold` reads it.

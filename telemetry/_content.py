@@ -158,7 +158,8 @@ class Content:
         }
 
     def _place(self, node: Node) -> dict[str, Any]:
-        return {"id": self._ids[node], "items": item_range(node.items)}
+        place = {"id": self._ids[node], "items": item_range(node.items)}
+        return place | ({"finished": True} if node.groups else {})
 
     def _listed(self, findings: list[_Finding]) -> list[dict[str, Any]]:
         return [

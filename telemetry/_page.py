@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from jinja2 import Environment, FunctionLoader, StrictUndefined
 
 from agent_turn._display.format import counted, dollars, duration, item_range, printable
-from agent_turn._run.journal import ELSEWHERE, TOP_LEVEL, Entry, Place, Tally
+from agent_turn._run.journal import ELSEWHERE, FINISH, TOP_LEVEL, Entry, Place, Tally
 from agent_turn.extend import Account
 from telemetry._content import Content
 from telemetry._outline import Outline
@@ -145,6 +145,8 @@ class _Figures:
 def _level(level: int | None) -> str:
     if level is None:
         return ""
+    if level == FINISH:
+        return "finish"
     return f"level {level}{'+' * (level == TOP_LEVEL)}" if level else "leaves"
 
 

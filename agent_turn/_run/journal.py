@@ -20,6 +20,8 @@ MOST_FAILURES = 1_000
 MOST_PLACES = 200
 TOP_LEVEL = 40
 """Higher levels count as this one: a left fold has as many levels as merges."""
+FINISH = TOP_LEVEL + 1
+"""The level at which the cost table counts every finish."""
 
 _lock = threading.Lock()
 _ids = itertools.count(1)
@@ -28,7 +30,7 @@ _ids = itertools.count(1)
 class Position:
     """Where a node stands in its combinator's tree. The runs that the node starts share it."""
 
-    __slots__ = ("above", "items", "level", "number")
+    __slots__ = ("above", "is_finish", "items", "level", "number")
 
     def __init__(self, above: "Position | None", items: range | None, level: int | None) -> None:
         self.above = above
@@ -39,6 +41,13 @@ class Position:
         """0 for a leaf, the height for a merge, and None where a value is decomposed."""
         self.number = next(_ids)
         """Siblings are numbered from left to right."""
+        self.is_finish = False
+
+    def finished(self, items: range, level: int) -> "Position":
+        """The position of this node's finish, which goes between it and the node that needs it."""
+        self.above = finish = Position(self.above, items, level)
+        finish.is_finish = True
+        return finish
 
 
 current_position: ContextVar[Position | None] = ContextVar("agent_turn.position", default=None)
@@ -118,7 +127,7 @@ class Account:
     places: Mapping[Place, Tally]
     """What each level of each step spent. This is exact, however many entries were dropped.
 
-    Levels from 40 up share a row, as do all steps after the first 200 rows.
+    Levels from 40 up share a row, as do all steps after the first 200 rows. A finish is at 41.
     """
     error: BaseException | None
     """What the run raised, if it failed."""
@@ -161,7 +170,8 @@ class Journal:
         self._parent, self.position, self._kept = parent, position, parent._kept
         if position and position.level is not None:
             self._rank = position.level
-            self._place = Place(parent._name, min(position.level, TOP_LEVEL), self._name)
+            level = FINISH if position.is_finish else min(position.level, TOP_LEVEL)
+            self._place = Place(parent._name, level, self._name)
         elif parent._place.level is not None:
             self._rank, self._place = parent._place.level, parent._place
         else:

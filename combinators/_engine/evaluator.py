@@ -40,12 +40,14 @@ class Evaluator:
     """Words the note on an item's error, where the user knows the item by another number."""
     _batches: Batches | None = field(default=None, init=False)
 
-    async def evaluate(self, root: list[Tree], cap: int) -> Node[Any]:
+    async def evaluate(
+        self, root: list[Tree], cap: int, above: Position | None = None
+    ) -> Node[Any]:
         """The Node of `root[0]`. After a failure, `root[0]` is the tree of what is left to do."""
         if self.leaf and (batcher := self.leaf.batcher()):
             await batcher.prepare()
             self._batches = Batches(batcher, self._settle)
-        visit = partial(self.visit, root, None, 0)
+        visit = partial(self.visit, root, above, 0)
         node: Node[Any] = await scheduler.evaluate(visit, cap, self._batches)
         return node
 
@@ -176,19 +178,29 @@ class Evaluator:
         node = Node(value, items, children, level, depth, gaps)
         if self.merge and len(present) > 1 and self.merge.is_crowded(value):
             progress().advance(total=1)
-            return await self.finish(node, {}, is_last=False)
+            return await self.finish(node, {}, after=position, is_last=False)
         return node
 
     async def finish(
-        self, node: Node[Any], answers: Answers, subject: Any = ABSENT, *, is_last: bool = True
+        self,
+        node: Node[Any],
+        answers: Answers,
+        subject: Any = ABSENT,
+        *,
+        after: Position | None = None,
+        is_last: bool = True,
     ) -> Node[Any]:
-        """The node with its value finished. A leaf, or a finished node, gets one above it."""
+        """The node with its value finished. A leaf, or a finished node, gets one above it.
+
+        `after` stands at or above the runs that made the node, so that a report leads on to them.
+        """
         if not (self.merge and self.finishes):
             return node
         if node.is_empty:
             progress().advance(total=-1)
             return node
-        current_position.set(Position(None, node.items, node.level + 1))
+        after = after or Position(None, None, None)
+        current_position.set(after.finished(node.items, node.level + 1))
         is_audited = is_last and self.audit and self.audit.picks_finish()
         try:
             value, groups = await self.merge.finish(node.value, answers, subject, is_last=is_last)

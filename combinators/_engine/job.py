@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from agent_turn import Plan
 from agent_turn._run.job import Job, Outcome
+from agent_turn._run.journal import Position
 from agent_turn.extend import concurrency, progress
 from combinators._engine import planner
 from combinators._engine.evaluator import Evaluator
@@ -45,8 +46,9 @@ class TreeJob(Job[Any]):
     async def run(self) -> Outcome[Any]:
         evaluator = self.evaluator()
         progress().advance(total=evaluator.calls(subtrees(self.tree)) + evaluator.finishes)
-        root = await evaluator.evaluate(self.root, concurrency())
-        return self.conclude(await evaluator.finish(root, self.answers, self.subject))
+        top = Position(None, None, None)
+        root = await evaluator.evaluate(self.root, concurrency(), top)
+        return self.conclude(await evaluator.finish(root, self.answers, self.subject, after=top))
 
     def plan(self) -> Plan:
         return planner.plan(self.evaluator(), self.tree)

@@ -66,9 +66,10 @@ class KeyedFolding(StagedJob):
     async def merge(self, leaves: Leaves) -> Outcome[Any]:
         self.forest = forest = self._forest(leaves)
         evaluator = _KeyedEvaluator(self, self._audit(forest))
-        jobs = [partial(evaluator.visit, forest, None, at) for at in range(len(forest))]
-        merged = zip(self.keys.keys, await together(jobs, concurrency()), strict=True)
-        finishes = [partial(evaluator.finish_key, key, root, self.answers) for key, root in merged]
+        tops = [Position(None, None, None) for _ in forest]
+        jobs = [partial(evaluator.visit, forest, top, at) for at, top in enumerate(tops)]
+        merged = zip(self.keys.keys, await together(jobs, concurrency()), tops, strict=True)
+        finishes = [partial(evaluator.finish_key, *one, self.answers) for one in merged]
         roots: list[Node[Any]] = await together(finishes, concurrency())
         value = {
             key: root.value
@@ -153,9 +154,11 @@ class _KeyedEvaluator(Evaluator):
             progress().advance(done=1)
             return Node(ABSENT, items)
 
-    async def finish_key(self, key: Hashable, root: Node[Any], answers: Answers) -> Node[Any]:
+    async def finish_key(
+        self, key: Hashable, root: Node[Any], top: Position, answers: Answers
+    ) -> Node[Any]:
         try:
-            return await self.finish(root, answers)
+            return await self.finish(root, answers, after=top)
         except Exception as error:
             error.add_note(f"That was for the key {key!r:.200}.")
             if not self.skip or affects_every_item(error):

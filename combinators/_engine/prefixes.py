@@ -148,12 +148,13 @@ class _Network:
         parts = [self._nodes[half] for half in halves(*span)]
         branch = Branch(parts, *span, 1 + max(part.level for part in parts))
         watched = present(parts) if branch.stop - branch.start <= WATCHED else []
+        position = self._positions.pop(span)
         with _unchanged([part.value for part in watched]):
-            node = await self._evaluator.join(branch, parts, self._positions.pop(span))
+            node = await self._evaluator.join(branch, parts, position)
         if [part.level > 0 for part in present(parts)] == [True]:  # It is finished already.
             progress().advance(total=-self._evaluator.finishes)
         else:
-            node = await self._evaluator.finish(node, self._answers)
+            node = await self._evaluator.finish(node, self._answers, after=position)
         self._nodes[span] = node
         return self._those_ready(self._users.pop(span, []))
 

@@ -84,7 +84,10 @@ def excerpts(
 
 
 def cut(whole: Excerpt, size: int) -> list[Excerpt]:
-    """The chunks of an excerpt, placed in its document, each with its context."""
+    """`whole` in pieces of at most `size` characters, cut between sentences where possible.
+
+    Each piece keeps its place in the document, and its heading or table header.
+    """
     stretches, parts = list(_stretches(whole)), []
     last: Range | None = None  # The sentence before this chunk.
     for ranges in chunk_sentences(whole.text, size):

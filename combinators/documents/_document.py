@@ -183,7 +183,7 @@ def texts_of_column(given: Any) -> Any:
 
 
 def check_documents(given: str | Document | Iterable[str | Document]) -> list[Document]:
-    """A string, a `Document`, or several of either, as a list of documents.
+    """A list of documents, `given` a string, a `Document`, or several of either.
 
     A frame's column will do. Strings in a list get the sources "text 1", "text 2" and so on.
 
@@ -252,7 +252,7 @@ def context_of(excerpt: Excerpt) -> dict[str, str]:
 
 
 def as_excerpt(text: str | Document | Excerpt, source: str | None = None) -> Excerpt:
-    """A whole text as an `Excerpt`, which an extractor can cite and `cut` can divide.
+    """The whole `text` as an `Excerpt`, which an extractor can cite and `cut` can divide.
 
     A string is named `source`, or else by its content. An excerpt is checked and returned as it is.
     """

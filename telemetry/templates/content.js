@@ -5,6 +5,7 @@
   for (const node of Object.values(nodes)) for (const id of node.parts ?? []) nodes[id].above = node;
   let followed = new Map(), opened = null, mapped = null;
 
+  const stepOf = ({ finished, items }) => `${finished ? "finish" : "merge"} of ${items}`;
   const words = (text) => make("bdi", "", text);
   const mark = (kind, text) => make("span", `mark ${kind}`, text);
   const more = (count, noun) => count > 0 && make("p", "", `This page leaves out ${counted(count, `more ${noun}`)}.`);
@@ -63,7 +64,7 @@
     const said = (step) => step.texts.map((text) => make("div", "", words(text)));
     const isSame = (step, above) => above && step.texts.join("\n") === above.texts.join("\n");
     const rows = merges.map((step, at) => make(
-      "li", "", link(step, `Merge of ${step.items}`),
+      "li", "", link(step, `${step.finished ? "Finish" : "Merge"} of ${step.items}`),
       step.id === madeUpAt?.id && mark("made-up", "made up here: no part has it"),
       isSame(step, merges[at - 1]) ? make("small", "", " in the same words") : said(step),
     ));
@@ -125,7 +126,7 @@
           "p", "", original === text ? `From item ${number(item)}` : [`Lost, from item ${number(item)}: `, make("q", "", words(original))],
         )),
         isLost && more(moreLost, "lost fact"),
-        !isLost && lostAt && make("p", "", "Lost later, in the ", link(lostAt, `merge of ${lostAt.items}`)),
+        !isLost && lostAt && make("p", "", "Lost later, in the ", link(lostAt, stepOf(lostAt))),
         !isPart && quoted(sentence),
       );
     };
@@ -141,7 +142,7 @@
     fill(
       "opened",
       parts.length && [make("div", "parts", parts), Object.assign(make("span", "arrow", "→"), { ariaHidden: true })],
-      card(node, `${node.level ? "Merged" : "Leaf"}: ${node.items}`, false),
+      card(node, `${node.finished ? "Finished" : node.level ? "Merged" : "Leaf"}: ${node.items}`, false),
       !node.parts && make("p", "", "This page had no room for the parts of this merge."),
       more(node.moreParts, "part"),
       node.skipped && make("p", "", `${counted(node.skipped, "skipped item")} gave no part.`),
@@ -153,7 +154,7 @@
     const rows = findings.map(({ text, merge, item }) => make(
       "tr", "", make("td", "text message", words(text)),
       item !== null && make("td", "text", `from item ${number(item)}`),
-      make("td", "text", link(merge, `in the merge of ${merge.items}`)),
+      make("td", "text", link(merge, `in the ${stepOf(merge)}`)),
     ));
     $(id)?.append(make("div", "scroll", make("table", "", rows), more($(id).dataset.count - rows.length, noun)));
   }
