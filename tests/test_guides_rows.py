@@ -122,6 +122,36 @@ def test_a_later_night_pays_for_a_small_part_of_a_larger_table(script):
     assert requests_in(second) < requests_in(first) / 3
 
 
+def test_topics_that_the_model_finds_count_the_same_tickets_in_any_shape(script):
+    program = listed = blocks("nightly-report")[0]
+    for old, new in [
+        ("import ByKey,", "import Group, Once,"),
+        ('Literal["billing", "hardware", "app", "other"]', "str"),
+        ('ByKey("name")', "Group(max=8)"),
+        ("[str, Grounded,", "[str, Once, Grounded,"),
+        ('sentence.")]', 'sentence.")] = ""'),
+    ]:
+        assert old in program
+        program = program.replace(old, new)
+    found, expected = script(program), script(listed)
+    assert sorted(re.findall(r"1\d\d(?=[],])", found)) == sorted(
+        re.findall(r"1\d\d(?=[],])", expected)
+    )
+    assert requests_in(script(program.replace('"stable"', '"left"'))) == 0
+
+
+def test_the_review_can_group_its_findings_and_write_its_summary_once():
+    program = blocks("review")[0].replace("Concat, ", "Group, Once, ").replace("Concat", "Group()")
+    once = 'summary: Annotated[str, Once, Grounded] = ""'
+    with scope(model=RandomModel()):
+        result = names_in(program.replace("summary: Annotated[str, Grounded]", once))["result"]
+    leaves = [leaf.value for leaf in result.tree.children]
+    cited = {quote for leaf in leaves for one in leaf.findings for quote in one.evidence}
+    assert {quote for one in result.value.findings for quote in one.evidence} == cited != set()
+    assert result.value.summary
+    assert not any(leaf.summary for leaf in leaves)
+
+
 def test_other_windows_and_corrected_counts_cover_every_ticket():
     guide = names_in(*blocks("nightly-report"))
     with scope(model=RandomModel()):

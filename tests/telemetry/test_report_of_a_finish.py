@@ -12,7 +12,7 @@ from agent_turn import workflow
 from agent_turn._run.journal import FINISH
 from agent_turn.extend import account
 from agent_turn.testing import FunctionModel
-from combinators import Distinct, Group, Once, combiner, fold, fold_by, hylo, scan
+from combinators import Count, Distinct, Group, Once, combiner, fold, fold_by, hylo, scan
 from telemetry._outline import Outline
 
 browse = browser.browse
@@ -24,6 +24,7 @@ ROWS = list(enumerate(THINGS))
 class Theme(BaseModel):
     name: str
     ids: Annotated[set[int], Distinct]
+    count: Annotated[int, Count("ids")] = 1
 
 
 class Report(BaseModel):
