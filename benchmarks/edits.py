@@ -3,8 +3,8 @@
     python benchmarks/edits.py [TEXT_FILE]
 
 It compares the two shapes of tree by the merges that an edit changes, and then counts the requests
-of a real cached fold. With a file, it also summarizes the text, inserts one sentence and summarizes
-it again, on two fakes. One answers at random. The other takes up to three real sentences of each
+of a real cached fold. With a file, it instead summarizes the text, inserts one sentence and
+summarizes it again, on two fakes. One answers at random. The other takes three sentences of each
 chunk as its claims, and others if the chunk changes at all. It finds no two the same, knows twelve
 themes among them, and leaves nothing out of an answer.
 """
@@ -110,7 +110,8 @@ def insert_a_sentence(text, places=8):
 
 
 if __name__ == "__main__":
-    compare_shapes()
-    insert_an_item()
     if sys.argv[1:]:
         insert_a_sentence(Path(sys.argv[1]).read_text("utf-8"))
+    else:
+        compare_shapes()
+        insert_an_item()

@@ -130,7 +130,7 @@ def shapes(text, count=2000):
             {
                 "requests": len(requests[0]),
                 "the same requests": all(one == requests[0] for one in requests),
-                "the same value": len({one.model_dump_json() for one in values}) == 1,
+                "the same value": all(one.model_dump() == values[0].model_dump() for one in values),
                 "ids and counts exact": is_exact(values[0], count),
             },
         )
