@@ -8,7 +8,6 @@ from typing import Self, Unpack
 from agent_turn import InputError
 from agent_turn.extend import require_count
 from combinators.documents import Document, Excerpt, ReadOptions, excerpts, read
-from combinators.documents._reading.files import File
 from combinators.extend import check_documents
 from combinators.recipes._research.terms import analyzer, searchable
 
@@ -104,4 +103,4 @@ class KeywordIndex:
 
 
 def _relative(name: str, root: Path) -> str:
-    return Path(name).relative_to(File(root).name).as_posix()
+    return "/".join(Path(name).parts[len(root.parts) :])
