@@ -32,6 +32,8 @@ from combinators.recipes import KeywordIndex, summarize
 from .scoring import TIMEOUT, Score, Setting, measure, vectors
 
 QUERIES = 8
+BLOCK = 4
+"""So many queries in a row read the same documents, which a server can then keep in its cache."""
 POINTS = 12
 NEAREST = 400
 """So many sentences are grouped, with no model."""
@@ -89,22 +91,20 @@ def cases(setting: Setting) -> list[Case]:
     """The queries have one fixed order, and each seed takes the next few, until they run out."""
     path = setting.file("summhay_haystacks.jsonl")
     haystacks = [json.loads(one) for one in path.read_text("utf-8-sig").split("\n") if one.strip()]
-    every = [
-        (topic, haystack["documents"])
-        for haystack in haystacks
-        if not setting.news or haystack["name"].startswith("news")
-        for topic in haystack["subtopics"]
-        if insights_in(topic, haystack["documents"])
-    ]
-    if not every:
+    rows_of, blocks = {one["name"]: one["documents"] for one in haystacks}, []
+    for haystack in haystacks:
+        topics = [one for one in haystack["subtopics"] if insights_in(one, haystack["documents"])]
+        random.Random(0).shuffle(topics)
+        if not setting.news or haystack["name"].startswith("news"):
+            blocks += [(n // BLOCK, haystack["name"], topic) for n, topic in enumerate(topics)]
+    if not (every := sorted(blocks, key=lambda one: one[:2])):
         raise InputError(f"{path} holds no such query that its documents answer.")
-    random.Random(0).shuffle(every)
     count = min(setting.queries or (1 if setting.short else QUERIES), len(every))
     size = setting.documents or (20 if setting.short else None)
     found = []
     for place in range(setting.seed * count, (setting.seed + 1) * count):
-        topic, rows = every[place % len(every)]
-        rows = random.Random(place).sample(rows, len(rows))
+        block, name, topic = every[place % len(every)]
+        rows = random.Random(block).sample(rows_of[name], len(rows_of[name]))
         if not insights_in(topic, rows[:size]):
             rows[0] = next(row for row in rows if insights_in(topic, [row]))
         documents = [Document(text=row["text"], source=row["id"]) for row in rows[:size]]

@@ -40,7 +40,7 @@ from combinators._typed import grounding
 from combinators._typed.compile import compile_model
 from combinators._typed.drafts import Draft, Split
 from combinators._typed.finish import Finisher, entries_in, guess_requests, has_overdue
-from combinators._typed.grouping import Room
+from combinators._typed.piles import Room
 from combinators._typed.questions import Ask
 from combinators._typed.rounds import Brief, carry_out, is_too_large, look_up
 

@@ -15,9 +15,10 @@ from combinators._fields.annotations import peel
 from combinators._typed import grounding
 from combinators._typed.exact import identity
 from combinators._typed.group import Grouped
-from combinators._typed.grouping import Room, likely_requests
+from combinators._typed.grouping import likely_requests
 from combinators._typed.keyed import Keyed
 from combinators._typed.mergers import Detail, Merger, Ungrouped
+from combinators._typed.piles import Room
 from combinators._typed.questions import form
 from combinators._typed.record import Mendable, Record
 from combinators._typed.rounds import Brief, Rounds, computed, is_too_large, side_by_side

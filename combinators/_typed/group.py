@@ -13,17 +13,7 @@ from combinators._fields.annotations import fields_of, has_validators, peel
 from combinators._fields.views import written
 from combinators._typed import grounding
 from combinators._typed.drafts import Draft, Split
-from combinators._typed.grouping import (
-    MOST_CHARACTERS,
-    Grouper,
-    Pile,
-    Room,
-    Sorting,
-    Task,
-    in_order,
-    label,
-    united,
-)
+from combinators._typed.grouping import Grouper
 from combinators._typed.mergers import (
     Detail,
     Free,
@@ -32,6 +22,16 @@ from combinators._typed.mergers import (
     Ungrouped,
     rest_of,
     ruled_entries,
+)
+from combinators._typed.piles import (
+    MOST_CHARACTERS,
+    Pile,
+    Room,
+    Sorting,
+    Task,
+    in_order,
+    label,
+    united,
 )
 from combinators._typed.questions import Question, form
 from combinators._typed.record import Record
@@ -55,7 +55,7 @@ class Grouped:
     @property
     def may_sort_early(self) -> bool:
         """Only themes take less memory than their entries, and only they can be sorted again."""
-        return self.task.wants_themes and not isinstance(self.rule, rules.Categories)
+        return self.task.wants_themes and not self.task.is_raw
 
     def draft(self, values: Sequence[Any]) -> Draft:
         entries, unseen = list(chain(*values)), [ABSENT] * len(values)
@@ -89,15 +89,13 @@ class Grouped:
     def finishing(self, entries: Sequence[Any], brief: Brief) -> Rounds[list[tuple[Pile, Any]]]:
         """Each final group, and the entry that it becomes."""
         piles = self.piles(entries)
-        is_raw = isinstance(self.rule, rules.Categories)
-        if len(piles) > 1 or (is_raw and piles):
+        if len(piles) > 1 or (self.task.is_raw and piles):
             room = yield from computed(Room.of, brief)
             reword, counted = partial(self._reword, entries), partial(self._counted, entries)
             given = self.rule.given if isinstance(self.rule, rules.Categories) else ()
             themes = [Pile((), self._look(one), one, 0) for one in given]
-            piles = yield from Grouper(self.task, brief, room, reword, counted).grouped(
-                piles, themes
-            )
+            grouper = Grouper(self.task, brief, room, reword, counted, piles)
+            piles = yield from grouper.grouped(themes)
         return [(pile, self._merged(entries, pile)) for pile in in_order(united(piles))]
 
     def piles(self, entries: Sequence[Any]) -> list[Pile]:

@@ -16,6 +16,8 @@ from sklearn.preprocessing import normalize
 
 Vectors: TypeAlias = Any
 """An array with a row of unit length for each text."""
+Groups: TypeAlias = Sequence[Sequence[int]]
+"""The rows of each thing that is compared."""
 
 NEIGHBOURS = 8
 _BUCKETS = 2**18
@@ -27,6 +29,10 @@ _MOST_COMPARED = 12_000
 """Up to so many texts, each is compared with all others. Beyond, only with those in its cells."""
 _CELL = 1000
 _CELLS_OF_EACH = 4
+_VERY_NEAR = 0.5
+"""As a share of the distance of a typical pair."""
+_CLEAR = 0.3
+"""A row's lead over the next group, as a share of its lead over a typical one."""
 
 
 def of_characters(texts: Sequence[str]) -> Vectors:
@@ -57,7 +63,7 @@ def of_characters(texts: Sequence[str]) -> Vectors:
     return normalize(vectors, copy=False)
 
 
-def centres(vectors: Vectors, groups: Sequence[Sequence[int]]) -> Vectors:
+def centres(vectors: Vectors, groups: Groups) -> Vectors:
     """The mean direction of each group of rows."""
     rows = numpy.concatenate(groups)
     starts = numpy.cumsum([0, *map(len, groups)])
@@ -66,7 +72,7 @@ def centres(vectors: Vectors, groups: Sequence[Sequence[int]]) -> Vectors:
     return normalize(members @ vectors, copy=False)
 
 
-def near_pairs(vectors: Vectors, groups: Sequence[Sequence[int]], seed: int) -> Any:
+def near_pairs(vectors: Vectors, groups: Groups, seed: int) -> Any:
     """Each group of rows with each of its nearest others, the nearest pair first."""
     if len(groups) < len(vectors):
         vectors = centres(vectors, groups)
@@ -109,10 +115,25 @@ def _means(vectors: Vectors, count: int, seed: int) -> Vectors:
     return normalize(found.cluster_centers_)
 
 
-def clusters(vectors: Vectors, count: int) -> list[list[int]]:
-    """The rows in at most `count` clusters. Each begins with its most typical rows."""
-    if count >= len(vectors):
-        return [[row] for row in range(len(vectors))]
+def very_near(vectors: Vectors, groups: Groups) -> list[list[int]]:
+    """The groups in sets that are probably one thing each, the largest set first.
+
+    What is near is judged against a typical pair, so that it suits any embedder.
+    """
+    means = centres(vectors, groups)
+    apart = (1 - means @ means.T).clip(0).round(4)
+    within = _VERY_NEAR * numpy.median(apart[numpy.triu_indices(len(groups), 1)])
+    labels = AgglomerativeClustering(
+        None, metric="precomputed", linkage="average", distance_threshold=within
+    ).fit_predict(apart)
+    sets = (numpy.flatnonzero(labels == label).tolist() for label in dict.fromkeys(labels))
+    return sorted(sets, key=len, reverse=True)
+
+
+def clusters(vectors: Vectors, groups: Groups, count: int) -> list[list[int]]:
+    """The groups in at most `count` clusters. Each begins with its most typical groups."""
+    if len(groups) < len(vectors):
+        vectors = centres(vectors, groups)
     if len(vectors) <= _MOST_FOR_WARD:
         labels = AgglomerativeClustering(count).fit_predict(vectors)
     else:
@@ -125,7 +146,7 @@ def clusters(vectors: Vectors, count: int) -> list[list[int]]:
     return found
 
 
-def clear_members(vectors: Vectors, groups: Sequence[Sequence[int]]) -> set[int]:
+def clear_members(vectors: Vectors, groups: Groups) -> set[int]:
     """The rows that lie much nearer to the rest of their own group than to any other group.
 
     The lead is measured against the row's lead over a typical group, so that it suits any embedder.
@@ -138,6 +159,3 @@ def clear_members(vectors: Vectors, groups: Sequence[Sequence[int]]) -> set[int]
         lead, usual = home - away.max(axis=1), home - numpy.median(away, axis=1)
         clear.update(numpy.array(rows)[lead > _CLEAR * usual.clip(0)].tolist())
     return clear
-
-
-_CLEAR = 0.2

@@ -9,9 +9,9 @@ from typing import Annotated, Any, Unpack
 from pydantic import BaseModel, Field, create_model
 
 from agent_turn import InputError, Model, Plan, Run, TurnOptions
-from agent_turn.extend import Displayed, Recipe, html, require_count
-from combinators import Cited, Grounded, Group, Hidden, Once, combiner, extractor, fold
-from combinators.documents import Document, Excerpt, Span, excerpts
+from agent_turn.extend import Displayed, Recipe, Steps, html, require_count
+from combinators import Cited, Grounded, Group, Hidden, Once, combiner, extractor, fold, pmap
+from combinators.documents import Citation, Document, Excerpt, Span, excerpts
 from combinators.extend import Step, check_documents, unsupported
 from combinators.recipes._shared.wording import Overview, Statement
 
@@ -21,25 +21,26 @@ LONG_TEXT = 4
 """A text with more chunks than this for each point is summarized by its themes."""
 NOTHING_FOUND = "Nothing was found: no part of the text was judged to bear on the focus."
 
-READ = """\
-This passage may be part of a longer text. Note its main points: at most {most}, each a different \
-one. Leave out examples and minor detail."""
-READ_FOR_FOCUS = """\
-Note each specific fact in the passage that answers the `question`, or none if it has none. Leave \
-out general remarks, and what only mentions the subject."""
-WORDING = """ A point states one claim, in one sentence of at most 30 words that names its \
-subject. Use the passage's language, keep its names and figures exact, and say nothing that the \
-sentences you cite do not."""
+NOTE = """\
+This passage may be part of a longer text. Note its main points: at most three, each a different \
+one. Leave out examples and minor detail. A point states one claim, in one sentence of at most 25 \
+words that names its subject. Use the passage's language, keep its names and figures exact, and \
+say nothing that the sentences you cite do not."""
 PICK = """\
 This passage may be part of a longer text. Choose the sentences that best state its main points: \
-at most {most}, each of which can be read on its own."""
-PICK_FOR_FOCUS = """\
-Choose each sentence of the passage that states a specific fact in answer to the `question`, or \
-none if there is none. Leave out general remarks, and what only mentions the subject."""
+at most three, each of which can be read on its own."""
+FIND = """\
+Find each specific fact in the passage that directly answers the `question`. Give the number of \
+the sentence that states it, with that of the next if the fact goes on there. Leave out general \
+remarks, and what is only near the subject. Many passages have no such fact."""
 FINISH = """\
-These are claims from the parts of a text, for a summary of it{about}. Specific claims matter more \
-than general remarks. Keep both sides of a disagreement. Write in the claims' language and add \
-nothing: a point is one sentence, and an overview two, led by the central claim."""
+These are claims from the parts of a text, for a summary of it. Specific claims matter more than \
+general remarks, which are trivia. Keep both sides of a disagreement. Write in the claims' \
+language and add nothing: a point is one sentence, and an overview two, led by the main claim."""
+FOCUS = "\nThose that matter most are the ones that most directly answer this: {}"
+RESTATE = """\
+Restate the quote as one sentence that can be read on its own. Keep its language, its key words, \
+its names and its figures, and add nothing."""
 
 
 class Point(BaseModel):
@@ -97,7 +98,8 @@ def summarize(
     One request reads each chunk into claims. The fold's finish then joins those that say the same,
     keeps the ones that matter most and writes the overview. A long text with no focus, such as a
     book, seldom repeats a claim, so in prose its points are themes that cover all the claims. That
-    is from four chunks for each point.
+    is from four chunks for each point. With a focus, the claims are the source's own sentences, and
+    in prose one more request words those that are kept.
 
     Prompts hold no offsets or file names. With the cache on, an edit therefore repeats only the
     chunks near it (or all those under a heading that it changes), and the finish.
@@ -108,7 +110,7 @@ def summarize(
             but only what bears on the focus is summarized. If nothing does, the summary has no
             points and its overview says so.
         quotes: If true, the model chooses sentences and writes nothing. Each point is a sentence
-            of the source, and the overview is the point with most citations.
+            of the source or two in a row, and the overview is the point with most citations.
         max_points: The most points in the summary.
         chunk_size: The most characters that one request reads. The default is 3,000, or 1,500 for
             a text of up to 15,000 with no focus.
@@ -134,21 +136,38 @@ def summarize(
     recipe = Recipe("summarize", options, merge_model)
     recipe.require_model()
     by_themes = not (quotes or focus) and length > LONG_TEXT * max_points * chunk_size
-    digest = _digest(max_points, quotes, by_themes)
-    told = FINISH.format(about=f" that answers this: {focus}\n" if focus else "")
-    merge = combiner(digest, instructions=told, **recipe.merge_options | {"name": "finish"})
+    # A focus is answered by particular sentences, so those are gathered, and only the few that
+    # are kept get worded. The gist of a chunk may stand in no sentence, so that is written.
+    is_verbatim = quotes or bool(focus)
+    digest = _digest(max_points, by_themes, is_verbatim, has_overview=not quotes)
+    told, finishing = FINISH + (FOCUS.format(focus) if focus else ""), recipe.merge_options
+    merge = combiner(digest, instructions=told, **finishing | {"name": "finish"})
     read = _Reader(digest, focus, quotes, recipe.options | {"name": "read"})
+    restate = extractor(Restated, instructions=RESTATE, batch=12, **finishing | {"name": "restate"})
 
     def folded(chunks: list[Excerpt]) -> Run[Any]:
         return fold(chunks, merge, leaf=read, keep=keep, name="fold")
 
+    def restated(claims: Sequence[Claim]) -> Run[list[Restated]]:
+        return pmap([claim.text for claim in claims], restate, name="restate")
+
+    last_step = Steps()  # Apart from the recipe's own, whose latest gives the result's tree.
+
     async def body() -> Summary:
         chunks = await asyncio.to_thread(excerpts, checked, chunk_size)
-        return _summary(await recipe.step("fold", lambda: folded(chunks)), max_points)
+        found = await recipe.step("fold", lambda: folded(chunks))
+        if quotes or not focus:
+            return _summary(found, max_points)
+        return _summary(
+            found, max_points, await last_step("restate", lambda: restated(found.points))
+        )
 
     def plan() -> Plan:
         plan = folded(excerpts(checked, chunk_size)).plan()
-        return replace(plan, known=tuple(_summary(one, max_points) for one in plan.known))
+        if focus and not quotes:
+            typical = [Claim(text=f"{n} {'x' * 200}", sources=[]) for n in range(max_points)]
+            plan = plan.then(restated(plan.known[0].points if plan.known else typical).plan())
+        return replace(plan, known=())
 
     return recipe.as_run(body, plan)
 
@@ -167,13 +186,13 @@ class Claim(BaseModel):
 
 
 @functools.lru_cache(maxsize=64)
-def _digest(max_points: int, quotes: bool, by_themes: bool) -> type[BaseModel]:
+def _digest(most: int, by_themes: bool, is_verbatim: bool, has_overview: bool) -> type[BaseModel]:
     """The combiner. Merges only gather its claims."""
-    group = Group(max=max_points, rest=None if by_themes else "minor", verbatim=quotes)
+    group = Group(max=most, rest=None if by_themes else "minor", verbatim=is_verbatim)
     fields: dict[str, Any] = {"points": Annotated[list[Claim], group]}
     if not by_themes:
         fields["minor"] = Annotated[list[Claim], Hidden], []
-    if not quotes:
+    if has_overview:
         fields["overview"] = Annotated[Overview, Once, Grounded], ""
     return create_model("Digest", **fields)
 
@@ -183,6 +202,22 @@ class Note(BaseModel):
     text: Statement
 
 
+class Notes(BaseModel):
+    points: list[Note] = Field(min_length=1, max_length=3)
+
+
+class Picks(BaseModel):
+    sentences: Cited = Field(max_length=3)
+
+
+class Facts(BaseModel):
+    facts: list[Annotated[Cited, Field(max_length=2)]] = Field(max_length=8)
+
+
+class Restated(BaseModel):
+    sentence: str
+
+
 class _Reader(Step):
     """Reads a chunk into a digest of its claims."""
 
@@ -190,50 +225,55 @@ class _Reader(Step):
         self, digest: type[BaseModel], focus: str | None, quotes: bool, options: TurnOptions
     ) -> None:
         super().__init__("read", self.apply)
-        least, most = (0, 8) if focus else (1, 3)
-        bounds = Field(min_length=least, max_length=most)
-        points: Any = Annotated[Cited, bounds] if quotes else Annotated[list[Note], bounds]
-        if quotes:
-            told = PICK_FOR_FOCUS if focus else PICK.format(most=most)
-        else:
-            told = (READ_FOR_FOCUS if focus else READ.format(most=most)) + WORDING
-        self._read = extractor(create_model("Notes", points=points), instructions=told, **options)
+        answer, told = (Facts, FIND) if focus else (Picks, PICK) if quotes else (Notes, NOTE)
+        self._read = extractor(answer, instructions=told, **options)
         self._digest, self._focus = digest, focus
 
     async def apply(self, item: Excerpt) -> Any:
-        return self._as_digest(await self._read.apply(self._shown(item)))
+        return self._as_digest(item, await self._read.apply(self._shown(item)))
 
     def plan(self, item: Excerpt) -> Plan:
         plan = self._read.plan(self._shown(item))
-        return replace(plan, known=tuple(map(self._as_digest, plan.known)))
+        return replace(plan, known=tuple(self._as_digest(item, one) for one in plan.known))
 
     def _shown(self, chunk: Excerpt) -> object:
         return {"passage": chunk, "question": self._focus} if self._focus else chunk
 
-    def _as_digest(self, notes: Any) -> Any:
-        claims = (
-            _checked(one) if isinstance(one, Note) else Claim(text=one.quote, sources=[one])
-            for one in notes.points
-        )
+    def _as_digest(self, chunk: Excerpt, answer: Any) -> Any:
+        if isinstance(answer, Notes):
+            claims = [_worded(note.text, note.sources) for note in answer.points]
+        else:
+            picks = answer.facts if self._focus else [[one] for one in answer.sentences]
+            claims = [claim for sentences in picks for claim in _quoted(chunk, sentences)]
         return self._digest(points=sorted(claims, key=lambda claim: claim.sources[0].start))
 
 
-def _checked(note: Note) -> Claim:
-    """A note with a figure that its quotes lack gives way to those quotes."""
-    quoted = [one.quote for one in note.sources]
-    text = " ".join(" ".join(quoted).split()) if unsupported(note.text, quoted) else note.text
-    return Claim(text=text, sources=note.sources)
+def _quoted(chunk: Excerpt, sentences: list[Citation]) -> list[Claim]:
+    """Sentences that follow each other are one claim. Any others stand apart."""
+    text = chunk.text[sentences[0].start - chunk.start : sentences[-1].end - chunk.start]
+    if "".join(text.split()) == "".join(word for one in sentences for word in one.quote.split()):
+        return [Claim(text=text, sources=sentences)]
+    return [Claim(text=one.quote, sources=[one]) for one in sentences]
 
 
-def _summary(digest: Any, max_points: int) -> Summary:
-    points, minor = _points(digest.points), _points(getattr(digest, "minor", []))
-    if not points:  # If all is trivia, some of it must stand in.
-        points, minor = minor[:max_points], minor[max_points:]
-        overview = points[0].text if points else NOTHING_FOUND
-    else:
+def _worded(text: str, sources: list[Citation], quoted: str = "") -> Claim:
+    """A wording with a figure that its quotes lack gives way to those quotes."""
+    quoted = quoted or " ".join(one.quote for one in sources)
+    is_sound = text.strip() and not unsupported(text, [quoted])
+    return Claim(text=text.strip() if is_sound else quoted, sources=sources)
+
+
+def _summary(digest: Any, most: int, restated: Sequence[Restated] = ()) -> Summary:
+    claims: list[Claim] = digest.points
+    if restated:
+        pairs = zip(claims, restated, strict=True)
+        claims = [_worded(new.sentence, claim.sources, claim.text) for claim, new in pairs]
+    points, minor = _points(claims), _points(getattr(digest, "minor", []))
+    if points:
         best = max(points, key=lambda point: len(point.spans))
-        overview = getattr(digest, "overview", best.text)
-    return Summary(overview=overview, points=points, minor=minor)
+        return Summary(overview=getattr(digest, "overview", best.text), points=points, minor=minor)
+    overview = minor[0].text if minor else NOTHING_FOUND  # If all is trivia, some must stand in.
+    return Summary(overview=overview, points=minor[:most], minor=minor[most:])
 
 
 def _points(claims: Sequence[Claim]) -> list[Point]:

@@ -34,7 +34,8 @@ language. Leave out particulars such as names and places. Give items with the sa
 the same label."""
 SORT = """\
 Find the themes of a collection of items. A theme's name is two to four words in the items' \
-language, and never joins two subjects. Name no catch-all such as "other"."""
+language, and never joins two subjects. Its description is at most eight words. Name no \
+catch-all such as "other"."""
 _NEW_THEMES = "If many new items fit no theme, they are read once more, for new themes."
 
 
@@ -58,8 +59,6 @@ class Themes(BaseModel, Displayed):
     """The number of items, which is the sum of the themes' counts."""
     themes: list[Theme]
     """The themes that have any items."""
-    shortened: list[int] = []
-    """Always empty: the model reads all of every item."""
     unused: list[Theme] = []
     """Themes of the `start` that have no item now. A later run still offers them."""
     by: str | None = None
@@ -152,7 +151,9 @@ class Entry(BaseModel):
     """A theme or, until the finish, one text under its own words as a name."""
 
     name: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
-    description: Annotated[str, Field(description="What belongs in it, in at most ten words.")] = ""
+    description: Annotated[
+        str, Field(description="What belongs in it, in at most eight words.")
+    ] = ""
     pieces: Annotated[set[int], Distinct] = set()
     count: Annotated[int, Count("pieces")] = 0
 

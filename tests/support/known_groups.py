@@ -1,6 +1,7 @@
 """A fake model that knows which entries belong together, and answers each request of a finish."""
 
 import random
+import re
 from collections import Counter
 
 from agent_turn.testing import FunctionModel, invent
@@ -16,14 +17,16 @@ def kind_of(request):
         return None
     if "groups" in fields:
         return "same" if "alone" in fields else "name"
-    return "place" if "themes" in data else "choose"
+    if "entry_numbers" in fields:
+        return "choose"
+    return "place" if "themes" in data else "word"
 
 
 def text_of(shown):
-    """An entry's first text."""
+    """An entry's first text, without the guess at its theme."""
     while isinstance(shown, dict | list):
         shown = next(iter(shown.values() if isinstance(shown, dict) else shown))
-    return shown
+    return re.sub(r" \[[^]]*\]$", "", shown) if isinstance(shown, str) else shown
 
 
 def knowing(thing, *, theme=None, is_trivia=lambda text: False, other=None, identity=None):
@@ -33,6 +36,9 @@ def knowing(thing, *, theme=None, is_trivia=lambda text: False, other=None, iden
     """
     theme = theme or thing
     named = {}
+
+    def thing_of(shown):
+        return named.get(text_of(shown)) or thing(text_of(shown))
 
     def theme_of(shown):
         texts = map(text_of, shown) if isinstance(shown, list) else [text_of(shown)]
@@ -46,9 +52,9 @@ def knowing(thing, *, theme=None, is_trivia=lambda text: False, other=None, iden
 
     def same(request):
         entries = request.input["entries"]
-        groups = grouped(entries, lambda shown: thing(text_of(shown))).values()
+        groups = grouped(entries, thing_of).values()
         answer = {
-            "groups": [group(request, own, None) for own in groups if len(own) > 1],
+            "groups": [group(request, own) for own in groups if len(own) > 1],
             "alone": [own[0] for own in groups if len(own) == 1],
         }
         if "trivia" in request.output_schema["properties"]:
@@ -56,20 +62,22 @@ def knowing(thing, *, theme=None, is_trivia=lambda text: False, other=None, iden
             answer["trivia"] = [n for n, shown in numbered if is_trivia(text_of(shown))]
         return answer
 
-    def group(request, numbers, key):
+    def group(request, numbers):
         best = request.output_schema["$defs"]["Group"]["properties"].get("best")
         if best is None:
             return {"entry_numbers": numbers}
-        if "$ref" not in best:
-            return {"entry_numbers": numbers, "best": numbers[0]}
-        named[str(key)] = key
-        return {"entry_numbers": numbers, "best": {"name": str(key), "description": f"On {key}."}}
+        return {"entry_numbers": numbers, "best": numbers[0]}
+
+    def word(request):
+        keys = {label: theme_of(shown) for label, shown in request.input["entries"].items()}
+        named.update({str(key): key for key in keys.values()})
+        return {label: {"name": str(k), "description": f"On {k}."} for label, k in keys.items()}
 
     def name(request):
         groups = grouped(request.input["entries"], theme_of)
         most = request.output_schema["properties"]["groups"]["maxItems"]
         largest = sorted(groups, key=lambda key: -len(groups[key]))[:most]
-        return {"groups": [group(request, groups[key], key) for key in largest]}
+        return {"groups": [group(request, groups[key]) for key in largest]}
 
     def place(request):
         choices = request.output_schema["$defs"]["Theme"]
@@ -86,7 +94,8 @@ def knowing(thing, *, theme=None, is_trivia=lambda text: False, other=None, iden
     def at_random(request):
         return invent(request.output_schema, random.Random(str(request.messages)))
 
-    steps = {"same": same, "name": name, "place": place, "choose": choose, "once": at_random}
+    steps = {"same": same, "name": name, "place": place, "word": word, "choose": choose}
+    steps["once"] = at_random
     return FunctionModel(
         lambda request: steps.get(kind_of(request), other or at_random)(request), identity=identity
     )
