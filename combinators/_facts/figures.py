@@ -1,7 +1,7 @@
 """The figures in a text, as numbers, so that `1,200`, `1200` and `1.2 thousand` are the same.
 
-A figure is whole: -40 is not 40, and the 17 of a date, a time or an id is not the number 17. It
-supports only a 17 that is written as the same kind of part. A year is a plain number.
+A figure has its sign, so -40 is not 40. The 17 of a whole date, such as 2024-03-17, supports only
+a 17 that is written as part of a date. A year is a plain number.
 """
 
 import re
@@ -32,54 +32,36 @@ _LONGEST = 40
 """More digits than this are a code, which only has to be the same."""
 
 _MONTHS = "january february march april may june july august september october november december"
-_MONTH = rf"\b(?:{'|'.join(f'{name}|{name[:3]}' for name in _MONTHS.split())}|sept)\b"
-_PART = re.compile(
-    r"""(?<![\d.])\d{4}(?:[-/.]|年)(?P<month>[01]?\d)(?:[-/.]|月)(?P<day>[0-3]?\d)(?!\.?\d)
-    | (?<![\d./-])(?P<day_month>[0-3]?\d[-/.][0-3]?\d(?=[-/.]\d{4}|/\d\d)|\d\d\.\d\d(?=\.\d\d))
-      [-/.](?:(?P<year>\d\d)(?![-/.]?\d)|(?=\d{4}(?![-/.]?\d)))
-    | (?:(?<![\d:])t)?(?<![\d:])(?P<hour>[0-2]?\d):(?P<minute>[0-5]\d)(?!\d)
-      (?::(?P<second>\d\d(?:[.,]\d+)?))?""",
+_NAMES = f"""{_MONTHS} jan feb mar apr jun jul aug sep sept oct nov dec januar februar märz mai juni
+    juli oktober dezember janvier février mars avril juin juillet août septembre octobre novembre
+    décembre enero febrero marzo abril mayo junio julio agosto septiembre octubre noviembre
+    diciembre"""
+_MONTH = rf"\b(?:{'|'.join(_NAMES.split())})\b"
+_DATE = re.compile(
+    rf"""(?<![\d.])(?: [12]\d{{3}}[-/.年]\d\d?[-/.月]\d\d? | \d\d?[-/.]\d\d?[-/.][12]\d{{3}}
+    | \d\d?(?:/\d\d?/|-{_MONTH}-)(?:\d\d){{1,2}}
+    | (?:\d\d?\w{{0,2}}\.?[ ]{_MONTH}|{_MONTH}\.?[ ]\d\d?\w{{0,2}}),?[ ](?:19|20)\d\d )(?!\.?\d)""",
     re.VERBOSE,
 )
-_NAMED_DAY = re.compile(
-    rf"(?<!\bin ){_MONTH}\.? (?P<day>[0-3]?\d)(?![.,:]?\d| ?%)"
-    rf"|(?<![\w.,])(?P<day_>[0-3]?\d)(?= (?!may [a-z]){_MONTH})"
-)
-_ID = re.compile(
-    r"""(?<![a-z\d_-])(?!(?:usd|eur|gbp|chf|jpy|inr|rs|x|top|under|over|sub|mid|pre|post)-?\d)
-    (?P<id>[a-z][a-z_-]*+\d(?:[a-z\d_]|[-.]\d|-[a-z]+\d)*
-    | \d+(?:-\d+){2,} | (?=\d+[a-f])[\da-f]{7,}(?:-[\da-f]{4,})*\b)""",
-    re.VERBOSE,
-)
-"""A group's name says what its digits are. In 3/4/2024, each may be the day or the month."""
-_YEAR = re.compile(r"(?:19|20)\d\d")
 
 # These are matched in the words around a figure, in which "¤" stands for the figure.
-_AS_A_PART = {
-    "day": rf"{_MONTH}\.? (?:the )?(?:\d+\w* ?(?:\W|to|and|or) ?)?¤|¤(?:st|nd|rd|th|er|日|\.? "
-    rf"(?:de )?\w{{3,}} (?:de )?\d{{4}}| ?(?:\W|to|and|or) ?\d+\w* {_MONTH})",
-    "month": r"¤月|\d{4}[-/]¤|¤/\d{4}",
-    "hour": r"¤(?:\.\d\d)? ?(?:[ap]\.?m\b|o'clock|uhr|h\b|h\d|[時时点])",
-    "minute": r"\d ?[h時时点]¤",
-    "id": r"¤\w\w quarter|(?:#|\b(?:no|nr|number|id|version|release|build|ticket|issue|bug|case"
-    r"|order|invoice|item|model|room|flight|server|node|host|user|customer|account|error|code"
-    r"|quarter)s?\W{1,2})¤",
-}
-"""Where a plain figure may repeat a part, as "the 17th" does. A source's stays a plain number."""
-_MINUS = re.compile(r"(?:^|[\s(\[|:=,;~*\"'$€£])[-\u2212\u2013][$€£]?¤")
+_AS_A_DATE = re.compile(
+    rf"{_MONTH}\.?[- ](?:the )?(?:\d+\w* ?(?:\W|to|and|or) ?)?¤|¤(?:st|nd|rd|th|er|[日月]|[-/]\d)"
+    rf"|\d[-/]¤|¤\.?(?: ?(?:\W|to|and|or) ?\d+\w*)?[- ](?:of |de )?(?:{_MONTH}|\w{{3,}} \d{{4}})"
+)
+_MINUS = re.compile(r"(?:^|[\s(\[|:=,;~*\"'$€£])[-\u2212][$€£]?¤")
+_BULLET = re.compile(r"(?m)^ *-[$€£]?¤%? +[^\W\d]|(?<![\w%])\u2013[$€£]?¤")
+"""A dash that may or may not be a minus sign."""
 _FALL = (
-    r"minus|negative|down|fell|fall\w*|drop\w*|los[est]\w*|declin\w*"
+    r"minus|negative|down|fell|fall\w*|dip\w*|drop\w*|los[est]\w*|declin\w*"
     r"|decreas\w*|reduc\w*|shr[aiu]nk\w*|cut|deficit|shortfall|ow[ei]\w*|refund\w*|overdra\w*|debit\w*"
 )
 _EITHER_SIGN = re.compile(
     rf"\b(?:{_FALL})\b(?: (?!to |from )[a-z]+){{0,3}}:? [$€£]?¤"
     rf"|¤\S*(?: [^\s,.;]+)? (?:{_FALL}|below|under|less|lower|fewer|short)\b|\([$€£]?¤%?\)"
 )
-"""The words carry the sign: "fell by 40", "a 40% drop", or an accountant's "(40)"."""
+"""As in "fell by 40", "a 40% drop" or an accountant's "(40)"."""
 _AROUND = 40
-
-Known = Set[Decimal | str]
-"""Numbers, and the names of parts such as "day 17", which are no numbers of their own."""
 
 
 class Figure(NamedTuple):
@@ -88,19 +70,19 @@ class Figure(NamedTuple):
     """Every way to read it, the likeliest first: `1.200` is 1.2 in English and 1200 in German."""
     rounding: Decimal = Decimal(0)
     """How far off it may be, as `1.2 million` may from 1,234,567."""
-    parts: tuple[str, ...] = ()
-    """What it is within a date, a time or an id. If there are any, it states only these."""
+    is_in_date: bool = False
     may_repeat: tuple[Decimal | str, ...] = ()
     """What else it may be a rewording of, as 25% is of 0.25."""
 
     @property
     def pieces(self) -> set[Decimal]:
-        """The numbers that it may be a list of, as "3 100" and "1,2,3" may."""
-        is_list = re.search(r"\d \d" if self.values else ",", self.text)
-        return set(map(Decimal, re.findall(r"\d+", self.text) if is_list else ()))
+        """The numbers that it may be made of, as "3 100" and "1.2.3" may."""
+        is_several = not self.values or re.search(r"\d \d", self.text)
+        return set(map(Decimal, re.findall(r"\d+", self.text) if is_several else ()))
 
-    def is_in(self, known: Known) -> bool:
-        if not known.isdisjoint((*self.values, *self.parts, *self.may_repeat)):
+    def is_in(self, known: Set[Decimal | str]) -> bool:
+        """`known` has numbers, and the parts of dates, such as "date 17"."""
+        if not known.isdisjoint((*self.values, *self.may_repeat)):
             return True
         if self.rounding:
             numbers = (one for one in known if isinstance(one, Decimal))
@@ -115,53 +97,34 @@ def normal(text: str) -> str:
 
 def figures(text: str) -> list[Figure]:
     """Those that are written in digits, with their signs. Units are no part of a figure."""
-    found: list[Figure] = []
-
-    def take_parts(match: re.Match[str]) -> str:
-        """Gives the match with dots for the digits that it took. A year stays a plain number."""
-        rest = list(match[0])
-        for name in filter(match.group, match.re.groupindex):
-            digits = r"\d+" if name == "day_month" else r"\d+(?:\.\d+)*"
-            for one in re.finditer(digits, match[name]):
-                if not (name == "id" and _YEAR.fullmatch(one[0])):
-                    kinds = filter(None, name.split("_"))
-                    parts = tuple(_part(kind, one[0]) for kind in kinds)
-                    found.append(Figure(one[0], _readings(one[0]), parts=parts))
-                    start = match.start(name) - match.start() + one.start()
-                    rest[start : start + len(one[0])] = "·" * len(one[0])
-        return "".join(rest)
-
-    rest = text = normal(text).replace("¤", " ")
-    for pattern in (_PART, _NAMED_DAY, _ID):
-        rest = pattern.sub(take_parts, rest)
-    for match in FIGURE.finditer(rest):
+    text = normal(text).replace("¤", " ")
+    found = [
+        Figure(part, (Decimal(part),), is_in_date=len(part) < 4, may_repeat=(_of_a_date(part),))
+        for date in _DATE.findall(text)
+        for part in re.findall(r"\d+", date)
+    ]
+    for match in FIGURE.finditer(_DATE.sub(lambda date: "·" * len(date[0]), text)):
         start, end = match.span()
         around = f"{text[max(start - _AROUND, 0) : start]}¤{text[end : end + _AROUND]}"
         found.append(_in_context(figure_of(match), around))
     return found
 
 
-def _part(kind: str, digits: str) -> str:
-    """One name for 03 and 3, and for the hours 14 and 2."""
-    if kind == "hour":
-        digits = str(int(digits.split(".")[0]) % 12)
-    return f"{kind} {digits.lstrip('0')}"
+def _of_a_date(digits: str) -> str:
+    return f"date {digits.lstrip('0')}"
 
 
 def _in_context(figure: Figure, around: str) -> Figure:
-    if not figure.values:  # A version, an address or a long code.
-        return figure._replace(parts=(_part("id", figure.text),))
     negated = tuple(-value for value in figure.values)
-    if _MINUS.search(around):
+    if _MINUS.search(around) and not _BULLET.search(around):
         figure = figure._replace(text=f"-{figure.text}", values=negated)
-    elif _EITHER_SIGN.search(around):
+    elif _EITHER_SIGN.search(around) or _BULLET.search(around):
         figure = figure._replace(values=figure.values + negated)
     if re.search("¤ ?(?:%|per ?cent)", around):
         return figure._replace(may_repeat=tuple(value / 100 for value in figure.values))
-    if not re.fullmatch(r"\d+(?:\.\d+)?", figure.text):
-        return figure
-    kinds = (kind for kind, words in _AS_A_PART.items() if re.search(words, around))
-    return figure._replace(may_repeat=tuple(_part(kind, figure.text) for kind in kinds))
+    if _AS_A_DATE.search(around):
+        return figure._replace(may_repeat=(_of_a_date(figure.text),))
+    return figure
 
 
 def figure_of(match: re.Match[str]) -> Figure:
@@ -189,14 +152,14 @@ def numbers_in(text: str) -> set[Decimal | str]:
     """All that a text can be said to hold, in digits or in English words."""
     found: set[Decimal | str] = set()
     for figure in figures(text):
-        found.update(figure.parts or figure.values, figure.pieces)
+        found.update(figure.may_repeat if figure.is_in_date else figure.values, figure.pieces)
     text = normal(text)
     for first, second, scale in _SPELLED.findall(text):
         number = Decimal(NUMBER_WORDS.get(first, 1) + NUMBER_WORDS.get(second, 0))
         found.add(number.scaleb(_SCALES.get(scale, 0)))
     named = {name[:3] for name in re.findall(_MONTH, text)}
-    found |= {_part("minute", "00"), _part("second", "00")}  # 9:00 says no more than 9am.
-    return found | {f"month {n}" for n, name in enumerate(_MONTHS.split(), 1) if name[:3] in named}
+    months = (n for n, name in enumerate(_MONTHS.split(), 1) if name[:3] in named)
+    return found | {_of_a_date(str(n)) for n in months}
 
 
 def unsupported(text: str, sources: Iterable[str], also: Iterable[Decimal | str] = ()) -> list[str]:

@@ -204,7 +204,7 @@ class Grounded(Mark):
     state needs a field with `Sum`.
 
     1,200, 1200 and 1.2 thousand are one number, as are 0.25 and 25%. -40 is not 40, and the 17
-    of a date, a time or an id is not a count of 17. Only figures in digits are checked, and only
+    of a whole date is not a count of 17. Only figures in digits are checked, and only
     for being there: a unit or what a figure is said of can still be wrong.
 
     The mark fits a field with no rule, at any depth. Only combiners and extractors check it.

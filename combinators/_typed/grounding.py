@@ -147,7 +147,7 @@ def refuse_figures(figures: Iterable[str]) -> None:
     if named := ", ".join(dict.fromkeys(figures)):
         raise ValueError(
             f"you wrote {named}, which the input does not hold. Use only figures that stand in the "
-            "input, each with its sign and a date or an id in full, or say it without a figure"
+            "input, each with its sign and a date in full, or say it without a figure"
         )
 
 
