@@ -12,6 +12,7 @@ from decimal import Decimal
 from typing import Annotated, Any
 
 from pydantic import BaseModel, Field, PydanticUserError, ValidationError, create_model
+from pydantic.json_schema import GenerateJsonSchema
 
 from agent_turn._data import (
     adapter,
@@ -35,6 +36,13 @@ def check_tool_name(name: str) -> None:
             f"Providers refuse the tool name {name!r}. Use up to 64 letters, digits, _ and -, "
             "beginning with a letter."
         )
+
+
+class _NamingDecimals(GenerateJsonSchema):
+    """In a plain schema, a Decimal looks just like `float | str`."""
+
+    def decimal_schema(self, schema: object) -> dict[str, Any]:
+        return {"type": "decimal"}
 
 
 class OutputTool:
@@ -61,6 +69,11 @@ class OutputTool:
         description = parameters.pop("description", "Deliver the answer.")
         self.spec = ToolSpec(name, description, parameters)
 
+    @functools.cached_property
+    def _exact_schema(self) -> dict[str, Any]:
+        schema = self.envelope.model_json_schema(schema_generator=_NamingDecimals)
+        return _object_at_root(schema) or schema
+
     def parse(self, arguments: str) -> Any:
         """The answer, validated by the user's own type. Raises ValueError."""
         validate = functools.partial(without_loss, self._validator.validate_json)
@@ -70,14 +83,14 @@ class OutputTool:
             if error.errors()[0]["type"] == "json_invalid":
                 raise
             data = read_json(arguments)
-            if (text := for_validation(data, self.spec.parameters)) == write_json(data):
+            if (text := for_validation(data, self._exact_schema)) == write_json(data):
                 _name_repeated_key(error)
                 raise
             value = validate(text)
         else:
             data, text = read_json(arguments), arguments
             if _decimals(data):
-                value = validate(text := for_validation(data, self.spec.parameters))
+                value = validate(text := for_validation(data, self._exact_schema))
         _refuse_rounding(data, value)
         if merged := merged_keys(data if text is arguments else json.loads(text), value):
             raise ValueError(merged)

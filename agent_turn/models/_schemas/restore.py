@@ -48,7 +48,8 @@ def for_validation(data: Any, schema: Schema) -> str:
     """What `read_json` gave, restored, as the text from which Pydantic makes what the model meant.
 
     Pydantic reads every JSON number with a point through a float, and refuses null for a field
-    that has a default. Raises ValueError for a number that its field cannot hold.
+    that has a default. In `schema`, a Decimal has the type "decimal". Raises ValueError for a
+    number that its field cannot hold.
     """
     restorer = _ForValidation(schema.get("$defs", {}), unfinished=False)
     return json.dumps({} if data is None else restorer.any(data, [schema]))
@@ -145,7 +146,7 @@ class _ForValidation(_Restorer):
         if "integer" in kinds and data == int(data):
             return int(data)
         # From a string, a Decimal field takes every digit, and an int field refuses a fraction.
-        is_exact = "string" in kinds if "number" in kinds else "integer" in kinds
+        is_exact = "decimal" in kinds or ("integer" in kinds and "number" not in kinds)
         return str(data) if is_exact else float(data)
 
     def is_left_out(self, key: str, schema: Schema) -> bool:

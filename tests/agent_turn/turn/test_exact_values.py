@@ -47,6 +47,8 @@ def answer(form, text):
         (int, "1e23", 10**23),
         (StrictFloat, LONG, float(LONG)),
         (float, "6.022e23", 6.022e23),
+        (float | str, "0.33333333333333333", 1 / 3),
+        (tuple[Decimal, float | str], f"[{LONG}, {LONG}]", (Decimal(LONG), float(LONG))),
         (Any, LONG, float(LONG)),
         (str, f'"{LONG}"', LONG),
         (dict[int, str], '{"1": "a", "02": "b"}', {1: "a", 2: "b"}),
