@@ -41,7 +41,8 @@ class Trial:
 
     The first items may be bad by chance, as in a sorted file, so they alone prove nothing. Nor do
     a few good ones, such as those that an earlier try left in the cache. The fold has passed once
-    one item in SAMPLE of the whole input has succeeded, or any item while the sample is tried.
+    one item in SAMPLE of the whole input has succeeded afresh, or any while the sample is tried.
+    It has also passed with half of the input from the cache, so that a rerun keeps its result.
     What the sample gives is kept until the fold reaches it, so no item is solved twice.
     """
 
@@ -102,7 +103,9 @@ class Trial:
             return
         self._failed, self._requests_at_success = [], requests_so_far()
         self._successes += 1
-        self._has_passed = self._sample is not None or self._successes * SAMPLE >= len(self._items)
+        fresh = self._successes - progress().snapshot().cache_hits
+        is_enough = max(SAMPLE * fresh, 2 * self._successes) >= len(self._items)
+        self._has_passed = self._sample is not None or is_enough
 
     def _is_in_doubt(self) -> bool:
         keeps_failing = len(self._failed) >= (SAMPLE if self._successes else 1)

@@ -281,6 +281,21 @@ def test_a_run_of_bad_items_does_not_stop_a_skip(bad):
     assert len(asked) == 500 + 2 * len(bad)
 
 
+@pytest.mark.parametrize("cached", [30, 300])
+async def test_old_answers_keep_a_skip_going_only_if_they_are_most_of_it(cached, tmp_path):
+    model = FunctionModel(lambda request: [1] if request.input < cached else "not a list")
+    read = Turn(int, list[int], instructions="Wrap it.", model=model, reasks=0)
+    with scope(cache=tmp_path / "cache.db"):
+        await fold(range(cached), operator.add, leaf=read)
+        run = fold(range(500), operator.add, leaf=read, on_error="skip")
+    if cached == 300:
+        assert len((await run.result()).missing) == 200
+    else:
+        with pytest.raises(OutputError, match="from across the input failed"):
+            await run.result()
+        assert len(model.requests) < cached + 80
+
+
 async def test_failures_that_cost_nothing_never_stop_a_skip():
     lines = ["junk"] * 501 + ["7"] + ["junk"] * 500
     assert (await fold(lines, max, leaf=int, on_error="skip").result()).value == 7
