@@ -17,14 +17,14 @@ from pydantic import BaseModel, BeforeValidator, PlainValidator, TypeAdapter, Wr
 
 from agent_turn import InputError
 from combinators._fields.annotations import is_union, peel
-from combinators.documents._numbers import SheetNumber, as_shown
+from combinators.cli._input import InputItem
+from combinators.documents._numbers import CURRENCY, SheetNumber, as_shown
 
-Placed = list[tuple[str, dict[str, Any]]]
-"""Rows, each with its place."""
+Placed = list[tuple[InputItem, dict[str, Any]]]
+"""Rows, each with the item that knows its place."""
 
 _NUMBERS = {int, float, Decimal}
 _PARSERS = (BeforeValidator, PlainValidator, WrapValidator)
-_CURRENCY = re.compile(r"[A-Z]{0,2}[$€£¥₹]|\b(?:USD|EUR|GBP|CHF|JPY|CAD|AUD|INR)\b")
 _DATES = ["%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y"]
 _TIMES = [" %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p"]
 _adapter = cache(TypeAdapter[Any])
@@ -38,18 +38,20 @@ def field_of(column: str, cls: type[BaseModel]) -> str | None:
     return keys.get(column) or (alike[0] if len(alike) == 1 else None)
 
 
-def as_fields(values: Sequence[Any], places: Sequence[str], cls: type[BaseModel]) -> list[Any]:
+def as_fields(values: Sequence[Any], items: Sequence[InputItem], cls: type[BaseModel]) -> list[Any]:
     """The rows as `cls` can validate them. What its own validators parse is left as it is."""
     rows = [dict(value) if isinstance(value, dict) else value for value in values]
-    placed = (pair for pair in zip(places, rows, strict=True) if isinstance(pair[1], dict))
+    placed = (pair for pair in zip(items, rows, strict=True) if isinstance(pair[1], dict))
     validators = cls.__pydantic_decorators__.model_validators.values()
     if all(one.info.mode == "after" for one in validators):
-        for _, table in groupby(placed, lambda pair: pair[0].rpartition(":")[0]):
+        for _, table in groupby(placed, lambda pair: pair[0].place.rpartition(":")[0]):
             _convert(list(table), cls)
     return rows
 
 
 def _convert(table: Placed, cls: type[BaseModel]) -> None:
+    # Continental programs separate cells with these. There, 1.250 beside 980 may be thousands.
+    plain = r"-?\d+\.\d+" if table[0][0].separator in (";", "\t") else r"-?\d+(\.\d+)?"
     validators = [one.info for one in cls.__pydantic_decorators__.field_validators.values()]
     parsed = {name for one in validators if one.mode != "after" for name in one.fields}
     typed = []
@@ -61,7 +63,7 @@ def _convert(table: Placed, cls: type[BaseModel]) -> None:
         members = [whole, *map(peel, whole.args if is_union(whole.core) else ())]
         types = [Any if any(map(one.marked, _PARSERS)) else one.core for one in members]
         cells: Placed = []
-        for place, row in table:
+        for item, row in table:
             if column not in row or (column != key and key in row):
                 continue
             cell = row[key] = row.pop(column)
@@ -70,7 +72,7 @@ def _convert(table: Placed, cls: type[BaseModel]) -> None:
             if str in types:
                 row[key] = as_shown(cell)
             elif cell:
-                cells.append((place, row))
+                cells.append((item, row))
             elif not field.is_required():
                 del row[key]
             elif whole.optional:
@@ -81,13 +83,12 @@ def _convert(table: Placed, cls: type[BaseModel]) -> None:
         if len(styles) > 1:  # The file's other numbers, or its other dates, may settle it.
             peers = [set(s) for _, k, _, s in typed if (k in _NUMBERS) == (kind in _NUMBERS)]
             styles = {one: styles[one] for one in set.intersection(*peers) or styles}
-        # If every cell has three decimals, as 1.250 does, they are fractions.
-        if kind is not int and all(re.fullmatch(r"-?\d+\.\d+", row[key]) for _, row in cells):
+        if kind is not int and all(re.fullmatch(plain, row[key]) for _, row in cells):
             styles = {min(styles): styles[min(styles)]}
-        for (place, row), *readings in zip(cells, *styles.values(), strict=True):
+        for (item, row), *readings in zip(cells, *styles.values(), strict=True):
             if str(readings[0]) != str(readings[-1]):
                 raise InputError(
-                    f"{place} has {row[key]!r} under {key!r}, which could be {readings[0]} or "
+                    f"{item.place} has {row[key]!r} under {key!r}, which could be {readings[0]} or "
                     f"{readings[1]}. Write the column as in {_example(kind)}."
                 )
             row[key] = readings[0]
@@ -98,8 +99,8 @@ def _styles(key: str, kind: type, cells: Placed) -> dict[bool, list[Any]]:
     read = _number if kind in _NUMBERS else _date
     styles: dict[bool, list[Any]] = {False: [], True: []}
     currencies = set()
-    for place, row in cells:
-        currencies.update(_CURRENCY.findall(cell := row[key]))
+    for item, row in cells:
+        currencies.update(CURRENCY.findall(cell := row[key]))
         for is_continental in list(styles):
             try:
                 value = read(cell, is_continental and not isinstance(cell, SheetNumber))
@@ -108,8 +109,8 @@ def _styles(key: str, kind: type, cells: Placed) -> dict[bool, list[Any]]:
                 del styles[is_continental]
         if not styles or len(currencies) > 1:
             raise InputError(
-                f"{place} has {cell!r} under {key!r}, which is no {kind.__name__}, or is written "
-                f"unlike those above it. Write the column as in {_example(kind)}."
+                f"{item.place} has {cell!r} under {key!r}, which is no {kind.__name__}, or is "
+                f"written unlike those above it. Write the column as in {_example(kind)}."
             )
     return styles
 
@@ -119,7 +120,7 @@ def _example(kind: type) -> str:
 
 
 def _number(cell: str, is_continental: bool) -> str:
-    text = _CURRENCY.sub("", cell).replace("\u2212", "-").strip()
+    text = CURRENCY.sub("", cell).replace("\u2212", "-").strip()
     text = re.sub(r"^(?:\(\s*(.*?)\s*\)|-\s+(.*)|(.*)-)$", r"-\1\2\3", text)
     if is_continental:
         text = text.translate(str.maketrans(".,", ",."))

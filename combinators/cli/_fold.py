@@ -119,7 +119,7 @@ def fold(
     cls = merge.type if isinstance(merge, combinators.Combiner) else merge
     if leaf is None and is_model(cls):
         parts = _without_keys(items, cls) if by and not reader.columns else values
-        values = as_fields(parts, places, cls)
+        values = as_fields(parts, items, cls)
     options: Any = {"leaf": step, "fan_in": fan_in, "shape": shape, "audit": audit}
     options["keep"] = runner.content
     with placed(places):

@@ -68,6 +68,8 @@ class InputItem(NamedTuple):
         line = one_line(self.text.replace("\n", "; " if isinstance(self.value, dict) else " "))
         return line if len(line) <= most else f"{line[:most].rstrip()}..."
 
+    separator: str = ""
+
 
 @dataclass(frozen=True)
 class Reader:
@@ -195,7 +197,7 @@ class Reader:
                 if chosen and is_blank(value := row.under(chosen)):
                     value = ABSENT
                 key = {column: cells.get(column) for column in keys}
-                items.append(InputItem(place, value, row.text, cells, key))
+                items.append(InputItem(place, value, row.text, cells, key, row.separator))
         if columns and all(item.value is ABSENT for item in items):
             raise InputError("No row has anything under --column.")
         return items

@@ -19,7 +19,7 @@ from combinators.documents._document import (
     check_documents,
 )
 from combinators.documents._language import false_stops, is_foreign
-from combinators.documents._lines import code_in, one_line
+from combinators.documents._lines import code_in, lines_of, one_line
 
 CHUNK_SIZE = 3000
 LONGEST_SENTENCE = 1000
@@ -28,7 +28,6 @@ LONGEST_SENTENCE = 1000
 Range = tuple[int, int]
 
 _TRIMMED = re.compile(r"\S(?:.*\S)?", re.DOTALL)
-_LINE = re.compile(r"^.*\S", re.MULTILINE)
 _UNSPACED = re.compile(r"(\S{500}\w)\w")
 _PARAGRAPH = re.compile(r"\S.*(?:\n[^\S\n]*\S.*)*")
 _MARKS = re.compile(r"""["“”„«»()\[\]]|\B['\u2018\u2019]|['\u2018\u2019]\B""")
@@ -131,7 +130,7 @@ def sentences(text: str, longest: int = LONGEST_SENTENCE) -> list[Range]:
     LONGEST_SENTENCE. One that is still longer is cut at line ends, then between words, then
     anywhere.
 
-    In code, a diff or a log, each line counts as a sentence, and keeps its indent.
+    A line of code or of a diff, or an entry of a log, counts as a sentence, and keeps its indent.
     """
     found, word = [], re.compile(rf"\S{{1,{longest}}}")
     for start, end in _lines_and_sentences(text):
@@ -148,7 +147,7 @@ def _lines_and_sentences(text: str) -> Iterator[Range]:
     for start, end in [*code_in(text), (len(text), len(text))]:
         if (prose := text[done:start]).strip():
             yield from ((done + first, done + last) for first, last in _of_prose(prose))
-        yield from (line.span() for line in _LINE.finditer(text, start, end))
+        yield from lines_of(text, start, end)
         done = end
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 
 _BLOCK = re.compile(
     r"""^(?P<fenced>[ ]*```\w.*(?:\n(?![ ]*```).*)*(?:\n[ ]*```+)?)
@@ -23,12 +24,18 @@ _CODE = re.compile(
     | \#(?:!|include|define|if|endif) | diff[ ]- | (?:\+\+\+|---)[ ]\S+/ | File[ ]".*",[ ]line
     | (?:SELECT|FROM|WHERE|GROUP[ ]BY|ORDER[ ]BY)[ ].*[a-z*]
     | (?:-[ ])?(?:[a-z][\w.-]*|"[^"]*"):(?:[ ]\S+)?(?<!\.)$  # a setting
-    | \[?(?:TRACE|DEBUG|INFO|WARN|ERROR|FATAL|CRITICAL)\b | WARNING:\S  # a log's level or time
+    """,
+    re.VERBOSE,
+)
+_ENTRY = re.compile(
+    r"""\[?(?:TRACE|DEBUG|INFO|WARN|ERROR|FATAL|CRITICAL)\b(?![ ]?=) | WARNING:\S
     | (?:\S*[-:\]]\S*[ ])?\[?(?:\d+[-/.]\w+[-/.]\d+[T: ]+|(?:[A-Z]\w\w[ ]+){1,2}\d+[ ])\d\d:\d\d
     | \d\d:\d\d:\d\d | [\d.]{7,15}[ ]\S+[ ]\S+[ ]\[ | \[[ ]*\d+\.\d+\]
     """,
     re.VERBOSE,
 )
+"""The level or the time with which an entry of a log starts."""
+_LINE = re.compile(r"^.*\S", re.MULTILINE)
 _JUDGED = 200
 """So many characters of a line show whether it is code."""
 
@@ -37,15 +44,25 @@ def code_in(text: str) -> Iterator[tuple[int, int]]:
     """Where each block of code, of a diff or of a log starts and ends.
 
     That is a Markdown fence that names its language, a diff's hunk, or a paragraph in which a third
-    of the lines, comments aside, have a form that prose hardly has. One line among several proves
-    nothing. Only the block itself decides, since an excerpt is read without its document.
+    of the lines, comments aside, have a form that prose hardly has. One line proves nothing.
+    Only the block itself decides, since an excerpt is read without its document.
     """
     for block in _BLOCK.finditer(text):
         lines = [line.lstrip("+").strip()[:_JUDGED] for line in block[0].split("\n")]
         lines = [line for line in lines if not line.startswith(("# ", "//", "/*", "* "))]
-        needed = max(len(lines) / 3, 2 if len(lines) > 1 else 1)
-        if block.lastgroup or sum(1 for line in lines if _CODE.match(line)) >= needed:
+        formal = sum(1 for line in lines if _CODE.match(line) or _ENTRY.match(line))
+        needed = max(len(lines) / 3, 1 if len(lines) == 1 and "\n" in block[0] else 2)
+        if block.lastgroup or formal >= needed:
             yield block.span()
+
+
+def lines_of(text: str, start: int, end: int) -> Iterator[tuple[int, int]]:
+    """The lines of such a block. In a log, a line that starts no entry is part of the one above."""
+    lines = list(_LINE.finditer(text, start, end))
+    entries = [n for n, line in enumerate(lines) if _ENTRY.match(line[0].lstrip()[:_JUDGED])]
+    firsts = entries if 3 * len(entries) >= len(lines) else range(len(lines))
+    for first, after in pairwise(sorted({0, *firsts, len(lines)})):
+        yield lines[first].start(), lines[after - 1].end()
 
 
 def one_line(text: str) -> str:

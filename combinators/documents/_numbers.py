@@ -13,6 +13,7 @@ from typing import Any, Self
 
 from pydantic_core import SchemaSerializer, core_schema
 
+CURRENCY = re.compile(r"[A-Z]{0,2}[$€£¥₹]|\b(?:USD|EUR|GBP|CHF|JPY|CAD|AUD|INR)\b")
 _MARKED = re.compile(r'"(?:\ud800|\\ud800)number([^"]*)"')
 """A number, while JSON is written. No valid text holds a lone surrogate."""
 

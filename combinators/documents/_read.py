@@ -40,6 +40,7 @@ class ReadOptions(TypedDict, total=False):
         skip_odd_rows: Whether to leave out rows that may be totals, a note or more of the header.
 
             By default `read_rows` raises an error that names such rows, and `read` keeps them.
+            It also settles whether to skip a further table below the one that has your `columns`.
 
             Totals are called Total, Subtotal or Sum. Or they add up the rows above, and have a
             label such as "North total", have no label, or are the last row and add up three or

@@ -60,6 +60,8 @@ class Segment:
     """Whether a model read the text from a picture."""
     margins: Sequence[str] = ()
     """The lines of a page that stand in its top or bottom margin."""
+    separator: str = ""
+    """What stood between the cells of a CSV file's row."""
 
     @property
     def text(self) -> str:

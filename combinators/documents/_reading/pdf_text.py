@@ -164,13 +164,13 @@ def _struck(layer: Any, text: str, strokes: list[_Box]) -> Iterator[int]:
     found = _WORD.finditer(text if strokes else "")
     words = sorted((_baseline(layer.raw, word.start()), *word.span()) for word in found)
     for left, bottom, right, top in strokes:
-        y, crossed = (bottom + top) / 2, dict[int, float]()
+        y, width, crossed = (bottom + top) / 2, right - left, dict[int, float]()
         for base, start, end in words[bisect(words, (y - _HIGHEST_STRIKE,)) : bisect(words, (y,))]:
             size = _size(layer.raw, start)
-            if 0.15 * size < y - base < 0.5 * size and top - bottom < min(size, right - left) / 2:
+            if 0.15 * size < y - base < 0.5 * size and top - bottom < min(size / 3, width / 2):
                 boxes = ((at, *layer.get_charbox(at, loose=True)) for at in range(start, end))
                 crossed |= {at: r - x for at, x, _, r, _ in boxes if left < (x + r) / 2 < right}
-        if 2 * sum(crossed.values()) > right - left:
+        if 2 * sum(crossed.values()) > width:
             level = (at for at in crossed if _is_level(layer.raw, at))
             yield from (at for at in level if _baseline(layer.raw, at) < y)  # Not a raised letter.
 

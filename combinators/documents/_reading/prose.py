@@ -7,7 +7,7 @@ import re
 import zipfile
 from collections.abc import Iterator
 from functools import lru_cache
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any
 from xml.etree.ElementTree import Element, SubElement, fromstring, tostring
 
@@ -173,10 +173,10 @@ def _without_false_numbers(html: str) -> str:
 
 _HEADERS = ("From", "To", "Cc", "Date", "Subject")
 _NEXT_IN_MAILBOX = re.compile(
-    rb"\n(?=From (?:.* [A-Z]\w\w,? +(?:\w{3} +\d+|\d+ \w{3} \d{4}) +\d+:\d\d.*|\S+@\S+|-?)"
-    rb"\r?\n[\w-]+:)"
+    rb"\n(?=From (?:\S*[ \r]*|[^\d\n]*\d.*)\n(?:(?:[\w-]+:|[ \t]).*\n)*?"
+    rb"(?i:from|to|date|subject|received|message-id|content-type):)"
 )
-"""As in "From ann@example.org Mon Mar  4 10:00:00 2024", and unlike a sentence that starts so."""
+"""A sender, alone or with any form of date, above a mail's headers. Prose also starts with From."""
 _ESCAPED_IN_MAILBOX = re.compile(rb"(?m)^>(?=>*From )")
 _HEADER_CHARSET = re.compile(r"(?<==\?)[\w-]+(?=\?[BbQq]\?)")
 
@@ -221,9 +221,9 @@ def _header(name: str, value: str) -> Any:
     return email.policy.default.header_factory(name, relabelled)
 
 
-def _encoding(label: str) -> str:
+def _encoding(label: str, data: bytes = b"") -> str:
     """Mail programs write a wider encoding than they name, such as cp1252 for ISO-8859-1."""
-    if label.lower() in ("us-ascii", "ascii"):
+    if label.lower() in ("us-ascii", "ascii") and data.decode(errors="ignore").encode() == data:
         return "utf-8"
     known = webencodings.lookup(label)
     if known is None or known.name in ("replacement", "utf-16le"):  # Python knows these better.
@@ -258,8 +258,8 @@ def _body(name: str, part: Any, how: Reading, skipped: list[str]) -> Iterator[st
 def _text(name: str, part: Any, how: Reading) -> str:
     if packing := part["Content-Transfer-Encoding"]:  # Python does not know "base64 " as base64.
         part.replace_header("Content-Transfer-Encoding", packing.cte)
-    declared = _encoding(part.get_content_charset(""))
-    text = decode(name, part.get_payload(decode=True), how, declared)
+    data = part.get_payload(decode=True)
+    text = decode(name, data, how, _encoding(part.get_content_charset(""), data))
     return markdown(text) if part.get_content_subtype() == "html" else text.strip()
 
 
@@ -292,17 +292,23 @@ def read_subtitles(name: str, data: bytes, how: Reading) -> str:
 
 
 def _said_once(cues: list[list[str]]) -> Iterator[str]:
-    """Live captions scroll: most cues start with the lines that ended the one before, and some
-    add to them. In any other file, a line that comes twice was said twice."""
+    """Live captions time each word, or most cues start with the lines that ended the one before
+    and some add to them. In any other file, a line that comes twice was said twice."""
     words = [[_STYLE.sub("", line).split() for line in cue] for cue in cues]
-    repeated = [
-        max((n for n in range(1, _ROWS + 1) if n <= len(cue) and before[-n:] == cue[:n]), default=0)
-        for before, cue in pairwise([[], *words])
-    ]
-    grows = any(0 < n < len(cue) for n, cue in zip(repeated, cues, strict=True))
-    scrolls = grows and 2 * sum(map(bool, repeated)) >= len(cues)
-    for n, cue in zip(repeated, cues, strict=True):
-        yield from cue[n:] if scrolls else cue
+    repeated = [_overlap(before, cue) for before, cue in pairwise([[], *words])]
+    grows = any(0 < n < sum(map(len, cue)) for n, cue in zip(repeated, words, strict=True))
+    is_live = grows and 2 * sum(map(bool, repeated)) >= len(cues)
+    is_live |= any(re.search(f"<{_TIME}>", line) for line in chain(*cues))
+    for n, cue, lines in zip(repeated, cues, words, strict=True):
+        for line, said in zip(cue, lines, strict=True):
+            yield " ".join(said[n:]) if is_live and n > 0 else line
+            n -= len(said)
+
+
+def _overlap(before: list[list[str]], cue: list[list[str]]) -> int:
+    """How many of a cue's first words are the last lines of the cue before."""
+    ends = (list(chain(*before[-n:])) for n in range(_ROWS, 0, -1))
+    return next((len(end) for end in ends if list(chain(*cue))[: len(end)] == end), 0)
 
 
 def _without_styles(lines: Iterator[str]) -> Iterator[str]:

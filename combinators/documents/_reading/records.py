@@ -15,7 +15,7 @@ import jiter
 
 from agent_turn import InputError, UsageError
 from agent_turn._display.format import counted
-from combinators.documents._numbers import SheetNumber, as_shown, parse_float
+from combinators.documents._numbers import CURRENCY, SheetNumber, as_shown, parse_float
 from combinators.documents._reading.content import Content, Segment
 from combinators.documents._reading.files import library, unpack
 from combinators.documents._reading.options import Reading, some
@@ -32,6 +32,7 @@ from combinators.documents._reading.table import (
 
 _SEPARATORS = "\x1f\t;,|"
 """The earliest wins a tie. Text does not hold the first, so it stands for a single column."""
+_AMOUNT = re.compile(r"[-+\u2212( ]*\d+(?:[.,\s']\d{3})*(?:[.,]\d+)?[-)%\s]*")
 
 
 def read_csv(name: str, text: str, how: Reading) -> list[Segment]:
@@ -71,7 +72,7 @@ def read_csv(name: str, text: str, how: Reading) -> list[Segment]:
             'the whole field, with "" for a mark inside it, or pass '
             f"{how.option('quoting', False)} if marks are text."
         ) from None
-    return read_table(name, rows, how)
+    return [replace(row, separator=separator) for row in read_table(name, rows, how)]
 
 
 def _fit(reader: Iterator[list[str]], lines: list[str], separator: str) -> tuple[int, int]:
@@ -222,7 +223,7 @@ def _lay_out(name: str, rows: list[Row], layout: dict[str, Any], how: Reading) -
     for (top, left), (bottom, _) in layout["merged"]:
         for row in rows[top + 1 : bottom + 1] if left < width else ():
             cell = rows[top].cells[left]
-            is_number = re.fullmatch(r"-?\d+(\.\d+)?", cell)
+            is_number = _AMOUNT.fullmatch(CURRENCY.sub("", cell))
             row.cells[left] = SheetNumber.of(cell, as_shown(cell), True) if is_number else cell
     if "hidden_columns" not in layout:
         how.note(f"{name}: its number formats, hidden columns and formulas cannot be seen.")

@@ -18,7 +18,7 @@ SAMPLE = 30
 """How many rows show what a column holds."""
 
 _KINDS = re.compile(
-    r"(?is)(?P<missing>[-\u2013\u2014?.]*|#?n/?a|nan|null|none)"
+    r"(?is)(?P<missing>[-\u2013\u2014?.]*|#?n/?a|nan|null|none|tb[acd]|unknown|pending)"
     r"|(?P<figure>[-+\u2212$€£#( ]{0,3}\.?\d[\d\s.,:/%+'TZ$€£)-]*|[^\s@]+@[^\s@]+|https?://\S+)"
     r"|(?P<sentence>\S+ .*[.!?])"
     r"|(?P<words>\D+)"
@@ -158,12 +158,17 @@ def read_table(name: str, rows: list[Row], how: Reading) -> list[Segment]:
     starts = [0] if is_one else [0, *_further_tables(filled, after_gaps)]
     tables = [filled[start:end] for start, end in pairwise([*starts, len(filled)])]
     wanted = [table for table in tables if mentions(table, how)] or tables
-    if how.rows_are_items and len(wanted) > 1 and not how.columns:
-        keep = how.option("skip_odd_rows", False)
+    # What follows a chosen table may be more of its rows, which are never dropped unasked.
+    doubted = [b for a, b in pairwise(tables) if a in wanted and b not in wanted]
+    advice = f"Pass {how.option('skip_odd_rows', True)} to skip it"
+    if how.rows_are_items and not how.columns:
+        doubted = wanted[1:]
+        advice = f"Choose one table's columns with {'--column' if how.has_flags else 'columns='}"
+    if doubted and not (how.columns and how.skip_odd_rows):
         raise UsageError(
-            f"Line {wanted[1][0].line} of {name} could begin another table: "
-            f"{_quoted(wanted[1][0])}. Choose one table's columns with "
-            f"{'--column' if how.has_flags else 'columns='}, or pass {keep} if it is data."
+            f"Line {doubted[0][0].line} of {name} could begin another table: "
+            f"{_quoted(doubted[0][0])}. {advice}, or pass {how.option('skip_odd_rows', False)} if "
+            "it is data."
         )
     if others := [str(table[0].line) for table in tables if table not in wanted]:
         how.note(f"{name}: skipped tables with other columns, from line {some(others)}.")

@@ -79,6 +79,13 @@ def test_a_cell_in_doubt_is_shown(fold, column, cells, message):
     assert message in fold(column, *cells).error
 
 
+def test_a_point_is_a_decimal_point_between_commas(fold, cli):
+    Path("t.csv").write_text("code,unit_price\na,1.125\nb,2")
+    assert cli("fold", "typed.py:Tally", "t.csv", "--json").json["unit_price"] == "3.125"
+    Path("t.csv").write_text("code;unit_price\na;1.125\nb;2")
+    assert "could be 1.125 or 1125" in cli("fold", "typed.py:Tally", "t.csv").error
+
+
 def test_another_column_settles_the_style(fold):
     assert fold("crates\tunit_price", "1.000\t2,50").json["crates"] == 1000
 
@@ -155,6 +162,6 @@ def test_extract_reads_a_named_column_that_is_hidden_or_in_a_second_table(server
         book.active.append(row)
     book.active.column_dimensions["C"].hidden = True
     book.save("t.xlsx")
-    ended = server.cli("extract", "citing.py:Tag", "t.xlsx", "--column", column)
+    ended = server.cli("extract", "citing.py:Tag", "t.xlsx", "--column", column, "--skip-odd-rows")
     cells = [json.loads(line)[column] for line in ended.out.splitlines()]
     assert cells == {"salary": ["5100", "6200"], "age": ["31", "45"]}[column]

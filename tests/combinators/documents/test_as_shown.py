@@ -65,6 +65,8 @@ RULES = {
     "48 697 104 13 re S": "Due in 30 60 days.",
     "20 704 m 580 704 l S": "Due in 30 60 days.",  # A chart's grid.
     "q 1 1 0 rg 88 698 13.4 12 re f Q": "Due in 30 60 days.",  # Highlights.
+    "q 1 1 0 rg 88 701 13.4 5 re f Q": "Due in 30 60 days.",
+    "q 0 0.7 1 rg 88 701 13.4 5 re f Q": "Due in 30 60 days.",
     "q 1 1 0 RG 10 w 88 704 m 101.4 704 l S Q": "Due in 30 60 days.",
 }
 
@@ -227,6 +229,9 @@ def test_an_html_table_with_headers_keeps_its_columns_around_another(text_of):
         "17@xxx Mon Mar 04 10:00:00 +0000 2024",
         "- Mon, 4 Mar 2024 10:00:00",
         "a@example.org",
+        "a@example.org 2024-03-04 10:00:00",
+        "a at example.org  Mon Mar  4 10:00:00 2024",
+        "MAILER-DAEMON",
     ],
 )
 def test_a_mailbox_is_cut_only_between_messages(text_of, envelope, end):
@@ -274,9 +279,14 @@ def test_mail_may_be_in_a_wider_encoding_than_it_names(text_of, label, encoding,
     assert text_of("a.eml", head.encode() + data) == f"Subject: {text}\n\n{text}"
 
 
+def test_mail_that_is_labelled_ascii_may_be_in_cp1252(text_of):
+    mail = b"Content-Type: text/plain; charset=us-ascii\n\nCaf\xe9: \x805."
+    assert text_of("a.eml", mail) == "Café: €5."
+
+
 def test_mail_that_gives_no_clue_to_its_encoding_is_not_guessed(text_of):
     with pytest.raises(InputError, match=r"0xe9.*encoding="):
-        text_of("a.eml", b"Content-Type: text/plain; charset=us-ascii\n\ncaf\xe9.")
+        text_of("a.eml", b"Content-Type: text/plain\n\ncaf\xe9.")
 
 
 @pytest.mark.parametrize(
@@ -286,6 +296,9 @@ def test_mail_that_gives_no_clue_to_its_encoding_is_not_guessed(text_of):
         ("a|a/b|a/b/c|b/c/d", "a b c d"),
         ("no|no/no|no/stop", "no no stop"),
         ("no|no|no", "no no no"),
+        ("we shall|we shall not|we shall not pay/the|the rent", "we shall not pay the rent"),
+        ("a<00:00:01.500> b|a b|c<00:00:03.500> d|c d", "a b c d"),
+        ("we <00:00:01.500>pay|we <00:00:02.500>pay", "we pay"),
         ("go|no|no/stop|why|so", "go no no stop why so"),
     ],
 )

@@ -89,6 +89,16 @@ def test_a_merged_number_is_asked_about(items):
     assert read("a.xlsx")[0].text.count("40") == 1
 
 
+@pytest.mark.parametrize(
+    ("text", "asks"), [("$40", True), ("1.250,50 €", True), ("USD 40", True), ("04.03.2024", False)]
+)
+def test_so_is_a_merged_amount_that_is_stored_as_text(items, text, asks):
+    book = workbook(May=[["item", "freight"], ["rope", text], ["nets", None], ["paint", text]])
+    book["May"].merge_cells("B2:B3")
+    book.save("a.xlsx")
+    assert ("shares the merged number" in items("a.xlsx").err) == asks
+
+
 def test_a_number_is_shown_with_its_format_and_stays_a_number(cli):
     cases = [
         (0.075, "0.0%", "7.5%"),

@@ -133,7 +133,22 @@ def test_a_second_table_is_asked_about_or_chosen_by_its_columns(second):
     with pytest.raises(UsageError, match=r"Line 5 of t\.csv could begin another table"):
         records(text)
     assert [row["boat"] for row in records(text, columns=["boat"])] == ["Tern"]
-    assert [row["crates"] for row in records(text, columns=["crates"])] == ["7", "12"]
+    first = records(text, columns=["crates"], skip_odd_rows=True)
+    assert [row["crates"] for row in first] == ["7", "12"]
+
+
+@pytest.mark.parametrize("columns", [[], ["qty"]])
+@pytest.mark.parametrize("word", ["TBD", "unknown", "pending"])
+def test_a_placeholder_after_a_blank_line_is_no_header(word, columns):
+    rows = records(f"name,qty\nrope,3\nnets,4\n\npaint,{word}\noil,5\ntar,6", columns=columns)
+    assert [row["qty"] for row in rows] == ["3", "4", word, "5", "6"]
+
+
+def test_rows_below_the_chosen_table_are_not_dropped_unasked():
+    text = "name,qty\nrope,3\nnets,4\n\npaint,on order\noil,5\ntar,6"
+    with pytest.raises(UsageError, match="could begin another table"):
+        records(text, columns=["qty"])
+    assert len(records(text, columns=["qty"], skip_odd_rows=False)) == 5
 
 
 @pytest.mark.parametrize("below", ["Ayr,3\nLeith,5", "port,crates\nAyr,3\nLeith,5"])

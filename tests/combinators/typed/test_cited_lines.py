@@ -34,8 +34,6 @@ diff --git a/lease.md b/lease.md
 LOG = """\
 2024-03-17 10:00:01 INFO started
 2024-03-17 10:00:02 ERROR It failed. Trying again
-Traceback (most recent call last):
-  File "job.py", line 3, in main
 Mar 17 10:00:03 host job[12]: gave up
 """
 
@@ -78,3 +76,19 @@ async def test_wrapped_prose_beside_code_is_cited_by_sentence():
     prose = ["I propose to discuss the following\nparticulars:", "We shall not\nreturn home."]
     fenced = ["```sh", "make", "make install", "```"]
     assert await quotes("\n\n".join([*prose, "\n".join(fenced), *prose])) == prose + fenced + prose
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+async def test_a_line_that_continues_an_entry_is_cited_with_it(newline):
+    entries = [
+        f"2024-03-17 10:00 Ann: We shall pay. But we shall{newline}not be liable for delay.",
+        f'2024-03-17 10:05 ERROR It failed{newline}  File "job.py", line 3, in main',
+    ]
+    assert await quotes(newline.join(entries)) == entries
+
+
+@pytest.mark.parametrize(
+    "first", ["12/03/2024 14:30 Customer called.", "ERROR in my bill.", "Price = too high."]
+)
+async def test_one_line_is_cited_by_sentence(first):
+    assert await quotes(f"{first} She wants a refund!") == [first, "She wants a refund!"]
