@@ -25,8 +25,7 @@ from agent_turn._sending.cached import request_key
 from agent_turn._sending.meter import BUDGETED_OUTPUT
 from agent_turn._sending.sender import is_up, sender_for
 from agent_turn._turn import numbered
-from agent_turn._turn.history import with_problem
-from agent_turn._turn.loop import MUST_CALL
+from agent_turn._turn.loop import MUST_CALL, with_problem
 from agent_turn._turn.settings import TurnOptions
 from agent_turn._turn.turn import FinishingTurn
 from agent_turn.models._fallback import Fallback, models_of

@@ -19,8 +19,7 @@ from agent_turn._errors import ContextOverflow
 from agent_turn._run.plan import json_bytes, media_tokens, request_bytes
 from agent_turn._sending.cached import Sender, TooLong
 from agent_turn._threads import in_thread
-from agent_turn._turn.history import View
-from agent_turn._turn.loop import ANSWER_NOW, converse
+from agent_turn._turn.loop import ANSWER_NOW, View, converse
 from agent_turn.models._prompt import (
     Message,
     ModelMessage,

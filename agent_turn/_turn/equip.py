@@ -3,13 +3,12 @@
 from collections.abc import Callable, Iterable
 
 from agent_turn._sending.meter import TIMEOUT
-from agent_turn._turn.history import NOTES_GUIDE
+from agent_turn._turn.loop import NOTES_GUIDE
 from agent_turn._turn.settings import Settings
 from agent_turn.tools._files.folder import Folder
 from agent_turn.tools._files.tools import Files
 from agent_turn.tools._skills import Skills
-from agent_turn.tools._tool import Tool
-from agent_turn.tools._toolbox import Toolbox
+from agent_turn.tools._toolbox import Tool, Toolbox
 
 _FOLDER = (
     "You have a working folder, and have not seen its files yet. `ls` lists them, `grep` finds the "

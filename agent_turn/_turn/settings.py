@@ -12,7 +12,7 @@ from agent_turn._run.progress import Listener
 from agent_turn.models._protocol import Model, Reasoning
 from agent_turn.tools._files.folder import Folder, SkillsOption
 from agent_turn.tools._output import check_tool_name
-from agent_turn.tools._tool import Tool
+from agent_turn.tools._toolbox import Tool
 
 
 class TurnOptions(TypedDict, total=False):

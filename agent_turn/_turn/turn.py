@@ -20,8 +20,7 @@ from agent_turn._run.scope import current_scope, resolve_model
 from agent_turn._sending.cached import caching
 from agent_turn._sending.sender import Recorded, sender_for
 from agent_turn._threads import preload
-from agent_turn._turn.history import NOTES_GUIDE, View
-from agent_turn._turn.loop import Answered, converse
+from agent_turn._turn.loop import NOTES_GUIDE, Answered, View, converse
 from agent_turn._turn.preview import Preview
 from agent_turn._turn.settings import Settings, TurnOptions
 from agent_turn.models._prompt import Part, Prompt, input_parts

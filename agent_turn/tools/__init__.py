@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from agent_turn.tools._files.folder import Folder
-from agent_turn.tools._tool import Tool
+from agent_turn.tools._toolbox import Tool
 
 if TYPE_CHECKING:
     from agent_turn.tools._mcp import mcp_tools

@@ -9,8 +9,7 @@ from pathlib import Path
 from agent_turn._errors import UsageError
 from agent_turn._threads import load
 from agent_turn.tools._files.folder import Folder, SkillsOption
-from agent_turn.tools._files.tools import Count, Files
-from agent_turn.tools._files.view import View
+from agent_turn.tools._files.tools import Count, Files, View
 from agent_turn.tools._toolbox import ToolError
 
 SKILL = "SKILL.md"

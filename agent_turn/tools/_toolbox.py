@@ -1,27 +1,197 @@
-"""Running the calls of one reply: side by side, with exactly one result for each."""
+"""The two kinds of tool, and running a reply's calls side by side, with one result for each.
+
+A `Tool` is given as a JSON Schema, and a `FunctionTool` has its signature as one. Only the types of
+the parameters that the model fills in must exist at run time. The others may be imported under
+TYPE_CHECKING.
+"""
 
 import asyncio
 import inspect
 import json
-from collections.abc import Callable, Iterable, Sequence
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property, partial
+from inspect import Parameter
+from itertools import islice
+from typing import Annotated, Any
 
-from pydantic import ValidationError
+from pydantic import BaseModel, Field, PydanticUserError, ValidationError, create_model
+from pydantic.fields import FieldInfo
 
-from agent_turn._data import to_data
+from agent_turn._data import read_json, to_data
 from agent_turn._errors import LimitExceeded, ProviderError, UsageError, explain
 from agent_turn._media import Attached
 from agent_turn._run import spans
 from agent_turn._run.run import Run
+from agent_turn._signature import code_of, evaluated, signature
 from agent_turn._threads import in_thread
 from agent_turn.models._prompt import Part, ToolCall, text_of, with_media
 from agent_turn.models._protocol import ToolSpec
-from agent_turn.tools._function import FunctionTool
-from agent_turn.tools._tool import Tool
+from agent_turn.tools._output import OutputTool, check_tool_name
+
+_MOST_PROBLEMS = 10
 
 CONCURRENT_CALLS = 8
 RESULT_BYTES = 50 * 1024
 
 _TOO_EARLY = "This answer was not taken, as it came before the results of your other calls."
+
+
+class Tool:
+    """A tool whose parameters are a JSON Schema, for when no typed function describes them.
+
+        schema = {"type": "object", "properties": {"city": {"type": "string"}}}
+        weather = Tool("weather", "Give today's weather.", schema, lambda a: forecast[a["city"]])
+
+    Args:
+        name: Up to 64 ASCII letters, digits, `_` and `-`, starting with a letter or `_`.
+        description: Tells the model what the tool does.
+        parameters: The JSON Schema of the arguments, with an object at the root.
+        function: Takes the arguments as one dict, and may be async. What it returns or raises
+            reaches the model as from any other tool.
+        check: Whether arguments must fit the schema before `function` is called. Turn it off
+            only if `function` checks them itself. The check fills in no `default`, and ignores
+            `format`. A `$ref` must point into the schema itself, and is never fetched.
+
+    Raises:
+        UsageError: The name or the schema is not valid, or `function` does not take one dict.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        description: str,
+        parameters: Mapping[str, Any],
+        function: Callable[[dict[str, Any]], object],
+        *,
+        check: bool = True,
+    ) -> None:
+        # Only a program that makes a Tool needs jsonschema, which is slow to import.
+        from agent_turn.tools._json_schema import BRANCHES, portable, validator
+
+        check_tool_name(name)
+        if not isinstance(description, str) or not callable(function):
+            raise UsageError("A Tool takes a name, a description, a JSON Schema and a function.")
+        try:
+            with suppress(ValueError):  # Some built-in functions have no signature.
+                signature(function).bind({})
+        except TypeError:
+            raise UsageError(
+                f"The function of {name} must take its arguments as one dict."
+            ) from None
+        try:
+            self._validator = validator(parameters) if check else None
+            shown = portable(parameters, strict=check)
+        except ValueError as error:
+            raise UsageError(f"The parameters of the tool {name} are not valid: {error}.") from None
+        if parameters.keys() & BRANCHES:  # litellm drops a root's description on the way to Claude.
+            description += f"\nIts arguments: {shown.pop('description')}"
+        self.name = name
+        """The name by which the model calls it."""
+        self.spec = ToolSpec(name, description.strip() or name, shown)
+        """The tool as the model sees it."""
+        self.is_async = inspect.iscoroutinefunction(code_of(function))
+        self._function = function
+
+    def bind(self, arguments: str) -> Callable[[], object]:
+        """The call that the JSON `arguments` ask for. Raises ValueError if they are not valid."""
+        data = read_json(arguments or "{}", parse_float=_exact, parse_constant=_refuse)
+        if not isinstance(data, dict):
+            raise ValueError("they must be a JSON object")
+        errors = (
+            islice(self._validator.iter_errors(data), _MOST_PROBLEMS) if self._validator else ()
+        )
+        if problems := [f"{error.json_path}: {error.message}" for error in errors]:
+            raise ValueError("; ".join(problems))
+        return partial(self._function, data)
+
+    def __repr__(self) -> str:
+        return f"<Tool {self.name}>"
+
+
+def _exact(text: str) -> float | int:
+    """The function gets plain JSON data, which has no Decimal."""
+    if isinstance(number := read_json(text), float):
+        return number
+    if math.isfinite(number) and number == int(number):
+        return int(number)
+    raise ValueError(f"the number {text} would be rounded: write at most 15 digits")
+
+
+def _refuse(constant: str) -> None:
+    """Python reads NaN and Infinity, and NaN would pass every bound."""
+    raise ValueError(f"{constant} is not JSON")
+
+
+class FunctionTool:
+    """What a partial has bound is hidden from the model, which therefore cannot override it."""
+
+    def __init__(self, function: Callable[..., object]) -> None:
+        if not callable(function):
+            # Only the type is named: the repr of an MCP client can hold its server's secrets.
+            raise UsageError(
+                f"A tool must be a function, a Turn or a Tool, not a {type(function).__name__}. "
+                "For an MCP server's, pass tools=[*await mcp_tools(client), ...]."
+            )
+        target: Any = function
+        bound: set[str] = set()
+        while isinstance(target, partial):
+            target, bound = target.func, bound | target.keywords.keys()
+        own_name = getattr(function, "__name__", None)
+        self.name: str = own_name or getattr(target, "__name__", type(target).__name__)
+        check_tool_name(self.name)
+        self._function = function
+        self._description = inspect.getdoc(function if own_name else target) or self.name
+        code = code_of(target)
+        if inspect.isgeneratorfunction(code) or inspect.isasyncgenfunction(code):
+            raise UsageError(f"The tool {self.name} is a generator. Return a list instead.")
+        self.is_async = inspect.iscoroutinefunction(code)
+        try:
+            parameters = signature(function).parameters.values()
+            # Fields are numbered, as a parameter may have a name that BaseModel keeps for itself.
+            self._parameters = {f"p{n}": p for n, p in enumerate(parameters) if p.name not in bound}
+            fields: dict[str, Any] = {
+                key: _field(p, function) for key, p in self._parameters.items()
+            }
+            self._arguments: type[BaseModel] = create_model("Arguments", **fields)
+        except (PydanticUserError, NameError, TypeError, ValueError) as error:
+            cause = str(error).splitlines()[0].partition(". ")[0].rstrip(".")
+            raise UsageError(
+                f"{self.name} cannot be a tool: {cause}. Give each parameter a type that Pydantic "
+                "validates, or bind it with functools.partial."
+            ) from error
+
+    @cached_property
+    def _form(self) -> OutputTool:
+        return OutputTool(self.name, self._arguments)
+
+    @property
+    def spec(self) -> ToolSpec:
+        return ToolSpec(self.name, self._description, self._form.spec.parameters)
+
+    def bind(self, arguments: str) -> Callable[[], object]:
+        """The call that the JSON `arguments` ask for. Raises ValueError if they are not valid."""
+        parsed = self._form.parse(arguments or "{}")
+        positional, named = [], {}
+        for key, parameter in self._parameters.items():
+            given = key in parsed.model_fields_set or isinstance(parameter.default, FieldInfo)
+            value = getattr(parsed, key) if given else parameter.default  # Pydantic's is a copy.
+            if parameter.kind is Parameter.POSITIONAL_ONLY:
+                positional.append(value)
+            else:
+                named[parameter.name] = value
+        return partial(self._function, *positional, **named)
+
+
+def _field(parameter: Parameter, function: Callable[..., object]) -> tuple[Any, Any]:
+    if parameter.kind in (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD):
+        raise TypeError(f"a schema cannot describe {parameter}")
+    if parameter.annotation is Parameter.empty:
+        raise TypeError(f"its parameter {parameter.name} has no type")
+    hint = evaluated(parameter.annotation, function)
+    default = ... if parameter.default is Parameter.empty else parameter.default
+    return Annotated[hint, Field(alias=parameter.name)], default
 
 
 class ToolError(Exception):

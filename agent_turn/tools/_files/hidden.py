@@ -1,12 +1,27 @@
-"""What of a folder never reaches a model, whether through a tool, the command or an index."""
+"""What of a folder never reaches a model, whether through a tool, the command or an index.
 
+Most of this is about what git ignores: where its rules are kept, and which of them decides.
+"""
+
+import functools
 import os
+import re
+import subprocess
+from contextlib import suppress
 from pathlib import Path
 
+from agent_turn._threads import load
+from agent_turn.tools._files.bounded import (
+    CALL_SECONDS,
+    Deadline,
+    Globs,
+    NotText,
+    Pattern,
+    read_lines,
+)
 from agent_turn.tools._files.credentials import is_credential
 from agent_turn.tools._files.folder import Folder
-from agent_turn.tools._files.gitignore import GitIgnores
-from agent_turn.tools._files.patterns import Globs
+from agent_turn.tools._toolbox import ToolError
 
 IGNORED = "ignored by git"
 
@@ -35,3 +50,115 @@ class Hidden:
 def is_link(path: Path) -> bool:
     """Whether an absolute path leads elsewhere, as a symbolic link or a Windows junction does."""
     return Path(os.path.realpath(path)) != path if os.path.isdir(path) else path.is_symlink()
+
+
+class GitIgnores:
+    """The rules that bear on `root`, from the top of its repository down."""
+
+    def __init__(self, root: Path) -> None:
+        self._top = next(filter(_is_repository, (root, *root.parents)), root)
+        self._files: dict[Path, list[_RuleFile]] = {}
+        # Whoever names an ignored folder means it to be read, so the rules that ignore it go.
+        while root != self._top and (found := self._ignoring(root, True)):
+            file, rule = found
+            file.drop(rule)
+
+    def ignores(self, path: Path, is_folder: bool) -> bool:
+        """Whether a rule ignores `path` itself, whatever holds for the folders above it."""
+        return self._ignoring(path, is_folder) is not None
+
+    def _ignoring(self, path: Path, is_folder: bool) -> "tuple[_RuleFile, str] | None":
+        for file in self._files_for(path.parent):
+            if rule := file.last_match(path, is_folder):
+                return None if rule.startswith("!") else (file, rule)
+        return None
+
+    def _files_for(self, folder: Path) -> "list[_RuleFile]":
+        """In order of precedence."""
+        if folder not in self._files:
+            paths = [folder / ".gitignore"]  # As in git, this one is never read through a link.
+            if _is_repository(folder):
+                excludes = _git_folder(folder) / "info/exclude", _global_excludes(folder)
+                paths += [Path(os.path.realpath(path)) for path in excludes]
+            own = [_RuleFile(path, folder) for path in paths if os.path.isfile(path)]
+            self._files[folder] = own + (
+                [] if folder == self._top else self._files_for(folder.parent)
+            )
+        return self._files[folder]
+
+
+class _RuleFile:
+    """The rules of one file, which are about the paths under `base`."""
+
+    def __init__(self, path: Path, base: Path) -> None:
+        self._depth = len(base.parts)
+        self._rules = tuple(_lines(path))
+        # Where the file system ignores case, so does git, and any spelling opens an ignored file.
+        self._ignore_case = os.path.exists(path.with_name(path.name.swapcase()))
+
+    def drop(self, rule: str) -> None:
+        self._rules = tuple(other for other in self._rules if other != rule)
+
+    def last_match(self, path: Path, is_folder: bool) -> str | None:
+        pattern = _compiled(self._rules, is_folder, self._ignore_case)
+        match = pattern.search("/".join(path.parts[self._depth :]))
+        return self._rules[int(match.lastgroup[1:])] if match else None
+
+
+@functools.lru_cache(maxsize=256)
+def _compiled(rules: tuple[str, ...], for_folders: bool, ignore_case: bool) -> Pattern:
+    """One timed pattern, in which the group `g3` matches if rule 3 is the last that does."""
+    groups = [
+        f"(?P<g{index}>{source})"
+        for index, rule in enumerate(rules)
+        if (source := _translated(rule, for_folders))
+    ]
+    return Pattern(f"(?s)^(?:{'|'.join([*reversed(groups), '(?!)'])})", ignore_case=ignore_case)
+
+
+def _translated(rule: str, for_folders: bool) -> str | None:
+    """The regular expression of a rule. None for a comment, and for what git cannot parse."""
+    if rule.rstrip().endswith("/"):
+        if not for_folders:
+            return None
+        rule = rule.rstrip().removesuffix("/")
+    translate = load("pathspec.patterns.gitignore.spec").GitIgnoreSpecPattern.pattern_to_regex
+    with suppress(ValueError, ToolError):
+        # pathspec would end a bracket at the first ] of [[:digit:]], so that one goes in disguise.
+        source, _ = translate(re.sub(r"(\[:\w+:)\]", "\\1\0", rule))
+        if source:
+            # Its one named group lets a rule match all under a folder too. Git asks step by step.
+            source = re.sub(r"\(\?P<\w+>/\)", "(?!)", source).replace("\0", "]")
+            Pattern(source)
+            return str(source)
+    return None
+
+
+def _is_repository(folder: Path) -> bool:
+    return os.path.exists(folder / ".git")
+
+
+def _git_folder(repository: Path) -> Path:
+    """In a worktree or a submodule, .git is a file that says where the folder is."""
+    folder = repository / ".git"
+    for line in _lines(folder)[:1]:
+        folder = repository / line.removeprefix("gitdir: ")
+    return folder.joinpath(*_lines(folder / "commondir")[:1])
+
+
+def _global_excludes(repository: Path) -> Path:
+    """Only git knows all the files that can set core.excludesFile."""
+    command = ["git", "-C", str(repository), "config", "--path", "core.excludesFile"]
+    with suppress(OSError):  # Git is not installed.
+        answer = subprocess.run(
+            command, stdin=subprocess.DEVNULL, capture_output=True, timeout=CALL_SECONDS
+        )
+        if name := os.fsdecode(answer.stdout).strip():
+            return repository / name
+    return Path(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"), "git/ignore")
+
+
+def _lines(path: Path) -> list[str]:
+    with suppress(OSError, NotText):
+        return list(read_lines(path, None, Deadline()))
+    return []

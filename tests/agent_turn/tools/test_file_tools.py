@@ -13,7 +13,7 @@ from tool_calls import ask, call, outcome
 from agent_turn import Reply, UsageError
 from agent_turn.testing import ScriptedModel
 from agent_turn.tools import Folder
-from agent_turn.tools._files import patterns as _patterns
+from agent_turn.tools._files import bounded
 
 
 @pytest.fixture
@@ -172,7 +172,7 @@ async def test_a_search_names_what_it_could_not_read(root, monkeypatch):
 
 
 async def test_slow_patterns_time_out(root, monkeypatch):
-    monkeypatch.setattr(_patterns, "MATCH_SECONDS", 0.02)
+    monkeypatch.setattr(bounded, "MATCH_SECONDS", 0.02)
     write(root, {"a" * 200: "a" * 200 + "!"})
     glob = "*a" * 12 + "*[bc]"
     assert "Timed out" in await use(root, "grep", pattern="(a|aa)+$")
@@ -189,7 +189,7 @@ async def test_patterns_that_would_fill_the_memory_are_refused(root):
 
 
 async def test_a_call_has_a_deadline(root, monkeypatch):
-    monkeypatch.setattr(_patterns, "CALL_SECONDS", 0)
+    monkeypatch.setattr(bounded, "CALL_SECONDS", 0)
     assert "Timed out" in await use(root, "ls")
 
 
@@ -199,7 +199,7 @@ async def test_cancel_stops_a_search(root, monkeypatch):
         threading.Event(),
         threading.Event(),
         [],
-        _patterns.Pattern.search,
+        bounded.Pattern.search,
     )
 
     def held(self, text):
@@ -209,7 +209,7 @@ async def test_cancel_stops_a_search(root, monkeypatch):
             cancelled.wait(10)
         return search(self, text)
 
-    monkeypatch.setattr(_patterns.Pattern, "search", held)
+    monkeypatch.setattr(bounded.Pattern, "search", held)
     run = ask(ScriptedModel(Reply((call("grep", pattern="x"),))), cwd=root).start()
     await asyncio.to_thread(began.wait, 10)
     await run.cancel()

@@ -15,7 +15,7 @@ from servers import call, completion
 from agent_turn import Cache, InputError, OutputError, Reply, ToolCall, Turn, scope
 from agent_turn.testing import FunctionModel, ScriptedModel
 from agent_turn.tools import Tool
-from agent_turn.tools._function import FunctionTool
+from agent_turn.tools._toolbox import FunctionTool
 from combinators import extractor, pmap
 from combinators._crossing.values import decode, encode
 
