@@ -9,8 +9,7 @@ The requests that write notes count toward usage and limits, but not as steps.
 """
 
 import json
-from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import cast
 
@@ -61,15 +60,6 @@ _WRITE_CONVERSATION_NOTES = (
     "{} characters."
 )
 _LATEST_INPUT = "(the latest input, which is in the task)"
-
-
-@contextmanager
-def compacting(
-    fitted: AbstractContextManager[Sender[Reply | TooLong]], reasks: int, view: View
-) -> Iterator[Model]:
-    """The model for one turn, which compacts whenever `fitted` finds a request too long."""
-    with fitted as sender:
-        yield Compacting(sender, reasks, view)
 
 
 class Fitting:

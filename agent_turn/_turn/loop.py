@@ -7,15 +7,13 @@ to send thinking blocks back. It adds to the history in a form that every provid
 import json
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from agent_turn._errors import OutputError, explain
 from agent_turn.models._prompt import ModelMessage, Part, Prompt, ToolCall, ToolResult, UserMessage
 from agent_turn.models._protocol import Model, Reply, Request
 from agent_turn.tools._output import OutputTool
-
-if TYPE_CHECKING:
-    from agent_turn.tools._toolbox import Toolbox
+from agent_turn.tools._toolbox import Toolbox
 
 T = TypeVar("T")
 
@@ -44,7 +42,7 @@ async def converse(
     output: OutputTool,
     accept: Callable[[Any], Awaitable[T]],
     reasks: int,
-    tools: "Toolbox | None" = None,
+    tools: Toolbox | None = None,
     steps: int = 0,
 ) -> Answered[T]:
     """What `accept` makes of the first valid answer. A ValueError from it is a re-ask.

@@ -2,8 +2,8 @@
 
 import functools
 import inspect
-from collections.abc import Awaitable, Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, Unpack, cast
 
@@ -18,18 +18,21 @@ from agent_turn._run.plan import Plan, guess_characters, plan_of
 from agent_turn._run.run import Run, progress
 from agent_turn._run.scope import current_scope, resolve_model
 from agent_turn._sending.cached import caching
+from agent_turn._sending.meter import TIMEOUT
 from agent_turn._sending.sender import Recorded, sender_for
 from agent_turn._threads import preload
+from agent_turn._turn.compaction import Compacting, Fitting
 from agent_turn._turn.loop import NOTES_GUIDE, Answered, View, converse
 from agent_turn._turn.preview import Preview
 from agent_turn._turn.settings import Settings, TurnOptions
 from agent_turn.models._prompt import Part, Prompt, input_parts
 from agent_turn.models._protocol import Model, ModelBase, Request, ToolSpec
+from agent_turn.tools._files.folder import Folder
 from agent_turn.tools._output import OutputTool, output_tool
+from agent_turn.tools._toolbox import Toolbox
 
-if TYPE_CHECKING:  # Most turns need neither of these, so each is imported at first use.
+if TYPE_CHECKING:  # Its stored format is slow to build, so it is imported at first use.
     from agent_turn._turn.conversation import Conversation, Memory
-    from agent_turn.tools._toolbox import Toolbox
 
 In = TypeVar("In")
 Out = TypeVar("Out")
@@ -38,6 +41,10 @@ PROTOCOL = "The input is the data between the <input> tags. Answer by calling th
 _CONVERSATION = (
     "This is a conversation. Answer its latest input, in the light of all that came before. Each "
     "input gives you new steps."
+)
+_FOLDER = (
+    "You have a working folder, and have not seen its files yet. `ls` lists them, `grep` finds the "
+    "lines that hold a word, and `read` shows one."
 )
 _STEPS = "A turn with tools counts as its first request: later steps depend on their results"
 _CHECKS = "An async validate function may make requests of its own"
@@ -89,10 +96,7 @@ class Turn(Generic[In, Out]):
         self._tools: Toolbox | None = None
         self._guides: list[str] = []
         if self._settings.tools or self._settings.skills or self._settings.cwd is not None:
-            from agent_turn._turn.equip import equip
-
-            functions = [t._as_tool() if isinstance(t, Turn) else t for t in self._settings.tools]
-            self._tools, self._guides = equip(functions, self._settings)
+            self._tools, self._guides = _equip(self._settings)
 
     def __call__(self, input: In | dict[str, Any]) -> Run[Out]:
         """Check `input` now, raising InputError, and return the run that will answer it.
@@ -102,7 +106,7 @@ class Turn(Generic[In, Out]):
                 refused, unless its Pydantic model has `extra="allow"`. So is an instance that was
                 changed into an invalid one after it was built.
         """
-        return self._run(input, self._answer, lambda _, prompt: self._request(prompt))
+        return self._run(input)
 
     def conversation(self, saved: str | bytes | None = None) -> "Conversation[In, Out]":
         """A way to call this turn in which each call sees the ones before it.
@@ -117,76 +121,63 @@ class Turn(Generic[In, Out]):
         """
         from agent_turn._turn.conversation import Conversation
 
-        return Conversation(self._run_next, saved)
+        return Conversation(self._run, saved)
 
-    def _run_next(self, input: object, memory: "Memory") -> Run[Out]:
-        """The run of one call in a conversation. It reads the past when it starts."""
-        guides = [*self._guides, _CONVERSATION]
-        if self._settings.compact and not self._tools:
-            guides.append(NOTES_GUIDE)
-
-        def first(model: ModelBase, prompt: tuple[Part, ...]) -> Request:
-            return memory.continued(self._request_for(prompt, self._tool().spec, guides), model)
-
-        async def answer(model: ModelBase, cache: Cache | None, value: In, request: Request) -> Out:
-            view = View(earlier=len(request.prompt.history))
-            end = await self._ask(model, cache, value, request, view)
-            memory.keep(view.of(end.request), end.reply, model)
-            return end.value
-
-        return self._run(input, answer, first, memory.alone())
-
-    def _run(
-        self,
-        input: object,
-        answer: Callable[[ModelBase, Cache | None, In, Request], Awaitable[Out]],
-        first: Callable[[ModelBase, tuple[Part, ...]], Request],
-        held: AbstractContextManager[None] | None = None,
-    ) -> Run[Out]:
-        """The run that makes its `first` request and takes it to an `answer`, within `held`."""
+    def _run(self, input: object, memory: "Memory | None" = None) -> Run[Out]:
+        """The run of one call. In a conversation, it reads the past from `memory` at its start."""
         value = check_input(self._input, input, f"The input ({type_name(self.input_type)})")
         prompt = input_parts(to_data(value, self._input))
         model = resolve_model(self._settings.model)
         cache = as_cache(self._settings.cache, current_scope.get().cache)
 
-        async def body() -> Out:
-            with held or nullcontext():
-                return await answer(model, cache, value, first(model, prompt))
+        def first_request() -> Request:
+            if not memory:
+                return self._request(prompt)
+            guides = [*self._guides, _CONVERSATION]
+            if self._settings.compact and not self._tools:
+                guides.append(NOTES_GUIDE)
+            return memory.continued(self._request_for(prompt, self._tool().spec, guides), model)
 
-        job = Call(body, lambda: self._plan(model, cache, value, first(model, prompt)))
+        async def answer() -> Out:
+            with memory.alone() if memory else nullcontext():
+                return await self._ask(model, cache, value, first_request(), memory)
+
+        job = Call(answer, lambda: self._plan(model, cache, value, first_request()))
         return Run(spans.agent(self._name, model), job, self._settings.on_event)
 
-    async def _answer(
-        self, model: ModelBase, cache: Cache | None, value: In, request: Request
-    ) -> Out:
-        view = View() if self._tools else None
-        return (await self._ask(model, cache, value, request, view)).value
-
     async def _ask(
-        self, model: ModelBase, cache: Cache | None, value: In, request: Request, view: View | None
-    ) -> Answered[Out]:
-        """Take the turn from its first request to its answer. With a `view`, it may compact."""
+        self,
+        model: ModelBase,
+        cache: Cache | None,
+        value: In,
+        request: Request,
+        memory: "Memory | None",
+    ) -> Out:
+        """Take the turn from its first request to its answer, which any `memory` then keeps."""
         progress().advance(total=1)
         if self._settings.stream:
             await preload("instructor")  # It makes the classes of previews.
             request = replace(request, stream=Preview(self._tool(), progress().preview))
-        with self._sender(model, cache, view) as asked:
-            end = await self._converse(asked, request, value)
+        view = View(earlier=len(request.prompt.history))
+        with self._sender(model, cache, view if memory or self._tools else None) as sender:
+            end = await self._converse(sender, request, value)
         progress().advance(done=1, depth=1)
-        return end
+        if memory:
+            memory.keep(view.of(end.request), end.reply, model)
+        return end.value
 
-    def _sender(
-        self, model: ModelBase, cache: Cache | None, view: View | None
-    ) -> AbstractContextManager[Model]:
-        """`model` with retries and limits, and any cache and compaction that this turn has."""
+    @contextmanager
+    def _sender(self, model: ModelBase, cache: Cache | None, view: View | None) -> Iterator[Model]:
+        """`model` with retries, limits and any cache. With a `view`, it may compact."""
         how = model, self._settings.timeout, self._settings.retries
         if not (view and (compact := self._settings.compact)):
-            return sender_for(*how, lambda sent, one: caching(sent, one, cache))
-        from agent_turn._turn.compaction import Fitting, compacting
-
+            with sender_for(*how, lambda sent, one: caching(sent, one, cache)) as sender:
+                yield sender
+            return
         most = None if compact is True else compact
         fitted = sender_for(*how, lambda sent, one: caching(Fitting(sent, one, most), one, cache))
-        return compacting(fitted, self._settings.reasks, view)
+        with fitted as fitting:
+            yield Compacting(fitting, self._settings.reasks, view)
 
     async def _converse(self, model: Model, request: Request, value: In) -> Answered[Out]:
         accept = functools.partial(self._accept, value)
@@ -250,6 +241,27 @@ class Turn(Generic[In, Out]):
             reasoning=self._settings.reasoning or here.reasoning,
             may_use_tools=bool(self._tools),
         )
+
+
+def _equip(settings: Settings) -> tuple[Toolbox, list[str]]:
+    """A turn's tools, and what its prompt says about them."""
+    # Most turns have no tools, so these are imported at first use.
+    from agent_turn.tools._files.tools import Files
+    from agent_turn.tools._skills import Skills
+
+    functions = [tool._as_tool() if isinstance(tool, Turn) else tool for tool in settings.tools]
+    guides = []
+    if (cwd := settings.cwd) is not None:
+        # They stand first, since a small model reaches for the first tool that looks right.
+        functions[:0] = Files(cwd if isinstance(cwd, Folder) else Folder(cwd)).tools()
+        guides.append(_FOLDER)
+    if settings.skills:
+        skills = Skills(settings.skills)
+        functions.append(skills.read_skill)
+        guides.append(skills.prompt())
+    if settings.compact:
+        guides.append(NOTES_GUIDE)
+    return Toolbox(functions, settings.output_tool, settings.timeout or TIMEOUT), guides
 
 
 class FinishingTurn(Turn[object, Out]):
