@@ -1,15 +1,19 @@
-"""Images and PDFs as values, and the names that stand for them in JSON data."""
+"""Images and PDFs: as values, as names in JSON data, and as bytes to measure and send."""
 
 import base64
 import functools
 import hashlib
+import io
 import json
 import os
 import re
+import struct
+import threading
 from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import (
     BaseModel,
@@ -22,8 +26,7 @@ from pydantic import (
     field_validator,
 )
 
-from agent_turn._errors import InputError, explain
-from agent_turn._media_formats import image_header, pdf_pages
+from agent_turn._errors import InputError, UsageError, explain
 
 named: ContextVar[dict[str, "Media"] | None] = ContextVar("agent_turn.named", default=None)
 """While `to_data` runs, media write their names in place of their bytes, and are listed here.
@@ -33,6 +36,11 @@ Pydantic's own context would not reach a dump that a user's serializer starts.
 
 _NAME = re.compile(r"<(?:image|pdf) [0-9a-f]{16}>")
 _REFUSAL = "it holds an Image or a Pdf, which a model can read but cannot write"
+
+_FORMATS = ("PNG", "JPEG", "GIF", "WEBP")
+_JPEG_QUALITIES = (90, 70, 50, 30)
+
+_one_thread = threading.RLock()  # PDFium crashes if two threads use it, even on different files.
 
 
 class Media(BaseModel):
@@ -238,3 +246,118 @@ def from_instructor(value: Any, kind: str) -> Media:
         return cls(data=value.data)
     except ValidationError as error:
         raise InputError(f"This instructor {kind} is not valid: {explain(error)}.") from None
+
+
+class ImageLimits(NamedTuple):
+    """The most that a provider takes in one image."""
+
+    side: int
+    file_bytes: int
+    side_read: int
+    """To this the provider itself scales a larger image down."""
+
+
+def image_header(data: bytes) -> tuple[str, int, int]:
+    """The media type, width and height. Raises ValueError for a format that providers refuse."""
+    import PIL.Image
+
+    try:
+        with PIL.Image.open(io.BytesIO(data), formats=_FORMATS) as picture:
+            # A camera's JPEG with further frames in it opens as an MPO.
+            return f"image/{picture.format}".replace("MPO", "JPEG").lower(), *picture.size
+    except PIL.Image.DecompressionBombError:
+        raise ValueError("this image has too many pixels to open. Scale it down first") from None
+    except (OSError, ValueError):
+        raise ValueError(
+            "these are not the bytes of a PNG, JPEG, GIF or WebP image. Convert another format "
+            "first, and read a path with Image.of_file()"
+        ) from None
+
+
+@functools.lru_cache(maxsize=8)
+def image_to_send(data: bytes, limits: ImageLimits | None) -> bytes:
+    """The image upright and within `limits`. One that is so already keeps its bytes.
+
+    Providers ignore EXIF data, so they would see a photo that was taken upright on its side.
+    """
+    import PIL.Image
+    from PIL import ExifTags, ImageOps
+
+    stored = PIL.Image.open(io.BytesIO(data), formats=_FORMATS)
+    is_turned = False
+    with suppress(SyntaxError, struct.error):  # Damaged EXIF data is ignored, as viewers ignore it.
+        if "exif" in stored.info:
+            is_turned = stored.getexif().get(ExifTags.Base.Orientation) in range(2, 9)
+    fits = not limits or (max(stored.size) <= limits.side and len(data) <= limits.file_bytes)
+    if fits and not is_turned:
+        return data
+    try:
+        picture = ImageOps.exif_transpose(stored) if is_turned else stored.copy()
+    except OSError as error:
+        raise InputError(f"An image is damaged: {error}.") from None
+    if picture.mode.startswith("I"):  # Converting would turn most of its 16 bits white.
+        picture = picture.point(lambda grey: grey / 256)
+    picture = picture.convert("RGBA")
+    if limits:
+        picture.thumbnail((limits.side_read, limits.side_read))
+    picture = PIL.Image.alpha_composite(PIL.Image.new("RGBA", picture.size, "white"), picture)
+    lossless = [("PNG", None)] if stored.format in ("PNG", "GIF") else []
+    for kind, quality in (*lossless, *(("JPEG", each) for each in _JPEG_QUALITIES)):
+        picture.convert("RGB").save(file := io.BytesIO(), kind, quality=quality)
+        if not limits or file.tell() <= limits.file_bytes:
+            break
+    return file.getvalue()
+
+
+@functools.lru_cache(maxsize=4)
+def pdf_pages(data: bytes) -> int:
+    """Raises ValueError unless the PDF opens and has a page."""
+    if b"%PDF-" not in data[:1024]:
+        raise ValueError("these are not the bytes of a PDF. Read a path with Pdf.of_file()")
+    try:
+        with opened_pdf(data) as pdf:
+            return len(pdf)
+    except ValueError as error:
+        raise ValueError(f"the PDF {error}") from None
+
+
+@functools.lru_cache(maxsize=4)
+def pdf_text_bytes(data: bytes) -> int:
+    """The size of the text on its pages, as far as that can be extracted. This is slow."""
+    size = 0
+    with opened_pdf(data) as pdf:
+        for index in range(len(pdf)):
+            with suppress(_pdfium().PdfiumError), closing(pdf[index]) as page:
+                size += len(page.get_textpage().get_text_range().encode(errors="replace"))
+    return size
+
+
+@contextmanager
+def opened_pdf(data: bytes) -> Iterator[Any]:
+    """A pypdfium2 document. A ValueError says what is wrong, in words that follow a file's name."""
+    pdfium = _pdfium()
+    with _one_thread:
+        handle = pdfium.raw.FPDF_LoadMemDocument64(data, len(data), None)
+        if not handle:
+            locks = (pdfium.raw.FPDF_ERR_PASSWORD, pdfium.raw.FPDF_ERR_SECURITY)
+            if pdfium.raw.FPDF_GetLastError() in locks:
+                raise ValueError("is encrypted. Save a copy without the password")
+            raise ValueError("is damaged, or is not a PDF")
+        with closing(pdfium.PdfDocument(handle)) as pdf:
+            if not len(pdf):
+                raise ValueError("has no pages")
+            try:
+                yield pdf
+            except pdfium.PdfiumError as error:
+                raise ValueError(f"is damaged ({error})") from None
+
+
+def _pdfium() -> Any:
+    try:
+        import pypdfium2
+    except ImportError:
+        raise UsageError(
+            "Pdf needs the pdf extra, to check the file and count its pages: "
+            "pip install 'agent-turn[pdf]'"
+        ) from None
+    return pypdfium2

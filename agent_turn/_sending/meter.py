@@ -5,8 +5,7 @@ import math
 from dataclasses import dataclass, replace
 
 from agent_turn._errors import LimitExceeded, ProviderError, UsageError
-from agent_turn._media import Pdf
-from agent_turn._media_formats import pdf_text_bytes
+from agent_turn._media import Pdf, pdf_text_bytes
 from agent_turn._run import outage, spans
 from agent_turn._run.limits import Claim
 from agent_turn._run.plan import (

@@ -1,12 +1,15 @@
-"""Several turns that ask the same question, answered by one request."""
+"""Several turns that ask the same question, answered by one request.
 
-from collections.abc import Callable, Sequence
+Numbered items go out, and one array of numbered answers comes back.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias, TypeVar, Unpack
 
-from agent_turn._data import to_data
-from agent_turn._errors import OutputError, ProviderError
+from agent_turn._data import read_json, to_data, write_json
+from agent_turn._errors import OutputError, ProviderError, UsageError
 from agent_turn._media import Media, Pdf
 from agent_turn._run import spans
 from agent_turn._run.cache import as_cache
@@ -24,13 +27,13 @@ from agent_turn._run.scope import current_scope, resolve_model
 from agent_turn._sending.cached import request_key
 from agent_turn._sending.meter import BUDGETED_OUTPUT
 from agent_turn._sending.sender import is_up, sender_for
-from agent_turn._turn import numbered
 from agent_turn._turn.loop import MUST_CALL, with_problem
 from agent_turn._turn.settings import TurnOptions
 from agent_turn._turn.turn import FinishingTurn
 from agent_turn.models._fallback import Fallback, models_of
 from agent_turn.models._prompt import AUTHOR, Part, ToolCall, input_parts, text_of
 from agent_turn.models._protocol import Model, ModelBase, Reply, Request
+from agent_turn.models._schemas.restore import Schema, restore
 
 Out = TypeVar("Out")
 
@@ -43,6 +46,11 @@ _MOST_PICTURES = 20
 """Images and pages in a batch. With more images than this, Claude refuses large ones."""
 _MOST_MEDIA_BYTES = 12_000_000
 """As base64, this stays under the 20 MB that the strictest provider takes in a request."""
+
+_GUIDE = (
+    "The input holds several numbered `items`. Treat each as if it were the only one, and give "
+    "one answer for each, in order."
+)
 
 
 @dataclass(frozen=True)
@@ -143,7 +151,7 @@ class Member(FinishingTurn[Out]):
                         raise ProviderError(str(error), status=error.status) from error
                     raise
             author = reply.replay[AUTHOR] if isinstance(self.model, Fallback) else self.model.name
-            answers = self._keep(members, numbered.answers(reply, request, len(members)), author)
+            answers = self._keep(members, _answer_texts(reply, request, len(members)), author)
             if not any(answers):
                 raise OutputError("The reply has no valid answer for any item of the batch.")
             progress().advance(done=1, depth=1)
@@ -203,7 +211,7 @@ class Member(FinishingTurn[Out]):
         return Reply((ToolCall(self._settings.output_tool, text),), finish="tool_calls")
 
     def _written(self) -> int:
-        return guess_characters(numbered.entry(self._tool().spec.parameters))
+        return guess_characters(_numbered_answer(self._tool().spec.parameters))
 
     def _request(self, prompt: tuple[Part, ...]) -> Request:
         """Neighbours can sway an answer, so each size of batch has cache keys of its own."""
@@ -212,6 +220,96 @@ class Member(FinishingTurn[Out]):
 
     def _shared_request(self, members: Sequence["Member[Out]"]) -> Request:
         own = self._tool().spec
-        data = numbered.items([member._data for member in members], own.parameters)
-        spec = replace(own, parameters=numbered.schema(own.parameters))
-        return self._request_for(input_parts(data), spec, [numbered.GUIDE])
+        data = _numbered_input([member._data for member in members], own.parameters)
+        spec = replace(own, parameters=_batch_schema(own.parameters))
+        return self._request_for(input_parts(data), spec, [_GUIDE])
+
+
+def _numbered_input(inputs: Sequence[Any], one: Schema) -> dict[str, Any]:
+    """The input of a batch, in which each answer is to fit the schema `one`.
+
+    Without a question after the items, a small model copies them or loses its place. Without the
+    last sentence, it spends a third of its tokens on indentation. If there is one field, and its
+    description asks a question, that is the question.
+    """
+    *others, last = (name.replace("_", " ") for name in one["properties"])
+    asked = f"are the {', '.join(others)} and {last}" if others else f"is the {last}"
+    about = None if others else next(iter(one["properties"].values())).get("description")
+    question = about if about and "?" in about else f"What {asked} of each item?"
+    return {
+        "items": {str(number): data for number, data in enumerate(inputs, 1)},
+        "question": f"{question} Write the JSON on one line.",
+    }
+
+
+def _numbered_answer(one: Schema) -> dict[str, Any]:
+    """The schema `one`, with the item's number as its first field."""
+    name = "item"
+    while name in one["properties"]:
+        name += "_number"
+    properties = {name: {"type": "integer"}, **one["properties"]}
+    return {**one, "properties": properties, "required": [name, *one.get("required", ())]}
+
+
+def _batch_schema(one: Schema) -> dict[str, Any]:
+    """It does not say how many answers there are, so that it is the same in every request."""
+    each = _numbered_answer(one)
+    definitions = {"$defs": each.pop("$defs")} if "$defs" in each else {}
+    array = {"type": "array", "items": each}
+    return {
+        "type": "object",
+        "properties": {"answers": array},
+        "required": ["answers"],
+        **definitions,
+    }
+
+
+def number_field(batch: Schema) -> str:
+    """In the schema of a batch, the field that says which item an answer is for."""
+    name: str = batch["properties"]["answers"]["items"]["required"][0]
+    return name
+
+
+def batch_size(request: Request) -> int:
+    """How many items `request` asks about, or 0 if it is no batch."""
+    try:
+        return len(request.input["items"]) if _GUIDE in request.prompt.instructions else 0
+    except (UsageError, LookupError, TypeError):  # Someone's own request quotes the guide.
+        return 0
+
+
+def _answer_texts(reply: Reply, request: Request, count: int) -> list[str | None]:
+    """For each of `count` items, its answer as JSON, or None if it has none that can be trusted.
+
+    A model that answers one item twice, or passes one over, goes on counting. Its later answers
+    then have their neighbours' numbers, and the only sign is a surplus answer or no last one.
+    """
+    field = number_field(request.output_schema)
+    found: dict[str, dict[str, Any]] = {}
+    surplus = unnumbered = 0
+    for answer in _entries(reply, request):
+        if (number := str(answer.pop(field, ""))).isdecimal():
+            surplus += found.setdefault(number.lstrip("0"), answer) != answer
+        else:
+            unnumbered += 1
+    asked = [str(number) for number in range(1, count + 1)]
+    has_surplus = surplus or found.keys() - asked or len(found) + unnumbered > count
+    # A reply that was cut off after the last item's answer was writing one more.
+    ends_right = (asked[-1] in found) != (reply.finish == "length")
+    if has_surplus or not ends_right:
+        found.clear()
+    return [write_json(found[number]) if number in found else None for number in asked]
+
+
+def _entries(reply: Reply, request: Request) -> list[dict[str, Any]]:
+    """Of a reply that was cut off at the output limit, those that it had finished."""
+    entries, is_cut = [], reply.finish == "length"
+    for call in reply.calls if reply.finish != "content_filter" else ():
+        try:
+            data = restore(read_json(call.arguments, is_cut=is_cut), request.output_schema)
+        except (ValueError, RecursionError):
+            continue
+        is_answer = call.name == request.output_tool and isinstance(data, Mapping)
+        if is_answer and isinstance(array := data.get("answers"), list):
+            entries += array[:-1] if is_cut else array
+    return [each for each in entries if isinstance(each, dict)]

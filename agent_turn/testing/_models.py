@@ -10,7 +10,7 @@ from dataclasses import replace
 from agent_turn._data import to_data
 from agent_turn._errors import UsageError
 from agent_turn._snapshot import Usage
-from agent_turn._turn import numbered
+from agent_turn._turn.batch import batch_size, number_field
 from agent_turn.models._identity import require_declared, token_for
 from agent_turn.models._prompt import ToolCall
 from agent_turn.models._protocol import ModelBase, Reply, Request, Stream
@@ -114,7 +114,7 @@ class RandomModel(FunctionModel):
 
     def _invent(self, request: Request) -> Reply:
         rng = random.Random(f"{self._seed} {request.rerun} {request.messages}")
-        if count := numbered.size(request):
+        if count := batch_size(request):
             arguments = json.dumps(_invent_batch(request.output_schema, count, rng))
         else:
             arguments = json.dumps(invent(request.output_schema, rng))
@@ -135,7 +135,7 @@ def _written(step: object) -> object:
 def _invent_batch(schema: Schema, count: int, rng: random.Random) -> object:
     """The schema of a batch cannot say that each item gets one answer."""
     each = {**schema["properties"]["answers"]["items"], "$defs": schema.get("$defs", {})}
-    field = numbered.number_field(schema)
+    field = number_field(schema)
     return {"answers": [invent(each, rng) | {field: n} for n in range(1, count + 1)]}
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from agent_turn._errors import UsageError
-from agent_turn._media_formats import ImageLimits
+from agent_turn._media import ImageLimits
 from agent_turn.models._http.catalog import facts, litellm
 from agent_turn.models._protocol import Reasoning, ToolSpec
 from agent_turn.models._schemas.reshape import (

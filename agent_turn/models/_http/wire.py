@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
 from agent_turn._data import read_json, write_json
-from agent_turn._media_formats import image_to_send
+from agent_turn._media import image_to_send
 from agent_turn._snapshot import Usage
 from agent_turn.models._http.rules import Rules
 from agent_turn.models._plain import Plain

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from pydantic import BaseModel, Field
 
 from agent_turn import Image, InputError, Turn, workflow
-from agent_turn._media_formats import opened_pdf
+from agent_turn._media import opened_pdf
 from agent_turn._threads import finish_in_thread
 from combinators.documents._reading.content import Segment
 from combinators.documents._reading.files import library, unpack
