@@ -99,10 +99,7 @@ class Member(FinishingTurn[Out]):
         self._batch = batch
         self.model = resolve_model(self._settings.model)
         self._cache = as_cache(self._settings.cache, current_scope.get().cache)
-        models = models_of(self.model) if self._cache else {}
-        self._keys = {
-            label: request_key(one, self._request(self._prompt)) for label, one in models.items()
-        }
+        self._keys = self._current_keys()
         """Its key in the cache, for each model that may answer it."""
 
     @property
@@ -188,7 +185,7 @@ class Member(FinishingTurn[Out]):
             try:
                 if not (answer := member.recall()) and text:
                     answer = member._checked(text)
-                    if answer and self._cache and key == member._key_now(author):
+                    if answer and key == member._current_keys().get(author):
                         fresh[key] = text
                 answers.append(answer or None)
             except Exception as error:
@@ -197,9 +194,10 @@ class Member(FinishingTurn[Out]):
             self._cache.store.put({key: self._as_reply(text) for key, text in fresh.items()})
         return answers
 
-    def _key_now(self, label: str) -> bytes:
-        """It differs from the one in `_keys` if the model has changed since."""
-        return request_key(models_of(self.model)[label], self._request(self._prompt))
+    def _current_keys(self) -> dict[str, bytes]:
+        """They differ from `_keys` if a model has changed since. With no cache, there are none."""
+        models = models_of(self.model) if self._cache else {}
+        return {name: request_key(one, self._request(self._prompt)) for name, one in models.items()}
 
     def _checked(self, text: str) -> tuple[Out] | tuple[()]:
         try:

@@ -140,31 +140,21 @@ class Turn(Generic[In, Out]):
 
         async def answer() -> Out:
             with memory.alone() if memory else nullcontext():
-                return await self._ask(model, cache, value, first_request(), memory)
+                request = first_request()
+                progress().advance(total=1)
+                if self._settings.stream:
+                    await preload("instructor")  # It makes the classes of previews.
+                    request = replace(request, stream=Preview(self._tool(), progress().preview))
+                view = View(earlier=len(request.prompt.history))
+                with self._sender(model, cache, view if memory or self._tools else None) as sender:
+                    end = await self._converse(sender, request, value)
+                progress().advance(done=1, depth=1)
+                if memory:
+                    memory.keep(view.of(end.request), end.reply, model)
+                return end.value
 
         job = Call(answer, lambda: self._plan(model, cache, value, first_request()))
         return Run(spans.agent(self._name, model), job, self._settings.on_event)
-
-    async def _ask(
-        self,
-        model: ModelBase,
-        cache: Cache | None,
-        value: In,
-        request: Request,
-        memory: "Memory | None",
-    ) -> Out:
-        """Take the turn from its first request to its answer, which any `memory` then keeps."""
-        progress().advance(total=1)
-        if self._settings.stream:
-            await preload("instructor")  # It makes the classes of previews.
-            request = replace(request, stream=Preview(self._tool(), progress().preview))
-        view = View(earlier=len(request.prompt.history))
-        with self._sender(model, cache, view if memory or self._tools else None) as sender:
-            end = await self._converse(sender, request, value)
-        progress().advance(done=1, depth=1)
-        if memory:
-            memory.keep(view.of(end.request), end.reply, model)
-        return end.value
 
     @contextmanager
     def _sender(self, model: ModelBase, cache: Cache | None, view: View | None) -> Iterator[Model]:

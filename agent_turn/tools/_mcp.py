@@ -5,7 +5,7 @@ import hashlib
 import json
 import re
 from collections import Counter
-from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
@@ -84,7 +84,7 @@ async def mcp_tools(client: "mcp.Client", *, prefix: str = "", timeout: float = 
             name,
             tool.description or tool.title or tool.name,
             tool.input_schema,
-            _Remote(client, loop, tool.name).call,
+            partial(_call, client, loop, tool.name),
             check=False,
         )
         for name, tool in zip(names, listed, strict=True)
@@ -128,39 +128,34 @@ def _require_open(client: "mcp.Client") -> None:
         ) from None
 
 
-@dataclass(frozen=True)
-class _Remote:
-    """One tool, under the name that the server knows."""
+async def _call(
+    client: "mcp.Client", loop: asyncio.AbstractEventLoop, name: str, arguments: dict[str, Any]
+) -> object:
+    """Call the tool that the server knows as `name`."""
+    import mcp
 
-    client: "mcp.Client"
-    loop: asyncio.AbstractEventLoop
-    name: str
-
-    async def call(self, arguments: dict[str, Any]) -> object:
-        import mcp
-
-        _require_open(self.client)
-        if asyncio.get_running_loop() is not self.loop:
-            raise UsageError(
-                "An MCP tool works only on the event loop that opened its client. Await the turn "
-                "there, in place of wait()."
-            )
-        try:
-            result = await self.client.call_tool(self.name, arguments)
-        except mcp.ConnectionClosedError as error:
-            # If the model read this and went on, it would answer without its tools, and unnoticed.
-            raise ProviderError(
-                f"The connection to the MCP server is lost, in or before a call of {self.name!r}. "
-                "Open a new client, and make the turn again with its tools.",
-                fatal=True,
-            ) from error
-        parts = _parts(result)
-        text = text_of(parts)
-        if result.is_error:
-            raise ToolError(text or "The tool failed, and gave no reason.")
-        if all(isinstance(part, str) for part in parts):
-            return text
-        return parts[0] if len(parts) == 1 else list(parts)
+    _require_open(client)
+    if asyncio.get_running_loop() is not loop:
+        raise UsageError(
+            "An MCP tool works only on the event loop that opened its client. Await the turn "
+            "there, in place of wait()."
+        )
+    try:
+        result = await client.call_tool(name, arguments)
+    except mcp.ConnectionClosedError as error:
+        # If the model read this and went on, it would answer without its tools, and unnoticed.
+        raise ProviderError(
+            f"The connection to the MCP server is lost, in or before a call of {name!r}. "
+            "Open a new client, and make the turn again with its tools.",
+            fatal=True,
+        ) from error
+    parts = _parts(result)
+    text = text_of(parts)
+    if result.is_error:
+        raise ToolError(text or "The tool failed, and gave no reason.")
+    if all(isinstance(part, str) for part in parts):
+        return text
+    return parts[0] if len(parts) == 1 else list(parts)
 
 
 def _parts(result: "types.CallToolResult") -> tuple[Part, ...]:

@@ -91,7 +91,7 @@ class Hidden:
             return None
         if is_credential(path):
             return "may hold credentials"
-        return IGNORED if self._git and self._git.ignores(path, is_folder) else None
+        return IGNORED if self._git and self._git.ignoring(path, is_folder) else None
 
 
 def is_link(path: Path) -> bool:
@@ -106,15 +106,12 @@ class GitIgnores:
         self._top = next(filter(_is_repository, (root, *root.parents)), root)
         self._files: dict[Path, list[_RuleFile]] = {}
         # Whoever names an ignored folder means it to be read, so the rules that ignore it go.
-        while root != self._top and (found := self._ignoring(root, True)):
+        while root != self._top and (found := self.ignoring(root, True)):
             file, rule = found
             file.drop(rule)
 
-    def ignores(self, path: Path, is_folder: bool) -> bool:
-        """Whether a rule ignores `path` itself, whatever holds for the folders above it."""
-        return self._ignoring(path, is_folder) is not None
-
-    def _ignoring(self, path: Path, is_folder: bool) -> "tuple[_RuleFile, str] | None":
+    def ignoring(self, path: Path, is_folder: bool) -> "tuple[_RuleFile, str] | None":
+        """The file and rule that ignore `path` itself, whatever holds for the folders above it."""
         for file in self._files_for(path.parent):
             if rule := file.last_match(path, is_folder):
                 return None if rule.startswith("!") else (file, rule)

@@ -77,8 +77,8 @@ class View:
         return (self._root / path).is_dir()
 
     def lines(self, path: Path) -> Iterator[str]:
-        real = self._root / self.locate(path) if self._is_link(path) else self._root / path
-        return read_lines(real, self._folder.encoding, self._deadline)
+        real = self.locate(path) if is_link(self._root / path) else path
+        return read_lines(self._root / real, self._folder.encoding, self._deadline)
 
     def entries(self, folder: Path) -> Iterator[tuple[Path, bool]]:
         """What a located folder shows, in order of name, and whether each is a folder."""
@@ -100,7 +100,7 @@ class View:
         while pending:
             path, is_folder = pending.pop()
             yield path, is_folder
-            if is_folder and not self._is_link(path):
+            if is_folder and not is_link(self._root / path):
                 try:
                     pending += list(self.entries(path))[::-1]
                 except OSError as error:
@@ -108,9 +108,6 @@ class View:
 
     def unread(self, path: Path, error: OSError) -> None:
         self.gaps.append(f"[{path.as_posix()} was not searched: {error.strerror}.]")
-
-    def _is_link(self, path: Path) -> bool:
-        return is_link(self._root / path)
 
     def _excludes(self, path: Path, is_folder: bool) -> bool:
         self._deadline.check()
