@@ -72,8 +72,9 @@ def pmap(
         function: Takes one item. It may be async, a `Turn` or an `extractor`.
         on_error: With "skip", an item that fails gets None, and `Result.missing` has its error. A
             bare `await` then raises Incomplete. As in `fold`, an error that every item would meet
-            is never skipped, and the run stops if 20 items from across the input spend requests and
-            all fail. Short of that, every item may end up missing.
+            is never skipped, and the run stops if less than a twentieth of the input has succeeded
+            and 20 items from across the rest spend requests and all fail. Short of that, every item
+            may end up missing.
         name: The name of the run and its span.
         on_event: Called with each new `Snapshot`.
     """

@@ -33,10 +33,11 @@ class Fallback(ModelBase):
     model answers, that is one failure for `retries`, and the error gives each model's cause. It is
     transient if any cause is, and otherwise a ContextOverflow if any is.
 
-    A model is left alone for any Retry-After, and is down after a fatal error or five transient
-    ones in a row. The whole combinator, recipe or workflow then avoids it, and one warning is
-    logged. One request at a time tries it again, at intervals that grow to two minutes, and the
-    first answer brings it back. The job waits only when no other model can answer.
+    A model is left alone for any Retry-After, and is down after a fatal error, or if it fails five
+    times in a row and then a trivial request. The whole combinator, recipe or workflow then avoids
+    it, and one warning is logged. One request at a time tries it again, at intervals that grow to
+    two minutes, and the first answer brings it back. The job waits only when no other model can
+    answer.
 
     A turn stays with the model that last answered it, while that one works. After a switch no tool
     runs again, and the next model is told the earlier calls and results as text, without the

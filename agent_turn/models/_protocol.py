@@ -279,7 +279,8 @@ class ModelBase:
         or with the weights behind the name. It is asked for at each request, and a reply during
         which it changed is not stored.
 
-        A subclass of a built-in model needs its own only if it overrides `request`.
+        A subclass of a built-in model needs its own only if it overrides `request` or a private
+        method.
 
         Raises:
             UsageError: Unless a subclass defines it.
