@@ -9,8 +9,7 @@ The requests that write notes count toward usage and limits, but not as steps.
 """
 
 import json
-from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import cast
 
@@ -19,8 +18,7 @@ from agent_turn._errors import ContextOverflow
 from agent_turn._run.plan import json_bytes, media_tokens, request_bytes
 from agent_turn._sending.cached import Sender, TooLong
 from agent_turn._threads import in_thread
-from agent_turn._turn.history import View
-from agent_turn._turn.loop import ANSWER_NOW, converse
+from agent_turn._turn.loop import ANSWER_NOW, View, converse
 from agent_turn.models._prompt import (
     Message,
     ModelMessage,
@@ -62,15 +60,6 @@ _WRITE_CONVERSATION_NOTES = (
     "{} characters."
 )
 _LATEST_INPUT = "(the latest input, which is in the task)"
-
-
-@contextmanager
-def compacting(
-    fitted: AbstractContextManager[Sender[Reply | TooLong]], reasks: int, view: View
-) -> Iterator[Model]:
-    """The model for one turn, which compacts whenever `fitted` finds a request too long."""
-    with fitted as sender:
-        yield Compacting(sender, reasks, view)
 
 
 class Fitting:

@@ -15,7 +15,7 @@ from servers import call, completion
 from agent_turn import Cache, InputError, OutputError, Reply, ToolCall, Turn, scope
 from agent_turn.testing import FunctionModel, ScriptedModel
 from agent_turn.tools import Tool
-from agent_turn.tools._function import FunctionTool
+from agent_turn.tools._toolbox import FunctionTool
 from combinators import extractor, pmap
 from combinators._crossing.values import decode, encode
 
@@ -47,6 +47,8 @@ def answer(form, text):
         (int, "1e23", 10**23),
         (StrictFloat, LONG, float(LONG)),
         (float, "6.022e23", 6.022e23),
+        (float | str, "0.33333333333333333", 1 / 3),
+        (tuple[Decimal, float | str], f"[{LONG}, {LONG}]", (Decimal(LONG), float(LONG))),
         (Any, LONG, float(LONG)),
         (str, f'"{LONG}"', LONG),
         (dict[int, str], '{"1": "a", "02": "b"}', {1: "a", 2: "b"}),
