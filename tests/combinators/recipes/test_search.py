@@ -34,7 +34,8 @@ def picks(best=None, *others):
 
 def prospect(request):
     if "passages" not in request.input:
-        return {key: worth(request.input[key]) for key in request.output_schema["properties"]}
+        keys = request.output_schema["properties"]
+        return {key: {"evidence": "gold", "score": worth(request.input[key])} for key in keys}
     shown = request.input["passages"]
     labels = sorted(filter(lambda one: worth(shown[one]), shown), key=lambda k: -worth(shown[k]))
     most = request.output_schema["properties"]["others"]["maxItems"] + 1

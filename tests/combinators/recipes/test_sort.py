@@ -20,9 +20,13 @@ def mixed(count):
     return random.Random(0).sample(range(count), count)
 
 
+def verdict(score, evidence="Its size."):
+    return {"evidence": evidence, "score": score}
+
+
 def least_first(request):
     values = sorted(shown(request).values())
-    return {key: 100 - values.index(value) for key, value in shown(request).items()}
+    return {key: verdict(100 - values.index(value)) for key, value in shown(request).items()}
 
 
 def shown(request):
@@ -122,7 +126,7 @@ async def test_a_model_sorts_by_the_criterion():
 
 
 async def test_items_that_a_model_scores_alike_keep_their_order():
-    model = FunctionModel(lambda request: dict.fromkeys(shown(request), 50))
+    model = FunctionModel(lambda request: dict.fromkeys(shown(request), verdict(50)))
     assert await sort(mixed(50), "best", model=model) == mixed(50)
 
 
@@ -133,20 +137,37 @@ async def test_any_answer_within_the_schema_is_accepted():
 
 
 @pytest.mark.parametrize(
-    "wrong", [{"item_1": 1}, {"item_1": 1, "item_2": 2, "item_3": 3}, {"item_1": 1, "item_2": 101}]
+    "others",
+    [
+        {},
+        {"item_2": verdict(2), "item_3": verdict(3)},
+        {"item_2": verdict(101)},
+        {"item_2": {"score": 2}},
+    ],
 )
-async def test_a_wrong_id_or_score_is_a_reask(wrong):
-    model = ScriptedModel(wrong, {"item_1": 1, "item_2": 2})
+async def test_a_wrong_id_or_verdict_is_a_reask(others):
+    wrong = {"item_1": verdict(1), **others}
+    model = ScriptedModel(wrong, {"item_1": verdict(1), "item_2": verdict(2)})
     order = await sort(["a", "b"], "best", model=model)
     assert order == list(shown(model.requests[0]).values())[::-1]
     with pytest.raises(OutputError):
         await sort(["a", "b"], "best", model=ScriptedModel(wrong), reasks=0)
 
 
-async def test_the_schema_defines_a_score_once():
+async def test_evidence_that_is_empty_or_too_long_is_no_reask():
+    model = ScriptedModel({"item_1": verdict(1, ""), "item_2": verdict(2, "word " * 99)})
+    order = await sort(["a", "b"], "best", model=model, reasks=0)
+    assert order == list(shown(model.requests[0]).values())[::-1]
+
+
+async def test_the_schema_defines_a_verdict_once_with_short_evidence_before_the_score():
     model = FunctionModel(least_first)
     await sort(mixed(20), "least", model=model)
-    assert str(model.requests[0].output_schema).count("maximum") == 1
+    schema = model.requests[0].output_schema
+    assert str(schema).count("maximum") == 1
+    fields = schema["$defs"]["Verdict"]["properties"]
+    assert list(fields) == ["evidence", "score"]
+    assert fields["evidence"]["maxLength"] == 50
 
 
 async def test_a_window_of_one_scores_each_item_alone_and_ties_keep_their_order():
