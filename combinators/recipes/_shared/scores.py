@@ -70,9 +70,11 @@ def _highest(count: int) -> int:
 
 @functools.lru_cache(maxsize=256)
 def _scores(count: int) -> type[BaseModel]:
-    """One required field for each item: unlike a list of ids, every valid answer is an order."""
-    verdict = create_model(
-        "Verdict", evidence=Evidence, score=(int, Field(ge=0, le=_highest(count)))
-    )
+    """One required field for each item: unlike a list of ids, every valid answer is an order.
+
+    The evidence comes first, so that a score follows the item's own words and not a bare id.
+    """
+    in_range = Field(ge=0, le=_highest(count))
+    verdict = create_model("Verdict", evidence=Evidence, score=(int, in_range))
     fields: dict[str, Any] = {f"item_{n}": verdict for n in range(1, count + 1)}
     return create_model("Scores", __doc__="Deliver the score of every item.", **fields)

@@ -1,7 +1,4 @@
-"""Ranking without comparing: a model scores each item in a request of its own.
-
-A small model loses track of which item is which in a long list, but it can judge one.
-"""
+"""Ranking without comparing: a model scores each item in a request of its own."""
 
 from collections.abc import Sequence
 from typing import Generic, TypeVar

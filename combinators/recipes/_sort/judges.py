@@ -17,7 +17,10 @@ from combinators.recipes._shared.scores import ask_scores, best_first
 from combinators.recipes._sort.rounds import Window
 
 CHARACTERS_PER_TOKEN = 3
-"""Fewer than in most text, which leaves room for the instructions and the answer."""
+"""Fewer than in most text, which leaves room for the instructions."""
+
+VERDICT_CHARACTERS = 90
+"""What an item adds to the answer: its id, its evidence and its score."""
 
 
 class Judge(Protocol):
@@ -51,7 +54,7 @@ class ModelJudge:
         if len(self._items) <= 2 or (tokens := model.context_window()) is None:
             return wanted
         lengths = (len(json.dumps(item, ensure_ascii=False)) for item in self._items)
-        totals = accumulate(heapq.nlargest(wanted, lengths))
+        totals = accumulate(n + VERDICT_CHARACTERS for n in heapq.nlargest(wanted, lengths))
         too_many = (n for n, total in enumerate(totals) if total > tokens * CHARACTERS_PER_TOKEN)
         return max(2, next(too_many, wanted))
 

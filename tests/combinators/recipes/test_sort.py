@@ -200,6 +200,13 @@ async def test_windows_shrink_to_a_known_context():
     assert max(len(shown(request)) for request in model.requests) == 5
 
 
+async def test_a_window_of_short_items_leaves_room_for_their_verdicts():
+    model = FunctionModel(least_first)
+    model.context_window = lambda: 1000
+    assert await sort(mixed(90), "least", window=90, model=model) == list(range(90))
+    assert max(len(shown(request)) for request in model.requests) == 32
+
+
 async def test_windows_halve_when_a_request_overflows():
     def respond(request):
         if sum(map(len, shown(request).values())) > 12:
