@@ -23,13 +23,13 @@ NEIGHBOURS = 8
 _BUCKETS = 2**18
 _SLICE = 2000
 """So many texts are worked on at a time."""
-_MOST_FOR_WARD = 4000
-"""Ward's method gives better clusters than k-means, but is quadratic."""
+_MOST_LINKED = 4000
+"""Average linkage gives better clusters than k-means, but is quadratic."""
 _MOST_COMPARED = 12_000
 """Up to so many texts, each is compared with all others. Beyond, only with those in its cells."""
 _CELL = 1000
 _CELLS_OF_EACH = 4
-_VERY_NEAR = 0.5
+_VERY_NEAR = 0.45
 """As a share of the distance of a typical pair."""
 _CLEAR = 0.3
 """A row's lead over the next group, as a share of its lead over a typical one."""
@@ -109,6 +109,13 @@ def _cells(vectors: Vectors, seed: int) -> list[tuple[Any, Any]]:
     ]
 
 
+def _linked(apart: Any, count: int | None = None, within: float | None = None) -> Any:
+    """Each row's cluster, by average linkage: `count` clusters, or those `within` a distance."""
+    return AgglomerativeClustering(
+        count, metric="precomputed", linkage="average", distance_threshold=within
+    ).fit_predict(apart.clip(0).round(4))
+
+
 def _means(vectors: Vectors, count: int, seed: int) -> Vectors:
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         found = MiniBatchKMeans(count, random_state=seed, n_init=1, max_iter=5).fit(vectors)
@@ -121,11 +128,9 @@ def very_near(vectors: Vectors, groups: Groups) -> list[list[int]]:
     What is near is judged against a typical pair, so that it suits any embedder.
     """
     means = centres(vectors, groups)
-    apart = (1 - means @ means.T).clip(0).round(4)
+    apart = 1 - means @ means.T
     within = _VERY_NEAR * numpy.median(apart[numpy.triu_indices(len(groups), 1)])
-    labels = AgglomerativeClustering(
-        None, metric="precomputed", linkage="average", distance_threshold=within
-    ).fit_predict(apart)
+    labels = _linked(apart, within=max(within, 0))
     sets = (numpy.flatnonzero(labels == label).tolist() for label in dict.fromkeys(labels))
     return sorted(sets, key=len, reverse=True)
 
@@ -134,8 +139,9 @@ def clusters(vectors: Vectors, groups: Groups, count: int) -> list[list[int]]:
     """The groups in at most `count` clusters. Each begins with its most typical groups."""
     if len(groups) < len(vectors):
         vectors = centres(vectors, groups)
-    if len(vectors) <= _MOST_FOR_WARD:
-        labels = AgglomerativeClustering(count).fit_predict(vectors)
+    if len(vectors) <= _MOST_LINKED:
+        own = normalize(vectors - vectors.mean(axis=0))  # What all have in common tells nothing.
+        labels = _linked(1 - own @ own.T, count=count)
     else:
         labels = (vectors @ _means(vectors, count, 0).T).argmax(axis=1)
     found = []
