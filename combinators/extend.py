@@ -7,7 +7,8 @@ from combinators._items.cuts import runs
 from combinators._items.listing import listed
 from combinators._pmap import pmap_for
 from combinators._typed.questions import Ask, Asking, Question
-from combinators.documents._chunk import cut
+from combinators._typed.rounds import nearest
+from combinators.documents._chunk import cited_sentences, cut
 from combinators.documents._document import as_excerpt, check_documents, texts_of_column
 
 __all__ = [
@@ -20,8 +21,10 @@ __all__ = [
     "Step",
     "as_excerpt",
     "check_documents",
+    "cited_sentences",
     "cut",
     "listed",
+    "nearest",
     "pmap_for",
     "runs",
     "texts_of_column",

@@ -175,7 +175,7 @@ class Group(FieldRule):
     other and the model compares them, for up to six rounds, so a poor measure of nearness leaves
     duplicates and joins nothing unlike. For themes, the model names them from a sample and then
     places every other entry. An entry that the model leaves out is asked about again, and one that
-    it lists twice stays in its first group.
+    it lists twice stays where it was listed first.
 
     If the class has a field with no rule outside its entries, each merge groups too, since that
     field is written from the groups. What such a merge sets aside is not shown again.

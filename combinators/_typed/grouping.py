@@ -31,7 +31,7 @@ from combinators._typed.piles import (
     wording_form,
 )
 from combinators._typed.questions import Ask
-from combinators._typed.rounds import Brief, Embed, Rounds, computed
+from combinators._typed.rounds import Brief, Rounds, computed, near, vectors_of
 
 MOST_ROUNDS = 6
 FRUITFUL = 0.02
@@ -47,7 +47,7 @@ FAVOUR = 4
 """An entry that the model picks counts as if it had so many times its support."""
 OTHER = "other"
 
-LIKELY = " By their wording, the groups under `likely` may be such. Correct and complete them."
+LIKELY = " `likely` is a guess from their wording alone. Correct it where it is wrong."
 LEFT_OUT = " An earlier answer passed over those in `left_out`. Place only those now."
 WORD = (
     "Each of the `entries` shows a few items that look alike. Write the theme of each, and exactly "
@@ -57,7 +57,8 @@ PLACE = "Give each of the `entries` the one of the `themes` that fits it best{}.
 GUESS = " A first guess follows an entry in brackets."
 CHOOSE = (
     "Choose the {} `entries` that matter most. `items` says how many items support an entry, if "
-    "more than one does. Weigh that with what it says, and choose no two that say the same."
+    "more than one does. Weigh that with what it says, and choose no two that say the same. "
+    "`likely` is a guess from the support alone. Correct it where it is wrong."
 )
 
 
@@ -95,16 +96,11 @@ class Grouper:
 
     def _near(self, function: str, piles: Sequence[Pile], *more: Any) -> Rounds[Any]:
         """What this function of `nearness` gives for the vectors, the piles' rows and `more`."""
-        nearness = yield from computed(_load_nearness)
         if self._vectors is None:
-            texts = [pile.text for pile in self.piles]
-            if resolve_embedder():
-                (self._vectors,) = yield [Embed(texts)]
-            else:
-                self._vectors = yield from computed(nearness.of_characters, texts)
+            self._vectors = yield from vectors_of([pile.text for pile in self.piles])
             self._rows = {pile.members[0]: row for row, pile in enumerate(self.piles)}
         rows = [[self._rows[n] for n in pile.members if n in self._rows] for pile in piles]
-        return (yield from computed(getattr(nearness, function), self._vectors, rows, *more))
+        return (yield from near(function, self._vectors, rows, *more))
 
     # One pile for each thing.
 
@@ -138,8 +134,8 @@ class Grouper:
         if len(piles) > FEW and asks_all:
             sets = yield from self._near("very_near", piles)
             piles, places = [piles[n] for one in sets for n in one], iter(range(1, len(piles) + 1))
-            if likely := [[next(places) for _ in one] for one in sets if len(one) > 1]:
-                guide, data = LIKELY, {"likely": likely}
+            groups = [[next(places) for _ in one] for one in sets if len(one) > 1]
+            guide, data = LIKELY, {"likely": {"alone": list(places), "groups": groups}}
         asked = {index for index, pile in enumerate(piles) if asks_all or pile.chances}
         if not asks_all:
             guide, data = LEFT_OUT, {"left_out": list(map(label, sorted(asked)))}
@@ -305,7 +301,7 @@ class Grouper:
         piles = sorted(piles, key=lambda pile: -pile.support)
         return self.brief.ask(
             CHOOSE.format(most),
-            {"entries": labelled(pile.shown for pile in piles)},
+            {"entries": labelled(pile.shown for pile in piles), "likely": [*range(1, most + 1)]},
             choosing_form(len(piles), most),
             lambda answer: list(
                 dict.fromkeys(piles[n - 1].members[0] for n in answer.entry_numbers)
@@ -348,12 +344,6 @@ def _of_each(
 def _outside(themes: Sequence[Pile], piles: Sequence[Pile]) -> list[Pile]:
     placed = {member for theme in themes for member in theme.members}
     return [pile for pile in piles if pile.members[0] not in placed]
-
-
-def _load_nearness() -> Any:
-    from combinators._typed import nearness
-
-    return nearness
 
 
 def _having_met(pile: Pile, round: int, request: int) -> Pile:

@@ -28,8 +28,8 @@ MOST_CHARACTERS = 60_000
 """What one request may show, however large the model's context."""
 
 SAME = (
-    "Find the entries (of `{}`) that stand for the same thing, and list each such group. Entries "
-    "that only share a subject, or that disagree, are not the same."
+    "Find the entries (of `{}`) that stand for the same thing. Entries that only share a subject, "
+    "or that disagree, are not the same. List those that are alone, and then each group."
 )
 THEMES = (
     "Sort the entries (of `{}`) into at most {} themes, each as specific as that number allows. "
@@ -150,16 +150,16 @@ class Sorting:
         return _sorting_form(self.task, len(self.piles), self.most)
 
     def read(self, answer: Any) -> Sorted:
-        """An entry that is listed twice stays in the first of its groups."""
-        groups, taken = [], set[int]()
+        """An entry that is listed twice stays where it was listed first, be that alone."""
+        taken, trivia = ({n - 1 for n in getattr(answer, key, ())} for key in ("alone", "trivia"))
+        groups = []
         for group in answer.groups:
             listed = {number - 1 for number in group.entry_numbers}
             if own := sorted(listed - taken):
                 best = getattr(group, "best", 0)
                 groups.append((self._worded(own, best, is_whole=len(own) == len(listed)), own))
             taken |= listed
-        alone, trivia = ({n - 1 for n in getattr(answer, key, ())} for key in ("alone", "trivia"))
-        return Sorted(groups, taken | alone | trivia, trivia)
+        return Sorted(groups, taken | trivia, trivia)
 
     def _worded(self, own: list[int], best: Any, is_whole: bool) -> Pile:
         """No group takes a wording that may speak for an entry outside it."""
@@ -206,7 +206,7 @@ def _sorting_form(task: Task, count: int, most: int | None) -> Any:
     bounds = Field(min_length=1 if most else None, max_length=min(most or count // 2, count))
     fields = [("groups", Question(Annotated[list[group.annotation], bounds]))]
     if not most:
-        fields.append(("alone", _numbers(count, "Every entry that is in no group.")))
+        fields.insert(0, ("alone", _numbers(count, "Every entry that no other is the same as.")))
         if task.rule.rest and not task.wants_themes:
             about = "Any entries, in a group or alone, that are only trivia."
             fields.append(("trivia", _numbers(count, about)))

@@ -9,11 +9,12 @@ import json
 from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from importlib import import_module
 from typing import Any, TypeAlias, TypeVar
 
-from agent_turn import ContextOverflow, OutputError, Plan, TurnOptions
+from agent_turn import ContextOverflow, OutputError, Plan, Run, TurnOptions, workflow
 from agent_turn._threads import in_thread
-from agent_turn.extend import concurrency, embed, to_data
+from agent_turn.extend import concurrency, embed, resolve_embedder, to_data
 from combinators._engine.scheduler import together
 from combinators._engine.steps import ABSENT
 from combinators._typed import grounding
@@ -78,6 +79,38 @@ def is_too_large(error: object) -> bool:
 def computed(function: Callable[..., T], *arguments: Any) -> Rounds[T]:
     results: list[T] = yield [Compute(partial(function, *arguments))]
     return results[0]
+
+
+def near(function: str, *arguments: Any) -> Rounds[Any]:
+    """What this function of `nearness` gives. That module takes a second to import."""
+
+    def call() -> Any:
+        return getattr(import_module("combinators._typed.nearness"), function)(*arguments)
+
+    return computed(call)
+
+
+def vectors_of(texts: list[str]) -> Rounds[Any]:
+    """From the scope's embedder, or else from the texts' characters."""
+    if not resolve_embedder():
+        return (yield from near("of_characters", texts))
+    return (yield [Embed(texts)])[0]
+
+
+def nearest(subject: str, texts: Sequence[str], count: int) -> Run[set[int]]:
+    """The run that gives the positions of the `count` texts that are nearest to `subject`.
+
+    It goes by the scope's embedder, or else by character n-grams, and asks no language model.
+    """
+
+    def rounds() -> Rounds[set[int]]:
+        vectors = yield from vectors_of([subject, *texts])
+        order = (-(vectors[1:] @ vectors[0]).round(4)).argsort(kind="stable")
+        return set(order[:count].tolist())
+
+    return workflow(
+        "nearest", lambda: carry_out(rounds(), {}), plan=lambda: look_up(rounds(), {})[0]
+    )
 
 
 def side_by_side(jobs: Mapping[K, Rounds[T]]) -> Rounds[dict[K, T]]:

@@ -4,6 +4,7 @@ import asyncio
 import functools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import accumulate, chain
 from typing import Annotated, Any, Unpack
 
 from pydantic import BaseModel, Field, create_model
@@ -12,13 +13,15 @@ from agent_turn import InputError, Model, Plan, Run, TurnOptions
 from agent_turn.extend import Displayed, Recipe, Steps, html, require_count
 from combinators import Cited, Grounded, Group, Hidden, Once, combiner, extractor, fold, pmap
 from combinators.documents import Citation, Document, Excerpt, Span, excerpts
-from combinators.extend import Step, check_documents, unsupported
+from combinators.extend import Step, check_documents, cited_sentences, nearest, unsupported
 from combinators.recipes._shared.wording import Overview, Statement
 
 CHUNK_SIZE = 3000
 LONGEST_FOCUS = 4000
 LONG_TEXT = 4
 """A text with more chunks than this for each point is summarized by its themes."""
+PROPOSED = 8
+"""With a focus, code proposes so many sentences for each point, but at most one in so many."""
 NOTHING_FOUND = "Nothing was found: no part of the text was judged to bear on the focus."
 
 NOTE = """\
@@ -32,7 +35,8 @@ at most three, each of which can be read on its own."""
 FIND = """\
 Find each specific fact in the passage that directly answers the `question`. Give the number of \
 the sentence that states it, with that of the next if the fact goes on there. Leave out general \
-remarks, and what is only near the subject. Many passages have no such fact."""
+remarks, and what is only near the subject. Many passages have no such fact. `likely` is a guess \
+from the wording alone. Correct it where it is wrong."""
 FINISH = """\
 These are claims from the parts of a text, for a summary of it. Specific claims matter more than \
 general remarks, which are trivia. Keep both sides of a disagreement. Write in the claims' \
@@ -145,25 +149,42 @@ def summarize(
     read = _Reader(digest, focus, quotes, recipe.options | {"name": "read"})
     restate = extractor(Restated, instructions=RESTATE, batch=12, **finishing | {"name": "restate"})
 
-    def folded(chunks: list[Excerpt]) -> Run[Any]:
-        return fold(chunks, merge, leaf=read, keep=keep, name="fold")
+    @functools.cache
+    def chunks() -> list[Excerpt]:
+        return excerpts(checked, chunk_size)
+
+    @functools.cache
+    def sentences() -> list[list[str]]:
+        return (
+            [[one.quote for one in cited_sentences(chunk)] for chunk in chunks()] if focus else []
+        )
+
+    def proposed() -> Run[set[int]]:
+        texts = list(chain.from_iterable(sentences()))
+        return nearest(focus or "", texts, min(PROPOSED * max_points, -(-len(texts) // PROPOSED)))
+
+    def folded(likely: set[int]) -> Run[Any]:
+        items = _asking(chunks(), focus, sentences(), likely) if focus else chunks()
+        return fold(items, merge, leaf=read, keep=keep, name="fold")
 
     def restated(claims: Sequence[Claim]) -> Run[list[Restated]]:
         return pmap([claim.text for claim in claims], restate, name="restate")
 
-    last_step = Steps()  # Apart from the recipe's own, whose latest gives the result's tree.
+    side_step = Steps()  # Apart from the recipe's own, whose latest gives the result's tree.
 
     async def body() -> Summary:
-        chunks = await asyncio.to_thread(excerpts, checked, chunk_size)
-        found = await recipe.step("fold", lambda: folded(chunks))
+        await asyncio.to_thread(lambda: (chunks(), sentences()))
+        likely = await side_step("nearest", proposed) if focus else set()
+        found = await recipe.step("fold", lambda: folded(likely))
         if quotes or not focus:
             return _summary(found, max_points)
         return _summary(
-            found, max_points, await last_step("restate", lambda: restated(found.points))
+            found, max_points, await side_step("restate", lambda: restated(found.points))
         )
 
     def plan() -> Plan:
-        plan = folded(excerpts(checked, chunk_size)).plan()
+        plan = proposed().plan() if focus else Plan()
+        plan = plan.then(folded(plan.known[0] if plan.known else set()).plan())
         if focus and not quotes:
             typical = [Claim(text=f"{n} {'x' * 200}", sources=[]) for n in range(max_points)]
             plan = plan.then(restated(plan.known[0].points if plan.known else typical).plan())
@@ -178,6 +199,21 @@ def _check_focus(focus: object) -> str:
     if len(focus) > LONGEST_FOCUS:
         raise InputError(f"Most prompts hold the focus: keep it to {LONGEST_FOCUS:,} characters.")
     return check_documents(Document(text=focus.strip(), source="The focus"))[0].text
+
+
+def _asking(
+    chunks: list[Excerpt], focus: str, sentences: list[list[str]], likely: set[int]
+) -> list[dict[str, Any]]:
+    """Each chunk with the focus, and with the numbers of its sentences that are nearest to that."""
+    starts = accumulate(map(len, sentences), initial=0)
+    return [
+        {
+            "passage": chunk,
+            "question": focus,
+            "likely": [[n + 1] for n in range(len(own)) if start + n in likely],
+        }
+        for chunk, own, start in zip(chunks, sentences, starts, strict=False)
+    ]
 
 
 class Claim(BaseModel):
@@ -229,17 +265,15 @@ class _Reader(Step):
         self._read = extractor(answer, instructions=told, **options)
         self._digest, self._focus = digest, focus
 
-    async def apply(self, item: Excerpt) -> Any:
-        return self._as_digest(item, await self._read.apply(self._shown(item)))
+    async def apply(self, item: Any) -> Any:
+        return self._as_digest(item, await self._read.apply(item))
 
-    def plan(self, item: Excerpt) -> Plan:
-        plan = self._read.plan(self._shown(item))
+    def plan(self, item: Any) -> Plan:
+        plan = self._read.plan(item)
         return replace(plan, known=tuple(self._as_digest(item, one) for one in plan.known))
 
-    def _shown(self, chunk: Excerpt) -> object:
-        return {"passage": chunk, "question": self._focus} if self._focus else chunk
-
-    def _as_digest(self, chunk: Excerpt, answer: Any) -> Any:
+    def _as_digest(self, item: Any, answer: Any) -> Any:
+        chunk = item["passage"] if self._focus else item
         if isinstance(answer, Notes):
             claims = [_worded(note.text, note.sources) for note in answer.points]
         else:

@@ -34,8 +34,8 @@ language. Leave out particulars such as names and places. Give items with the sa
 the same label."""
 SORT = """\
 Find the themes of a collection of items. A theme's name is two to four words in the items' \
-language, and never joins two subjects. Its description is at most eight words. Name no \
-catch-all such as "other"."""
+language, and never joins two subjects. Its description says in at most eight words what its items \
+are about, and does not answer them. Name no catch-all such as "other"."""
 _NEW_THEMES = "If many new items fit no theme, they are read once more, for new themes."
 
 
@@ -151,9 +151,7 @@ class Entry(BaseModel):
     """A theme or, until the finish, one text under its own words as a name."""
 
     name: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
-    description: Annotated[
-        str, Field(description="What belongs in it, in at most eight words.")
-    ] = ""
+    description: Annotated[str, Field(description="What its items are about.")] = ""
     pieces: Annotated[set[int], Distinct] = set()
     count: Annotated[int, Count("pieces")] = 0
 
