@@ -162,8 +162,8 @@ class Group(FieldRule):
     - `Group(rest="minor")` gives the same, with what the model calls trivia in `minor`.
     - `Group(max=k)` gives at most k themes that cover every entry.
     - `Group(max=k, rest="minor")` gives the k distinct things that matter most. The others go to
-      `minor`, and are never lumped to fit. They are ranked by how many items support each, and one
-      that the model picks counts four times over.
+      `minor`, and are never lumped to fit. Code proposes those that most items support, and
+      the model, which sees those counts, decides.
 
     Code unites the entries that are equal in all that the model is shown, `Count` and `Sum` aside.
     The model says which others belong together, and names each group's best entry, or words a new

@@ -43,8 +43,6 @@ MOST_PLACED = 100
 CLUSTER = 20
 EXAMPLES = 5
 """Raw items are clustered by about so many, and each cluster is named from so many of them."""
-FAVOUR = 4
-"""An entry that the model picks counts as if it had so many times its support."""
 OTHER = "other"
 
 LIKELY = " `likely` is a guess from their wording alone. Correct it where it is wrong."
@@ -351,8 +349,8 @@ def _having_met(pile: Pile, round: int, request: int) -> Pile:
 
 
 def _standing(ranks: dict[int, int], pile: Pile) -> tuple[int, int]:
-    rank = ranks.get(pile.members[0])
-    return (-pile.support, MOST_ENTRIES) if rank is None else (-FAVOUR * pile.support, rank)
+    """The model's picks come first. Support decides who fills any places that it left."""
+    return ranks.get(pile.members[0], MOST_ENTRIES), -pile.support
 
 
 def _with_support(pile: Pile, support: int) -> Pile:

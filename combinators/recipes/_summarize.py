@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import accumulate, chain
@@ -17,12 +18,16 @@ from combinators.extend import Step, check_documents, cited_sentences, nearest, 
 from combinators.recipes._shared.wording import Overview, Statement
 
 CHUNK_SIZE = 3000
+QUOTE_EVERY = 1000
+"""With no focus, a chunk gives up to one quote for so many characters of its size."""
 LONGEST_FOCUS = 4000
 LONG_TEXT = 4
 """A text with more chunks than this for each point is summarized by its themes."""
 PROPOSED = 8
 """With a focus, code proposes so many sentences for each point, but at most one in so many."""
 NOTHING_FOUND = "Nothing was found: no part of the text was judged to bear on the focus."
+
+_BLANK_LINE = re.compile(r"[ \t\r]*\n[ \t\r]*\n")
 
 NOTE = """\
 This passage may be part of a longer text. Note its main points: at most three, each a different \
@@ -31,16 +36,17 @@ words that names its subject. Use the passage's language, keep its names and fig
 say nothing that the sentences you cite do not."""
 PICK = """\
 This passage may be part of a longer text. Choose the sentences that best state its main points: \
-at most three, each of which can be read on its own."""
+at most {}, each of which can be read on its own."""
 FIND = """\
 Find each specific fact in the passage that directly answers the `question`. Give the number of \
 the sentence that states it, with that of the next if the fact goes on there. Leave out general \
 remarks, and what is only near the subject. Many passages have no such fact. `likely` is a guess \
 from the wording alone. Correct it where it is wrong."""
 FINISH = """\
-These are claims from the parts of a text, for a summary of it. Specific claims matter more than \
-general remarks, which are trivia. Keep both sides of a disagreement. Write in the claims' \
-language and add nothing: a point is one sentence, and an overview two, led by the main claim."""
+These are claims from the parts of a text, for a summary of it. Two claims are the same only if \
+they make the same main point, and not if they merely share a fact. Specific claims matter more \
+than general remarks, which are trivia. Keep both sides of a disagreement. Write in the claims' \
+language and add nothing. An overview is two short sentences, led by the main claim."""
 FOCUS = "\nThose that matter most are the ones that most directly answer this: {}"
 RESTATE = """\
 Restate the quote as one sentence that can be read on its own. Keep its language, its key words, \
@@ -116,8 +122,8 @@ def summarize(
         quotes: If true, the model chooses sentences and writes nothing. Each point is a sentence
             of the source or two in a row, and the overview is the point with most citations.
         max_points: The most points in the summary.
-        chunk_size: The most characters that one request reads. The default is 3,000, or 1,500 for
-            a text of up to 15,000 with no focus.
+        chunk_size: The most characters that one request reads. The default is 3,000. For a text of
+            up to 15,000 with no focus it is 1,500, or 1,000 with `quotes`.
         keep: Hold every node, so that `Result.tree` can say `why` and what was `lost`. The tree's
             items are the chunks.
         merge_model: A stronger model that groups and ranks the claims, and writes the overview.
@@ -134,7 +140,8 @@ def summarize(
         focus = _check_focus(focus)
     length = sum(len(document.text) for document in checked)
     if chunk_size is None:
-        chunk_size = CHUNK_SIZE // 2 if length <= 5 * CHUNK_SIZE and not focus else CHUNK_SIZE
+        is_short = length <= 5 * CHUNK_SIZE and not focus
+        chunk_size = (QUOTE_EVERY if quotes else CHUNK_SIZE // 2) if is_short else CHUNK_SIZE
     require_count("chunk_size", chunk_size, 1)
     require_count("max_points", max_points, 1)
     recipe = Recipe("summarize", options, merge_model)
@@ -146,7 +153,8 @@ def summarize(
     digest = _digest(max_points, by_themes, is_verbatim, has_overview=not quotes)
     told, finishing = FINISH + (FOCUS.format(focus) if focus else ""), recipe.merge_options
     merge = combiner(digest, instructions=told, **finishing | {"name": "finish"})
-    read = _Reader(digest, focus, quotes, recipe.options | {"name": "read"})
+    picks = -(-chunk_size // QUOTE_EVERY) if quotes else 0
+    read = _Reader(digest, focus, picks, recipe.options | {"name": "read"})
     restate = extractor(Restated, instructions=RESTATE, batch=12, **finishing | {"name": "restate"})
 
     @functools.cache
@@ -242,10 +250,6 @@ class Notes(BaseModel):
     points: list[Note] = Field(min_length=1, max_length=3)
 
 
-class Picks(BaseModel):
-    sentences: Cited = Field(max_length=3)
-
-
 class Facts(BaseModel):
     facts: list[Annotated[Cited, Field(max_length=2)]] = Field(max_length=8)
 
@@ -255,13 +259,17 @@ class Restated(BaseModel):
 
 
 class _Reader(Step):
-    """Reads a chunk into a digest of its claims."""
+    """Reads a chunk into a digest: the facts on a focus, so many picked sentences, or notes."""
 
     def __init__(
-        self, digest: type[BaseModel], focus: str | None, quotes: bool, options: TurnOptions
+        self, digest: type[BaseModel], focus: str | None, picks: int, options: TurnOptions
     ) -> None:
         super().__init__("read", self.apply)
-        answer, told = (Facts, FIND) if focus else (Picks, PICK) if quotes else (Notes, NOTE)
+        answer: type[BaseModel]
+        answer, told = (Facts, FIND) if focus else (Notes, NOTE)
+        if picks and not focus:
+            answer = create_model("Picks", sentences=(Cited, Field(max_length=picks)))
+            told = PICK.format(picks)
         self._read = extractor(answer, instructions=told, **options)
         self._digest, self._focus = digest, focus
 
@@ -277,9 +285,22 @@ class _Reader(Step):
         if isinstance(answer, Notes):
             claims = [_worded(note.text, note.sources) for note in answer.points]
         else:
-            picks = answer.facts if self._focus else [[one] for one in answer.sentences]
+            picks = (
+                answer.facts
+                if self._focus
+                else [[_past_title(chunk, one)] for one in answer.sentences]
+            )
             claims = [claim for sentences in picks for claim in _quoted(chunk, sentences)]
         return self._digest(points=sorted(claims, key=lambda claim: claim.sources[0].start))
+
+
+def _past_title(chunk: Excerpt, picked: Citation) -> Citation:
+    """A title makes no point, so it gives way to the sentence under it."""
+    is_title = picked.quote[-1].isalnum() and _BLANK_LINE.match(
+        chunk.text, picked.end - chunk.start
+    )
+    later = (one for one in cited_sentences(chunk) if one.start > picked.start)
+    return next(later, picked) if is_title else picked
 
 
 def _quoted(chunk: Excerpt, sentences: list[Citation]) -> list[Claim]:

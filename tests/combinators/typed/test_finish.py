@@ -169,13 +169,14 @@ async def test_the_best_supported_are_kept_and_the_others_are_never_lumped():
     assert model.requests[1].input["entries"]["e1"] == {"name": "common 1", "count": 3, "items": 3}
 
 
-@pytest.mark.parametrize(("copies", "kept"), [(3, "picked"), (5, "common")])
-async def test_the_models_pick_outweighs_some_support_but_not_any(copies, kept):
-    model = ScriptedModel(
-        {"groups": [], "alone": [1, 2], "trivia": []}, {"entry_numbers": [2]}, {"overview": ""}
-    )
-    merge = combiner(report_class(Group(1, "minor")), model=model)
-    assert (await fold(parts(["common"] * copies + ["picked"]), merge)).themes[0].name == kept
+async def test_code_proposes_the_best_supported_and_fills_what_the_model_leaves():
+    alone = {"groups": [], "alone": [1, 2, 3], "trivia": []}
+    model = ScriptedModel(alone, {"entry_numbers": [3]}, {"overview": ""})
+    merge = combiner(report_class(Group(2, "minor")), model=model)
+    report = await fold(parts(["picked", "usual", "usual", *["common"] * 9]), merge)
+    assert [theme.name for theme in report.themes] == ["picked", "common"]
+    shown = model.requests[1].input
+    assert [shown["entries"][f"e{n}"]["name"] for n in shown["likely"]] == ["common", "usual"]
 
 
 async def test_an_entry_that_is_left_out_is_asked_about_again():
