@@ -12,9 +12,9 @@ from functools import partial
 from importlib import import_module
 from typing import Any, TypeAlias, TypeVar
 
-from agent_turn import ContextOverflow, OutputError, Plan, Run, TurnOptions, workflow
+from agent_turn import ContextOverflow, InputError, OutputError, Plan, Run, TurnOptions, workflow
 from agent_turn._threads import in_thread
-from agent_turn.extend import concurrency, embed, resolve_embedder, to_data
+from agent_turn.extend import concurrency, embed, require_count, resolve_embedder, to_data
 from combinators._engine.scheduler import together
 from combinators._engine.steps import ABSENT
 from combinators._typed import grounding
@@ -100,8 +100,19 @@ def vectors_of(texts: list[str]) -> Rounds[Any]:
 def nearest(subject: str, texts: Sequence[str], count: int) -> Run[set[int]]:
     """The run that gives the positions of the `count` texts that are nearest to `subject`.
 
-    It goes by the scope's embedder, or else by character n-grams, and asks no language model.
+        best = await nearest("late trains", sentences, 10)
+        likely = [sentences[n] for n in sorted(best)]
+
+    It goes by the scope's embedder, or else by shared character n-grams, and asks no language
+    model. Of texts that are equally near, the earlier is taken. However far they are, it gives
+    `count` of them, or all if there are fewer. So treat them as a proposal for a model to check.
+
+    Raises:
+        InputError: `subject` is no string, or `texts` is no list of strings.
     """
+    require_count("count", count, 0)
+    if isinstance(texts, str) or not all(isinstance(text, str) for text in (subject, *texts)):
+        raise InputError("nearest takes a string, and then a list of strings.")
 
     def rounds() -> Rounds[set[int]]:
         vectors = yield from vectors_of([subject, *texts])

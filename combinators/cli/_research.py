@@ -11,7 +11,7 @@ from combinators.cli._flags import flag
 from combinators.cli._input import Folders, Reader
 from combinators.cli._models import MergeFlag
 from combinators.cli._runner import GroupingRunner
-from combinators.cli._terminal import show, show_entry, wrap
+from combinators.cli._terminal import note, show, show_entry, wrap
 from combinators.documents._reading.content import cite
 
 
@@ -87,5 +87,7 @@ def research(
             show_entry("- ", dispute.text, f"({' against '.join(sides)})")
         show()
         show(wrap(f"Searched for: {'; '.join(answer.searches)}"), dim=True)
+        if answer.minor:
+            note(f"Minor findings set aside: {len(answer.minor):,}. --json lists them.")
 
     runner.run(job, for_people)

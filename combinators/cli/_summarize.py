@@ -34,8 +34,8 @@ def summarize(
     """Summarize files, and say where each point comes from.
 
     It prints an overview, and then the main points with the lines, pages or rows that they cite.
-    With --json, a span's start and end count characters in the text that `agent-turn read --json`
-    prints.
+    It names up to eight files for a point, and eight places in each. --json gives them all, and
+    there a span's start and end count characters in the text that `agent-turn read --json` prints.
 
     \b
     agent-turn summarize report.pdf notes/ --focus "risks to the schedule"

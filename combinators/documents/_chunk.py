@@ -107,7 +107,12 @@ def cut(whole: Excerpt, size: int) -> list[Excerpt]:
 
 
 def cited_sentences(excerpt: Excerpt) -> list[Citation]:
-    """Each sentence of an excerpt, placed in its document."""
+    """A `Citation` for each sentence of an excerpt, in order.
+
+    These are the sentences that an extractor numbers from 1 for a `Cited` field. Each has its
+    `quote`, and its `start` and `end` count in the whole document. For a string or a `Document`,
+    call `as_excerpt` first.
+    """
     text, offset = excerpt.text, excerpt.start
     return [
         Citation(

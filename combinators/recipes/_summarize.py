@@ -193,10 +193,14 @@ def summarize(
     def plan() -> Plan:
         plan = proposed().plan() if focus else Plan()
         plan = plan.then(folded(plan.known[0] if plan.known else set()).plan())
+        found = plan.known
         if focus and not quotes:
             typical = [Claim(text=f"{n} {'x' * 200}", sources=[]) for n in range(max_points)]
-            plan = plan.then(restated(plan.known[0].points if plan.known else typical).plan())
-        return replace(plan, known=())
+            plan = plan.then(restated(found[0].points if found else typical).plan())
+        if not (found and plan.known):
+            return replace(plan, known=())
+        worded = plan.known[0] if focus and not quotes else ()
+        return replace(plan, known=(_summary(found[0], max_points, worded),))
 
     return recipe.as_run(body, plan)
 

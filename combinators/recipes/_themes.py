@@ -7,7 +7,7 @@ import math
 import textwrap
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from hashlib import blake2b
 from typing import Annotated, Any, Unpack
 
@@ -220,7 +220,7 @@ class _Job:
             return Plan()
         if self.earlier:
             return describing.then(self._sort(entries, None).plan() + Plan(unknown=(_NEW_THEMES,)))
-        return describing.then(self._sort(entries, self.most).plan())
+        return replace(describing.then(self._sort(entries, self.most).plan()), known=())
 
     def _about(self, what: str) -> str:
         return f"\nThe {what} are about this: {self.by}" if self.by else ""

@@ -22,6 +22,8 @@ from combinators.documents._document import (
 from combinators.documents._numbers import as_shown, write_json
 from combinators.documents._reading.options import some
 
+_MOST_CITED = 8
+"""So many sources are named for one point, and so many places in each."""
 _MARGIN = 3
 """The most lines of a running header or footer."""
 _SHARE = 0.4
@@ -157,12 +159,16 @@ class Content:
 
 
 def cite(spans: Iterable[Span], contents: Iterable[Content]) -> str:
-    """As in `a.txt:3, 17; b.pdf p. 8`."""
+    """As in `a.txt:3, 17; b.pdf p. 8`. Past the first few of each, places are only counted."""
     by_source = {content.document.source: content for content in contents}
     numbers: dict[str, set[int]] = {}
     for span in spans:
         numbers.setdefault(span.source, set()).update(by_source[span.source].numbers(span))
-    return "; ".join(by_source[source].place(*sorted(numbers[source])) for source in numbers)
+    first = {source: sorted(numbers[source])[:_MOST_CITED] for source in [*numbers][:_MOST_CITED]}
+    places = [by_source[source].place(*own) for source, own in first.items()]
+    if more := sum(map(len, numbers.values())) - sum(map(len, first.values())):
+        places.append(f"and {more:,} more")
+    return "; ".join(places)
 
 
 def is_blank(value: object) -> bool:

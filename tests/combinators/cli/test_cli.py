@@ -60,11 +60,33 @@ def test_each_point_shows_its_file_and_line(server):
 
 
 def test_summarize_says_when_nothing_is_on_the_focus(server):
-    nothing = {"answer": "no", "points": None}
-    server.respond = lambda body: completion(call("answer", nothing))
+    def nothing(body):
+        is_reading = "passage" in body["messages"][1]["content"]
+        return completion(call("answer", {"facts": []})) if is_reading else invented(body)
+
+    server.respond = nothing
     code, out, _ = server.cli("summarize", "a.txt", "--focus", "volcanoes")
     assert (code, out[:17]) == (0, "Nothing was found")
     assert "volcanoes" in json.dumps(server.requests)
+
+
+@pytest.mark.parametrize(("files", "lines", "more"), [(1, 300, 292), (100, 1, 92), (1, 8, 0)])
+def test_a_point_with_hundreds_of_places_takes_a_few_lines(server, monkeypatch, files, lines, more):
+    Path("logs").mkdir()
+    for n in range(files):
+        Path(f"logs/{n}.txt").write_text("The pump failed.\n\n" * lines)
+
+    def every_sentence(body):
+        numbers = re.findall(r'"(\d+)": "The pump', body["messages"][1]["content"])
+        return completion(call("answer", {"sentences": list(map(int, numbers))}))
+
+    server.respond = every_sentence
+    monkeypatch.setattr("combinators.recipes._summarize.CHUNK_SIZE", 40)
+    out = server.cli("summarize", "logs", "--quotes").out
+    [point] = server.cli("summarize", "logs", "--quotes", "--json").json["points"]
+    assert len(point["spans"]) == files * lines
+    assert len(out.splitlines()) <= 6
+    assert re.findall(r"and (\d+) more", " ".join(out.split())) == [str(more)] * bool(more)
 
 
 def test_every_chunk_of_a_long_file_reaches_the_server(server):
@@ -134,6 +156,22 @@ def test_research_cites_the_folder_and_sends_nothing_hidden(server):
     assert answer.sources == ["a.txt"]
     assert re.search(r"\nFindings\n- .*\(a.txt:\d", server.cli(*job).out, re.S)
     assert "swordfish" not in json.dumps(server.requests)
+
+
+def test_research_counts_the_findings_that_it_set_aside(server):
+    def respond(body):
+        shown = body["messages"][1]["content"]
+        if '"passages"' in shown:
+            notes = [{"sentences": [1], "text": text} for text in ("Early.", "Trivial.")]
+            return completion(call("answer", {"findings": notes}))
+        if '"entries"' in shown:
+            return completion(call("answer", {"alone": [1, 2], "groups": [], "trivia": [2]}))
+        return invented(body)
+
+    server.respond = respond
+    _, out, err = server.cli("research", "When does the café open?", "a.txt", "--depth", "0")
+    assert ("- Early." in out, "Trivial." in out) == (True, False)
+    assert "Minor findings set aside: 1. --json lists them." in err
 
 
 @every_job

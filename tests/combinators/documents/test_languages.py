@@ -4,10 +4,10 @@ import unicodedata
 
 import pytest
 
-from combinators.documents import Document, Span
+from agent_turn.testing import ScriptedModel
+from combinators.documents import Document
 from combinators.documents._chunk import sentences
-from combinators.recipes import KeywordIndex, Point
-from combinators.recipes._summarize.salience import stands_alone
+from combinators.recipes import KeywordIndex, summarize
 
 WHOLE = {
     "figure": ["We do not owe approx. 500 dollars, or max. $700.", "That is good."],
@@ -37,9 +37,11 @@ def test_each_paragraph_follows_its_own_language():
     assert split(text) == [sentence for paragraph in WHOLE.values() for sentence in paragraph]
 
 
-def test_a_hindi_statement_can_be_a_quote():
+async def test_a_hindi_statement_can_be_a_quote():
     text = "सरकार ने कहा कि इस वर्ष किसी भी कर्मचारी को नौकरी से नहीं निकाला जाएगा।"
-    assert stands_alone(Point(text=text, spans=[Span(source="a", start=0, end=len(text))]))
+    model = ScriptedModel({"sentences": [2]})
+    summary = await summarize(f"वह घर गया। {text}", quotes=True, model=model)
+    assert [point.text for point in summary.points] == [text]
 
 
 FOUND = {

@@ -1,6 +1,7 @@
 """Every recipe gives its reading to one model, and its combining to another."""
 
 import pytest
+from known_groups import kind_of
 from paths import ROOT
 
 from agent_turn import UsageError
@@ -35,7 +36,8 @@ RECIPES = {
     "summarize": (lambda **o: summarize(TEXT, max_points=3, **o), {"read"}),
     "quotes": (lambda **o: summarize(TEXT, quotes=True, **o), {"read"}),
     "search": (lambda **o: search(TEXT * 4, "Who first used a lens?", **o), {"read"}),
-    "themes": (lambda **o: themes(ITEMS, 3, **o), {"describe", "assign"}),
+    "focus": (lambda **o: summarize(TEXT, focus="the lens", **o), {"read"}),
+    "themes": (lambda **o: themes(ITEMS, 3, **o), None),
     "research": (
         lambda **o: research("lens", retrieve=KeywordIndex([TEXT]), depth=1, **o),
         {"read"},
@@ -43,7 +45,15 @@ RECIPES = {
 }
 
 
-@pytest.mark.parametrize("name", RECIPES)
+@pytest.mark.parametrize("by", [None, "the cause"])
+async def test_the_cheap_model_reads_the_items_and_the_strong_one_names_their_themes(by):
+    cheap, strong = Priced("cheap", 1), Priced("strong", 1000)
+    await themes(ITEMS, 3, by=by, model=cheap, merge_model=strong)
+    assert set(map(kind_of, cheap.requests)) == ({None, "place"} if by else {"place"})
+    assert {"word"} <= set(map(kind_of, strong.requests)) <= {"word", "name", "same"}
+
+
+@pytest.mark.parametrize("name", [name for name in RECIPES if name != "themes"])
 async def test_the_cheap_model_reads_and_the_strong_one_does_the_rest(name, spans):
     start, reading = RECIPES[name]
     await start(model=Priced("cheap", 1), merge_model=Priced("strong", 1000))

@@ -7,11 +7,12 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
+from known_groups import knowing
 from paths import ROOT
 from sample_texts import sentences
 
 from agent_turn import InputError, UsageError, scope
-from agent_turn.testing import FunctionModel, RandomModel
+from agent_turn.testing import RandomModel
 from combinators.recipes import Document, Excerpt, KeywordIndex, research
 
 QUESTION = "When was the tower built?"
@@ -32,16 +33,9 @@ def researcher(splits=None, **conclusion):
             lines = [line for passage in shown["passages"] for line in passage.items()]
             found = [{"sentences": [int(n)], "text": s[-5:]} for n, s in lines if "tower" in s]
             return {"findings": found[:5]}
-        if "parts" in shown:
-            entries = {k: v["text"] for p in shown["parts"] for k, v in p["findings"].items()}
-            members = {}
-            for number, text in enumerate(entries.values(), 1):
-                members.setdefault(text, []).append(number)
-            groups = [{"entry_numbers": own, "text": text} for text, own in members.items()]
-            return {"findings": {"groups": groups}}
         return {"summary": "Disputed.", "agreements": [], "contradictions": [], **conclusion}
 
-    return FunctionModel(respond)
+    return knowing(str, is_trivia=lambda text: text == "cold.", other=respond, identity="reader")
 
 
 def sources(citations):
@@ -70,6 +64,18 @@ async def test_findings_gather_their_sources_and_only_real_comparisons_stand():
     assert A.line(agreement.citations[0]) == 2
 
 
+async def test_findings_that_are_trivia_or_have_no_room_are_minor_and_keep_their_citations():
+    aside = Document(source="d", text="The tower is cold.")
+    options = {"depth": 0, "max_findings": 1, "model": researcher()}
+    answer = await research(QUESTION, retrieve=lambda _: [C, A, aside, B], **options)
+    assert [(one.text, sources(one.citations)) for one in answer.findings] == [
+        ("1821.", ["a", "b"])
+    ]
+    minor = [(one.text, sources(one.citations)) for one in answer.minor]
+    assert minor == [("1834.", ["c"]), ("cold.", ["d"])]
+    assert answer.sources == ["a", "b"]
+
+
 async def test_any_answer_within_the_schema_cites_only_what_was_retrieved():
     document = Document(source="long", text="".join(sentences(60)))
     documents = {one.source: one for one in (A, B, C, document)}
@@ -80,7 +86,8 @@ async def test_any_answer_within_the_schema_cites_only_what_was_retrieved():
         answer = await research(QUESTION, retrieve=lambda _: results, **options)
         assert len(answer.findings) <= 3
         assert all(len(set(sources(one.citations))) > 1 for one in answer.agreements)
-        citations += [c for one in answer.findings + answer.agreements for c in one.citations]
+        citations += [c for one in answer.findings + answer.minor for c in one.citations]
+        citations += [c for one in answer.agreements for c in one.citations]
         citations += [c for one in answer.contradictions for c in one.one_side + one.other_side]
     assert all(documents[one.source].quote(one) == one.quote for one in citations)
     excerpted = [one for one in citations if one.source == "long"]
@@ -153,6 +160,7 @@ async def test_a_text_without_a_name_is_one_source_in_every_search():
 
 async def test_a_long_result_is_read_in_full_with_bounded_prompts():
     source, model = sentences(600), RandomModel()
+    model.context_window = lambda: 5000
     await research(QUESTION, retrieve=lambda _: ["".join(source)], depth=0, model=model)
     prompts = [json.dumps(request.messages) for request in model.requests]
     sent = "".join(prompts)

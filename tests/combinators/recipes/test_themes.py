@@ -4,25 +4,24 @@ from dataclasses import dataclass
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from known_groups import kind_of, knowing, text_of
 
 from agent_turn import InputError, ProviderError, UsageError, scope
 from agent_turn.testing import FunctionModel, RandomModel, ScriptedModel
 from combinators.recipes import Themes, themes
 
 
-def by_first_word(request):
-    """An item's subject is its first word, and each subject but "misc" is a theme."""
-    if is_naming(request):
-        names = [name for group in request.input["groups"] for name in group if name != "misc"]
-        return {"themes": [{"name": name, "description": f"On {name}."} for name in names]}
-    words = [item.split()[0] for item in read(request)]
-    if (offered := menu(request)) is None:
-        return subjects(*words)
-    return chosen(*(word if word in offered else "other" for word in words))
+def first_word(text):
+    """An item's theme is its first word, except that "misc" fits none."""
+    word = text.split()[0]
+    return "other" if word == "misc" else word
 
 
-def is_naming(request):
-    return "themes" in request.output_schema["properties"]
+def sorter(subject=first_word, **options):
+    def describe(request):
+        return subjects(*map(subject, read(request)))
+
+    return knowing(first_word, other=describe, **options)
 
 
 def read(request):
@@ -31,28 +30,25 @@ def read(request):
     return [shown] if isinstance(shown, str) else list(shown.get("items", {}).values())
 
 
-def menu(request):
-    """The themes that an assignment offers."""
-    _, found, rest = request.prompt.instructions.partition("The themes are data: ")
-    return json.JSONDecoder().raw_decode(rest)[0] if found else None
-
-
-def answers(field, values):
-    if len(values) == 1:
-        return {field: values[0]}
-    return {"answers": [{"item": n, field: value} for n, value in enumerate(values, 1)]}
+def placed(model):
+    """The entries that the model was asked to give a theme."""
+    requests = (one for one in model.requests if kind_of(one) == "place")
+    return [text_of(shown) for one in requests for shown in one.input["entries"].values()]
 
 
 def subjects(*values):
-    return answers("category", values)
+    if len(values) == 1:
+        return {"category": values[0]}
+    return {"answers": [{"item": n, "category": value} for n, value in enumerate(values, 1)]}
 
 
-def chosen(*values):
-    return answers("theme", values)
+def chosen(*names):
+    return {f"e{n}": name for n, name in enumerate(names, 1)}
 
 
-def named(*names):
-    return {"themes": [{"name": name, "description": ""} for name in names]}
+def earlier(*names):
+    known = [{"name": name, "description": "", "count": 0, "ids": []} for name in names]
+    return Themes(total=0, themes=known)
 
 
 def ids(result):
@@ -66,7 +62,7 @@ def tickets(count):
 
 async def test_each_theme_holds_its_own_items_and_the_largest_is_first():
     items = tickets(300)
-    result = await themes(items, model=FunctionModel(by_first_word))
+    result = await themes(items, model=sorter())
     assert list(ids(result)) == ["card", "fees", "pin", "other"]
     for theme in result.themes:
         word = "misc" if theme.name == "other" else theme.name
@@ -85,27 +81,25 @@ def test_any_answer_within_the_schema_counts_each_item_once(odd, plain, most, se
     assert len(set(ids(result)) - {"other"}) <= most
 
 
-async def test_names_that_clash_are_one_theme_and_unused_ones_are_left_out():
-    answer = chosen("Cards", "other", "Cards", "other")
-    model = ScriptedModel(subjects(*"abcd"), named("Cards", "cards ", "Other", "Loans"), answer)
-    assert ids(await themes(list("abcd"), model=model)) == {"Cards": [0, 2], "other": [1, 3]}
-    assert list(menu(model.requests[2])) == ["Cards", "Loans", "other"]
+async def test_names_that_differ_only_in_case_are_one_theme_and_other_is_no_name():
+    result = await themes(["Cards a", "Other b", "cards c", "misc d"], model=sorter())
+    assert ids(result) == {"Cards": [0, 2], "other": [1, 3]}
 
 
-async def test_if_the_only_name_is_other_nothing_is_left_to_ask():
-    model = ScriptedModel(subjects("a", "b"), named("other"))
-    assert ids(await themes(["a", "b"], model=model)) == {"other": [0, 1]}
+async def test_if_the_only_name_is_other_every_item_is_there():
+    assert ids(await themes(["misc a", "misc b"], model=sorter())) == {"other": [0, 1]}
 
 
 async def test_a_missed_item_or_an_invented_name_is_asked_again():
-    model = ScriptedModel(subjects(*"abc"), named("A"), chosen("A", "Z"), chosen("A", "A"))
-    assert ids(await themes(list("abc"), model=model)) == {"A": [0, 1, 2]}
+    model = ScriptedModel(chosen("A", "A"), chosen("A", "Z", "A"), chosen("A", "A", "A"))
+    assert ids(await themes(list("abc"), start=earlier("A"), model=model)) == {"A": [0, 1, 2]}
 
 
-async def test_a_failed_batch_fails_the_run_and_never_becomes_other():
-    model = ScriptedModel(subjects("a"), named("A"), ProviderError("Down."))
+async def test_a_failed_request_fails_the_run_and_never_becomes_other():
     with pytest.raises(ProviderError):
-        await themes(["a"], model=model, retries=0)
+        await themes(
+            ["a"], start=earlier("A"), model=ScriptedModel(ProviderError("Down.")), retries=0
+        )
 
 
 async def test_no_items_and_blank_items_need_no_model():
@@ -115,40 +109,42 @@ async def test_no_items_and_blank_items_need_no_model():
 
 
 async def test_equal_items_are_asked_about_once_and_each_is_counted():
-    model = FunctionModel(by_first_word)
-    result = await themes(["card lost", "pin", "card\n lost"] * 500, model=model)
-    assert [(theme.name, theme.count) for theme in result.themes] == [("card", 1000), ("pin", 500)]
-    assert read(model.requests[-1]) == ["card lost [card]", "pin [pin]"]
+    model = sorter()
+    result = await themes(["card lost", "pin", "card\n lost"] * 500, 1, model=model)
+    assert [(theme.name, theme.count) for theme in result.themes] == [
+        ("card", 1000),
+        ("other", 500),
+    ]
+    assert sorted(placed(model)) == ["card lost", "pin"]
 
 
-async def test_themes_are_named_once_from_the_subjects_with_the_commonest_first():
-    model = FunctionModel(by_first_word)
-    await themes([*tickets(140), "PIN lost", *["loan"] * 70], max=7, model=model)
-    (naming,) = filter(is_naming, model.requests)
-    assert naming.input["groups"] == [["loan"], ["card"], ["fees"], ["pin"], ["misc"]]
-    assert "at most 5" in naming.messages[0]["content"]
+class ByKind:
+    """Puts the tickets of each kind together, and an unsure one between two kinds."""
+
+    async def embed(self, texts):
+        kinds = ["card", "fees", "pin"]
+        return [[float(kind in text) for kind in kinds] for text in texts]
 
 
-async def test_wordings_of_a_common_subject_share_a_group_and_leave_room_for_rarer_ones():
-    said = ["card fee"] * 4 + ["late card fee"] * 3 + ["card fees"] * 3 + ["lost pin", "loan"]
-    model = ScriptedModel(subjects(*said), named("other"))
-    await themes(list(map(str, range(12))), max=2, model=model)
-    first, *others = model.requests[1].input["groups"]
-    assert first == ["card fee", "card fees", "late card fee"]
-    assert sorted(others) == [["loan"], ["lost pin"]]
+CLEAR = [f"{kind} ticket {n}" for n in range(30) for kind in ("card", "fees", "pin")]
+DOUBTFUL = ["card or fees", "fees or card", "pin or card"]
 
 
-async def test_of_many_subjects_the_commonest_are_shown_and_rare_ones_from_all_over():
-    def respond(request):
-        return named("late") if is_naming(request) else by_first_word(request)
+async def test_with_an_embedder_the_model_reads_only_the_doubtful_items():
+    items, model = [*CLEAR, *DOUBTFUL], sorter()
+    with scope(embedder=ByKind()):
+        result = await themes(items, 3, model=model)
+    assert sorted(placed(model)) == DOUBTFUL
+    for theme in result.themes:
+        assert theme.ids == [n for n, item in enumerate(items) if item.startswith(theme.name)]
 
-    model = FunctionModel(respond)
-    result = await themes([*map(str, range(1000)), "late 1", "late 2"], max=2, model=model)
-    (naming,) = filter(is_naming, model.requests)
-    commonest, *rare = (subject for group in naming.input["groups"] for subject in group)
-    assert (commonest, len(rare)) == ("late", 199)
-    assert {int(subject) // 100 for subject in rare} == set(range(10))
-    assert ids(result) == {"late": [1000, 1001], "other": list(range(1000))}
+
+@pytest.mark.parametrize(("embedder", "by"), [(None, None), (ByKind(), "the product")])
+async def test_with_no_embedder_or_with_by_the_model_reads_every_item(embedder, by):
+    items, model = [*CLEAR, *DOUBTFUL], sorter(subject=str)
+    with scope(embedder=embedder):
+        await themes(items, 3, by=by, model=model)
+    assert sorted(placed(model)) == sorted(items)
 
 
 async def test_items_may_be_data_and_by_reaches_every_request():
@@ -170,49 +166,42 @@ async def test_prompts_are_bounded_and_a_long_item_is_read_whole():
     result = await themes(items, model=model)
     prompts = [json.dumps([request.messages, request.output_schema]) for request in model.requests]
     assert max(map(len, prompts)) < 15_000
-    assert result.shortened == []
+    assert sum(theme.count for theme in result.themes) == len(items)
     for words in ("Begins word", "halfway", "word ends."):
-        assert sum(words in prompt for prompt in prompts) == 2
+        assert sum(words in prompt for prompt in prompts) >= 1
 
 
 @pytest.mark.parametrize("padding", [500, 5000])
 async def test_a_long_item_gets_the_theme_of_its_middle(padding):
-    def respond(request):
-        if is_naming(request):
-            return named("refund")
-        if menu(request) is None:
-            return by_first_word(request)
-        return chosen(*("refund" if "refund" in item else "other" for item in read(request)))
-
     item = "hello " * padding + "I want a refund. " + "bye " * padding
-    assert ids(await themes([item, "hi"], model=FunctionModel(respond))) == {
-        "refund": [0],
-        "other": [1],
-    }
+    model = sorter(subject=lambda piece: "refund" if "refund" in piece else "misc")
+    assert ids(await themes([item, "misc hi"], model=model)) == {"refund": [0], "other": [1]}
 
 
-async def test_the_plan_counts_the_run_and_sees_the_cache(tmp_path):
-    items, model = tickets(400), FunctionModel(by_first_word)
+@pytest.mark.parametrize("by", [None, "the product"])
+async def test_the_plan_counts_the_run_and_sees_the_cache(by, tmp_path):
+    items, model = tickets(400), sorter(subject=str, identity="sorter")
     with scope(model=model, cache=tmp_path / "cache.db"):
-        first, again = themes(items), themes(items)
+        first, again = themes(items, by=by), themes(items, by=by)
     plan = first.plan()
     assert not model.requests
-    await first
-    spent = first.snapshot()
-    assert plan.calls == spent.done > 25
-    assert plan.requests == len(model.requests) == 16 + 1 + 16
-    assert (again.plan().cached_calls, again.plan().requests) == (plan.calls, 0)
+    result = await first
+    assert abs(plan.requests - len(model.requests)) <= 1  # The finish can only be estimated.
+    assert plan.unknown
+    cached = again.plan()
+    assert (cached.cached_calls, cached.requests) == (cached.calls, 0)
+    assert cached.known in [(), (result,)]
 
 
 async def test_a_run_from_a_saved_result_reads_only_new_items_and_keeps_every_name():
-    first = await themes(tickets(70), model=FunctionModel(by_first_word))
+    first = await themes(tickets(70), model=sorter())
     start = Themes.model_validate_json(first.model_dump_json())
     start.themes[0].description = "Reworded. " * 50
     items = ["fees new", *(item for item in tickets(70) if "pin" not in item), "loan new"]
-    run = themes(items, start=start, model=(model := FunctionModel(by_first_word)))
-    assert run.plan().requests == 2
+    run = themes(items, start=start, model=(model := sorter()))
+    assert run.plan().requests == 1
     second = await run
-    assert [len(read(request)) for request in model.requests] == [2, 2]
+    assert (len(model.requests), placed(model)) == (1, ["fees new", "loan new"])
     for theme in second.themes:
         words = ("misc", "loan") if theme.name == "other" else theme.name
         assert theme.ids == [n for n, item in enumerate(items) if item.startswith(words)]
@@ -222,7 +211,7 @@ async def test_a_run_from_a_saved_result_reads_only_new_items_and_keeps_every_na
 
 
 async def test_a_new_theme_is_named_only_where_many_new_items_fit_none():
-    model = FunctionModel(by_first_word)
+    model = sorter()
     first = await themes(["card lost", "pin lost"], max=2, model=model)
     new = [f"{kind} {n}" for kind, count in [("loan", 6), ("tax", 4)] for n in range(count)]
     second = await themes(["card lost", *new], max=2, start=first, model=model)
@@ -232,7 +221,7 @@ async def test_a_new_theme_is_named_only_where_many_new_items_fit_none():
 
 async def test_a_result_with_no_digests_gives_its_names_and_every_item_is_read():
     start = Themes(total=1, themes=[{"name": "pin", "description": "", "count": 1, "ids": [0]}])
-    result = await themes(["card", "pin"], start=start, model=FunctionModel(by_first_word))
+    result = await themes(["card", "pin"], start=start, model=sorter())
     assert ids(result) == {"pin": [1], "other": [0]}
 
 
@@ -258,22 +247,23 @@ async def test_an_error_names_the_position_in_the_input():
     def respond(request):
         if "poison" in str(request.input):
             raise ProviderError("Rejected.", status=400)
-        return by_first_word(request)
+        return subjects(*read(request))
 
+    items = ["card a", "", "card a", "fee b", "poison"]
     with pytest.raises(ProviderError) as caught:
-        await themes(["card a", "", "card a", "fee b", "poison"], model=FunctionModel(respond))
+        await themes(items, by="the product", model=FunctionModel(respond))
     assert caught.value.__notes__[0] == "While working on item 4."
 
 
 async def test_the_nan_of_a_blank_cell_is_blank():
-    result = await themes(["card a", float("nan")], model=FunctionModel(by_first_word))
+    result = await themes(["card a", float("nan")], model=sorter())
     assert [(one.name, one.ids) for one in result.themes] == [("card", [0]), ("other", [1])]
 
 
 async def test_a_later_run_is_about_what_the_first_was_about():
-    first = await themes(["card a"], by="the cause", model=FunctionModel(by_first_word))
+    first = await themes(["card a"], by="the cause", model=sorter())
     saved = Themes.model_validate_json(first.model_dump_json())
-    await themes(["card b"], start=saved, model=(model := FunctionModel(by_first_word)))
+    await themes(["card b"], start=saved, model=(model := sorter()))
     assert ["the cause" in one.prompt.instructions for one in model.requests] == [True, True]
     with pytest.raises(UsageError, match="start was made with by='the cause'"):
         themes(["card a"], by="the mood", start=saved, model=model)
