@@ -7,6 +7,7 @@ from typing import Any
 from agent_turn import Plan
 from agent_turn._run.job import Outcome
 from agent_turn._run.journal import Position
+from combinators._engine import planner
 from combinators._engine.evaluator import Evaluator
 from combinators._engine.job import TreeJob
 from combinators._engine.node import Node
@@ -37,7 +38,9 @@ class Mapping(TreeJob):
         return evaluator
 
     def plan(self) -> Plan:
-        return super().plan() if self.items else Plan()
+        if not self.items:
+            return Plan()
+        return planner.plan(self.evaluator(), self.tree, is_map=not self.merge)
 
     def conclude(self, root: Node[Any]) -> Outcome[Any]:
         values = [None if leaf.is_empty else leaf.value for leaf in root.children]

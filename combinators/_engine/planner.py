@@ -15,11 +15,16 @@ from combinators._engine.tree import Branch, Leaf, Tree, bottom_up
 
 
 def plan(
-    evaluator: Evaluator, tree: Tree, unit_of: Callable[[int], Hashable] = lambda item: None
+    evaluator: Evaluator,
+    tree: Tree,
+    unit_of: Callable[[int], Hashable] = lambda item: None,
+    *,
+    is_map: bool = False,
 ) -> Plan:
     """Values that the cache holds are passed upwards, so that their merges are looked up too.
 
-    Items of different units, as on a cluster, never share a batch.
+    Items of different units, as on a cluster, never share a batch. A map's value is the list of
+    its leaves' values.
     """
     batcher = evaluator.leaf.batcher() if evaluator.leaf else None
     batches = _Batches(batcher, unit_of) if batcher else None
@@ -32,6 +37,8 @@ def plan(
             inputs = [waiting.pop() for _ in subtree.children][::-1]
             parts, merge = [value for value, _ in inputs], evaluator.merge
             found = merge.plan(parts, subtree.stop - subtree.start) if merge else Plan()
+            if is_map and not any(part is ABSENT for part in parts):
+                found = Plan(known=(parts,))
             depth = max(depth for _, depth in inputs) + bool(merge)
         else:
             found, depth = _plan_leaf(evaluator, subtree, batches), int(bool(evaluator.leaf))

@@ -190,8 +190,9 @@ class Combiner(Merge, Generic[M]):
             if plan.known:
                 return replace(plan, calls=1, cached_calls=int(turns > 0), depth=1)
         model = resolve_model(self._options.get("model"))
-        for read, writes in guess_requests(self._record, value, items, Room.of(brief))[turns:]:
-            plan += plan_request(model, read + len(self.instructions) + _SCHEMA_CHARACTERS, writes)
+        for one in guess_requests(self._record, value, items, Room.of(brief))[turns:]:
+            read = one.read + len(self.instructions) + _SCHEMA_CHARACTERS
+            plan += plan_request(one.reader() if one.reader else model, read, one.written)
         return replace(plan + Plan(unknown=(_GUESSED,)), calls=1, cached_calls=0, depth=1)
 
     def plan(self, parts: Sequence[Any], items: int) -> Plan:

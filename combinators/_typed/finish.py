@@ -15,7 +15,7 @@ from combinators._fields.annotations import peel
 from combinators._typed import grounding
 from combinators._typed.exact import identity
 from combinators._typed.group import Grouped
-from combinators._typed.grouping import likely_requests
+from combinators._typed.grouping import Likely, likely_requests
 from combinators._typed.keyed import Keyed
 from combinators._typed.mergers import Detail, Merger, Ungrouped
 from combinators._typed.piles import Room
@@ -187,7 +187,7 @@ def entries_in(record: Record, value: BaseModel) -> Iterator[tuple[Hashable, Any
         yield from (((path, grouped.key(entry)), entry) for entry in entries)
 
 
-def guess_requests(merger: Merger, value: Any, items: int, room: Room) -> list[tuple[int, int]]:
+def guess_requests(merger: Merger, value: Any, items: int, room: Room) -> list[Likely]:
     """About how many characters each request of the finish reads and writes.
 
     `value` is ABSENT if it is not known yet. Each of the `items` is then taken to give one entry.
@@ -210,5 +210,5 @@ def guess_requests(merger: Merger, value: Any, items: int, room: Room) -> list[t
         found += guess_requests(inner, member, items, room)
     if merger.once:
         read = min(merger.guess(items), room.characters)
-        found.append((read, sum(merger.fields[name].guess(items) for name in merger.once)))
+        found.append(Likely(read, sum(merger.fields[name].guess(items) for name in merger.once)))
     return found

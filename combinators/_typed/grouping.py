@@ -10,8 +10,9 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
+from agent_turn import Model
 from agent_turn.extend import resolve_embedder
 from combinators._fields import rules
 from combinators._typed.piles import (
@@ -203,7 +204,7 @@ class Grouper:
 
     def _name_clusters(self, piles: list[Pile], most: int) -> Rounds[tuple[list[Pile], list[Pile]]]:
         """The same for raw items. Their clusters are worded, and those are the entries to group."""
-        count = min(max(most, len(piles) // CLUSTER), max(most, MOST_ENTRIES))
+        count = _cluster_count(len(piles), most)
         worded = united((yield from self._worded((yield from self._clusters(piles, count)))))
         if len(worded) > most:
             named, unnamed = yield from self._name(worded, most)
@@ -307,21 +308,44 @@ class Grouper:
         )
 
 
-def likely_requests(task: Task, count: int, size: int, room: Room) -> list[tuple[int, int]]:
-    """About what each request reads and writes, for `count` distinct entries of this size."""
+class Likely(NamedTuple):
+    """About how many characters a request reads and writes."""
+
+    read: int
+    written: int
+    reader: Callable[[], Model] | None = None
+    """Gives the model that is asked, if that is not the combiner's."""
+
+
+def likely_requests(task: Task, count: int, size: int, room: Room) -> list[Likely]:
+    """The requests for `count` distinct entries of this size."""
     most, fit = task.rule.max or count, max(min(room.entries, room.characters // size), 2)
 
-    def through(entries: int, at_a_time: int, written: int) -> list[tuple[int, int]]:
+    def through(entries: int, at_a_time: int, written: int, read: int = size) -> list[Likely]:
         parts = [min(at_a_time, entries - start) for start in range(0, entries, at_a_time)]
-        return [(part * size, part * written) for part in parts]
+        return [Likely(part * read, part * written) for part in parts]
 
-    if task.wants_themes and (count > most or task.is_raw):
-        left = count if task.is_raw else count - fit
-        placing = through(left, min(fit, MOST_PLACED), 30)
-        naming = (min(count, fit) * size, min(count, most) * size)
-        return [naming, *((read + naming[1], written) for read, written in placing)]
+    def placing(entries: int, themes: int) -> list[Likely]:
+        reader = getattr(task.rule, "reader", None)
+        blocks = through(entries, min(fit, MOST_PLACED), 30)
+        return [Likely(one.read + themes * size, one.written, reader) for one in blocks]
+
+    if isinstance(task.rule, rules.Categories):
+        if task.rule.given:
+            return placing(count, len(task.rule.given))
+        clusters = min(_cluster_count(count, most), count)
+        each = size * min(EXAMPLES, -(-count // max(clusters, 1)))
+        wording = through(clusters, max(min(MOST_ENTRIES, fit) // EXAMPLES, 1), size, each)
+        joining = [Likely(clusters * size, clusters * 6)] if clusters > 1 else []
+        return [*wording, *joining, *placing(count, min(clusters, most))]
+    if task.wants_themes and count > most:
+        return [Likely(min(count, fit) * size, most * size), *placing(count - fit, most)]
     passes = (1 if count <= fit else 3) + (count > most) if count > 1 else 0
     return through(count, fit, 6) * passes
+
+
+def _cluster_count(items: int, most: int) -> int:
+    return max(most, min(items // CLUSTER, MOST_ENTRIES))
 
 
 def _of_each(

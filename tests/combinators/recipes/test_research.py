@@ -194,7 +194,8 @@ async def test_the_plan_counts_a_full_tree_and_a_rerun_is_cached(tmp_path):
     assert not model.requests
     answer = await first
     spent = first.snapshot()
-    assert (plan.calls, plan.depth, plan.requests) == (spent.done, spent.depth, len(model.requests))
+    assert (plan.calls, plan.depth) == (spent.done, spent.depth)
+    assert plan.requests == len(model.requests) + 2  # One finding needs no grouping or ranking.
     assert await again == answer
     assert again.snapshot().usage.requests == 0
 

@@ -170,7 +170,9 @@ async def test_the_plan_counts_the_run_and_sees_the_cache(quotes, focus, tmp_pat
     assert 0.5 < plan.input_tokens / spent.usage.input_tokens < 3  # The fake's answers are short.
     assert plan.cost == pytest.approx(model.price(plan.input_tokens, plan.output_tokens))
     cached = again.plan()
-    assert (cached.cached_calls, cached.requests, cached.known) == (cached.calls, 0, (summary,))
+    assert (cached.requests, cached.known) == (0, (summary,))
+    assert cached.cached_calls > len(chunk(text))
+    assert plan.calls == cached.calls == spent.done
     planned = edited.plan().requests
     await edited
     assert 0 < edited.snapshot().usage.requests <= planned < plan.requests

@@ -185,12 +185,12 @@ async def test_the_plan_counts_the_run_and_sees_the_cache(by, tmp_path):
         first, again = themes(items, by=by), themes(items, by=by)
     plan = first.plan()
     assert not model.requests
-    result = await first
+    await first
     assert abs(plan.requests - len(model.requests)) <= 1  # The finish can only be estimated.
     assert plan.unknown
     cached = again.plan()
     assert (cached.cached_calls, cached.requests) == (cached.calls, 0)
-    assert cached.known in [(), (result,)]
+    assert cached.known == ()
 
 
 async def test_a_run_from_a_saved_result_reads_only_new_items_and_keeps_every_name():
