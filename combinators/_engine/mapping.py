@@ -39,7 +39,7 @@ class Mapping(TreeJob):
 
     def plan(self) -> Plan:
         if not self.items:
-            return Plan()
+            return Plan(known=() if self.merge else ([],))
         return planner.plan(self.evaluator(), self.tree, is_map=not self.merge)
 
     def conclude(self, root: Node[Any]) -> Outcome[Any]:

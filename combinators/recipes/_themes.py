@@ -13,7 +13,7 @@ from typing import Annotated, Any, Unpack
 
 from pydantic import BaseModel, Field, StringConstraints, create_model
 
-from agent_turn import InputError, Model, Plan, Run, TurnOptions, UsageError
+from agent_turn import InputError, Model, Plan, ProviderError, Run, TurnOptions, UsageError
 from agent_turn.extend import Displayed, Recipe, attachments, html, require_count, resolve_model
 from combinators import Count, Distinct, combiner, extractor, fold
 from combinators.extend import Categories, listed, pmap_for
@@ -95,7 +95,8 @@ def themes(
     Code clusters the items, and the model makes themes of the clusters from a few items of each.
     It then gives each item its theme, 100 in a request. If themes are to spare, the items that fit
     none get a second round of names. A request that fails for good fails the run: its items never
-    become "other".
+    become "other". If the provider rejects a request as bad, the items are sent again, 25 at a
+    time, so that the error can name the one at fault.
 
     With an embedder in the scope and no `by`, an item that lies well within its cluster takes that
     cluster's theme, and the model reads only the doubtful ones. Without `start`, one new item can
@@ -199,10 +200,20 @@ class _Job:
         return found
 
     async def run(self) -> Themes:
-        step, described, found = self.recipe.step, [], []
+        described = []
         if await asyncio.to_thread(lambda: self.to_describe):
-            described = await step("describe", self._describe)
-        left = self._entries([one.category for one in described])
+            described = await self.recipe.step("describe", lambda: self._describe(self.to_describe))
+        try:
+            return self._count(await self._sorted(self._entries(one.category for one in described)))
+        except ProviderError as error:
+            if error.status == 400 and not error.fatal:
+                # A finish cannot say which item was rejected. A map splits its batch until it can.
+                unread = {text: n for n, text in self.pieces[::-1] if text not in self.to_describe}
+                await self._describe(unread)
+            raise
+
+    async def _sorted(self, left: list[Entry]) -> list[Entry]:
+        step, found = self.recipe.step, []
         if left and self.earlier:
             placed = await step("earlier", lambda: self._sort(left, None))
             found, left = placed.themes, placed.other
@@ -210,10 +221,10 @@ class _Job:
         if most := min(self.most, sum(entry.count for entry in left) // least):
             named = await step("new", lambda: self._sort(left, most))
             found = [*found, *(theme for theme in named.themes if theme.count >= least)]
-        return self._count(found)
+        return found
 
     def plan(self) -> Plan:
-        describing = self._describe().plan() if self.to_describe else Plan(known=([],))
+        describing = self._describe(self.to_describe).plan()
         guesses = (f"subject number {n}" for n in range(len(self.to_describe)))
         subjects = [one.category for one in describing.known[0]] if describing.known else guesses
         if not (entries := self._entries(subjects)):
@@ -225,12 +236,12 @@ class _Job:
     def _about(self, what: str) -> str:
         return f"\nThe {what} are about this: {self.by}" if self.by else ""
 
-    def _describe(self) -> Run[list[Subject]]:
+    def _describe(self, pieces: Mapping[str, int]) -> Run[list[Subject]]:
         options = self.recipe.options | {"name": "describe"}
         leaf = extractor(
             Subject, instructions=DESCRIBE + self._about("subjects"), batch=25, **options
         )
-        return pmap_for(list(self.to_describe.values()), self.to_describe, leaf, name="describe")
+        return pmap_for(list(pieces.values()), pieces, leaf, name="describe")
 
     def _entries(self, subjects: Iterable[str]) -> list[Entry]:
         said, holders = dict(zip(self.to_describe, subjects, strict=True)), dict[str, set[int]]()

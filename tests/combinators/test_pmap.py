@@ -80,3 +80,13 @@ def test_a_class_in_place_of_a_function_names_what_to_wrap_it_in():
     with pytest.raises(UsageError, match=r"expander\(Label\)"):
         unfold(Label(topic="cards"), Label)
     assert pmap([1], RootModel[int]).wait() == [RootModel[int](1)]  # This one takes an argument.
+
+
+async def test_a_plan_holds_the_values_only_when_all_are_cached(tmp_path):
+    shout = Turn(
+        str, str, instructions="Shout.", model=FunctionModel(lambda _: "OI", identity="loud")
+    )
+    with scope(cache=tmp_path / "cache.db"):
+        values = await pmap(["a", "b"], shout)
+        assert pmap(["a", "b"], shout).plan().known == (values,)
+        assert pmap(["a", "c"], shout).plan().known == ()

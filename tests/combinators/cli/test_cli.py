@@ -49,6 +49,13 @@ def fullest(body):
 
 
 def test_each_point_shows_its_file_and_line(server):
+    def respond(body):
+        shown = body["messages"][1]["content"]
+        picked = {"sentences": [2 if "café" in shown else 1]}
+        apart = {"alone": [1, 2], "groups": [], "trivia": []}
+        return completion(call("answer", apart if '"entries"' in shown else picked))
+
+    server.respond = respond
     Path("b.txt").write_text("The tide turns at noon.")
     code, out, err = server.cli("summarize", "a.txt", "b.txt", "./a.txt", "--quotes")
     assert code == 0
@@ -90,14 +97,13 @@ def test_a_point_with_hundreds_of_places_takes_a_few_lines(server, monkeypatch, 
 
 
 def test_every_chunk_of_a_long_file_reaches_the_server(server):
-    Path("long.txt").write_text(text := "".join(sentences(1500)))
+    Path("long.txt").write_text(text := "".join(source := sentences(1500)))
     summary = Summary(**server.cli("summarize", "long.txt", "--quotes", "--json").json)
     sent = "".join(body["messages"][1]["content"] for body in server.requests)
-    chunks = [" ".join(text[span.start : span.end].split()) for span in chunk(text)]
-    assert len(chunks) > 60
-    assert all(one in sent for one in chunks)
+    assert len(chunk(text)) > 60
+    assert all(one.strip() in sent for one in source)
     for point in summary.points:
-        assert [text[span.start : span.end] for span in point.spans] == [point.text]
+        assert point.text in [text[span.start : span.end] for span in point.spans]
 
 
 def test_search_quotes_a_row_and_gives_its_line(server):
@@ -205,9 +211,11 @@ def test_the_cache_is_in_the_users_cache_folder(server, monkeypatch, tmp_path):
 
 
 def test_prices_give_a_cost(server):
-    answer = {"answer": "no", "points": None}  # So one request is all.
+    answer = {"facts": []}  # So one request is all.
     server.respond = lambda body: completion(call("answer", answer), prompt_tokens=1000)
-    ended = server.cli("summarize", "a.txt", "--focus", "volcanoes", "--prices", "10,100")
+    ended = server.cli(
+        "summarize", "a.txt", "--focus", "volcanoes", "--quotes", "--prices", "10,100"
+    )
     assert ", $0.0105, " in ended.err
 
 
@@ -308,10 +316,8 @@ def test_control_characters_never_reach_the_terminal(cli, server):
     point = {"text": said, "sources": [1]}
 
     def respond(body):
-        is_last = "keywords" in body["messages"][1]["content"]
-        return completion(
-            call("answer", {"gist": said, "sources": [1]} if is_last else {"points": [point]})
-        )
+        is_last = '"finished"' in body["messages"][1]["content"]
+        return completion(call("answer", {"overview": said} if is_last else {"points": [point]}))
 
     server.respond = respond
     Path("red.txt").write_text(TEXT * 20 + "Red \x1b[31m alert.", encoding="utf-8")
@@ -361,7 +367,7 @@ def test_no_model_shows_three_lines_to_copy(cli, job):
 def test_the_api_base_applies_to_the_model_in_the_environment(cli, server, monkeypatch):
     monkeypatch.setenv("AGENT_TURN_MODEL", "openai/chosen")
     assert cli("summarize", "a.txt", "--quotes", "--api-base", server.url).code == 0
-    assert [body["model"] for body in server.requests] == ["chosen"]
+    assert {body["model"] for body in server.requests} == {"chosen"}
 
 
 def test_a_closed_pipe_is_quiet():

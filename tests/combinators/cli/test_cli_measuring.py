@@ -106,7 +106,7 @@ def test_the_check_is_told_what_the_earlier_themes_were_about(server):
 def test_the_plan_counts_the_check_as_a_step_after_the_themes(server):
     plain = server.cli("themes", "t.txt", "--plan", "--json").json
     checked = server.cli(*CHECK, "--plan", "--json").json
-    assert (plain["depth"], checked["depth"]) == (3, 4)
+    assert checked["depth"] == plain["depth"] + 1
     assert checked["requests"] == plain["requests"] + 10
 
 

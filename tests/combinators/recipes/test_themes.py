@@ -243,7 +243,8 @@ def test_bad_arguments_raise_from_the_call(items, options, error, message):
         themes(items, model=RandomModel(), **options)
 
 
-async def test_an_error_names_the_position_in_the_input():
+@pytest.mark.parametrize("by", [None, "the product"])
+async def test_an_error_names_the_position_in_the_input(by):
     def respond(request):
         if "poison" in str(request.input):
             raise ProviderError("Rejected.", status=400)
@@ -251,7 +252,7 @@ async def test_an_error_names_the_position_in_the_input():
 
     items = ["card a", "", "card a", "fee b", "poison"]
     with pytest.raises(ProviderError) as caught:
-        await themes(items, by="the product", model=FunctionModel(respond))
+        await themes(items, by=by, model=FunctionModel(respond))
     assert caught.value.__notes__[0] == "While working on item 4."
 
 
