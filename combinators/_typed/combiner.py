@@ -192,7 +192,8 @@ class Combiner(Merge, Generic[M]):
         model = resolve_model(self._options.get("model"))
         for one in guess_requests(self._record, value, items, Room.of(brief))[turns:]:
             read = one.read + len(self.instructions) + _SCHEMA_CHARACTERS
-            plan += plan_request(one.reader() if one.reader else model, read, one.written)
+            asked = resolve_model(one.reader()) if one.reader else model
+            plan += plan_request(asked, read, one.written)
         return replace(plan + Plan(unknown=(_GUESSED,)), calls=1, cached_calls=0, depth=1)
 
     def plan(self, parts: Sequence[Any], items: int) -> Plan:

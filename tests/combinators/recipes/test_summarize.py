@@ -36,7 +36,7 @@ def reader(wanted=lambda sentence: True, word=lambda sentence: sentence):
         if "facts" in fields:
             return {"facts": [[n] for n in found]}
         if "sentences" in fields:
-            return {"sentences": list(found) or [1]}
+            return {"sentences": list(found)[: fields["sentences"].get("maxItems")] or [1]}
         notes = [{"sources": [n], "text": word(one)} for n, one in found.items()]
         return {"points": notes or [{"sources": [1], "text": "Hay."}]}
 

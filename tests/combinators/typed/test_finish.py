@@ -201,9 +201,17 @@ async def test_an_entry_that_is_left_out_is_asked_about_again():
 )
 async def test_no_group_takes_the_words_of_an_entry_outside_it(groups, expected):
     listed = [{"entry_numbers": numbers, "best": best} for numbers, best in groups]
-    model = ScriptedModel({"groups": listed, "alone": [3, 4]}, {"overview": ""})
+    alone = [n for n in (3, 4) if n not in groups[-1][0]]
+    model = ScriptedModel({"groups": listed, "alone": alone}, {"overview": ""})
     report = await fold(parts("abcd"), combiner(report_class(Group()), model=model))
     assert [theme.name for theme in report.themes] == expected
+
+
+async def test_an_entry_that_is_listed_as_alone_joins_no_group():
+    listed = [{"entry_numbers": [1, 2, 3], "best": 3}]
+    model = ScriptedModel({"groups": listed, "alone": [3]}, {"overview": ""})
+    report = await fold(parts("abc"), combiner(report_class(Group()), model=model))
+    assert names(report.themes) == [("a", [0, 1]), ("c", [2])]
 
 
 async def test_a_verbatim_group_offers_no_way_to_write():

@@ -34,7 +34,11 @@ def review(*texts):
 
 def grouping(*, joined=(), trivia=()):
     groups = [{"entry_numbers": joined, "best": {"text": "fees"}}] if joined else []
-    return {"groups": groups, "alone": list(trivia), "trivia": list(trivia)}
+    return {
+        "groups": groups,
+        "alone": [n for n in trivia if n not in joined],
+        "trivia": list(trivia),
+    }
 
 
 def merging(**numbers):
