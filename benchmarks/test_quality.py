@@ -15,7 +15,9 @@ def least_first(request):
     if "item" in request.input:
         return {"score": 100 - int(request.input["item"].split()[1])}
     keys = request.output_schema["properties"]
-    return {key: 100 - int(request.input[key].split()[1]) for key in keys}
+    return {
+        key: {"evidence": "", "score": 100 - int(request.input[key].split()[1])} for key in keys
+    }
 
 
 def write(folder, queries):

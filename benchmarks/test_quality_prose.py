@@ -49,9 +49,9 @@ def write_haystacks(folder, queries=("Effects?",)):
 
 async def test_summhay_counts_only_the_insights_that_its_documents_hold(tmp_path):
     def respond(request):
-        is_prose = "text" in json.dumps(request.output_schema)
-        point = {"text": PAYROLL, "sources": [1]} if is_prose else 1
-        return {"points": [point] if request.input["passage"]["1"] == PAYROLL else []}
+        if "sentence" in request.output_schema["properties"]:
+            return {"sentence": PAYROLL}
+        return {"facts": [[1]] if request.input["passage"]["1"] == PAYROLL else []}
 
     write_haystacks(tmp_path)
     found = await means(summhay, respond, tmp_path)
