@@ -9,6 +9,7 @@ import socket
 import subprocess
 import sys
 import threading
+from functools import partial
 from pathlib import Path
 
 import cli_fixtures
@@ -19,7 +20,7 @@ from sample_texts import sentences
 from servers import call, completion, failure, invented
 
 from agent_turn._run import outage
-from combinators.recipes import Answer, Match, Summary, Themes, chunk
+from combinators.recipes import Answer, Match, Summary, Themes, chunk, summarize
 
 cli, server = cli_fixtures.cli, cli_fixtures.server
 
@@ -83,12 +84,8 @@ def test_a_point_with_hundreds_of_places_takes_a_few_lines(server, monkeypatch, 
     for n in range(files):
         Path(f"logs/{n}.txt").write_text("The pump failed.\n\n" * lines)
 
-    def every_sentence(body):
-        numbers = re.findall(r'"(\d+)": "The pump', body["messages"][1]["content"])
-        return completion(call("answer", {"sentences": list(map(int, numbers))}))
-
-    server.respond = every_sentence
-    monkeypatch.setattr("combinators.recipes._summarize.CHUNK_SIZE", 40)
+    server.respond = lambda body: completion(call("answer", {"sentences": [1]}))
+    monkeypatch.setattr("combinators.recipes.summarize", partial(summarize, chunk_size=20))
     out = server.cli("summarize", "logs", "--quotes").out
     [point] = server.cli("summarize", "logs", "--quotes", "--json").json["points"]
     assert len(point["spans"]) == files * lines

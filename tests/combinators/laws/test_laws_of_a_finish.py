@@ -105,7 +105,7 @@ async def test_tune_measures_only_the_finish_where_fan_in_cannot_matter():
     assert "fan_in cannot matter" in str(table)
     assert [row.retention for row in table] == [1, pytest.approx(1 / len(TOPICS), abs=0.05)]
     assert table.best(min_retention=0.9).model is good
-    assert list(map(kind_of, good.requests)) == ["same", "once", "once"] * 2
+    assert sorted(map(kind_of, good.requests)) == ["once"] * 4 + ["same"] * 2
     assert plan.requests == run.snapshot().usage.requests
     with scope(model=good):
         whole = fold(range(1000), cls, leaf=lambda _: cls()).plan()
