@@ -84,7 +84,8 @@ class Grouper:
         piles, most = self.piles, self.task.rule.max
         if self.task.is_raw:
             return (yield from self.themes(piles, given, len(given) or most or 0))
-        if not (most and self.task.wants_themes and len(piles) > most < self.room.entries):
+        # With themes to spare, or more than a request can name, first join what is the same.
+        if not (most and self.task.wants_themes and most < min(len(piles), self.room.entries)):
             piles = yield from self.distinct(piles)
         if not most or sum(not pile.is_minor for pile in piles) <= most:
             return piles
@@ -196,8 +197,14 @@ class Grouper:
             clusters = yield from self._clusters(piles, max(min(self.room.entries, fitting), 2))
             sample = [cluster[0] for cluster in clusters]
             sorting = Sorting(self.task, sample, self.reword, most)
-            data = {"entries": labelled(map(_standing_for, clusters))}
-            (result,) = yield [self.brief.ask(sorting.guide, data, sorting.question, sorting.read)]
+            guide, data = sorting.guide, dict[str, Any](entries=labelled(map(_typical, clusters)))
+            if len(sample) > max(most, FEW):
+                likely = yield from self._near("clusters", sample, most)
+                guide, data["likely"] = (
+                    guide + LIKELY,
+                    [sorted(n + 1 for n in one) for one in likely],
+                )
+            (result,) = yield [self.brief.ask(guide, data, sorting.question, sorting.read)]
             if not self.room.refused(result, len(sample)):
                 themes = [head.taking(sample[n] for n in own) for head, own in result.groups]
                 return themes, _outside(themes, piles)
@@ -381,8 +388,8 @@ def _with_support(pile: Pile, support: int) -> Pile:
     return replace(pile, view=pile.view | {"items": support}) if support > 1 else pile
 
 
-def _standing_for(cluster: Sequence[Pile]) -> Any:
-    """Its support has one digit, so that a few more items leave the request as it was."""
+def _typical(cluster: Sequence[Pile]) -> Any:
+    """What stands for a cluster. Its support has one digit, so a few more items change nothing."""
     support = sum(pile.support for pile in cluster)
     return _with_support(cluster[0], int(float(f"{support:.0e}"))).shown
 
