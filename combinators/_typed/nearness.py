@@ -65,11 +65,14 @@ def of_characters(texts: Sequence[str]) -> Vectors:
 
 def centres(vectors: Vectors, groups: Groups) -> Vectors:
     """The mean direction of each group of rows."""
-    rows = numpy.concatenate(groups)
-    starts = numpy.cumsum([0, *map(len, groups)])
-    ones = numpy.ones(len(rows), numpy.float32)
-    members = sparse.csr_matrix((ones, rows, starts), shape=(len(groups), len(vectors)))
-    return normalize(members @ vectors, copy=False)
+    return normalize(_averages(vectors, groups), copy=False)
+
+
+def _averages(vectors: Vectors, groups: Groups) -> Any:
+    sizes = numpy.array([*map(len, groups)])
+    shares = (1 / sizes).repeat(sizes).astype(numpy.float32)
+    members = shares, numpy.concatenate(groups), numpy.cumsum([0, *sizes])
+    return sparse.csr_matrix(members, shape=(len(groups), len(vectors))) @ vectors
 
 
 def near_pairs(vectors: Vectors, groups: Groups, seed: int) -> Any:
@@ -127,8 +130,8 @@ def very_near(vectors: Vectors, groups: Groups) -> list[list[int]]:
 
     What is near is judged against a typical pair, so that it suits any embedder.
     """
-    means = centres(vectors, groups)
-    apart = 1 - means @ means.T
+    means = _averages(vectors, groups)
+    apart = 1 - means @ means.T  # The mean distance between their rows.
     within = _VERY_NEAR * numpy.median(apart[numpy.triu_indices(len(groups), 1)])
     labels = _linked(apart, within=max(within, 0))
     sets = (numpy.flatnonzero(labels == label).tolist() for label in dict.fromkeys(labels))
