@@ -205,7 +205,8 @@ class Evaluator:
         try:
             value, groups = await self.merge.finish(node.value, answers, subject, is_last=is_last)
         except Exception as error:
-            error.add_note(f"While finishing items {node.items[0]} to {node.items[-1]}.")
+            span = f" items {node.items[0]} to {node.items[-1]}" if len(node.items) > 1 else ""
+            error.add_note(f"While finishing{span}.")
             raise
         progress().advance(done=1, depth=node.depth + 1)
         if self.audit and is_audited:

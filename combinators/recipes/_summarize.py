@@ -4,8 +4,8 @@ import asyncio
 import functools
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
-from itertools import accumulate, chain
+from dataclasses import dataclass, field, replace
+from itertools import chain
 from typing import Annotated, Any, Unpack
 
 from pydantic import BaseModel, Field, create_model
@@ -147,62 +147,82 @@ def summarize(
     recipe = Recipe("summarize", options, merge_model)
     recipe.require_model()
     by_themes = not (quotes or focus) and length > LONG_TEXT * max_points * chunk_size
-    # A focus is answered by particular sentences, so those are gathered, and only the few that
-    # are kept get worded. The gist of a chunk may stand in no sentence, so that is written.
-    is_verbatim = quotes or bool(focus)
-    digest = _digest(max_points, by_themes, is_verbatim, has_overview=not quotes)
-    told, finishing = FINISH + (FOCUS.format(focus) if focus else ""), recipe.merge_options
-    merge = combiner(digest, instructions=told, **finishing | {"name": "finish"})
-    picks = -(-chunk_size // QUOTE_EVERY) if quotes else 0
-    read = _Reader(digest, focus, picks, recipe.options | {"name": "read"})
-    restate = extractor(Restated, instructions=RESTATE, batch=12, **finishing | {"name": "restate"})
+    job = _Job(checked, focus, quotes, by_themes, max_points, chunk_size, keep, recipe)
+    return recipe.as_run(job.run, job.plan)
 
-    @functools.cache
-    def chunks() -> list[Excerpt]:
-        return excerpts(checked, chunk_size)
 
-    @functools.cache
-    def sentences() -> list[list[str]]:
-        return (
-            [[one.quote for one in cited_sentences(chunk)] for chunk in chunks()] if focus else []
-        )
+@dataclass(frozen=True)
+class _Job:
+    """A focus is answered by particular sentences, so those are gathered, and only the few that are
+    kept get worded. The gist of a chunk may stand in no sentence, so with no focus it is written.
+    """
 
-    def proposed() -> Run[set[int]]:
-        texts = list(chain.from_iterable(sentences()))
-        return nearest(focus or "", texts, min(PROPOSED * max_points, -(-len(texts) // PROPOSED)))
+    documents: list[Document]
+    focus: str | None
+    quotes: bool
+    by_themes: bool
+    most: int
+    chunk_size: int
+    keep: bool
+    recipe: Recipe
+    side_step: Steps = field(default_factory=Steps)
+    """Apart from the recipe's own steps, whose latest gives the result's tree."""
 
-    def folded(likely: set[int]) -> Run[Any]:
-        items = _asking(chunks(), focus, sentences(), likely) if focus else chunks()
-        return fold(items, merge, leaf=read, keep=keep, name="fold")
+    @functools.cached_property
+    def chunks(self) -> list[Excerpt]:
+        return excerpts(self.documents, self.chunk_size)
 
-    def restated(claims: Sequence[Claim]) -> Run[list[Restated]]:
+    @functools.cached_property
+    def sentences(self) -> list[list[str]]:
+        return [[one.quote for one in cited_sentences(chunk)] for chunk in self.chunks]
+
+    async def run(self) -> Summary:
+        await asyncio.to_thread(lambda: self.sentences if self.focus else self.chunks)
+        likely = await self.side_step("nearest", self._nearest) if self.focus else set()
+        found = await self.recipe.step("fold", lambda: self._fold(likely))
+        if self.quotes or not self.focus:
+            return _summary(found, self.most)
+        restated = await self.side_step("restate", lambda: self._restate(found.points))
+        return _summary(found, self.most, restated)
+
+    def plan(self) -> Plan:
+        plan = self._nearest().plan() if self.focus else Plan()
+        plan = plan.then(self._fold(plan.known[0] if plan.known else set()).plan())
+        if self.quotes or not self.focus:
+            return replace(plan, known=tuple(_summary(one, self.most) for one in plan.known))
+        typical = [Claim(text=f"{n} {'x' * 200}", sources=[]) for n in range(self.most)]
+        last = self._restate(plan.known[0].points if plan.known else typical).plan()
+        pairs = zip(plan.known, last.known, strict=False)
+        return replace(plan.then(last), known=tuple(_summary(a, self.most, b) for a, b in pairs))
+
+    def _nearest(self) -> Run[set[int]]:
+        texts = list(chain.from_iterable(self.sentences))
+        count = min(PROPOSED * self.most, -(-len(texts) // PROPOSED))
+        return nearest(self.focus or "", texts, count)
+
+    def _fold(self, likely: set[int]) -> Run[Any]:
+        is_verbatim = self.quotes or bool(self.focus)
+        digest = _digest(self.most, self.by_themes, is_verbatim, has_overview=not self.quotes)
+        told = FINISH + (FOCUS.format(self.focus) if self.focus else "")
+        options = self.recipe.merge_options | {"name": "finish"}
+        picks = -(-self.chunk_size // QUOTE_EVERY) if self.quotes else 0
+        read = _Reader(digest, self.focus, picks, self.recipe.options | {"name": "read"})
+        items = list(self._questions(likely)) if self.focus else self.chunks
+        merge = combiner(digest, instructions=told, **options)
+        return fold(items, merge, leaf=read, keep=self.keep, name="fold")
+
+    def _questions(self, likely: set[int]) -> Iterator[dict[str, Any]]:
+        """Each chunk with the focus, and with the numbers of its sentences that are near that."""
+        start = 0
+        for chunk, own in zip(self.chunks, self.sentences, strict=True):
+            numbers = [[n + 1] for n in range(len(own)) if start + n in likely]
+            yield {"passage": chunk, "question": self.focus, "likely": numbers}
+            start += len(own)
+
+    def _restate(self, claims: Sequence["Claim"]) -> Run[list["Restated"]]:
+        options = self.recipe.merge_options | {"name": "restate"}
+        restate = extractor(Restated, instructions=RESTATE, batch=12, **options)
         return pmap([claim.text for claim in claims], restate, name="restate")
-
-    side_step = Steps()  # Apart from the recipe's own, whose latest gives the result's tree.
-
-    async def body() -> Summary:
-        await asyncio.to_thread(lambda: (chunks(), sentences()))
-        likely = await side_step("nearest", proposed) if focus else set()
-        found = await recipe.step("fold", lambda: folded(likely))
-        if quotes or not focus:
-            return _summary(found, max_points)
-        return _summary(
-            found, max_points, await side_step("restate", lambda: restated(found.points))
-        )
-
-    def plan() -> Plan:
-        plan = proposed().plan() if focus else Plan()
-        plan = plan.then(folded(plan.known[0] if plan.known else set()).plan())
-        found = plan.known
-        if focus and not quotes:
-            typical = [Claim(text=f"{n} {'x' * 200}", sources=[]) for n in range(max_points)]
-            plan = plan.then(restated(found[0].points if found else typical).plan())
-        if not (found and plan.known):
-            return replace(plan, known=())
-        worded = plan.known[0] if focus and not quotes else ()
-        return replace(plan, known=(_summary(found[0], max_points, worded),))
-
-    return recipe.as_run(body, plan)
 
 
 def _check_focus(focus: object) -> str:
@@ -211,21 +231,6 @@ def _check_focus(focus: object) -> str:
     if len(focus) > LONGEST_FOCUS:
         raise InputError(f"Most prompts hold the focus: keep it to {LONGEST_FOCUS:,} characters.")
     return check_documents(Document(text=focus.strip(), source="The focus"))[0].text
-
-
-def _asking(
-    chunks: list[Excerpt], focus: str, sentences: list[list[str]], likely: set[int]
-) -> list[dict[str, Any]]:
-    """Each chunk with the focus, and with the numbers of its sentences that are nearest to that."""
-    starts = accumulate(map(len, sentences), initial=0)
-    return [
-        {
-            "passage": chunk,
-            "question": focus,
-            "likely": [[n + 1] for n in range(len(own)) if start + n in likely],
-        }
-        for chunk, own, start in zip(chunks, sentences, starts, strict=False)
-    ]
 
 
 class Claim(BaseModel):
