@@ -177,8 +177,12 @@ class Group(FieldRule):
     places every other entry. An entry that the model leaves out is asked about again, and one that
     it lists twice stays where it was listed first.
 
+    An entry of a finished value counts for as many items as its `Count` of ids, its `Sum` field
+    whose default is 1, or the places that it cites. With none of those, it counts for one.
+
     If the class has a field with no rule outside its entries, each merge groups too, since that
-    field is written from the groups. What such a merge sets aside is not shown again.
+    field is written from the groups. What such a merge sets aside is not shown again, and a lone
+    leaf is grouped only if it passes `max`.
 
     Args:
         max: The most entries in the finished list. A leaf may give more. A `max_length` on the

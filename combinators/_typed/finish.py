@@ -1,5 +1,6 @@
 """The last step of a fold: group what the merges gathered, write each `Once`, and validate."""
 
+import inspect
 import json
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field, replace
@@ -63,7 +64,10 @@ class Finisher:
         """A dict's value does not hold its own key."""
         if keyed.key or not keyed.key_writer:
             return self
-        return replace(self, brief=replace(self.brief, key=keyed.key_writer(key)))
+        return self._within(keyed.key_writer(key))
+
+    def _within(self, name: Any) -> "Finisher":
+        return replace(self, brief=replace(self.brief, place=(*self.brief.place, name)))
 
     def _record(self, record: Record, value: BaseModel, path: Path) -> Rounds[BaseModel]:
         """If the class refuses its groups, the model makes them again and is told why."""
@@ -77,8 +81,9 @@ class Finisher:
             except Mendable as error:
                 attempt = replace(self, brief=replace(self.brief, problem=str(error)))
         raise OutputError(
-            f"{record.cls.__name__} refuses the groups that the model made: "
-            f"{attempt.brief.problem}. Clarify the instructions, or raise reasks=.",
+            f"{record.cls.__name__} refuses the groups of its finished value: "
+            f"{attempt.brief.problem}. If the model could group them otherwise, say how in the "
+            "instructions. If not, change the validator.",
             reason="invalid",
         )
 
@@ -90,7 +95,8 @@ class Finisher:
             if isinstance(merger := record.fields[name], Grouped) and name in record.rests:
                 jobs[name] = self._group(merger, member, values[record.rests[name]], (*path, name))
             elif merger.finishes:
-                jobs[name] = self.finish(merger, member, (*path, name))
+                inner = self if isinstance(merger, Grouped) else self._within(name)
+                jobs[name] = inner.finish(merger, member, (*path, name))
         values |= yield from side_by_side(jobs)
         for name, rest in record.rests.items():
             values[name], values[rest] = values[name]
@@ -131,11 +137,13 @@ class Finisher:
             return build(answer)
 
         room = yield from computed(Room.of, self.brief)
+        about = record.cls.__doc__ if self.brief.place else None  # The root's is the instructions.
+        guide = f"{ONCE.format(record.cls.__name__)} {inspect.cleandoc(about or '')}".rstrip()
         for most in (None, 256, 128, 64, 32, 16, 8, 4, 2, 1):
             shown = record.view(built, most, Detail.WHOLE)
             size = len(json.dumps(shown, ensure_ascii=False))
             if size <= room.characters or most == 1:
-                guide, data = ONCE.format(record.cls.__name__), {"finished": shown}
+                data = {"finished": shown}
                 (result,) = yield [self.brief.ask(guide, data, question, partial(finish, shown))]
                 if not is_too_large(result):
                     assert isinstance(result, BaseModel)

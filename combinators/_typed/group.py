@@ -13,6 +13,8 @@ from combinators._fields.annotations import fields_of, has_validators, peel
 from combinators._fields.views import written
 from combinators._typed import grounding
 from combinators._typed.drafts import Draft, Split
+from combinators._typed.evidence import Cites
+from combinators._typed.exact import identity
 from combinators._typed.grouping import Grouper
 from combinators._typed.mergers import (
     Detail,
@@ -36,6 +38,7 @@ from combinators._typed.piles import (
 from combinators._typed.questions import Question, form
 from combinators._typed.record import Record
 from combinators._typed.rounds import Brief, Rounds, computed
+from combinators.documents import Span
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,11 +92,11 @@ class Grouped:
     def finishing(self, entries: Sequence[Any], brief: Brief) -> Rounds[list[tuple[Pile, Any]]]:
         """Each final group, and the entry that it becomes."""
         piles = self.piles(entries)
-        if len(piles) > 1 or (self.task.is_raw and piles):
+        if len(piles) > 1 or (piles and (self.task.is_raw or self.task.has_trivia)):
             room = yield from computed(Room.of, brief)
             reword, counted = partial(self._reword, entries), partial(self._counted, entries)
             given = self.rule.given if isinstance(self.rule, rules.Categories) else ()
-            themes = [Pile((), self._look(one), one, 0) for one in given]
+            themes = [Pile((), self._look(one), one, 0, self._main) for one in given]
             grouper = Grouper(self.task, brief, room, reword, counted, piles)
             piles = yield from grouper.grouped(themes)
         return [(pile, self._merged(entries, pile)) for pile in in_order(united(piles))]
@@ -103,7 +106,8 @@ class Grouped:
         piles = []
         for key, members in self._alike(entries).items():
             support = self.support([entries[n] for n in members])
-            piles.append(Pile(tuple(members), json.loads(key), entries[members[0]], support))
+            view, first = json.loads(key), entries[members[0]]
+            piles.append(Pile(tuple(members), view, first, support, self._main))
         return piles
 
     def key(self, entry: Any) -> str:
@@ -112,16 +116,15 @@ class Grouped:
     def support(self, entries: Sequence[Any]) -> int:
         """How many items stand behind these entries, as far as code can tell.
 
-        An entry of an earlier result stands for many, which shows in its ids or its sources.
+        An entry of an earlier result stands for many, which shows only in its tally.
         """
-        held = chain.from_iterable(getattr(one, self._tally or "", None) or () for one in entries)
-        count = len({_name_of(element) for element in held})
-        return max(count, 1 if self._unites else len(entries))
+        held = [getattr(one, self._tally) for one in entries] if self._tally else []
+        return max(_count(list(filter(None, held))), 1 if self._unites else len(entries))
 
     def view(self, value: Any, most: int | None, detail: Detail) -> Any:
         best = value
         if most and len(value) > most:
-            best = sorted(value, key=lambda entry: -self.support([entry]))[:most]
+            best = sorted(value, key=lambda e: (-self.support([e]), -self.entry.size(e)))[:most]
         views = [self.entry.view(entry, most, Detail.USUAL) for entry in best]
         return [*views, *rest_of(value, best).values()]
 
@@ -135,13 +138,22 @@ class Grouped:
         return min(items, self.rule.max or items) * (self.entry.guess(items) + 30)
 
     @cached_property
+    def _main(self) -> str | None:
+        """The one free field that an entry has, or the one that it must have."""
+        free = [name for name, field in self.entry.fields.items() if isinstance(field, Free)]
+        required = [name for name in free if self.entry.cls.model_fields[name].is_required()]
+        return next((names[0] for names in (free, required) if len(names) == 1), None)
+
+    @cached_property
     def _tally(self) -> str | None:
-        """The field that tells an entry's items apart: one that is counted, if there is one."""
-        counted = (count.field for count in self.entry.counts.values())
-        fields = fields_of(self.entry.cls)
-        return next(
-            (name for name in (*counted, *fields) if fields[name].has(rules.Distinct)), None
+        """What shows an entry's items: counted ids, a Sum that starts at 1, or citations."""
+        cls, fields = self.entry.cls, fields_of(self.entry.cls)
+        ids = (c.field for c in self.entry.counts.values() if fields[c.field].has(rules.Distinct))
+        sums = (
+            name for name, typed in fields.items() if typed.has(rules.Sum) and typed.core is int
         )
+        ones = (name for name in sums if cls.model_fields[name].default == 1)
+        return next(chain(ids, ones, (name for name in fields if fields[name].has(Cites))), None)
 
     @cached_property
     def _unites(self) -> bool:
@@ -151,7 +163,7 @@ class Grouped:
         or if they are to be ranked and only their number would show their support.
         """
         is_ranked = self.rule.max and not self.task.wants_themes
-        return _is_free_of_order(self.entry) and bool(self.entry.counts or not is_ranked)
+        return _is_free_of_order(self.entry) and bool(self._tally or not is_ranked)
 
     def _gathered(self, entries: list[Any]) -> Iterable[Any]:
         if not self._unites:
@@ -195,9 +207,14 @@ class Grouped:
         return replace(pile, view=self.entry.view(entry, None, Detail.USUAL))
 
 
-def _name_of(element: Any) -> Any:
-    """Several citations of one source are one item's."""
-    return element if isinstance(element, int | str) else getattr(element, "source", repr(element))
+def _count(tallies: list[Any]) -> int:
+    """The items in these values of a tally. Sentences that follow each other are one item's."""
+    if all(isinstance(tally, int) for tally in tallies):
+        return sum(tallies)
+    held = set(map(identity, chain.from_iterable(tallies)))
+    spans = [one for one in held if isinstance(one, Span)]
+    ends = {(one.source, one.end + gap) for one in spans for gap in range(3)}
+    return len(held) - sum((one.source, one.start) in ends for one in spans)
 
 
 def _is_free_of_order(record: Record) -> bool:

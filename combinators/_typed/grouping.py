@@ -107,7 +107,7 @@ class Grouper:
     def distinct(self, piles: list[Pile]) -> Rounds[list[Pile]]:
         """A poor measure of nearness can only leave duplicates."""
         number, asks_all = 0, True
-        while len(piles) > 1 and number < MOST_ROUNDS:
+        while (len(piles) > 1 or self.task.has_trivia) and number < MOST_ROUNDS:
             is_whole = self.room.holds_all(piles)
             blocks = [piles] if is_whole else (yield from self._blocks(piles, asks_all, number))
             asks = []
@@ -240,7 +240,9 @@ class Grouper:
         """A pile for each cluster, in the model's words."""
         wording = self.task.wording
         shown = [
-            Pile((number,), {"items": [pile.shown for pile in cluster[:EXAMPLES]]}, None, 0)
+            Pile(
+                (number,), {"items": [pile.shown for pile in cluster[:EXAMPLES]]}, None, 0, "items"
+            )
             for number, cluster in enumerate(clusters)
         ]
 
@@ -347,8 +349,9 @@ def likely_requests(task: Task, count: int, size: int, room: Room) -> list[Likel
         return [*wording, *joining, *placing(count, min(clusters, most))]
     if task.wants_themes and count > most:
         return [Likely(min(count, fit) * size, most * size), *placing(count - fit, most)]
-    passes = (1 if count <= fit else 3) + (count > most) if count > 1 else 0
-    return through(count, fit, 6) * passes
+    if count < 2 and not task.has_trivia:
+        return []
+    return through(count, fit, 6) * ((1 if count <= fit else 3) + (count > most))
 
 
 def _cluster_count(items: int, most: int) -> int:

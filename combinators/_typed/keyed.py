@@ -19,6 +19,7 @@ from combinators._typed.mergers import (
     ruled_entries,
     unless_none,
 )
+from combinators._typed.record import Record
 
 
 class _Found(NamedTuple):
@@ -61,10 +62,9 @@ class Keyed:
         return {str(self.key_writer(key)): view for key, view in views} | rest_of(pairs, best)
 
     def _support(self, entry: Any) -> Any:
-        """A number is its own measure, and a model's is its first Count."""
-        counts = getattr(self.entry, "counts", ())
-        measure = next((getattr(entry, name) for name in counts), entry)
-        return measure if isinstance(measure, int | float | Decimal) else 0
+        if isinstance(self.entry, Record):
+            return self.entry.size(entry)
+        return entry if isinstance(entry, int | float | Decimal) else 0
 
     def draft(self, values: Sequence[Any]) -> Draft:
         found: dict[Hashable, list[_Found]] = {}

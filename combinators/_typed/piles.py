@@ -48,6 +48,8 @@ class Pile:
     wording: Any
     """One of the entries, or the free fields that the model wrote in their place."""
     support: int
+    main: str | None = None
+    """The field whose name goes without saying, when nothing else is shown."""
     is_minor: bool = False
     met: frozenset[tuple[int, int]] = frozenset()
     """The requests that have compared it with others, by round and number."""
@@ -56,9 +58,9 @@ class Pile:
 
     @functools.cached_property
     def shown(self) -> Any:
-        """The view without its empty fields, and without the name of a lone one."""
+        """The view without its empty fields, or the main one alone."""
         said = {name: value for name, value in self.view.items() if value not in (None, "", [])}
-        return next(iter(said.values())) if len(said) == 1 else said
+        return said[self.main] if self.main and list(said) == [self.main] else said
 
     @functools.cached_property
     def size(self) -> int:
@@ -115,6 +117,10 @@ class Task:
         return isinstance(self.rule, rules.Categories)
 
     @property
+    def has_trivia(self) -> bool:
+        return bool(self.rule.rest) and not self.is_raw
+
+    @property
     def wants_themes(self) -> bool:
         return self.is_raw or bool(self.rule.max and not self.rule.rest)
 
@@ -153,7 +159,7 @@ class Sorting:
         """An entry that is listed twice stays where it was listed first, be that alone."""
         taken, trivia = ({n - 1 for n in getattr(answer, key, ())} for key in ("alone", "trivia"))
         groups = []
-        for group in answer.groups:
+        for group in getattr(answer, "groups", ()):
             listed = {number - 1 for number in group.entry_numbers}
             if own := sorted(listed - taken):
                 best = getattr(group, "best", 0)
@@ -204,10 +210,11 @@ def _sorting_form(task: Task, count: int, most: int | None) -> Any:
         fields.append(("best", Question(Annotated[best, Field(description=about)])))
     group: Any = form("Group", tuple(fields))
     bounds = Field(min_length=1 if most else None, max_length=min(most or count // 2, count))
-    fields = [("groups", Question(Annotated[list[group.annotation], bounds]))]
+    groups = Question(Annotated[list[group.annotation], bounds])
+    fields = [("groups", groups)] if most or count > 1 else []
     if not most:
         fields.insert(0, ("alone", _numbers(count, "Every entry that no other is the same as.")))
-        if task.rule.rest and not task.wants_themes:
+        if task.has_trivia:
             about = "Any entries, in a group or alone, that are only trivia."
             fields.append(("trivia", _numbers(count, about)))
     return form("Grouping", tuple(fields))

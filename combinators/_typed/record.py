@@ -5,6 +5,7 @@ import inspect
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from decimal import Decimal
 from functools import cached_property, partial
 from typing import Any
 
@@ -118,6 +119,12 @@ class Record:
         unwritten = (name for name in self.once if name not in value.model_fields_set)
         views |= dict.fromkeys(unwritten, ABSENT)
         return {name: view for name, view in views.items() if view is not ABSENT}
+
+    def size(self, value: BaseModel) -> Any:
+        """What to rank a value by, if only the largest can be shown: its first Count or Sum."""
+        sums = (name for name, f in self.fields.items() if isinstance(f, Ruled) and f.is_sum)
+        held = (getattr(value, name) for name in (*self.counts, *sums))
+        return next((one for one in held if isinstance(one, int | float | Decimal)), 0)
 
     def with_words_of(self, source: BaseModel, built: BaseModel) -> BaseModel:
         """`built` with the free fields of `source`, which a validator must not change twice."""

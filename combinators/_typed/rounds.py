@@ -49,14 +49,14 @@ class Brief:
     options: TurnOptions
     subject: Any = ABSENT
     """In a hylo, what the parts answer."""
-    key: Any = ABSENT
-    """Within a dict, the key of the value that is asked about."""
+    place: tuple[Any, ...] = ()
+    """The names of the fields and the keys that lead to the nested value which is asked about."""
     problem: str = ""
     """Why the class refused the result of an earlier attempt."""
 
     @property
     def context(self) -> dict[str, Any]:
-        known = {"subject": self.subject, "key": self.key}
+        known = {"subject": self.subject, "place": self.place or ABSENT}
         return {name: to_data(value) for name, value in known.items() if value is not ABSENT}
 
     def ask(
@@ -64,6 +64,8 @@ class Brief:
     ) -> Ask[T]:
         if self.subject is not ABSENT:
             guide += " Together the parts answer `subject`."
+        if self.place:
+            guide += " `place` says where in the whole this stands."
         if self.problem:
             guide += " The result of an earlier attempt was refused: `refused` says why."
             data = {**data, "refused": self.problem}

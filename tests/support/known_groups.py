@@ -15,7 +15,7 @@ def kind_of(request):
         return "once"
     if "entries" not in data:
         return None
-    if "groups" in fields:
+    if "alone" in fields or "groups" in fields:
         return "same" if "alone" in fields else "name"
     if "entry_numbers" in fields:
         return "choose"
@@ -60,7 +60,7 @@ def knowing(thing, *, theme=None, is_trivia=lambda text: False, other=None, iden
         if "trivia" in request.output_schema["properties"]:
             numbered = enumerate(entries.values(), 1)
             answer["trivia"] = [n for n, shown in numbered if is_trivia(text_of(shown))]
-        return answer
+        return {name: answer[name] for name in request.output_schema["properties"]}
 
     def group(request, numbers):
         best = request.output_schema["$defs"]["Group"]["properties"].get("best")

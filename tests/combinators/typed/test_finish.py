@@ -297,8 +297,10 @@ class Book(BaseModel):
 
 async def test_once_sees_the_collections_and_the_inner_ones_but_nothing_hidden():
     def respond(request):
-        if "key" in request.input:
-            return {"gist": f"{request.input['key']} has {request.input['finished']['sizes']}"}
+        if "place" in request.input:
+            return {
+                "gist": f"{request.input['place'][-1]} has {request.input['finished']['sizes']}"
+            }
         return {"blurb": "Up to 9." if len(request.messages) > 2 else "Up to 154."}
 
     quote = {"source": "file.txt", "start": 40, "end": 43, "quote": "Hi."}
@@ -481,3 +483,64 @@ async def test_a_class_with_a_free_field_stays_exact_and_within_max(group, fan_i
     report = await fold(items, merge, fan_in=fan_in)
     assert ids_of(report) == list(range(len(items)))
     assert len(report.themes) <= (group.max or len(items))
+
+
+async def test_entries_that_differ_only_in_which_field_is_filled_do_not_look_alike():
+    class Remark(BaseModel):
+        praise: str | None = None
+        complaint: str | None = None
+
+    items = [{"themes": [{name: "the price"}]} for name in ("praise", "complaint")]
+    await fold(items, combiner(report_class(Group(), Remark), model=(model := RandomModel())))
+    shown = list(model.requests[0].input["entries"].values())
+    assert shown == [{"praise": "the price"}, {"complaint": "the price"}]
+
+
+def cited(*starts):
+    return [{"source": "log", "start": n, "end": n + 9, "quote": "A remark."} for n in starts]
+
+
+@pytest.mark.parametrize(
+    ("field", "large", "small", "expected"),
+    [
+        ((Annotated[int, Sum], 1), 100, 1, "outage"),
+        (Cited, cited(100, 200, 300), cited(0), "outage"),
+        (Cited, cited(100, 110, 120), cited(0), "typo"),
+        (Annotated[list[str], Distinct], list("abcdef"), ["a"], "typo"),
+    ],
+    ids=["a sum that counts", "places cited", "one passage", "tags"],
+)
+async def test_an_earlier_entry_counts_for_the_items_that_it_shows(field, large, small, expected):
+    cls = report_class(Group(1, "minor"), create_model("Point", name=str, x=field))
+    entries = [("outage", large), ("typo", small), ("typo", small)]
+    items = [{"themes": [{"name": name, "x": x}]} for name, x in entries]
+    assert (await fold(items, combiner(cls, model=knowing(str)))).themes[0].name == expected
+
+
+@pytest.mark.parametrize("rule", [Group(), ByKey("name")], ids=repr)
+async def test_once_sees_the_entry_with_the_largest_sum(rule):
+    entry = create_model("Point", name=str, n=Annotated[int, Sum])
+    cls = create_model("Page", points=Annotated[list[entry], rule], gist=(Annotated[str, Once], ""))
+    points = [{"name": text, "n": 1} for text in claims(150, 1)] + [{"name": "huge", "n": 500}]
+    model = SmallContext(knowing(str)._respond)
+    await combiner(cls, model=model)({"points": points})
+    assert model.requests[-1].input["finished"]["points"][0] == {"name": "huge", "n": 500}
+
+
+async def test_a_nested_once_is_told_where_it_stands_and_what_its_class_is_for():
+    class Side(Section):
+        """One side of the argument."""
+
+    cls = create_model("Review", pros=Side, by_year=dict[str, dict[str, Side]])
+    side, model = {"sizes": [1]}, RandomModel()
+    await combiner(cls, model=model)({"pros": side, "by_year": {"2026": {"q1": side}}})
+    assert [one.input["place"] for one in model.requests] == [["pros"], ["by_year", "2026", "q1"]]
+    assert "One side of the argument." in model.requests[0].prompt.instructions
+
+
+async def test_a_lone_entry_can_be_trivia():
+    model = knowing(str, is_trivia=bool)
+    report = await fold(
+        parts(["hi", "hi"]), combiner(report_class(Group(rest="minor")), model=model)
+    )
+    assert (report.themes, names(report.minor)) == ([], [("hi", [0, 1])])
