@@ -161,7 +161,7 @@ def test_a_limit_of_a_group_above_counts_and_cached_files_do_not(
 def test_a_download_is_told_in_lines_and_only_on_a_terminal(monkeypatch, stream, lines):
     monkeypatch.setattr("sys.stderr", stderr := stream())
     monkeypatch.setattr(weights, "monotonic", iter([0, 1, 6, 7]).__next__)
-    bar = weights._bar_of("owner/\x1bname")(total=6 * GB, unit="B")
+    bar = weights.bar_of("owner/\x1bname")(total=6 * GB, unit="B")
     for _ in range(3):
         bar.update(GB)
     said = ["Downloading owner/?name.\n", "Downloading owner/?name: 2.0 GB of 6.0 GB.\n"]
