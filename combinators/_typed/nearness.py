@@ -100,7 +100,10 @@ def _cells(vectors: Vectors, seed: int) -> list[tuple[Any, Any]]:
     cells = [(everything, everything)]
     if len(vectors) > _MOST_COMPARED:
         means = _means(vectors, len(vectors) // _CELL, seed)
-        nearest = numpy.argsort(-(vectors @ means.T), axis=1)[:, :_CELLS_OF_EACH]
+        slices = (vectors[at : at + _SLICE] for at in range(0, len(vectors), _SLICE))
+        nearest = numpy.vstack(
+            [(-one @ means.T).argsort()[:, :_CELLS_OF_EACH].copy() for one in slices]
+        )
         cells = [
             (everything[(nearest == cell).any(axis=1)], everything[nearest[:, 0] == cell])
             for cell in range(len(means))
