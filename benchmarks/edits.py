@@ -94,7 +94,7 @@ def careful():
         shown = request.input["sentences"]
         chosen = random.Random(str(shown)).sample(list(shown), min(3, len(shown)))
         if "text" not in json.dumps(request.output_schema):
-            return {"points": list(map(int, chosen))}
+            return {"sentences": list(map(int, chosen))}
         return {"points": [{"sources": [int(n)], "text": shown[n][:200]} for n in chosen]}
 
     return knowing(str, theme=lambda text: zlib.crc32(text.encode()) % 12, other=read, identity=1)
