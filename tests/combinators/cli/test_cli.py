@@ -78,13 +78,24 @@ def test_summarize_says_when_nothing_is_on_the_focus(server):
     assert "volcanoes" in json.dumps(server.requests)
 
 
+def one_claim(read, overview=None):
+    """Answers for a summary whose chunks all give one claim."""
+
+    def respond(body):
+        fields = body["tools"][-1]["function"]["parameters"]["properties"]
+        finish = {"alone": [1], "trivia": []} if "alone" in fields else {"overview": overview}
+        return completion(call("answer", read if read.keys() == fields.keys() else finish))
+
+    return respond
+
+
 @pytest.mark.parametrize(("files", "lines", "more"), [(1, 300, 292), (100, 1, 92), (1, 8, 0)])
 def test_a_point_with_hundreds_of_places_takes_a_few_lines(server, monkeypatch, files, lines, more):
     Path("logs").mkdir()
     for n in range(files):
         Path(f"logs/{n}.txt").write_text("The pump failed.\n\n" * lines)
 
-    server.respond = lambda body: completion(call("answer", {"sentences": [1]}))
+    server.respond = one_claim({"sentences": [1]})
     monkeypatch.setattr("combinators.recipes.summarize", partial(summarize, chunk_size=20))
     out = server.cli("summarize", "logs", "--quotes").out
     [point] = server.cli("summarize", "logs", "--quotes", "--json").json["points"]
@@ -311,12 +322,7 @@ def test_help_imports_nothing_slow():
 def test_control_characters_never_reach_the_terminal(cli, server):
     said = "Red \x1b[m \x9b \x7f \x07 \u202e alert."
     point = {"text": said, "sources": [1]}
-
-    def respond(body):
-        is_last = '"finished"' in body["messages"][1]["content"]
-        return completion(call("answer", {"overview": said} if is_last else {"points": [point]}))
-
-    server.respond = respond
+    server.respond = one_claim({"points": [point]}, overview=said)
     Path("red.txt").write_text(TEXT * 20 + "Red \x1b[31m alert.", encoding="utf-8")
     human, as_json = server.cli("summarize", "a.txt"), server.cli("summarize", "a.txt", "--json")
     from_file = server.cli("summarize", "\x1b[2J.txt").error + cli("read", "red.txt").out

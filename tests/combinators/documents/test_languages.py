@@ -39,7 +39,7 @@ def test_each_paragraph_follows_its_own_language():
 
 async def test_a_hindi_statement_can_be_a_quote():
     text = "सरकार ने कहा कि इस वर्ष किसी भी कर्मचारी को नौकरी से नहीं निकाला जाएगा।"
-    model = ScriptedModel({"sentences": [2]})
+    model = ScriptedModel({"sentences": [2]}, {"alone": [1], "trivia": []})
     summary = await summarize(f"वह घर गया। {text}", quotes=True, model=model)
     assert [point.text for point in summary.points] == [text]
 

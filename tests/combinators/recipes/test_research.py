@@ -195,7 +195,7 @@ async def test_the_plan_counts_a_full_tree_and_a_rerun_is_cached(tmp_path):
     answer = await first
     spent = first.snapshot()
     assert (plan.calls, plan.depth) == (spent.done, spent.depth)
-    assert plan.requests == len(model.requests) + 2  # One finding needs no grouping or ranking.
+    assert plan.requests == len(model.requests) + 1  # One finding needs no ranking.
     assert await again == answer
     assert again.snapshot().usage.requests == 0
 

@@ -182,7 +182,7 @@ async def test_a_citation_of_nothing_is_asked_again():
     def answer(source):
         return {"points": [{"text": "A thing.", "sources": [source]}]}
 
-    model = ScriptedModel(answer(3), answer(2), {"overview": "A thing."})
+    model = ScriptedModel(answer(3), answer(2), {"alone": [1], "trivia": []}, {"overview": "A."})
     summary = await summarize("It rains. It pours.", model=model)
     assert cited(summary.points[0], "It rains. It pours.") == ["It pours."]
 
